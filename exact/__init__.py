@@ -1,0 +1,42 @@
+"""What a neural network computes exactly, and how far floats stray from that.
+
+Names are imported on first use, so `import exact` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from exact.errors import ExactError as ExactError
+
+_HOMES = {
+    "exact.errors": ("ExactError", "LimitError", "UndecidedError"),
+    "exact.files.models": ("load",),
+    "exact.floats": ("Floats", "Order"),
+    "exact.formats": ("Format",),
+    "exact.nets.hopfield": ("Hopfield",),
+    "exact.nets.net": ("Layer", "Net"),
+    "exact.rational": ("Array", "array", "fractions"),
+    "exact.rational.enclosure": ("Enclosure",),
+    "exact.symbolic": ("Proof",),
+    "exact.verify.check": ("check",),
+    "exact.verify.equivalence": ("equivalent",),
+    "exact.verify.orders": ("extremes",),
+    "exact.verify.reveal": ("reveal",),
+    "exact.verify.ulps": ("steps", "ulps"),
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(home), name)
+            return value
+    raise AttributeError(f"module 'exact' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

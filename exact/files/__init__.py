@@ -1,0 +1,1 @@
+"""Models, tensors and patterns, in and out."""

@@ -1,0 +1,1 @@
+"""Networks as data, written against the arithmetic protocol."""

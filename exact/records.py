@@ -1,0 +1,45 @@
+"""Results are frozen records: plain data that `exact.report` saves, loads and renders."""
+
+from importlib import import_module
+from os import PathLike
+from typing import Any, ClassVar, Literal, TypeAlias
+
+Outcome: TypeAlias = Literal["holds", "fails", "undecided"]
+
+KINDS: dict[str, type["Record"]] = {}
+"""The record classes imported so far, by the kind that names them in a saved result."""
+
+
+class Record:
+    """Base of every result and of its parts. Subclasses are frozen dataclasses.
+
+    A field holds None, a bool, int, float, str or Fraction, a NumPy array, an exact array or enclosure,
+    a recipe, an order, a format, another record, or a tuple or str-keyed dict of these.
+    """
+
+    subject: ClassVar[str]
+    """Names the module in `exact.report.views` that shows this record."""
+
+    def __init_subclass__(cls, subject: str) -> None:
+        cls.subject = subject
+        KINDS[f"{subject}.{cls.__name__}"] = cls
+
+    @property
+    def outcome(self) -> Outcome:
+        """What the exit code and JUnit say. A record that only measures always holds."""
+        return "holds"
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the form that the ending names: .html, .md, .json, .xml (JUnit) or .txt."""
+        _report().save(self, path)
+
+    def __str__(self) -> str:
+        return str(_report().render(self, "text"))
+
+    def _repr_html_(self) -> str:
+        return str(_report().render(self, "notebook"))
+
+
+def _report() -> Any:
+    """The one call that goes up the floors, made only when a user asks a record to show itself."""
+    return import_module("exact.report")

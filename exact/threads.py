@@ -1,0 +1,52 @@
+"""Spreads independent jobs over the cores. Results never depend on how many there are."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_busy = threading.Lock()
+
+
+def workers() -> int:
+    """As many threads as BLAS may use, so that OMP_NUM_THREADS and threadpoolctl govern both."""
+    return max((int(library.num_threads) for library in _blas().lib_controllers), default=os.cpu_count() or 1)
+
+
+def spread(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+    """`map` on threads, for functions that release the GIL. Inside it BLAS runs on one thread per job.
+
+    A call made while another is running (from one of its jobs, or from the user's threads) runs serially.
+    """
+    if len(jobs) < 2 or (count := workers()) < 2 or not _busy.acquire(blocking=False):
+        return [function(job) for job in jobs]
+    try:
+        with _blas().limit(limits=1):
+            return list(_pool(count, os.getpid()).map(function, jobs))
+    finally:
+        _busy.release()
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Near-equal slices that cover range(length), none longer than `most`."""
+    count = -(-length // max(most, 1))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+@cache
+def _pool(count: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(count, thread_name_prefix="exact")
+
+
+@cache
+def _blas() -> Any:
+    import numpy  # noqa: F401  (loads the BLAS that the controller looks for)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

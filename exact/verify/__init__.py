@@ -1,0 +1,1 @@
+"""Comparisons between runs. Each returns a frozen record."""

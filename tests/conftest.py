@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of outside test files: models/, patterns/, tensor-cores/ and testfloat/."""
+    folder = os.environ.get("EXACT_TEST_DATA")
+    if not folder:
+        pytest.skip("EXACT_TEST_DATA does not name the folder of outside test files")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs `exact ARGS...` in an empty folder. A traceback fails the test."""
+    from click.testing import CliRunner
+
+    from exact.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    return lambda *args: CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
