@@ -20,7 +20,7 @@ _HOMES = {
     "exact.nets.net": ("Layer", "Net"),
     "exact.rational": ("Array", "array", "fractions"),
     "exact.rational.enclosure": ("Enclosure",),
-    "exact.symbolic": ("Proof",),
+    "exact.symbolic": ("Proof", "theorem"),
     "exact.verify.check": ("check",),
     "exact.verify.equivalence": ("equivalent",),
     "exact.verify.orders": ("extremes",),

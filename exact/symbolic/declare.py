@@ -1,0 +1,48 @@
+"""How a file declares its theorems: `exact prove` runs every `Theorem` that the file defines."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, overload
+
+from exact.errors import ExactError
+from exact.symbolic.proof import Proof
+
+
+@dataclass(frozen=True)
+class Theorem:
+    """Calling it runs the proof, and labels the result with the function's name and docstring."""
+
+    function: Callable[..., Proof]
+    expected: Literal["proved", "refuted"] = "proved"
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def __call__(self, *args: Any, **options: Any) -> Proof:
+        proof = self.function(*args, **options)
+        if not isinstance(proof, Proof):
+            raise ExactError(
+                f"theorem {self.name} returned {type(proof).__name__}; "
+                "return a Proof, such as exact.prove(left, right, shapes)"
+            )
+        statement = " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
+        return replace(proof, name=self.name, statement=statement or proof.statement, expected=self.expected)
+
+
+@overload
+def theorem(function: Callable[..., Proof], /) -> Theorem: ...
+@overload
+def theorem(*, expect: Literal["proved", "refuted"]) -> Callable[[Callable[..., Proof]], Theorem]: ...
+def theorem(function: Any = None, /, *, expect: Any = "proved") -> Any:
+    """Marks a function that returns a `Proof`. The first paragraph of its docstring is the statement."""
+    if expect not in ("proved", "refuted"):
+        raise ExactError(f"expect is {expect!r}; give 'proved' or 'refuted'")
+    if function is None:
+        return lambda function: Theorem(function, expect)
+    if not callable(function):
+        raise ExactError(
+            f"@theorem got {function!r}; put it on a function, with the statement as its docstring"
+        )
+    return Theorem(function, expect)

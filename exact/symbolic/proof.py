@@ -1,0 +1,100 @@
+"""What a proof attempt returns. `proved` holds for all real values; `refuted` carries a checked witness."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from exact.records import Outcome, Record
+
+Status: TypeAlias = Literal["proved", "refuted", "unknown"]
+
+
+@dataclass(frozen=True)
+class Step(Record, subject="proof"):
+    """One line of a proof: why it holds, and optionally its formula as plain text and as LaTeX."""
+
+    reason: str
+    text: str = ""
+    latex: str = ""
+
+    @classmethod
+    def of(cls, reason: str, *sides: Any) -> "Step":
+        """The step that shows SymPy expressions, joined by equals signs."""
+        from sympy import latex
+
+        return cls(reason, " = ".join(map(str, sides)), " = ".join(map(latex, sides)))
+
+
+@dataclass(frozen=True, eq=False)
+class FloatGap(Record, subject="proof"):
+    """The widest gap that a search found between the two sides of a theorem, run in floats."""
+
+    format: str
+    trials: int
+    inputs: dict[str, Any]
+    """NumPy arrays, by argument name."""
+    place: str
+    """The entry of the result where the sides part most."""
+    left: float
+    right: float
+    exact: float
+    """The real value of the left side at these inputs, to float64 precision."""
+    steps: int
+    """How many floats of the format lie from one side to the other."""
+    typical_steps: int
+    """The median of that distance on inputs of ordinary size."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Proof(Record, subject="proof"):
+    """A statement about real numbers, and what became of it. Its truth value is `status == "proved"`."""
+
+    status: Status
+    name: str = ""
+    statement: str = ""
+    steps: tuple[Step, ...] = ()
+    counterexample: Any = None
+    """When refuted: an exact input, or a dict of exact values by name."""
+    sides: tuple[Any, ...] = ()
+    """The values of the two sides at the counterexample: text, Fractions, exact arrays or enclosures."""
+    residual: str = ""
+    """Left minus right, where that is not zero."""
+    reason: str = ""
+    """When unknown: what stopped the proof, and what may help."""
+    conditions: tuple[str, ...] = ()
+    """What the statement assumes."""
+    expected: Literal["proved", "refuted"] = "proved"
+    """A theorem may say that a claim is false. It then holds by being refuted."""
+    floats: FloatGap | None = None
+
+    def __post_init__(self) -> None:
+        if self.status not in ("proved", "refuted", "unknown"):
+            raise ValueError(f"status is {self.status!r}; give 'proved', 'refuted' or 'unknown'")
+        if (self.status == "refuted") != (self.counterexample is not None):
+            raise ValueError("a proof has a counterexample if it is refuted, and only then")
+
+    def __bool__(self) -> bool:
+        return self.status == "proved"
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.status == "unknown":
+            return "undecided"
+        return "holds" if self.status == self.expected else "fails"
+
+
+@dataclass(frozen=True, eq=False)
+class Proofs(Record, subject="proof"):
+    """The results of several theorems. `proofs["name"]` picks one."""
+
+    proofs: tuple[Proof, ...]
+
+    def __getitem__(self, name: str) -> Proof:
+        return {proof.name: proof for proof in self.proofs}[name]
+
+    def __bool__(self) -> bool:
+        return self.outcome == "holds"
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = {proof.outcome for proof in self.proofs}
+        return "fails" if "fails" in outcomes else "undecided" if "undecided" in outcomes else "holds"
