@@ -1,0 +1,148 @@
+"""What the commands share: `-o`, the options that load a model, and the way that a command ends.
+
+A bad `-o` is refused before the work starts, and no output ever replaces an input.
+"""
+
+import functools
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import click
+
+from exact.errors import ExactError
+from exact.files.paths import split_name
+
+if TYPE_CHECKING:
+    from exact.nets.net import Net
+    from exact.records import Record
+    from exact.report import Provenance
+
+Command: TypeAlias = Callable[..., Any]
+File: TypeAlias = str | os.PathLike[str]
+
+EXIT_CODES = {"holds": 0, "fails": 1, "undecided": 3}
+
+
+def outputs_with(*endings: str) -> Callable[[Command], Command]:
+    """The repeatable `-o FILE`, as `outputs`. The command itself writes the files with these further endings."""
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def checked(**options: Any) -> Any:
+            others = [value for name, value in options.items() if name != "outputs"]
+            given = [item for value in others for item in (value if isinstance(value, tuple) else [value])]
+            for path in options["outputs"]:
+                _check_ending(path, endings)
+                check_output(path, [item for item in given if isinstance(item, str | Path)])
+            return function(**options)
+
+        forms = ", ".join([".html, .md, .json, .xml (JUnit), .txt", *endings])
+        option = click.option(
+            "-o",
+            "--output",
+            "outputs",
+            multiple=True,
+            metavar="FILE",
+            help=f"Save in the form that the ending names: {forms}. Can be repeated.",
+        )
+        return option(checked)
+
+    return decorate
+
+
+output_option = outputs_with()
+
+
+def check_output(path: File, inputs: Iterable[File] = ()) -> None:
+    """Refuses a file that could not be written, or that is one of the inputs under any name."""
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise ExactError(f"{path}: this is not a plain file; name a file to write")
+    if not os.path.isdir(folder):
+        raise ExactError(f"{path}: there is no folder {Path(path).parent}; make it first")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ExactError(f"{path}: its folder cannot be written; choose another")
+    for source in (split_name(name)[0] for name in inputs):
+        if os.path.exists(target) and os.path.exists(source) and os.path.samefile(source, target):
+            raise ExactError(f"{path}: this would overwrite the input {source}; choose another name")
+
+
+def _check_ending(path: str, further: Sequence[str]) -> None:
+    from exact.report import form_of
+
+    try:
+        if not path.lower().endswith(tuple(further)):
+            form_of(path)
+    except ExactError as error:
+        raise ExactError(", or ".join([str(error), *further])) from None
+
+
+def model_options(function: Command) -> Command:
+    """The options that `load_model` takes."""
+    activations = click.option(
+        "--activations",
+        metavar="NAMES",
+        help="For a state dict: one activation for all hidden layers (relu; none), or a list (relu,tanh).",
+    )
+    layer = click.option(
+        "--layer",
+        metavar="NAMES",
+        help="For a state dict: the one layer to load, or several in running order.",
+    )
+    return activations(layer(function))
+
+
+def load_model(path: File, **options: Any) -> "Net":
+    from exact.files.models import load
+
+    return load(path, **{name: value for name, value in options.items() if value is not None})
+
+
+def finish(
+    record: "Record", outputs: Sequence[File], inputs: Iterable[File | None] = (), seed: int | None = None
+) -> NoReturn:
+    """Print the summary, save each output with its provenance, and exit by the record's outcome."""
+    from exact.report import Provenance
+
+    sources = [path for path in inputs if path is not None]
+    for path in outputs:
+        check_output(path, sources)
+    deliver(record, outputs, Provenance.collect(sources, seed, _command()) if outputs else None)
+
+
+def deliver(
+    record: "Record", outputs: Sequence[File], provenance: "Provenance | None", details: bool = False
+) -> NoReturn:
+    from exact.report import page_of, save, text
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else text.WIDTH
+    page = page_of(record)
+    summary = text.render(page, provenance if details else None, min(max(width, 40), 120)).rstrip("\n")
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        click.echo(summary.encode(encoding, "backslashreplace").decode(encoding))
+    finally:  # a closed pipe, as after `| head`, must not lose the files
+        for path in outputs:
+            save(record, path, provenance)
+            click.echo(f"Saved {click.format_filename(path)}", err=True)
+    sys.exit(EXIT_CODES[record.outcome])
+
+
+def _command() -> str:
+    """The command as typed, less its `-o` options, so that a report's bytes do not depend on its own name."""
+    words = iter(click.get_current_context().meta.get("exact.arguments", sys.argv[1:]))
+    kept = ["exact"]
+    for word in words:
+        if word == "--":
+            kept += [word, *words]
+        elif word in ("-o", "--output"):
+            next(words, None)
+        elif not word.startswith(("-o", "--output=")):
+            kept.append(word)
+    return shlex.join(kept)

@@ -1,0 +1,37 @@
+"""What every renderer asks of a string: that it cannot act on its reader, and whether it is a number."""
+
+import re
+import unicodedata
+
+from exact.report.page import Table
+
+MARKS = {"holds": "✓", "fails": "✗", "undecided": "?"}
+VERDICTS = {"holds": "Holds", "fails": "Does not hold", "undecided": "Undecided"}
+
+_NUMBER = re.compile(r"[≈<>≤≥±\[]? ?[-+−]?(0x[\da-f.]+p[-+]?\d+|\d[\d,./…e+\-− \]]*[%×]?|inf|nan|∞)", re.I)
+_BLANKS = {"", "-", "–", "—"}
+
+
+def visible(text: str) -> str:
+    """Control characters, direction overrides and lone surrogates, written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def visible_lines(text: str) -> list[str]:
+    return [visible(line.expandtabs(4)) for line in text.rstrip("\n").split("\n")]
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    """The columns that hold only numbers, which are set flush right and never wrapped."""
+    columns = (
+        [cell for cell in column if cell not in _BLANKS] for column in zip(*rows_of(table), strict=True)
+    )
+    found = [bool(column) and all(map(_NUMBER.fullmatch, column)) for column in columns]
+    return found or [False] * len(table.header)
+
+
+def rows_of(table: Table) -> list[list[str]]:
+    """Short rows are filled with empty cells."""
+    return [[*map(visible, row), *[""] * (len(table.header) - len(row))] for row in table.rows]

@@ -1,0 +1,76 @@
+"""Where values go on an axis, and what its ticks say.
+
+Results that differ only in their last bit, or that reach 1e308, are beyond a plotting library's own scaling.
+So values are moved and scaled to be near 1 before it sees them.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from exact.report import numbers
+
+Values = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scale:
+    limits: tuple[float, float]
+    ticks: dict[float, str]
+    origin: float = 0
+    unit: float = 1
+    log: bool = False
+
+    def place(self, values: Values) -> Values:
+        """NaN for a value that the axis cannot show."""
+        with np.errstate(all="ignore"):
+            places = np.log10(values) if self.log else (values - self.origin) / self.unit
+        return np.where(np.isfinite(places), places, np.nan)
+
+    def title(self, label: str) -> str:
+        if self.origin:
+            return f"{label} (offset from {numbers.floating(self.origin).removesuffix('.0')})"
+        return f"{label} (log scale)" if self.log else label
+
+
+def linear(values: Values, zero: bool = False, margin: float = 0.04) -> Scale:
+    finite = np.append(values[np.isfinite(values)], [0.0] * zero)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    size = max(-low, high)
+    origin = (
+        low if size and high - low < 1e-4 * size and not (low == high and float(f"{low:.4g}") == low) else 0
+    )
+    reach = max(abs(low - origin), abs(high - origin)) or 1
+    power = max(math.floor(math.log10(reach)), -307)
+    start, end = (low - origin) / 10.0**power, (high - origin) / 10.0**power
+    room = (end - start) * margin if end > start else 1
+    limits = (start if zero and not start else start - room), end + room
+    whole = power == 0 and bool((finite == np.round(finite)).all())
+    found = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1).tick_values(*limits)
+    exact = {
+        float(t): Fraction(f"{t:.8f}") * Fraction(10) ** power for t in found if limits[0] <= t <= limits[1]
+    }
+    return Scale(limits, {t: numbers.measure(value, 7) for t, value in exact.items()}, origin, 10.0**power)
+
+
+def logarithmic(values: Values) -> Scale:
+    powers = np.log10(values[np.isfinite(values) & (values > 0)])
+    if not powers.size:
+        return linear(values, zero=True)
+    low, high = math.floor(powers.min() - 0.1), math.ceil(powers.max())
+    ticks = range(low, high + 1, math.ceil((high - low) / 6))
+    labels = {float(t): numbers.measure(Fraction(10) ** t) if -3 <= t <= 4 else f"1e{t}" for t in ticks}
+    return Scale((low, high + (high - low) * 0.03), labels, log=True)
+
+
+def categories(names: list[str], most: int) -> Scale:
+    """One place for each name. At most `most` of them are labelled."""
+    step = math.ceil(len(names) / most) or 1
+    labels = {
+        float(i): n if len(n) <= 24 else f"{n[:9]}…{n[-14:]}" for i, n in enumerate(names) if i % step == 0
+    }
+    return Scale((-0.6, max(len(names), 1) - 0.4), labels)

@@ -1,0 +1,44 @@
+"""Gathered results: those that need attention come first, and a long run stays a short page."""
+
+from collections import Counter
+from dataclasses import replace
+
+from exact.report import numbers, page_of
+from exact.report.page import Block, Page, Section, Text
+from exact.report.results import Results
+
+IN_FULL = 20
+"""Results past this many keep only their headline."""
+
+_URGENCY = {"fails": 0, "undecided": 1, "holds": 2}
+
+
+def view(record: Results) -> Page:
+    entries = sorted(record.entries, key=lambda entry: _URGENCY[entry[1].outcome])
+    pages = [replace(page_of(result), title=name) for name, result in entries]
+    blocks: list[Block] = [_folded(page) for page in pages[:IN_FULL]]
+    if rest := pages[IN_FULL:]:
+        blocks.append(Text(f"Headlines only for the other {len(rest):,}; saved JSON keeps them whole."))
+        blocks += [replace(page, blocks=()) for page in rest]
+    return Page(record.title, _headline(pages), blocks, record.outcome)
+
+
+def _folded(page: Page) -> Page:
+    if page.outcome != "holds" or not page.blocks:
+        return page
+    return replace(page, blocks=[Section("Details", page.blocks, detail=True)])
+
+
+def _headline(pages: list[Page]) -> str:
+    tally = Counter(page.outcome for page in pages)
+    if not pages:
+        return "There are no results: nothing was checked."
+    if tally["holds"] == len(pages):
+        return "The one result holds." if len(pages) == 1 else f"All {len(pages):,} results hold."
+    words = {
+        "fails": ("fails", "fail"),
+        "undecided": ("is undecided", "are undecided"),
+        "holds": ("holds", "hold"),
+    }
+    parts = [f"{n:,} {words[outcome][n > 1]}" for outcome, n in tally.items()]
+    return f"Of {numbers.count(len(pages), 'result')}, {', '.join(parts)}. The first to look at is {pages[0].title}."
