@@ -74,7 +74,7 @@ def _finish(size: float, sign: float, rule: Rule, mode: int) -> float:
 @inline
 def round_double(x: float, rule: Rule, mode: int, key: int) -> float:
     """`key` is the random word of this one rounding, if it is stochastic."""
-    place = max(exponent_of(x), rule[1]) - rule[0] + 1
+    place = min(max(exponent_of(x), rule[1]), 1000) - rule[0] + 1
     scaled = abs(x) * two_to(-place)
     if mode == NEAREST_EVEN:
         whole = np.rint(scaled)
