@@ -1,0 +1,142 @@
+"""The default arithmetic: exact arrays while values are rational, and enclosures once they are not."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Function, Value
+from exact.errors import ExactError
+from exact.rational import intervals, operations
+from exact.rational.arrays import Array, array
+from exact.rational.enclosure import PRECISION, Bounds, Real, TooWide, bounds, derive, real, settle
+
+
+@dataclass(frozen=True)
+class Rationals:
+    precision: int = PRECISION
+    """The bits that an enclosure starts with. It takes more by itself when a decision needs them."""
+
+    def lift(self, values: object) -> Real:
+        return real(values)
+
+    def store(self, x: Value) -> Value:
+        return x
+
+    def lower(self, x: Value) -> Value:
+        return x
+
+    def _step(self, exact: Callable[..., Array], run: Callable[..., Bounds], *operands: Value) -> Real:
+        values = [real(x) for x in operands]
+        if all(isinstance(x, Array) for x in values):
+            return exact(*values)
+        return derive(run, self.precision, *values)
+
+    def _increasing(self, function: Callable[..., Array], *operands: Value) -> Real:
+        """A function that never falls as an operand grows takes lower bounds to a lower bound."""
+
+        def run(_: int, *given: Bounds) -> Bounds:
+            return function(*(x[0] for x in given)), function(*(x[1] for x in given))
+
+        return self._step(function, run, *operands)
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Real:
+        if isinstance(x, Array) and isinstance(w, Array) and isinstance(bias, Array | None):
+            return x.dot(w, bias)
+        products = self._step(Array.dot, partial(intervals.bilinear, Array.dot), x, w)
+        return products if bias is None else self.add(products, bias)
+
+    def sum(self, x: Value) -> Real:
+        return self._increasing(lambda a: a.sum(-1), x)
+
+    def add(self, a: Value, b: Value) -> Real:
+        return self._increasing(operator.add, a, b)
+
+    def negate(self, x: Value) -> Real:
+        return self._step(operator.neg, lambda _, x: (-x[1], -x[0]), x)
+
+    def multiply(self, a: Value, b: Value) -> Real:
+        if a is b and not isinstance(a, Array):  # a square's lower bound must not go below zero
+            a = b = self._step(abs, lambda _, x: intervals.magnitude(x), a)
+        return self._step(operator.mul, partial(intervals.bilinear, operator.mul), a, b)
+
+    def divide(self, a: Value, b: Value) -> Real:
+        return self.multiply(a, self._step(lambda x: x**-1, intervals.reciprocal, b))
+
+    def power(self, base: Value, exponent: Value) -> Real:
+        base, exponent = real(base), real(exponent)
+        if not isinstance(exponent, Array):
+            return self._real_power(base, exponent)
+        # Each distinct exponent in turn, with 1 in place of the bases that belong to the others.
+        terms = (
+            [array(np.zeros(np.broadcast_shapes(base.shape, exponent.shape)))] if not exponent.size else []
+        )
+        distinct = sorted(set(np.asarray(exponent).flat))
+        for value in distinct:
+            here = np.asarray(exponent == value)
+            if len(distinct) == 1:
+                shape = np.broadcast_shapes(base.shape, here.shape)
+                return self._power(base, value).arrange(partial(np.broadcast_to, shape=shape))
+            own = self.add(self.multiply(base, here), ~here)
+            terms.append(self.multiply(self._power(own, value), here))  # type: ignore[arg-type]
+        return reduce(self.add, terms)
+
+    def _power(self, base: Real, exponent: Fraction) -> Real:
+        if exponent < 0:
+            return self.divide(1, self._power(base, -exponent))
+        if exponent.denominator == 2:
+            return self._power(self.apply("sqrt", base), 2 * exponent)
+        if exponent.denominator > 1:
+            return self._real_power(base, array(exponent))
+        if exponent < 2:
+            return base if exponent else array(np.ones(base.shape))
+        half = self._power(base, Fraction(exponent // 2))
+        square = self.multiply(half, half)
+        return self.multiply(square, base) if exponent % 2 else square
+
+    def _real_power(self, base: Real, exponent: Real) -> Real:
+        """exp(exponent·log base), and 0 for a zero base under a positive exponent."""
+        lower, upper = (bound.sign() for bound in bounds(base))
+        if (upper < 0).any():
+            raise ExactError("a negative number has no real fractional power; avoid this input")
+        zero = np.asarray((lower == 0) & (upper == 0) & (bounds(exponent)[0].sign() > 0))
+        logarithm = self.apply("log", self.add(base, zero))
+        return self.multiply(self.apply("exp", self.multiply(exponent, logarithm)), ~zero)
+
+    def maximum(self, a: Value, b: Value) -> Real:
+        return self._increasing(Array.maximum, a, b)
+
+    def apply(self, function: Function, x: Value) -> Real:
+        return derive(partial(intervals.apply, function), self.precision, real(x))
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        return settle(_argmax, real(x))
+
+    def join(self, parts: Sequence[Value], axis: int) -> Real:
+        return self._increasing(lambda *arrays: Array(operations.join(arrays, axis)), *parts)
+
+
+def _argmax(x: Bounds) -> NDArray[np.int64]:
+    lower, upper = x
+    count = lower.shape[-1]
+    index = np.broadcast_to(np.arange(count), lower.shape)
+
+    def pick(places: NDArray[np.int64]) -> Array:
+        return lower.arrange(lambda a: np.take_along_axis(a, places, -1))
+
+    while index.shape[-1] > 1:  # a knock-out between neighbours, so that the first of equals wins
+        even = index.shape[-1] // 2 * 2
+        left, right = index[..., 0:even:2], index[..., 1:even:2]
+        index = np.concatenate([np.where(pick(left) >= pick(right), left, right), index[..., even:]], -1)
+    if lower is not upper:
+        lead, others = (pick(index) - upper).sign(), np.arange(count)
+        if not np.where(others < index, lead > 0, (lead >= 0) | (others == index)).all():
+            raise TooWide("an argmax")
+    return np.array(index[..., 0], np.int64)
+
+
+rationals = Rationals()

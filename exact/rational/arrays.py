@@ -1,0 +1,246 @@
+"""`Array`: an immutable N-dimensional array of rationals. No operation on it rounds.
+
+It keeps its values in whichever forms it has needed so far: the floats that it came from, digits for
+bulk work, or cells for small work and unrelated denominators.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Move
+from exact.errors import ExactError
+from exact.rational import cells, operations
+from exact.rational.limits import check_bytes
+from exact.rational.reading import read
+from exact.rational.text import to_fraction
+
+if TYPE_CHECKING:
+    from exact.formats import Format
+    from exact.rational.digits import Digits
+
+T = TypeVar("T")
+Scaled: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64]]
+
+
+def array(values: object) -> "Array":
+    """The exact values of numbers, text, nested lists, or NumPy, SymPy or PyTorch arrays.
+
+    A float means its stored binary value, and text means its written value.
+    """
+    return values if isinstance(values, Array) else Array(read(values))
+
+
+def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Array", object], T], ...]:
+    """An operator and its reflection. Values of other arithmetics get their own turn."""
+
+    def forward(self: "Array", other: object) -> T:
+        if hasattr(other, "arrange") and not isinstance(other, Array):
+            return cast(T, NotImplemented)
+        return operation(self, array(other))
+
+    return forward, lambda self, other: operation(array(other), self)
+
+
+def _comparison(
+    test: Callable[[NDArray[np.int8], int], Any],
+) -> Callable[["Array", object], NDArray[np.bool_]]:
+    return _binary(lambda a, b: test((a - b).sign(), 0))[0]
+
+
+class Array:
+    """Make one with `exact.array`. Operators and indexing follow NumPy."""
+
+    __array_ufunc__ = None  # so that ndarray + Array comes here
+
+    def __init__(self, form: "NDArray[Any] | Digits") -> None:
+        self._form = form
+        self._memo: dict[Hashable, Any] = {}
+        self.shape: tuple[int, ...] = form.shape
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Array, (self._form,)
+
+    @property
+    def floats(self) -> NDArray[Any] | None:
+        """The floats that this array was made from, if it was. Do not change them."""
+        return self._form if isinstance(self._form, np.ndarray) and self._form.dtype != object else None
+
+    @cached_property
+    def cells(self) -> cells.Cells:
+        if not isinstance(self._form, np.ndarray):
+            check_bytes(self.size * (64 + 3 * len(self._form.planes)))
+            return self._form.cells()
+        return self._form if self._form.dtype == object else cells.from_floats(self._form)
+
+    @cached_property
+    def digits(self) -> "Digits | None":
+        """None where the denominators are unrelated."""
+        from exact.rational import digits
+
+        if not isinstance(self._form, np.ndarray):
+            return self._form
+        if self.floats is not None:
+            return digits.from_floats(self._form)
+        common = cells.over_one_denominator(self._form)
+        return common and digits.from_integers(*common)
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keeps what is derived from these values, such as their rounding, for as long as they live."""
+        if key not in self._memo:
+            self._memo[key] = make()
+        return cast(T, self._memo[key])
+
+    def arrange(self, move: Move) -> "Array":
+        if not isinstance(self._form, np.ndarray):
+            return Array(self._form.arrange(move))
+        if self.floats is None:
+            return Array(cells.arrange(self._form, move))
+        return Array(np.asarray(move(self._form), self._form.dtype))
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Array":
+        return self.arrange(lambda a: a.reshape(*shape))  # type: ignore[arg-type]
+
+    @property
+    def T(self) -> "Array":
+        return self.arrange(np.transpose)
+
+    def __getitem__(self, index: Any) -> "Array":
+        return self.arrange(lambda a: a[index])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single number has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        return (self[i] for i in range(len(self)))
+
+    __add__, __radd__ = _binary(lambda a, b: Array(operations.add(a, b, 1)))
+    __sub__, __rsub__ = _binary(lambda a, b: Array(operations.add(a, b, -1)))
+    __mul__, __rmul__ = _binary(lambda a, b: Array(operations.multiply(a, b)))
+    __truediv__, __rtruediv__ = _binary(lambda a, b: a * Array(operations.reciprocal(b)))
+    __matmul__, __rmatmul__ = _binary(lambda a, b: a._matmul(b))
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __eq__, __ne__ = map(_comparison, (np.equal, np.not_equal))  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __neg__(self) -> "Array":
+        return self.times_units(np.array(-1, np.int8))
+
+    def __abs__(self) -> "Array":
+        return self.times_units(self.sign())
+
+    def __pow__(self, exponent: int) -> "Array":
+        if not isinstance(exponent, int | np.integer):
+            raise ExactError(f"the exponent is {exponent!r}; an exact array takes whole powers only")
+        if exponent < 0:
+            return cast(Array, 1 / self) ** -exponent
+        if exponent < 2:
+            return self if exponent else array(np.ones(self.shape))
+        half = self ** (exponent // 2)
+        return half * half * self if exponent % 2 else half * half
+
+    def _matmul(self, other: "Array") -> "Array":
+        if not self.ndim or not other.ndim or self.shape[-1] != other.shape[-min(other.ndim, 2)]:
+            raise ExactError(
+                f"cannot multiply shapes {self.shape} and {other.shape}; the inner sizes must agree"
+            )
+        if other.ndim == 1:
+            return self.dot(other[None])[..., 0]
+        w = other.cached("rows", lambda: other.arrange(np.matrix_transpose))
+        return self[None].dot(w)[..., 0, :] if self.ndim == 1 and w.ndim > 2 else self.dot(w)
+
+    def dot(self, w: "Array", bias: "Array | None" = None) -> "Array":
+        """self·wᵀ + bias: a dense layer, with the weights one row to a neuron."""
+        from exact.rational.contraction import dot
+
+        return dot(self, w, bias)
+
+    def times_units(self, units: NDArray[Any]) -> "Array":
+        """The product with booleans or signs that broadcast to this shape."""
+        if self.floats is not None:
+            return Array(
+                np.asarray(self.floats * units.astype(self.floats.dtype) + self.floats.dtype.type(0))
+            )
+        if isinstance(self._form, np.ndarray):
+            return Array(np.asarray(self._form * units.astype(np.int8).astype(object), object))
+        return Array(self._form.times_units(units))
+
+    def sign(self) -> NDArray[np.int8]:
+        if not isinstance(self._form, np.ndarray):
+            return self._form.sign()
+        return np.asarray(np.asarray(self._form > 0, np.int8) - np.asarray(self._form < 0, np.int8))
+
+    def maximum(self, other: object) -> "Array":
+        other = array(other)
+        if other.ndim == 0 and not other.cells.item():
+            return self.times_units(self.sign() > 0)
+        if self.floats is not None and other.floats is not None:
+            operations.broadcast(self, other)
+            return Array(np.asarray(np.maximum(self.floats.astype(float), other.floats.astype(float))))
+        return (self - other).maximum(0) + other
+
+    def sum(self, axis: int | None = None) -> "Array":
+        if axis is None:
+            return self.reshape(-1).sum(0)
+        return Array(operations.total(self, np.lib.array_utils.normalize_axis_index(axis, self.ndim)))
+
+    def scaled(self) -> Scaled:
+        """Each value as significand·2^exponent: 62 bits rounded to odd, or 0."""
+        if isinstance(self._form, np.ndarray) and self.floats is None:
+            return cells.scaled(self._form)
+        return cast("Digits", self.digits).scaled()
+
+    def round(self, format: "str | Format", rounding: str = "nearest-even", seed: int = 0) -> NDArray[Any]:
+        """A NumPy array, each element rounded once from its exact value."""
+        from exact.formats import Format, round_floats, round_scaled
+
+        if self.floats is not None:
+            return round_floats(self.floats, Format.of(format), rounding, seed)
+        return round_scaled(*self.scaled(), Format.of(format), rounding, seed)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """Fractions; or, for a float dtype, the correctly rounded values."""
+        if dtype is not None and np.dtype(dtype).kind in "fV":
+            return self.round(np.dtype(dtype).name)
+        return np.asarray(cells.each(to_fraction, self.cells), dtype)
+
+    def tolist(self) -> Any:
+        """Nested lists of Fractions."""
+        return self.__array__().tolist()
+
+    def to_text(self) -> Any:
+        """Nested lists of `p/q`, which `exact.array` reads back."""
+        return cells.each(str, self.cells).tolist()
+
+    def to_sympy(self) -> Any:
+        """A SymPy matrix (a column for a vector), a Rational for one number, or an N-dimensional array."""
+        import sympy
+
+        values = cells.each(lambda cell: sympy.Rational(int(cell.p), int(cell.q)), self.cells)
+        if self.ndim in (1, 2):
+            return sympy.Matrix(*(*self.shape, 1)[:2], values.ravel().tolist())
+        return sympy.Array(values.ravel().tolist(), self.shape) if self.ndim else values.item()
+
+    def item(self) -> Fraction:
+        if self.size != 1:
+            raise ExactError(f"an array of shape {self.shape} is not one number; index it, or use tolist()")
+        return to_fraction(self.cells.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __repr__(self) -> str:
+        if self.size > 64:
+            return f"<exact array of shape {self.shape}>"
+        return f"exact.array({self.to_text()!r})"

@@ -1,0 +1,66 @@
+"""x·wᵀ + bias for exact arrays of any rank: picks BLAS or FLINT, and walks stacks of matrices."""
+
+import math
+
+import numpy as np
+
+from exact.errors import ExactError
+from exact.rational import cells, operations
+from exact.rational.arrays import Array, array
+
+TERMS_PER_ELEMENT = 32
+"""FLINT multiplies and adds this many terms in the time that one Python object takes."""
+
+
+def dot(x: Array, w: Array, bias: Array | None) -> Array:
+    if not x.ndim or w.ndim < 2 or x.shape[-1] != w.shape[-1]:
+        raise ExactError(
+            f"inputs of shape {x.shape} do not fit weights of shape {w.shape}; the last sizes must agree"
+        )
+    if bias is not None and (w.ndim > 2 or bias.shape != w.shape[:1]):
+        return dot(x, w, None) + bias
+    if w.ndim > 2:
+        return _stacked(x, w)
+    shape = (*x.shape[:-1], len(w))
+    if x.ndim != 2:
+        return dot(x.reshape(math.prod(shape[:-1]), x.shape[-1]), w, bias).reshape(shape)
+    if not x.size or not w.size:
+        zeros = array(np.zeros(shape))
+        return zeros if bias is None else zeros + bias
+    if pair := operations.bulk(x.size * len(w) // TERMS_PER_ELEMENT, x, w):
+        from exact.rational import product
+
+        if min(len(side.planes) for side in pair) <= product.MOST_PLANES:
+            sides = product.factors(pair[0]), w.cached("factors", lambda: product.factors(pair[1]))
+            if bias is None or bias.digits is not None:
+                return Array(product.dot(*sides, None if bias is None else bias.digits))
+            return Array(product.dot(*sides)) + bias
+    operations.check_growth(x, w, math.prod(shape))
+    out = cells.product(cells.matrix(x.cells), w.cached("columns", lambda: cells.matrix(w.cells.T)))
+    return Array(out if bias is None else out + bias.cells)
+
+
+def _stacked(x: Array, w: Array) -> Array:
+    """One product for each matrix of w. Matrices of x that share it are multiplied together."""
+    if x.shape[-2] * w.shape[-2] * w.shape[-1] <= 512 and w.size > x.size // 64:  # many tiny products
+        return (x[..., :, None, :] * w[..., None, :, :]).sum(-1)
+    try:
+        stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+    except ValueError:
+        raise ExactError(
+            f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
+        ) from None
+    if not math.prod(stack):
+        return array(np.zeros((*stack, x.shape[-2], w.shape[-2])))
+    rank = len(stack) + 2
+    x, rows = (a[(None,) * (rank - a.ndim)] for a in (x, w))
+    axes = [axis for axis in range(rank - 2) if rows.shape[axis] > 1]
+    front = list(range(len(axes)))
+    sizes = [stack[axis] for axis in axes]
+    x = x.arrange(lambda a: np.moveaxis(np.broadcast_to(a, (*stack, *a.shape[-2:])), axes, front))
+    matrices = w.cached("matrices", lambda: list(w.reshape(math.prod(sizes), *w.shape[-2:])))
+    parts = [
+        dot(x[index], matrix, None)[None] for index, matrix in zip(np.ndindex(*sizes), matrices, strict=True)
+    ]
+    joined = Array(operations.join(parts, 0))
+    return joined.arrange(lambda a: np.moveaxis(a.reshape((*sizes, *a.shape[1:])), front, axes))

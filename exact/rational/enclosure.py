@@ -1,0 +1,184 @@
+"""`Enclosure`: rigorous bounds on irrational values. It is never shown as an exact value.
+
+An enclosure remembers the steps that made it, though not their results, so it can run them again with
+more bits when a rounding or a comparison needs them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Move
+from exact.errors import ExactError, UndecidedError
+from exact.rational.arrays import Array, array
+
+if TYPE_CHECKING:
+    from exact.formats import Format
+
+T = TypeVar("T")
+Bounds: TypeAlias = tuple[Array, Array]
+"""Lower and upper. An exact value is the same object twice."""
+
+PRECISION = 96
+MOST_PRECISION = 3072
+
+
+class TooWide(Exception):
+    """More bits may settle this. The message says what is open."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """`run(precision, *bounds of the operands)` gives the bounds of the result."""
+
+    run: Callable[..., Bounds]
+    operands: tuple["Step | Bounds", ...]
+
+
+class Enclosure:
+    """lower ≤ value ≤ upper, element by element, with both bounds exact arrays."""
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, lower: Array, upper: Array, precision: int = PRECISION, step: Step | None = None
+    ) -> None:
+        self.lower, self.upper, self.precision, self.step = lower, upper, precision, step
+        self.shape, self.ndim, self.size = lower.shape, lower.ndim, lower.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Enclosure, (self.lower, self.upper, self.precision)
+
+    def arrange(self, move: Move) -> "Real":
+        return derive(lambda _, x: (x[0].arrange(move), x[1].arrange(move)), self.precision, self)
+
+    def reshape(self, *shape: Any) -> "Real":
+        return self.arrange(lambda a: a.reshape(*shape))
+
+    @property
+    def T(self) -> "Real":
+        return self.arrange(np.transpose)
+
+    def __getitem__(self, index: Any) -> "Real":
+        return self.arrange(lambda a: a[index])
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def __iter__(self) -> Iterator["Real"]:
+        return (self[i] for i in range(len(self)))
+
+    def refine(self, precision: int) -> None:
+        """Tightens the bounds, by running every step again with this many bits."""
+        if self.step and precision > self.precision:
+            (self.lower, self.upper), self.precision = _replay(self.step, precision), precision
+
+    def round(self, format: "str | Format", rounding: str = "nearest-even", seed: int = 0) -> NDArray[Any]:
+        """The correctly rounded values. Raises UndecidedError for one that seems to lie on a boundary."""
+
+        def decide(x: Bounds) -> NDArray[Any]:
+            low, high = (bound.round(format, rounding, seed) for bound in x)
+            a, b = low.astype(np.float64), high.astype(np.float64)
+            # An upper bound of exactly zero leaves a tiny negative value or zero itself; both compare as −0.
+            same = (a == b) & ((np.signbit(a) == np.signbit(b)) | (x[1].sign() == 0)) | np.isnan(
+                a
+            ) & np.isnan(b)
+            if not same.all():
+                at = np.unravel_index(same.argmin(), same.shape)
+                raise TooWide(f"the rounding of element {list(map(int, at))} ({a[at]} or {b[at]})")
+            return low
+
+        return settle(decide, self)
+
+    def _no_exact_value(self, *_: object, **__: object) -> Any:
+        raise ExactError("these values are irrational, so they have no Fraction; use round(), lower or upper")
+
+    tolist = to_sympy = to_text = item = __array__ = _no_exact_value
+
+    def __repr__(self) -> str:
+        if self.size > 16:
+            return f"<enclosure of shape {self.shape}>"
+        low, high = self.lower.round("float64", "down"), self.upper.round("float64", "up")
+        return f"<enclosure from {low.tolist()} to {high.tolist()}>"
+
+
+Real: TypeAlias = Array | Enclosure
+
+
+def real(values: object) -> Real:
+    return values if isinstance(values, Enclosure) else array(values)
+
+
+def bounds(values: object) -> Bounds:
+    """Lower and upper bounds on exact values of either kind."""
+    if isinstance(values, Enclosure):
+        return values.lower, values.upper
+    exact = array(values)
+    return exact, exact
+
+
+def settle(decide: Callable[..., T], *operands: Real) -> T:
+    """`decide(*bounds)`, with the operands refined for as long as it raises TooWide."""
+    while True:
+        try:
+            return decide(*map(bounds, operands))
+        except TooWide as question:
+            inexact = [x for x in operands if isinstance(x, Enclosure) and x.step]
+            precision = 2 * min((x.precision for x in inexact), default=MOST_PRECISION)
+            if precision > MOST_PRECISION:
+                raise UndecidedError(
+                    f"{question} is undecided: the enclosure is still too wide at its finest, so the true "
+                    "value may lie exactly on the boundary; use its lower and upper bounds"
+                ) from None
+            for x in inexact:
+                x.refine(precision)
+
+
+def derive(run: Callable[..., Bounds], precision: int, *operands: Real) -> Real:
+    """The result of one more step: an exact array if `run` returns the same bound twice."""
+
+    def bits() -> int:
+        return max([precision, *(x.precision for x in operands if isinstance(x, Enclosure))])
+
+    lower, upper = settle(lambda *given: run(bits(), *given), *operands)
+    if lower is upper:
+        return lower
+    sources = tuple(x.step if isinstance(x, Enclosure) and x.step else bounds(x) for x in operands)
+    return Enclosure(lower, upper, bits(), Step(run, sources))
+
+
+def _replay(last: Step, precision: int) -> Bounds:
+    """Runs each step once, and drops its result after its last reader."""
+    readers = Counter(
+        source for step in _in_order(last) for source in step.operands if isinstance(source, Step)
+    )
+    results: dict[Step, Bounds] = {}
+    for step in _in_order(last):
+        given = [results[source] if isinstance(source, Step) else source for source in step.operands]
+        try:
+            results[step] = step.run(precision, *given)
+        except TooWide as question:
+            raise UndecidedError(f"{question} is undecided; use a higher precision from the start") from None
+        for source in step.operands:
+            if isinstance(source, Step):
+                readers[source] -= 1
+                if not readers[source]:
+                    del results[source]
+    return results[last]
+
+
+def _in_order(last: Step) -> Sequence[Step]:
+    """Operands before their readers, without recursion: a deep network has thousands of steps."""
+    done: dict[Step, None] = {}
+    stack = [last]
+    while stack:
+        waiting = [source for source in stack[-1].operands if isinstance(source, Step) and source not in done]
+        if waiting:
+            stack += waiting
+        else:
+            done[stack.pop()] = None
+    return list(done)

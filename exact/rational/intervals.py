@@ -1,0 +1,147 @@
+"""Interval arithmetic on exact arrays. Each function returns bounds that hold the true result.
+
+Bounds are cut back outward after each product, so that they stay about `precision` bits long.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flint import arb, ctx, fmpq, fmpz
+from numpy.typing import NDArray
+
+from exact.arithmetic import Function
+from exact.errors import ExactError
+from exact.rational import cells, operations
+from exact.rational.arrays import Array
+from exact.rational.enclosure import Bounds, TooWide
+from exact.rational.functions import FUNCTIONS
+from exact.rational.limits import check_bits
+
+
+def _unit(tops: NDArray[np.int64], precision: int) -> int:
+    """The last bit worth keeping, given the exponents of the non-zero elements.
+
+    The smallest element gets `precision` bits, unless it is so small that it would lengthen all the others.
+    """
+    return max(int(tops.min()), int(tops.max()) - 2 * precision) - precision if tops.size else 0
+
+
+def _tops(a: Array) -> NDArray[np.int64]:
+    significands, exponents = a.scaled()
+    return exponents[significands != 0] + 62
+
+
+def _shortened(x: Bounds, precision: int) -> Bounds:
+    # Any unit gives valid bounds, so a sample may choose it.
+    sample = [bound.reshape(-1)[:: 1 + 2 * (bound.size >> 11)] for bound in x]
+    tops = np.concatenate([_tops(part) for part in sample])
+    if not tops.size:
+        return x
+    unit = _unit(tops, precision)
+    return Array(operations.bound(x[0], unit, up=False)), Array(operations.bound(x[1], unit, up=True))
+
+
+def bilinear(product: Callable[[Array, Array], Array], precision: int, x: Bounds, y: Bounds) -> Bounds:
+    """(x₀ + a)(y₀ + b) = x₀y₀ + a·y₀ + x₀·b + a·b, where a and b run from zero to the widths."""
+    lower = upper = product(x[0], y[0])
+    a, b = (None if low is high else high - low for low, high in (x, y))
+    if a is not None:
+        positive, negative = _parts(y[0])
+        lower, upper = lower + product(a, negative), upper + product(a, positive)
+    if b is not None:
+        positive, negative = _parts(x[0])
+        lower, upper = (
+            lower + product(negative, b),
+            upper + product(positive if a is None else positive + a, b),
+        )
+    return (lower, upper) if lower is upper else _shortened((lower, upper), precision)
+
+
+def _parts(a: Array) -> tuple[Array, Array]:
+    """The positive and negative elements apart."""
+    return a.cached("parts", lambda: (a.times_units((signs := a.sign()) > 0), a.times_units(signs < 0)))
+
+
+def magnitude(x: Bounds) -> Bounds:
+    return x[0].maximum(-x[1]).maximum(0), x[1].maximum(-x[0])
+
+
+def reciprocal(precision: int, x: Bounds) -> Bounds:
+    low, high = x[0].sign(), x[1].sign()
+    if ((low == 0) & (high == 0)).any():
+        raise ExactError("a divisor is zero, so there is no exact value; avoid this input")
+    if (low != high).any():
+        raise TooWide("whether a divisor is zero")
+    return _on_balls(lambda ball: 1 / ball, precision, x)
+
+
+def apply(function: Function, precision: int, x: Bounds) -> Bounds:
+    if function in ("sqrt", "log"):
+        least = 0 if function == "sqrt" else 1
+        if (x[1].sign() < least).any():
+            what = "a negative number" if function == "sqrt" else "a number that is not positive"
+            raise ExactError(f"the {function} of {what} has no real value; avoid this input")
+        if (x[0].sign() < least).any():
+            raise TooWide(f"the sign of an argument of {function}")
+    if function == "sqrt":
+        if x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
+            return roots, roots
+        lower, upper = _on_balls(lambda ball: ball.nonnegative_part().sqrt(), precision, x)
+        return lower.maximum(0), upper
+    return _on_balls(FUNCTIONS[function], precision, x)
+
+
+def _rational_roots(x: Array) -> Array | None:
+    for part in (x.reshape(-1)[:8], x):
+        if not all(fmpz.is_square(cell.p * cell.q) for cell in part.cells.flat):
+            return None
+    return Array(cells.each(lambda cell: fmpq(cell.p.isqrt(), cell.q.isqrt()), x.cells))
+
+
+def _on_balls(function: Callable[[arb], arb], precision: int, x: Bounds) -> Bounds:
+    with ctx.workprec(precision + 16):
+        results = list(map(function, _balls(x)))
+        if not all(map(arb.is_finite, results)):
+            raise TooWide("the value of a function")
+        ends = [list(map(arb.man_exp, map(end, results))) for end in (arb.lower, arb.upper)]
+    far = 1 << 40  # exponents are unbounded; past this they are refused, or lie under the unit
+    mantissas = [np.array([int(m) for m, _ in end], object) for end in ends]
+    exponents = [np.array([int(e) for _, e in end], object).clip(-far, far).astype(np.int64) for end in ends]
+    lengths = [np.array([m.bit_length() for m in end], np.int64) for end in mantissas]
+    tops = np.concatenate([(e + n)[n > 0] for e, n in zip(exponents, lengths, strict=True)])
+    check_bits(int(tops.max(initial=0)))
+    unit = max(_unit(tops, precision), -(precision**2))
+    lower = _floors(mantissas[0], exponents[0] - unit)
+    upper = -_floors(-mantissas[1], exponents[1] - unit)
+    low = _exact(lower.reshape(x[0].shape), unit)
+    return low, low if (lower == upper).all() else _exact(upper.reshape(x[0].shape), unit)
+
+
+def _balls(x: Bounds) -> list[arb]:
+    if x[0] is x[1]:
+        return _points(x[0])
+    return list(map(arb.union, _points(x[0]), _points(x[1])))
+
+
+def _points(a: Array) -> list[arb]:
+    if (found := operations.bulk(a.size, a)) and found[0].denominator == 1:
+        exponent = found[0].exponent
+        return [arb((integer, exponent)) for integer in found[0].integers().flat]
+    return list(map(arb, a.cells.flat))
+
+
+def _floors(mantissas: NDArray[Any], shifts: NDArray[np.int64]) -> NDArray[Any]:
+    """⌊mantissa·2^shift⌋."""
+    return np.asarray(
+        mantissas << np.maximum(shifts, 0).astype(object) >> np.maximum(-shifts, 0).astype(object)
+    )
+
+
+def _exact(integers: NDArray[Any], exponent: int) -> Array:
+    if math.prod(integers.shape) > operations.SMALL:
+        from exact.rational import digits
+
+        return Array(digits.from_integers(integers, exponent=exponent))
+    return Array(cells.each((fmpq(2) ** exponent).__mul__, integers))

@@ -1,0 +1,116 @@
+"""Takes users' numbers without loss: floats stay floats, and everything else becomes cells."""
+
+import numbers
+import sys
+from decimal import Decimal
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from flint import fmpq, fmpz
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.rational import cells
+from exact.rational.text import parse_cell
+
+
+def as_numpy(values: object) -> Any:
+    """A PyTorch tensor as a NumPy array of the same format, bfloat16 and fp8 too. Anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return values
+    tensor, name = values.detach().cpu(), str(values.dtype).removeprefix("torch.")
+    if tensor.is_quantized or tensor.layout != torch.strided:
+        raise ExactError("this tensor is quantised or sparse; pass its dequantize() or to_dense()")
+    if hasattr(ml_dtypes, name):
+        bits = tensor.resolve_neg().contiguous().view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
+        return bits.numpy().view(getattr(ml_dtypes, name))
+    return tensor.numpy(force=True)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """True for NumPy's and ml_dtypes' float types that float64 holds."""
+    return dtype.itemsize <= 8 and "float" in dtype.name
+
+
+def read(values: object) -> NDArray[Any]:
+    """A private array of finite floats, or of cells."""
+    values = as_numpy(values)
+    if np.ma.is_masked(values):
+        raise ExactError("the array has masked elements; fill them first")
+    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind not in "OUS":
+        return _from_numpy(np.asarray(values))
+    objects = _objects(values)
+    if set(map(type, objects.flat)) <= {float}:
+        return _from_numpy(objects.astype(np.float64))
+    try:
+        return cells.each(_cell, objects)
+    except ExactError:
+        for place in np.ndindex(objects.shape):
+            try:
+                _cell(objects[place])
+            except ExactError as error:
+                raise type(error)(f"{_at(place)}{error}") from None
+        raise
+
+
+def _objects(values: object) -> NDArray[Any]:
+    if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
+        values = [as_numpy(item) for item in values]
+    elif type(values).__module__.startswith(("sympy", "flint")) and hasattr(values, "tolist"):
+        return np.array(values.tolist(), object).reshape(getattr(values, "shape", (len(values.tolist()), -1)))
+    try:
+        return np.array(values, object)
+    except ValueError:
+        raise ExactError(_RAGGED) from None
+
+
+_RAGGED = "the rows differ in length; give every row the same number of values"
+
+
+def _from_numpy(values: NDArray[Any]) -> NDArray[Any]:
+    if is_float(values.dtype):
+        with np.errstate(invalid="ignore"):
+            finite = np.isfinite(values)
+        if not finite.all():
+            place = np.unravel_index(finite.argmin(), values.shape)
+            raise ExactError(f"{_at(place)}{values[place]} has no exact value; give finite numbers")
+        wide = values.itemsize > 4
+        return values.astype(np.float64 if wide else np.float32, order="K")
+    if values.dtype.kind in "biu" or "int" in values.dtype.name:
+        floats = values.astype(np.float64)
+        return floats if np.abs(floats).max(initial=0) < 2**53 else cells.each(fmpq, values)
+    if values.dtype.kind == "f":
+        return read(np.array(list(values.flat), object).reshape(values.shape))
+    raise ExactError(f"the values have type {values.dtype}; give real numbers")
+
+
+def _cell(value: Any) -> fmpq:
+    if isinstance(value, str | Decimal):
+        return parse_cell(str(value))
+    if isinstance(value, numbers.Rational):
+        return fmpq(int(value.numerator), int(value.denominator))
+    if isinstance(value, fmpq | fmpz):
+        return fmpq(value)
+    if isinstance(value, np.generic) and not hasattr(value, "as_integer_ratio"):
+        return cells.from_floats(_from_numpy(np.asarray(value))).item()
+    if hasattr(value, "_mpf_") and (value._mpf_[1] or not value):  # SymPy's and mpmath's finite floats
+        sign, mantissa, exponent, _ = value._mpf_
+        return parse_cell(f"{'-' * sign}{int(mantissa):#x}p{exponent}")
+    if hasattr(value, "as_integer_ratio"):
+        try:
+            return fmpq(*map(int, value.as_integer_ratio()))
+        except (OverflowError, ValueError):
+            raise ExactError(f"{value} has no exact value; give finite numbers") from None
+    if (shape := getattr(value, "shape", None)) == () and hasattr(value, "item"):
+        return _cell(value.item())
+    if shape or isinstance(value, list | tuple):
+        raise ExactError(_RAGGED)
+    raise ExactError(
+        f"{repr(value)[:60]} is not a rational number; give numbers, Fractions or text such as '0.1'"
+    )
+
+
+def _at(place: tuple[Any, ...]) -> str:
+    return f"at [{', '.join(str(int(i)) for i in place)}]: " if place else ""
