@@ -212,7 +212,7 @@ def _svg(axes: Axes) -> Markup:
     )
     # Markers are found by id across the whole page, so each drawing's ids are its own.
     own = hashlib.sha256(text.encode()).hexdigest()[:5]
-    text = re.sub(r'(<path id="|<use href="#)m(\w{4})\w*', rf"\1m\2{own}", text)
+    text = re.sub(r'(<path id="|<use href="#)m(\w{4})\w*', rf"\1m{own}\2", text)
     return Markup(
         re.sub(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', r'<svg class="plot" role="img" \1>', text).strip()
     )

@@ -1,0 +1,178 @@
+"""Files of named tensors. Opening one reads only its index; a tensor is read when it is asked for."""
+
+import difflib
+import json
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.files.paths import reading
+from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
+from exact.formats import Format
+
+TORCH = (".pt", ".pth", ".ckpt", ".bin")
+ARCHIVES = (".npz", ".safetensors", *TORCH)
+SHARDED = ".safetensors.index.json"
+
+SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+
+Readers: TypeAlias = dict[str, Callable[[], NDArray[Any]]]
+
+
+class Tensors(Mapping[str, NDArray[Any]]):
+    def __init__(self, path: Path, readers: Readers) -> None:
+        self._path, self._readers = path, readers
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with reading(self._path):
+            return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+
+def open_tensors(path: str | PathLike[str], format: Format | None = None) -> Tensors:
+    """An .npz, safetensors or PyTorch file, or the index of a checkpoint in several safetensors shards."""
+    file = Path(path)
+    name = file.name.lower()
+    with reading(file):
+        with file.open("rb") as head:
+            if head.read(24) == b"version https://git-lfs.":
+                raise ExactError(f"{file}: this is a Git LFS pointer, not the data; run `git lfs pull`")
+        if name.endswith(".npz"):
+            return Tensors(file, _npz(file, format))
+        if name.endswith((".safetensors", SHARDED)):
+            return Tensors(file, _shards(file) if name.endswith(SHARDED) else _safetensors(file))
+        if name.endswith(TORCH):
+            return Tensors(file, _torch(file))
+    raise ExactError(f"{file}: not a file of named tensors; give one of {', '.join(ARCHIVES)}")
+
+
+def pick(path: Path, names: Sequence[str], name: str | None, kind: str = "tensor") -> str:
+    """The name asked for, or the only one there is."""
+    if not names:
+        raise ExactError(f"{path}: it holds no named {kind}s; check that this is the right file")
+    if name is None and len(names) > 1:
+        raise ExactError(f"{path}: it holds {listed(names)}; pick one, as in {path}:{names[0]}")
+    if name is not None and name not in names:
+        nearest = difflib.get_close_matches(name, names, 5) if len(names) > 8 else []
+        raise ExactError(f"{path}: it has no {kind} {name!r}; pick one such as {listed(nearest or names)}")
+    return names[0] if name is None else name
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _npz(path: Path, format: Format | None) -> Readers:
+    def read(member: zipfile.ZipInfo, place: str) -> NDArray[Any]:
+        with damaged(place, ".npz"), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            check_npy(place, file, member.file_size)
+            file.seek(0)
+            return numeric(place, np.lib.format.read_array(file, allow_pickle=False), format)
+
+    with damaged(path, ".npz"), zipfile.ZipFile(path) as archive:
+        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    return {name: partial(read, member, f"{path}:{name}") for name, member in members.items()}
+
+
+def _safetensors(path: Path) -> Readers:
+    """The library checks the header against the file. Its NumPy reader lacks fp8, so the data is mapped here."""
+    from safetensors import safe_open
+
+    with damaged(path, "safetensors"), safe_open(path, "numpy") as checked, path.open("rb") as file:
+        start = 8 + int.from_bytes(file.read(8), "little")
+        header, names = json.loads(file.read(start - 8)), checked.keys()
+
+    def read(name: str) -> NDArray[Any]:
+        entry, place = header[name], f"{path}:{name}"
+        check_shape(place, entry["shape"])
+        data = np.asarray(np.memmap(path, np.uint8, "r"))[start:][slice(*entry["data_offsets"])]
+        if entry["dtype"] == "F4":  # two to a byte, the first in the low bits
+            values = np.stack([data & 15, data >> 4], axis=-1).view(ml_dtypes.float4_e2m1fn)
+        elif entry["dtype"] in SAFETENSORS_DTYPES:
+            values = data.view(SAFETENSORS_DTYPES[entry["dtype"]])
+        else:
+            raise ExactError(f"{place}: its dtype {entry['dtype']} cannot be read; save it as float32")
+        with damaged(place, "safetensors"):
+            return numeric(place, values.reshape(entry["shape"]), None)
+
+    return {name: partial(read, name) for name in names}
+
+
+def _shards(path: Path) -> Readers:
+    with damaged(path, "safetensors index"):
+        homes = {
+            name: path.with_name(shard) for name, shard in json.loads(path.read_bytes())["weight_map"].items()
+        }
+    shard = cache(open_tensors)
+
+    def read(name: str) -> NDArray[Any]:
+        tensors = shard(homes[name])
+        return tensors[pick(homes[name], list(tensors), name)]
+
+    return {name: partial(read, name) for name in homes}
+
+
+def _torch(path: Path) -> Readers:
+    """Weights only: PyTorch's restricted loader runs no code from the file. Nested names are joined by dots."""
+    try:
+        import torch
+    except ImportError:
+        raise ExactError(f"{path}: this needs PyTorch; install torch, or save as safetensors") from None
+    from pickle import UnpicklingError
+
+    with damaged(path, "PyTorch"), warnings.catch_warnings(action="ignore"):
+        try:
+            content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except (UnpicklingError, RuntimeError) as error:
+            if "weights_only" not in str(error):
+                raise
+            raise ExactError(
+                f"{path}: it is damaged or holds more than weights, and code in a file is never run; "
+                "save it with torch.save(model.state_dict(), path)"
+            ) from None
+
+    def read(tensor: Any, place: str) -> NDArray[Any]:
+        check_shape(place, tensor.shape)
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        if dtype not in SAFETENSORS_DTYPES.values() or tensor.layout != torch.strided or tensor.is_meta:
+            raise ExactError(f"{place}: not a dense tensor of real numbers ({dtype}); save it as one")
+        bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        return np.asarray(bits.numpy()).view(dtype)
+
+    readers: Readers = {}
+    pending, seen = [("", content)], set()
+    for name, item in pending:
+        if isinstance(item, torch.Tensor):
+            readers[name or "tensor"] = partial(read, item, f"{path}:{name}")
+        elif isinstance(item, dict | list | tuple) and id(item) not in seen:
+            seen.add(id(item))
+            entries = item.items() if isinstance(item, dict) else enumerate(item)
+            pending += [(f"{name}.{key}" if name else str(key), value) for key, value in entries]
+    return readers

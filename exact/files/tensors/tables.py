@@ -1,0 +1,176 @@
+"""Tables of numbers as people, NumPy, pandas, R and spreadsheets save them.
+
+Only what cannot be data is left out: comments, blank rows and columns, lines of words above the numbers,
+and a first column of row names. Any other cell that is not a number is an error that names its line.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from exact.errors import ExactError
+from exact.files.tensors.archives import pick
+from exact.files.tensors.arrays import check_shape
+from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
+from exact.formats import Format
+
+# A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.
+_COMMENT = re.compile(r"""\s*(?:\#(?!N/A|[A-Z/0]+[!?]|\#{2,}\s*[,;\t]|\#{2,}\s*$)|//|%\s)""")
+_SHAPE = re.compile(r"# shape: \[((?:\d{1,20}(?:, )?){0,32})\]\n")
+_BLANK = ' \t,;|"\xa0'
+_SURE_COMMA = re.compile(r"[-+−]?(?:0?,\d+|\d{4,},\d+|\d+,(?:\d{1,2}|\d{4,})|\d+,\d+[eE].*)")
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    start: int
+    text: str
+
+
+def read_table(path: Path, text: str, name: str | None, format: Format | None) -> Any:
+    """One row or one column is a vector."""
+    declared = _SHAPE.match(text)
+    head, first = _head(text)
+    values: Any
+    if first is None:
+        if not declared:
+            raise ExactError(f"{path}: it holds no numbers; check that this is the right file")
+        values = from_cells([], str, format)
+    else:
+        delimiter = _delimiter([row.text for row in islice(_rows(text, first), 50)], head)
+        header = _split(path, head[-1], delimiter) if head else []
+        if not declared:
+            _refuse_ambiguous(path, text, first, delimiter, header)
+        values = None
+        if len(text) > BULK * 4 and name is None and not (header and _is_unnamed(header[0])):
+            values = from_lines(text[first.start :], delimiter, format)
+        if values is None:
+            values = _by_cell(path, list(_rows(text, first)), delimiter, header, name, format)
+    if declared and name is None:
+        shape = tuple(map(int, re.findall(r"\d+", declared[1])))
+        if check_shape(path, shape) != values.size:
+            raise ExactError(f"{path}: it has {values.size:,} numbers, not the shape {shape}; mend line 1")
+        return values.reshape(shape)
+    return values.reshape((values.size,)) if 1 in values.shape else values
+
+
+def _rows(text: str, first: _Row | None = None) -> Iterator[_Row]:
+    line, start = (first.line, first.start) if first else (1, 0)
+    while start < len(text):
+        end = text.find("\n", start) % (len(text) + 1)
+        row = text[start:end]
+        if row.strip(_BLANK + "\x1a") and not _COMMENT.match(row):
+            yield _Row(line, start, row.partition(" # ")[0])
+        elif row == '""':  # how pandas writes a missing value in a lone column
+            yield _Row(line, start, "NA")
+        line, start = line + 1, end + 1
+
+
+def _head(text: str) -> tuple[list[_Row], _Row | None]:
+    """The title and header lines, and the first line of data."""
+    head = []
+    for row in _rows(text):
+        cells = re.split(r"[,;\t|]", row.text)
+        counting = len(cells) > 1 and _is_unnamed(cells[0]) and _counts(cells[1:])
+        # Words with a number among them are a title, unless only numbers follow the first word.
+        if len(cells) == 1 and len(words := row.text.split()) > 1 and not any(map(is_word, words[1:])):
+            cells = words if len(words) > 2 or head else cells
+        if not counting and not all(is_word(cell) for cell in cells if cell.strip(_BLANK)):
+            return head, row
+        head.append(row)
+    return head, None
+
+
+def _delimiter(lines: list[str], head: list[_Row]) -> str:
+    """A space stands for any run of blanks. A comma comes last, because it may be the decimal mark."""
+    if head and (stated := re.fullmatch(r'"?sep=(.)"?', head[0].text)):
+        return stated[1]
+    sample = re.sub(r'"[^"\n]*"', "q", "\n".join(line.strip(" \t") for line in lines))
+    if re.search(r",\t|\t,", sample):
+        return ","
+    found = next((mark for mark in ";|\t," if mark in sample), " ")
+    return " " if found == "\t" and re.search(r"\d +[-+.\d]", sample) and "," not in sample else found
+
+
+def _split(path: Path, row: _Row, delimiter: str) -> list[str]:
+    if '"' not in row.text:
+        return row.text.split() if delimiter == " " else row.text.split(delimiter)
+    try:
+        line = row.text.strip() if delimiter == " " else row.text
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise ExactError(f"{path}, line {row.line}: {error}; mend that line") from None
+
+
+def _refuse_ambiguous(path: Path, text: str, first: _Row, delimiter: str, header: list[str]) -> None:
+    rows = [_split(path, row, delimiter) for row in islice(_rows(text, first), 50)]
+    if not header and len(rows) > 1 and len(rows[0]) > 1 and _counts(rows[0]):
+        if all(re.search(r"[.,e]", cell) for row in rows[1:] for cell in row):
+            raise ExactError(
+                f"{path}, line {first.line}: 0, 1, … could be data or pandas' column numbers; "
+                "save with header=False, or write the 0 as 0.0 if it is data"
+            )
+    lines = [delimiter.join(row) for row in rows]
+    if delimiter == "," and all(re.fullmatch(r"-?\d+(,\d+([eE][-+]\d+)?)?", line) for line in lines):
+        if len(header) == 1 or any(re.match(r"-0,|-?\d+,0\d", line) for line in lines):
+            raise ExactError(
+                f"{path}, line {first.line}: the commas could part two columns or be decimal marks; "
+                "for one column put sep=; on the first line, and for two put a space after each comma"
+            )
+
+
+def _by_cell(
+    path: Path, rows: list[_Row], delimiter: str, header: list[str], name: str | None, format: Format | None
+) -> Any:
+    table = [_split(path, row, delimiter) for row in rows]
+    for cells in table:
+        while cells and not cells[-1].strip():
+            cells.pop()
+    skipped = 0
+    while all(len(cells) > skipped + 1 and not cells[skipped].strip() for cells in table):
+        skipped += 1
+    has_index = len(header) > skipped + 1 and _is_unnamed(header[skipped])
+    if all(len(cells) > skipped + 1 and (has_index or is_word(cells[skipped])) for cells in table):
+        skipped += 1
+    width = len(table[0])
+    for row, cells in zip(rows, table, strict=True):
+        if len(cells) != width:
+            raise ExactError(
+                f"{path}, line {row.line}: {len(cells)} cells, but line {rows[0].line} has {width}; "
+                "give every row the same number, with none empty"
+            )
+    columns = range(skipped, width)
+    if name is not None:
+        titles = [title.strip() for title in header[:width]]
+        titles[:0] = [""] * (width - len(titles) == 1 == skipped)  # R writes no title over its row names
+        column = titles.index(pick(path, [title for title in titles if title], name, "column"))
+        columns = range(column, column + 1)
+
+    def locate(i: int) -> str:
+        return f"{path}, line {rows[i // len(columns)].line}, column {columns[i % len(columns)] + 1}"
+
+    flat = [cell for cells in table for cell in cells[columns.start : columns.stop]]
+    if "," in "".join(flat):
+        # 1,234 is a decimal only if another cell has a comma that cannot part thousands, and none has a point.
+        if "." in "".join(flat) or not any(_SURE_COMMA.fullmatch(cell.strip()) for cell in flat):
+            i = next(i for i, cell in enumerate(flat) if "," in cell)
+            raise ExactError(
+                f"{locate(i)}: the comma in {flat[i][:40]!r} could part thousands or be a decimal mark; "
+                "save the numbers with decimal points and no thousands separators"
+            )
+        flat = [cell.replace(",", ".") for cell in flat]
+    return from_cells(flat, locate, format).reshape((len(rows), len(columns)))
+
+
+def _is_unnamed(title: str) -> bool:
+    """What pandas and R write above a column of row numbers."""
+    return title.strip('" ') in ("", "Unnamed: 0")
+
+
+def _counts(cells: list[str]) -> bool:
+    return all(cell.strip('" ') == str(i) for i, cell in enumerate(cells))

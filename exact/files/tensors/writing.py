@@ -1,0 +1,102 @@
+"""Writes a tensor so that reading it back gives the same values. Nothing is ever rounded on the way."""
+
+import io
+import json
+import math
+from fractions import Fraction
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.files.atomic import write_atomically
+from exact.rational import array, fraction_text
+
+ENDINGS = (".npy", ".safetensors", ".csv", ".json")
+
+
+def write_tensor(path: str | PathLike[str], values: Any) -> None:
+    """NumPy arrays to any of `ENDINGS`; exact arrays to .csv or .json.
+
+    .npy has no name for bfloat16 or narrower formats, so it holds them as float32; safetensors keeps the dtype.
+    """
+    ending = Path(path).suffix.lower()
+    if ending not in ENDINGS:
+        raise ExactError(f"{path}: the ending picks the form; use one of {', '.join(ENDINGS)}")
+    if hasattr(values, "lower") and hasattr(values, "arrange"):
+        raise ExactError(
+            f"{path}: these values are irrational, so no file holds them; round them to a format"
+        )
+    if not isinstance(values, np.ndarray) or values.dtype.kind in "OUSc":
+        values = array(values)
+        values = values if values.floats is None else values.floats
+    if ending in (".csv", ".json"):
+        texts = _texts(values)
+        content: str | bytes = _csv(texts) if ending == ".csv" else _json(texts) + "\n"
+    elif not isinstance(values, np.ndarray):
+        raise ExactError(f"{path}: {ending} cannot hold exact values; use .csv or .json, or round them first")
+    else:
+        content = _npy(values) if ending == ".npy" else _safetensors(path, values)
+    write_atomically(path, content)
+
+
+def _npy(values: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(
+        buffer, values if issubclass(values.dtype.type, np.number | np.bool_) else values.astype(np.float32)
+    )
+    return buffer.getvalue()
+
+
+def _safetensors(path: object, values: NDArray[Any]) -> bytes:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save
+
+    try:
+        return bytes(save({"tensor": np.asarray(values, order="C")}))
+    except SafetensorError:
+        raise ExactError(f"{path}: safetensors cannot hold {values.dtype}; use .npy") from None
+
+
+def _texts(values: Any) -> NDArray[np.object_]:
+    if not isinstance(values, np.ndarray):
+        texts = [_text(value) for value in values.arrange(np.ravel).tolist()]
+    elif values.dtype.kind in "biu":
+        texts = [str(int(value)) for value in values.ravel().tolist()]
+    else:  # a float's short text is another number, so every digit of its binary value is written
+        texts = [
+            _text(Fraction(*v.as_integer_ratio())) if v and math.isfinite(v) else str(v).removesuffix(".0")
+            for v in values.astype(np.longdouble if values.itemsize > 8 else np.float64).ravel().tolist()
+        ]
+    return np.array(texts, dtype=object).reshape(values.shape)
+
+
+def _text(value: Fraction) -> str:
+    """A decimal wherever one is exact, since a spreadsheet would read 3/4 as a date."""
+    q = value.denominator
+    twos = (q & -q).bit_length() - 1
+    fives = round(math.log(q >> twos, 5))
+    if q != 5**fives << twos:
+        return str(fraction_text(value))
+    places = max(twos, fives)
+    digits = fraction_text(Fraction(abs(value.numerator) * 10**places // q)).rjust(places + 1, "0")
+    point = len(digits) - places
+    return f"{'-' * (value < 0)}{digits[:point]}.{digits[point:]}".removesuffix(".")
+
+
+def _csv(texts: NDArray[np.object_]) -> str:
+    """A row for each index of the first axis. A comment gives a shape that the rows would not."""
+    rows = texts.reshape(len(texts) if texts.ndim > 1 else 1, -1).tolist() if texts.size else []
+    is_header = len(rows) > 1 and rows[0] == [str(i) for i in range(len(rows[0]))]
+    plain = texts.size and not is_header and (texts.ndim == 1 or (texts.ndim == 2 and min(texts.shape) > 1))
+    return ("" if plain else f"# shape: {list(texts.shape)}\n") + "".join(
+        ",".join(row) + "\n" for row in rows
+    )
+
+
+def _json(texts: NDArray[np.object_]) -> str:
+    """Strings, because most JSON readers would round a number."""
+    return json.dumps(texts.tolist()).replace("], ", "],\n ")
