@@ -25,7 +25,7 @@ _HOMES = {
     "exact.verify.equivalence": ("equivalent",),
     "exact.verify.orders": ("extremes",),
     "exact.verify.reveal": ("reveal",),
-    "exact.verify.ulps": ("steps", "ulps"),
+    "exact.verify.ulps": ("step_distance", "ulps"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -8,6 +8,8 @@ from exact.arithmetic import Function
 
 
 def _sigmoid(x: arb) -> arb:
+    if x < 0:  # either way the exponential is small, so a huge argument cannot blow the ball up
+        return (power := x.exp()) / (1 + power)
     return 1 / (1 + (-x).exp())
 
 

@@ -17,7 +17,7 @@ from exact.rational import cells, operations
 from exact.rational.arrays import Array
 from exact.rational.enclosure import Bounds, TooWide
 from exact.rational.functions import FUNCTIONS
-from exact.rational.limits import check_bits
+from exact.rational.limits import MOST_BITS, check_bits
 
 
 def _unit(tops: NDArray[np.int64], precision: int) -> int:
@@ -85,6 +85,8 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
             raise ExactError(f"the {function} of {what} has no real value; avoid this input")
         if (x[0].sign() < least).any():
             raise TooWide(f"the sign of an argument of {function}")
+    if function == "exp" and (x[0] > MOST_BITS).any():
+        check_bits(MOST_BITS + 1)
     if function == "sqrt":
         if x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
             return roots, roots

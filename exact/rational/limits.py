@@ -12,7 +12,7 @@ MOST_BYTES = 4 << 30
 def check_bits(bits: int) -> None:
     if bits > MOST_BITS:
         raise LimitError(
-            f"an exact value would take about {bits:,} bits, past the limit of {MOST_BITS:,}; "
+            f"an exact value would take {bits:,} bits or more, past the limit of {MOST_BITS:,}; "
             "run fewer layers at a time, or round the values in between"
         )
 

@@ -62,6 +62,8 @@ def _objects(values: object) -> NDArray[Any]:
         return np.array(values.tolist(), object).reshape(getattr(values, "shape", (len(values.tolist()), -1)))
     try:
         return np.array(values, object)
+    except ExactError:
+        raise
     except ValueError:
         raise ExactError(_RAGGED) from None
 

@@ -1,0 +1,155 @@
+"""Enclosures against MPFR at 2,000 bits."""
+
+from fractions import Fraction
+
+import gmpy2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import exact
+from exact.rational import Rationals, bounds, rationals
+from tests.rational.samples import plain, sample
+
+ORACLES = {
+    "exp": gmpy2.exp,
+    "erf": gmpy2.erf,
+    "tanh": gmpy2.tanh,
+    "log": gmpy2.log,
+    "sqrt": gmpy2.sqrt,
+    "sigmoid": lambda x: 1 / (1 + gmpy2.exp(-x)),
+    "gelu": lambda x: x * (1 + gmpy2.erf(x / gmpy2.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: (
+        x * (1 + gmpy2.tanh(gmpy2.sqrt(2 / gmpy2.const_pi()) * (x + gmpy2.mpq(44715, 10**6) * x**3))) / 2
+    ),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def many_bits():
+    with gmpy2.context(precision=2000):
+        yield
+
+
+def oracle(function, values):
+    return np.frompyfunc(lambda v: ORACLES[function](gmpy2.mpfr(v)), 1, 1)(values)
+
+
+def precise(values):
+    return np.frompyfunc(gmpy2.mpq, 1, 1)(plain(values))
+
+
+def holds(found, expected):
+    lower, upper = (precise(bound) for bound in bounds(found))
+    slack = abs(expected) * gmpy2.mpfr(2) ** -1900
+    return (
+        found.shape == expected.shape
+        and (lower <= expected + slack).all()
+        and (expected - slack <= upper).all()
+    )
+
+
+@pytest.mark.parametrize("function", sorted(ORACLES))
+@pytest.mark.parametrize("size", [5, 300])
+@pytest.mark.parametrize("scale", [Fraction(1, 2**40), Fraction(1, 3), 4])
+def test_functions_are_enclosed_and_round_correctly(function, size, scale):
+    x = plain(sample("float32", (size,), 1)) * scale
+    x = abs(x) if function in ("log", "sqrt") else x
+    found, expected = rationals.apply(function, x), oracle(function, precise(x))
+    assert holds(found, expected)
+    assert found.round("float64").tolist() == [float(v) for v in expected]
+
+
+@settings(max_examples=15)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([2, 40]),
+    st.sampled_from([6, 24, 96]),
+    st.sampled_from(["float32", "thirds"]),
+)
+def test_every_operation_keeps_the_true_value_inside(seed, rows, precision, kind):
+    """Few bits make wide enclosures, so a bound taken from the wrong end shows."""
+    a, b, w = (
+        sample("float32", (rows, 6), seed),
+        sample("float32", (5, 6), seed + 1),
+        sample(kind, (5, 6), seed + 2),
+    )
+    do = Rationals(precision)
+    x, y = do.apply("tanh", a), do.apply("erf", b)
+    p, q = oracle("tanh", precise(a)), oracle("erf", precise(b))
+    for found, expected in (
+        (do.dot(x, w, w[:, 0]), p @ precise(w).T + precise(w[:, 0])),
+        (do.dot(a, y), precise(a) @ q.T),
+        (do.dot(x, y), p @ q.T),
+        (do.multiply(x, y[0]), p * q[0]),
+        (do.multiply(x, x), p * p),
+        (do.divide(x, y[0]), p / q[0]),
+        (do.power(x, [2, 3, 0, -1, 1, 2]), p ** np.array([2, 3, 0, -1, 1, 2], object)),
+        (do.power(do.maximum(x, 0), "0.75"), np.maximum(p, gmpy2.mpfr(0)) ** gmpy2.mpfr(0.75)),
+        (do.sum(do.add(x, do.negate(y[0]))), (p - q[0]).sum(-1)),
+        (do.maximum(x, y[0]), np.maximum(p, q[0])),
+        (do.apply("gelu", do.dot(x, y)), oracle("gelu", p @ q.T)),
+        (do.join([x, exact.array(b)], 0), np.vstack([p, precise(b)])),
+    ):
+        assert holds(found, expected)
+        assert found.round("float64").tolist() == expected.astype(float).tolist()
+    assert np.array_equal(do.argmax(x), p.argmax(-1))
+
+
+def test_rational_values_stay_exact():
+    assert rationals.apply("sqrt", ["1/9", 0, 4]).tolist() == [Fraction(1, 3), 0, 2]
+    assert rationals.apply("exp", [0]).tolist() == [1]
+    assert rationals.power([4], "-1.5").tolist() == [Fraction(1, 8)]
+
+
+def test_values_far_below_the_others_round_to_signed_zeros():
+    assert rationals.apply("exp", [0, -1e30]).round("float64").tolist() == [1, 0]
+    assert np.signbit(rationals.apply("gelu", [1, -500]).round("float32")).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        ("sigmoid", [0, 1]),
+        ("tanh", [-1, 1]),
+        ("erf", [-1, 1]),
+        ("gelu", [0, 1e300]),
+        ("gelu_tanh", [0, 1e300]),
+    ],
+)
+def test_huge_arguments_saturate(function, expected):
+    assert rationals.apply(function, [-1e300, 1e300]).round("float64").tolist() == expected
+
+
+def test_a_deep_chain_refines_without_recursion():
+    x = Rationals(8).apply("sqrt", 2)
+    for _ in range(1500):
+        x = Rationals(8).negate(x)
+    assert x.round("float64") == 2**0.5
+
+
+def test_an_enclosure_never_passes_for_exact():
+    root = rationals.apply("sqrt", [2])
+    assert "enclosure" in repr(root)
+    for use in (root.tolist, lambda: exact.array(root), lambda: np.asarray(root)):
+        with pytest.raises(exact.ExactError, match="irrational"):
+            use()
+
+
+def test_what_cannot_be_decided_says_so():
+    root = rationals.apply("sqrt", [2])
+    two = rationals.multiply(root, root)
+    assert two.round("float32") == 2
+    with pytest.raises(exact.UndecidedError, match="rounding of element"):
+        two.round("float32", "up")
+    with pytest.raises(exact.UndecidedError, match="argmax"):
+        rationals.argmax(rationals.join([two, exact.array([2])], 0))
+    with pytest.raises(exact.UndecidedError, match="divisor"):
+        rationals.divide(1, rationals.add(two, -2))
+
+
+@pytest.mark.parametrize(("function", "x"), [("sqrt", -1), ("log", 0), ("exp", 1e9), ("exp", 1e300)])
+def test_no_real_value_or_too_large(function, x):
+    with pytest.raises(exact.ExactError, match=r"no real value|past the limit"):
+        rationals.apply(function, [x])
