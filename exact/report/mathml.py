@@ -49,6 +49,9 @@ def _text(element: Element) -> str:
 
 def _write(element: Element) -> str:
     tag, text = element.tag if element.tag in _TAGS else "mrow", _text(element)
+    if [child.tag for child in element] == ["mo", "mtable", "mo"] and _text(element[0]) in ("[", "("):
+        # Brackets stretch only where a mathematics font is installed, so the style sheet draws them.
+        return f'<mrow class="matrix">{_write(element[1])}</mrow>'
     if tag == "mi" and text.startswith("\\"):
         raise ValueError(f"unknown command {text}")
     if tag == "mo" and text.isalpha():  # a function's name, which an operator's spacing would pull apart

@@ -78,7 +78,7 @@ def chart(picture: Chart) -> Plot:
     if names:
         x_scale = scales.categories([*map(visible, names)], 40 if sideways else 16)
     else:
-        x_scale = scales.linear(np.concatenate([every_x - step / 2, every_x + step / 2]) if bars else every_x)
+        x_scale = scales.linear(every_x, bar=step if bars else 0)
     y_scale = scales.logarithmic(every_y) if picture.log_y else scales.linear(every_y, zero=bars)
     height = len(names) * max(20, 9 * len(series)) if sideways else 300 if picture.diagonal else _HEIGHT
     lost = 0
@@ -104,7 +104,7 @@ def chart(picture: Chart) -> Plot:
         if picture.diagonal:
             ends = np.array(square)
             axes.plot(
-                x_scale.place(ends), y_scale.place(ends), ":", color=_COLOURS["muted"], lw=1, clip_on=False
+                x_scale.place(ends), y_scale.place(ends), "--", color=_COLOURS["muted"], lw=1, clip_on=False
             )
         for i, place in enumerate(x_scale.place(marks), start=len(series)):
             rule = axes.axhline if sideways else axes.axvline

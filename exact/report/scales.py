@@ -37,17 +37,18 @@ class Scale:
         return f"{label} (log scale)" if self.log else label
 
 
-def linear(values: Values, zero: bool = False, margin: float = 0.04) -> Scale:
+def linear(values: Values, zero: bool = False, bar: float = 0) -> Scale:
+    """`zero` keeps zero on the axis, and `bar` is the width of a bar that stands on each value."""
     finite = np.append(values[np.isfinite(values)], [0.0] * zero)
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-    size = max(-low, high)
-    origin = (
-        low if size and high - low < 1e-4 * size and not (low == high and float(f"{low:.4g}") == low) else 0
-    )
+    origin = 0.0
+    if 0 < high - low < 1e-4 * max(-low, high):  # count from the plainest number among the values
+        rounded = (float(f"{low / 2 + high / 2:.{digits}e}") for digits in range(17))
+        origin = next(number for number in rounded if low <= number <= high)
     reach = max(abs(low - origin), abs(high - origin)) or 1
     power = max(math.floor(math.log10(reach)), -307)
     start, end = (low - origin) / 10.0**power, (high - origin) / 10.0**power
-    room = (end - start) * margin if end > start else 1
+    room = (end - start) * 0.04 + bar / 2 / 10.0**power if end > start else 1
     limits = (start if zero and not start else start - room), end + room
     whole = power == 0 and bool((finite == np.round(finite)).all())
     found = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1).tick_values(*limits)

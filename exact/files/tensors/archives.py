@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -35,7 +35,14 @@ SAFETENSORS_DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 
-Readers: TypeAlias = dict[str, Callable[[], NDArray[Any]]]
+
+class Reader(NamedTuple):
+    read: Callable[[], NDArray[Any]]
+    shape: Callable[[], Sequence[int]]
+    shard: Path | None = None
+
+
+Readers: TypeAlias = dict[str, Reader]
 
 
 class Tensors(Mapping[str, NDArray[Any]]):
@@ -44,7 +51,16 @@ class Tensors(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with reading(self._path):
-            return self._readers[name]()
+            return self._readers[name].read()
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Without reading the tensor."""
+        with reading(self._path):
+            return tuple(self._readers[name].shape())
+
+    def together(self, a: str, b: str) -> bool:
+        """Whether two tensors lie in one file. A checkpoint's other shards need not be present."""
+        return self._readers[a].shard == self._readers[b].shard
 
     def __contains__(self, name: object) -> bool:
         return name in self._readers
@@ -96,9 +112,15 @@ def _npz(path: Path, format: Format | None) -> Readers:
             file.seek(0)
             return numeric(place, np.lib.format.read_array(file, allow_pickle=False), format)
 
+    def shape(member: zipfile.ZipInfo) -> Sequence[int]:
+        with damaged(path, ".npz"), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            return check_npy(path, file, member.file_size)
+
     with damaged(path, ".npz"), zipfile.ZipFile(path) as archive:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-    return {name: partial(read, member, f"{path}:{name}") for name, member in members.items()}
+    return {
+        name: Reader(partial(read, m, f"{path}:{name}"), partial(shape, m)) for name, m in members.items()
+    }
 
 
 def _safetensors(path: Path) -> Readers:
@@ -122,7 +144,7 @@ def _safetensors(path: Path) -> Readers:
         with damaged(place, "safetensors"):
             return numeric(place, values.reshape(entry["shape"]), None)
 
-    return {name: partial(read, name) for name in names}
+    return {name: Reader(partial(read, name), partial(header[name].get, "shape")) for name in names}
 
 
 def _shards(path: Path) -> Readers:
@@ -136,7 +158,10 @@ def _shards(path: Path) -> Readers:
         tensors = shard(homes[name])
         return tensors[pick(homes[name], list(tensors), name)]
 
-    return {name: partial(read, name) for name in homes}
+    def shape(name: str) -> Sequence[int]:
+        return read(name).shape  # mapping reads nothing
+
+    return {name: Reader(partial(read, name), partial(shape, name), home) for name, home in homes.items()}
 
 
 def _torch(path: Path) -> Readers:
@@ -146,6 +171,8 @@ def _torch(path: Path) -> Readers:
     except ImportError:
         raise ExactError(f"{path}: this needs PyTorch; install torch, or save as safetensors") from None
     from pickle import UnpicklingError
+
+    from exact.rational import as_numpy
 
     with damaged(path, "PyTorch"), warnings.catch_warnings(action="ignore"):
         try:
@@ -160,17 +187,17 @@ def _torch(path: Path) -> Readers:
 
     def read(tensor: Any, place: str) -> NDArray[Any]:
         check_shape(place, tensor.shape)
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if dtype not in SAFETENSORS_DTYPES.values() or tensor.layout != torch.strided or tensor.is_meta:
-            raise ExactError(f"{place}: not a dense tensor of real numbers ({dtype}); save it as one")
-        bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return np.asarray(bits.numpy()).view(dtype)
+        try:
+            values = as_numpy(tensor)
+        except (ExactError, TypeError, RuntimeError) as error:
+            raise ExactError(f"{place}: {error}") from None
+        return numeric(place, values, None)
 
     readers: Readers = {}
     pending, seen = [("", content)], set()
     for name, item in pending:
         if isinstance(item, torch.Tensor):
-            readers[name or "tensor"] = partial(read, item, f"{path}:{name}")
+            readers[name or "tensor"] = Reader(partial(read, item, f"{path}:{name}"), item.size)
         elif isinstance(item, dict | list | tuple) and id(item) not in seen:
             seen.add(id(item))
             entries = item.items() if isinstance(item, dict) else enumerate(item)

@@ -48,7 +48,7 @@ def read_npy(path: Path, format: Format | None) -> NDArray[Any]:
         return numeric(path, np.asarray(npy.open_memmap(path, "r")), format)
 
 
-def check_npy(place: object, file: IO[bytes], length: int) -> None:
+def check_npy(place: object, file: IO[bytes], length: int) -> tuple[int, ...]:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
@@ -63,6 +63,7 @@ def check_npy(place: object, file: IO[bytes], length: int) -> None:
         )
     if present > needed:
         raise ExactError(f"{place}: {present - needed:,} bytes follow its array; save one array to a file")
+    return shape
 
 
 def read_pb(path: Path) -> NDArray[Any]:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from exact.errors import ExactError
 from exact.formats import Format, round_floats
-from exact.rational import array, parse
+from exact.rational import Array
+from exact.rational.text import parse_cell
 
 BULK = 20_000
 """Fewer cells than this do not repay loading a compiled scanner."""
@@ -26,39 +26,66 @@ def is_word(cell: str) -> bool:
 
 
 def from_lines(text: str, delimiter: str, format: Format | None) -> Any:
-    return None
+    """A matrix, if every line is a row of plain numbers; otherwise None."""
+    from exact.files.tensors.scanner import scan
+
+    if (found := scan(text, delimiter, others=format is not None)) is None:
+        return None
+    if format is None:
+        return found.exact().reshape(-1, found.columns)
+    rounded = found.round(format)
+    distinct, which = np.unique(np.array(found.others, object), return_inverse=True)
+    try:
+        rounded[found.signs == 0] = _one_by_one(distinct.tolist(), str, format)[which]
+    except ExactError:
+        return None
+    return rounded.reshape(-1, found.columns)
 
 
 def from_cells(cells: Sequence[str], locate: Callable[[int], str], format: Format | None) -> Any:
     """A vector. `locate` names the place of a cell that is not a number."""
-    values: list[Fraction] = []
+    if len(cells) > BULK and (text := "\n".join(cells)).count("\n") == len(cells) - 1 and "\0" not in text:
+        values = from_lines(text, "\0", format)
+        if values is not None and values.size == len(cells):
+            return values.reshape(-1)
+    return _one_by_one(cells, locate, format)
+
+
+def _one_by_one(cells: Sequence[str], locate: Callable[[int], str], format: Format | None) -> Any:
+    values = np.empty(len(cells), object)
     special: dict[int, float] = {}
     for i, cell in enumerate(cells):
-        text = _respelled(cell)
-        if _SPECIAL.fullmatch(text):
-            if format is None:
-                raise ExactError(
-                    f"{locate(i)}: {text} is not a real number; only observed outputs, "
-                    "read with their format, may hold it"
-                )
-            special[i], text = float(text.partition("(")[0]), "0"
-        if not text:
-            raise ExactError(f"{locate(i)}: the cell is empty; fill it in, or remove its row")
         try:
-            values.append(parse(text))
-        except ExactError as error:
-            raise type(error)(f"{locate(i)}: {error}") from None
-        if text[0] == "-" and not values[-1]:
+            values[i] = parse_cell(cell)
+        except ExactError:
+            cell = _respelled(cell)
+            if format is not None and _SPECIAL.fullmatch(cell):
+                special[i], cell = float(cell.partition("(")[0]), "0"
+            values[i] = _parsed(cell, locate(i))
+        if not values[i] and cell.lstrip().startswith(("-", "−")):
             special[i] = -0.0
     if format is None:
-        return array(values)
-    rounded = np.array(array(values).round(format))
+        return Array(values)
+    rounded = Array(values).round(format)
     rounded[list(special)] = round_floats(np.array(list(special.values())), format)
     return rounded
 
 
+def _parsed(text: str, place: str) -> Any:
+    if not text:
+        raise ExactError(f"{place}: the cell is empty; fill it in, or remove its row")
+    if _SPECIAL.fullmatch(text):
+        raise ExactError(
+            f"{place}: {text} has no exact value; only observed outputs, given a format, may hold it"
+        )
+    try:
+        return parse_cell(text)
+    except ExactError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
 def _respelled(cell: str) -> str:
-    """A typeset minus, Fortran's exponent and truth values, in the spelling that `parse` reads."""
+    """A typeset minus, Fortran's exponent and truth values, in the spelling that the parser reads."""
     text = cell.strip().replace("−", "-")
     if "D" in text or "d" in text:
         text = re.sub(r"^([-+]?[\d.]+)[dD](?=[-+]?\d+$)", r"\1e", text)

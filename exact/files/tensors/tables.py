@@ -47,8 +47,10 @@ def read_table(path: Path, text: str, name: str | None, format: Format | None) -
         if not declared:
             _refuse_ambiguous(path, text, first, delimiter, header)
         values = None
-        if len(text) > BULK * 4 and name is None and not (header and _is_unnamed(header[0])):
+        if len(text) > BULK * 8 and name is None:
             values = from_lines(text[first.start :], delimiter, format)
+        if values is not None and _has_index(header, 0) and values.shape[1] > 1:
+            values = values[:, 1:]
         if values is None:
             values = _by_cell(path, list(_rows(text, first)), delimiter, header, name, format)
     if declared and name is None:
@@ -134,7 +136,7 @@ def _by_cell(
     skipped = 0
     while all(len(cells) > skipped + 1 and not cells[skipped].strip() for cells in table):
         skipped += 1
-    has_index = len(header) > skipped + 1 and _is_unnamed(header[skipped])
+    has_index = _has_index(header, skipped)
     if all(len(cells) > skipped + 1 and (has_index or is_word(cells[skipped])) for cells in table):
         skipped += 1
     width = len(table[0])
@@ -165,6 +167,10 @@ def _by_cell(
             )
         flat = [cell.replace(",", ".") for cell in flat]
     return from_cells(flat, locate, format).reshape((len(rows), len(columns)))
+
+
+def _has_index(header: list[str], column: int) -> bool:
+    return any(header[column + 1 :]) and _is_unnamed(header[column])
 
 
 def _is_unnamed(title: str) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
-from exact.rational import array, fraction_text
+from exact.rational import Enclosure, array, as_numpy, fraction_text
 
 ENDINGS = (".npy", ".safetensors", ".csv", ".json")
 
@@ -26,10 +26,11 @@ def write_tensor(path: str | PathLike[str], values: Any) -> None:
     ending = Path(path).suffix.lower()
     if ending not in ENDINGS:
         raise ExactError(f"{path}: the ending picks the form; use one of {', '.join(ENDINGS)}")
-    if hasattr(values, "lower") and hasattr(values, "arrange"):
+    if isinstance(values, Enclosure):
         raise ExactError(
             f"{path}: these values are irrational, so no file holds them; round them to a format"
         )
+    values = as_numpy(values)
     if not isinstance(values, np.ndarray) or values.dtype.kind in "OUSc":
         values = array(values)
         values = values if values.floats is None else values.floats
@@ -80,9 +81,9 @@ def _text(value: Fraction) -> str:
     twos = (q & -q).bit_length() - 1
     fives = round(math.log(q >> twos, 5))
     if q != 5**fives << twos:
-        return str(fraction_text(value))
+        return fraction_text(value)
     places = max(twos, fives)
-    digits = fraction_text(Fraction(abs(value.numerator) * 10**places // q)).rjust(places + 1, "0")
+    digits = fraction_text(abs(value.numerator) * 10**places // q).rjust(places + 1, "0")
     point = len(digits) - places
     return f"{'-' * (value < 0)}{digits[:point]}.{digits[point:]}".removesuffix(".")
 

@@ -1,0 +1,213 @@
+"""Dense networks from files of named weights: safetensors, .npz and PyTorch state dicts.
+
+Such a file stores no activations, no running order and no orientation. Activations are always asked for. The
+order and the orientation are taken from the names and shapes where those settle them, and asked for otherwise.
+A tensor that would change the function is never left out silently.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from os import PathLike
+from pathlib import Path
+
+from exact.errors import ExactError
+from exact.files.tensors.archives import Tensors, listed, open_tensors, pick
+from exact.nets.net import ACTIVATIONS, Layer, Net, constant
+
+_WEIGHT = re.compile(r"(|.*[._/])(weights?|kernel|coefs?|[Ww])(_?\d+_?|_|:0|)")
+_BIASES = ("bias", "biases", "intercept", "intercepts", "b", "B")
+_CONVENTIONS = {"weight": "out-in", "kernel": "in-out"}
+"""PyTorch's name, and that of Keras and Flax."""
+_NO_ACTIVATION = ("none", "identity", "linear")
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """The names of one layer's tensors."""
+
+    weight: str
+    bias: str | None
+    convention: str | None
+
+
+def read_state_dict(
+    path: str | PathLike[str],
+    activations: str | Sequence[str] | None = None,
+    layer: str | Sequence[str] | None = None,
+) -> Net:
+    """`activations`: one name for every hidden layer, or one for each, and then one for the output if wanted.
+
+    `layer`: the one layer to read, or several in running order; nothing else is read. Add ":in-out" or
+    ":out-in" to a name to state how its weights are stored. Both take a list, or names parted by commas.
+    """
+    file = Path(path)
+    tensors = open_tensors(file)
+    stored = _layers(tensors)
+    if layer is None:
+        _refuse_leftovers(file, tensors, stored)
+    chosen = [_choice(file, tensors, stored, text) for text in (stored if layer is None else _names(layer))]
+    if not chosen:
+        raise ExactError(
+            f"{file}: no layer to read; name tensors like fc.weight and fc.bias, and pick a layer"
+        )
+    turned = {name: _is_turned(file, tensors, stored, name, stated) for name, stated in chosen}
+    sizes = {name: tensors.shape(stored[name].weight)[:: 1 if turned[name] else -1] for name in turned}
+    order = _order(file, sizes) if layer is None else [name for name, _ in chosen]
+    for first, second in pairwise(order):
+        if sizes[first][1] != sizes[second][0]:
+            raise ExactError(
+                f"{file}: {first} gives {sizes[first][1]} values but {second} takes {sizes[second][0]}; "
+                "name the layers in running order, as in --layer a,b"
+            )
+    steps: list[Layer | str] = []
+    for name, activation in zip(order, _activations(file, order, activations), strict=True):
+        parts = (part for part in (stored[name].weight, stored[name].bias) if part)
+        weights, *bias = (constant(tensors[part], f"{file}:{part}") for part in parts)
+        steps.append(Layer(weights.T if turned[name] else weights, *(b.reshape(-1) for b in bias)))
+        steps += [] if activation in _NO_ACTIVATION else [activation]
+    graph, names = Net(steps).graph, iter(order)
+    nodes = tuple(replace(node, name=next(names)) if node.op == "Dense" else node for node in graph.nodes)
+    return Net(replace(graph, nodes=nodes))
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
+
+
+def _layers(tensors: Tensors) -> dict[str, _Stored]:
+    layers: dict[str, _Stored] = {}
+    for name in _model(tensors):
+        if found := _WEIGHT.fullmatch(name):
+            before, word, after = found.groups()
+            bias = next((text for b in _BIASES if (text := before + b + after) in tensors), None)
+            usual = after in ("", ":0")
+            title = before[:-1] if usual and before[:-1] and before[:-1] not in layers else name
+            layers[title] = _Stored(name, bias, _CONVENTIONS.get(word) if usual else None)
+    return layers
+
+
+def _model(tensors: Tensors) -> list[str]:
+    """The names in a training checkpoint that belong to its model."""
+    names = [
+        name for name in tensors if not re.match(r"(optim|(lr_)?scheduler)\w*\.(\d+\.)?(state|param)", name)
+    ]
+    return [name for name in names if re.match(r"\w*state_dict\.", name)] or names
+
+
+def _refuse_leftovers(file: Path, tensors: Tensors, stored: dict[str, _Stored]) -> None:
+    dense = {name: parts for name, parts in stored.items() if len(tensors.shape(parts.weight)) == 2}
+    used = {name for parts in dense.values() for name in (parts.weight, parts.bias)}
+    if others := [name for name in _model(tensors) if name not in used]:
+        remedy = f"pick dense layers with --layer ({listed(list(dense), 4)}), or " if dense else ""
+        raise ExactError(
+            f"{file}: it holds tensors of no dense layer ({listed(others, 4)}), and does not say how they are "
+            f"used; {remedy}export the model to ONNX"
+        )
+
+
+def _choice(file: Path, tensors: Tensors, stored: dict[str, _Stored], text: str) -> tuple[str, str | None]:
+    """A layer's name, and its orientation if that was stated."""
+    name, _, stated = text.rpartition(":") if text.endswith((":in-out", ":out-in")) else (text, "", "")
+    name = next((title for title, parts in stored.items() if parts.weight == name), name)
+    parts = stored[pick(file, list(stored), name, "layer")]
+    if len(shape := tensors.shape(parts.weight)) != 2:
+        raise ExactError(
+            f"{file}: {parts.weight} has shape {shape}, so it is not a dense layer, and the file does not store "
+            "strides, padding or epsilon; export the model to ONNX"
+        )
+    own = {part for other in stored.values() for part in (other.weight, other.bias)}
+    extras = [n for n in tensors if n.startswith((f"{name}.", f"{name}/")) and n not in own]
+    if extras:
+        raise ExactError(
+            f"{file}: {name} also has {listed(extras, 4)}, which would change what it computes; "
+            "save the layer with plain weights"
+        )
+    return name, stated or None
+
+
+def _fits(tensors: Tensors, parts: _Stored) -> set[str]:
+    """The orientations under which there is one bias for each output."""
+    shape = tensors.shape(parts.weight)
+    if parts.bias is None or len(shape) != 2:
+        return {"out-in", "in-out"}
+    bias = tensors.shape(parts.bias)
+    outputs = {"out-in": shape[0], "in-out": shape[1]}
+    return {way for way, n in outputs.items() if bias in ((n,), (1, n), (n, 1))}
+
+
+def _is_turned(
+    file: Path, tensors: Tensors, stored: dict[str, _Stored], name: str, stated: str | None
+) -> bool:
+    """Whether the weights are stored [in, out].
+
+    A name's convention is trusted only if no layer of the file breaks it, as those of GPT-2 do.
+    """
+    parts = stored[name]
+    ways = _fits(tensors, parts) & ({stated} if stated else {"out-in", "in-out"})
+    if not ways:
+        raise ExactError(
+            f"{file}: {parts.bias} has shape {tensors.shape(parts.bias or '')}, which does not fit {parts.weight}, "
+            f"of shape {tensors.shape(parts.weight)}; give one bias for each output"
+        )
+    if len(ways) == 2 and tensors.shape(parts.weight) != (1, 1):
+        nearby = (
+            other for other in stored.values() if other.bias and tensors.together(other.weight, parts.weight)
+        )
+        proven = {
+            way for other in islice(nearby, 64) if len(fit := _fits(tensors, other)) == 1 for way in fit
+        }
+        ways = proven | ({parts.convention} if parts.convention else set())
+        if len(ways) != 1:
+            raise ExactError(
+                f"{file}: nothing says whether {parts.weight} is stored [out, in] or [in, out]; "
+                f"state it, as in --layer {name}:out-in or --layer {name}:in-out"
+            )
+    return ways == {"in-out"}
+
+
+def _order(file: Path, sizes: dict[str, tuple[int, ...]]) -> list[str]:
+    """By the one number in which the names differ, or else the only order in which the shapes join."""
+    pieces = [re.split(r"(\d{1,18})", name) for name in sizes]
+    if len({len(parts) for parts in pieces}) == 1:
+        varying = [i for i, column in enumerate(zip(*pieces, strict=True)) if len(set(column)) > 1]
+        if len(varying) == 1 and varying[0] % 2:
+            numbered = dict(zip((int(parts[varying[0]]) for parts in pieces), sizes, strict=True))
+            if len(numbered) == len(sizes):
+                return [numbered[number] for number in sorted(numbered)]
+    left, order = dict(sizes), list[str]()
+    while len(left) > 1:
+        # A layer must come first if no other that is left can feed it.
+        fed = {
+            name for name in left if any(left[other][1] == left[name][0] for other in left if other != name)
+        }
+        if len(firsts := [name for name in left if name not in fed]) != 1:
+            raise ExactError(
+                f"{file}: neither names nor shapes settle the order of {listed(list(left))}; "
+                "name the layers in running order, as in --layer a,b, or pick one"
+            )
+        order.append(firsts[0])
+        del left[firsts[0]]
+    return [*order, *left]
+
+
+def _activations(file: Path, order: list[str], given: str | Sequence[str] | None) -> list[str]:
+    """One name for each layer."""
+    names, hidden = [] if given is None else [name.lower() for name in _names(given)], len(order) - 1
+    known = ", ".join([*ACTIVATIONS, "none"])
+    if hidden and not names:
+        raise ExactError(
+            f"{file}: a state dict stores no activations; say what runs between {listed(order)} "
+            f"with --activations, or activations= in Python ({known})"
+        )
+    if unknown := [name for name in names if name not in (*ACTIVATIONS, *_NO_ACTIVATION)]:
+        raise ExactError(f"{file}: there is no activation {unknown[0]!r}; give one of {known}")
+    if len(names) == 1 and hidden:
+        names *= hidden
+    if len(names) not in (hidden, hidden + 1):
+        raise ExactError(
+            f"{file}: {len(names)} activations do not fit {listed(order)}; give one for all hidden layers, "
+            f"or {hidden}, or {hidden + 1} to end with one"
+        )
+    return [*names, "none"][: len(order)]
