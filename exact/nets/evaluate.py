@@ -1,10 +1,57 @@
-"""Runs a graph under an arithmetic. Every computed value has one extra leading axis, over the samples."""
+"""Runs a graph under an arithmetic.
 
-from collections.abc import Iterator, Mapping
+Every computed value has one extra leading axis, over the samples. Its size is 1 where all samples share the
+value. Constants have no such axis.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from functools import partial
 
 from exact.arithmetic import Arithmetic, Value
+from exact.errors import ExactError, LimitError, UndecidedError
 from exact.nets.graph import Graph, Node
 from exact.nets.operators import OPERATORS
+from exact.nets.operators.discrete import WHOLE
+from exact.nets.operators.operands import is_discrete, view
+from exact.rational import Enclosure, Rationals, bounds
+from exact.rational.enclosure import Bounds, Step
+
+
+def apply(
+    node: Node, values: Mapping[str, Value], constants: Container[str], arithmetic: Arithmetic
+) -> tuple[Value, ...]:
+    """One node's results. `values` holds its inputs, and `constants` names those with no sample axis."""
+    operator = OPERATORS[node.op]
+    try:
+        operands = []
+        for i, name in enumerate(node.inputs):
+            value = values[name] if name else None
+            if name in constants and i not in operator.static and i not in operator.bare:
+                value = view(value, (1, *value.shape))  # type: ignore[union-attr]
+            elif name and i in operator.static and name not in constants:
+                value = _shared(value)
+            operands.append(value)
+        if is_discrete(operands[operator.typed]):
+            arithmetic = WHOLE
+        if operator.several:
+            return tuple(operator.run(arithmetic, *operands, results=len(node.outputs), **node.attributes))
+        return (operator.run(arithmetic, *operands, **node.attributes),)
+    except ExactError as error:
+        if type(error) not in (ExactError, LimitError, UndecidedError):
+            raise
+        raise type(error)(f"node {node.label}: {error}") from None
+    except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+        shapes = [tuple(values[name].shape[name not in constants :]) for name in node.inputs if name]
+        raise ExactError(
+            f"node {node.label} cannot take shapes {', '.join(map(str, shapes))} ({error}); "
+            "check the model and the shape of its input"
+        ) from error
+
+
+def _shared(integers: Value) -> Value:
+    if not is_discrete(integers) or (integers != integers[0]).any():
+        raise ExactError("its sizes or axes must be integers that all samples share; pass one at a time")
+    return integers[0, ...]
 
 
 def steps(
@@ -12,20 +59,36 @@ def steps(
 ) -> Iterator[tuple[Node, tuple[Value, ...]]]:
     """Each node with its results, in order. A value is dropped after its last reader."""
     values = {**graph.constants, **inputs}
-    last_reader = {name: node for node in graph.nodes for name in node.inputs}
-    for node in graph.nodes:
-        operands = [values[name] if name else None for name in node.inputs]
-        results = (OPERATORS[node.op].run(arithmetic, *operands, **node.attributes),)
+    for node, spent in zip(graph.nodes, graph.spent, strict=True):
+        results = apply(node, values, graph.constants, arithmetic)
         values.update(zip(node.outputs, results, strict=True))
-        for name in node.inputs:
-            if last_reader[name] is node:
-                values.pop(name, None)
+        for name in spent:
+            values.pop(name, None)
         yield node, results
 
 
 def evaluate(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> list[Value]:
     """The graph's outputs."""
-    found = dict(inputs)
+    found = {name: inputs.get(name) for name in graph.outputs}
     for node, results in steps(graph, inputs, arithmetic):
-        found.update(pair for pair in zip(node.outputs, results, strict=True) if pair[0] in graph.outputs)
+        for name, result in zip(node.outputs, results, strict=True):
+            if name in found:
+                found[name] = result
     return [found[name] for name in graph.outputs]
+
+
+def replayable(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> list[Value]:
+    """`evaluate`, where an enclosure refines itself from the inputs, and so keeps no value in between."""
+
+    def again(output: int, precision: int) -> Bounds:
+        for value in (*inputs.values(), *graph.constants.values()):
+            if isinstance(value, Enclosure):
+                value.refine(precision)
+        return bounds(evaluate(graph, inputs, Rationals(precision))[output])
+
+    return [
+        Enclosure(y.lower, y.upper, y.precision, Step(partial(again, i), ()))
+        if isinstance(y, Enclosure)
+        else y
+        for i, y in enumerate(evaluate(graph, inputs, arithmetic))
+    ]

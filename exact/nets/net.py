@@ -1,18 +1,26 @@
 """`Layer` and `Net`: a network is data, and the arithmetic passed to `forward` gives it meaning."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.evaluate import evaluate
-from exact.nets.graph import Graph, Node
+from exact.nets.batches import Batch, Batching, with_progress
+from exact.nets.chain import ACTIVATIONS, chain
+from exact.nets.evaluate import evaluate, replayable, steps
+from exact.nets.graph import Graph, Shape
+from exact.nets.operators.operands import is_discrete
+from exact.nets.rounded import rounded
 from exact.rational import Array, array, rationals
 
-ACTIVATIONS = {"relu": "Relu"}
+if TYPE_CHECKING:
+    from exact.floats import Floats
+
+_PLAIN = {"Flatten", "Reshape", *(op for op, _ in ACTIVATIONS.values())}
 
 
 def constant(values: object, place: str) -> Value:
@@ -46,7 +54,11 @@ class Layer:
         return self.constants[1] if len(self.constants) > 1 else array(np.zeros(self.weights.shape[0]))
 
     def forward(self, x: object, arithmetic: Arithmetic | None = None) -> Any:
-        return Net([self]).forward(x, arithmetic)
+        return self._net.forward(x, arithmetic)
+
+    @cached_property
+    def _net(self) -> "Net":
+        return Net([self])
 
     def __repr__(self) -> str:
         return "<Layer: {1} inputs, {0} outputs>".format(*self.weights.shape)
@@ -55,12 +67,17 @@ class Layer:
 class Net:
     """A graph of operators. A list of layers and activation names is the short way to write one."""
 
-    def __init__(self, steps: "Iterable[Layer | str] | Graph") -> None:
-        self.graph = steps if isinstance(steps, Graph) else _chain(list(steps))
+    def __init__(self, steps: "Iterable[Layer | Net | str] | Graph") -> None:
+        self.graph = steps if isinstance(steps, Graph) else chain([_step(*each) for each in enumerate(steps)])
+        self.origin: Graph | None = None
+        """The graph that `flatten` collapsed, exactly, to make this one."""
+        self._batching = Batching(self.graph)
 
     @classmethod
     def from_flat(cls, numbers: object, sizes: Sequence[int]) -> "Net":
         """Layer by layer: the weights, one run per neuron, and then the biases."""
+        if len(sizes) < 2 or not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+            raise ExactError(f"sizes is {sizes!r}; give the number of inputs, then of each layer's neurons")
         flat = constant(numbers, "numbers")
         needed = sum((n + 1) * m for n, m in pairwise(sizes))
         if flat.shape != (needed,):
@@ -73,7 +90,10 @@ class Net:
         return cls(layers)
 
     def to_flat(self) -> Array:
-        """The layout that `from_flat` reads."""
+        """The layout that `from_flat` reads. It holds the weights only, so activations are left out."""
+        others = [node.label for node in self.graph.nodes if node.op not in {"Dense", *_PLAIN}]
+        if others or not self.layers:
+            raise ExactError(f"the flat layout holds dense layers only, not {', '.join(others)}; use `save`")
         parts = [arrange(part, np.ravel) for layer in self.layers for part in (layer.weights, layer.bias)]
         return array(rationals.join(parts, 0))
 
@@ -84,49 +104,121 @@ class Net:
         dense = (node for node in self.graph.nodes if node.op == "Dense")
         return [Layer(*(constants[name] for name in node.inputs[1:])) for node in dense]
 
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        """The shape of each input, without the batch axis. None is a size that the model leaves open."""
+        return dict(self._batching.shapes)
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one input, for a network that has only one."""
+        if len(self.graph.inputs) != 1:
+            raise ExactError(f"the model's inputs are {', '.join(self.graph.inputs)}; give an array for each")
+        return next(iter(self._batching.shapes.values()))
+
     def forward(self, x: object, arithmetic: Arithmetic | None = None) -> Any:
-        """The outputs for one input or a batch: exact, unless another arithmetic is given."""
+        """The outputs for one input or a batch: exact, unless another arithmetic is given.
+
+        Several inputs go in as a dict by name, or in order, and several outputs come back as a dict. An
+        output of integers or labels is a NumPy array under every arithmetic.
+        """
         arithmetic = arithmetic or self._own_arithmetic(x)
-        ((name, shape),) = self.graph.inputs.items()
-        values = arithmetic.lift(x)
-        single = tuple(values.shape) == shape
-        if not single and tuple(values.shape[1:]) != shape:
-            raise ExactError(f"the input has shape {values.shape}; give {shape}, or a batch of that shape")
-        (y,) = evaluate(self.graph, {name: reshape(values, (1, *shape)) if single else values}, arithmetic)
-        return arithmetic.lower(reshape(y, y.shape[1:]) if single else y)
+        batch = self._batching.bind(x, arithmetic.lift)
+        # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
+        chunks = [None] if getattr(arithmetic, "positional", False) else self._batching.spans(batch)
+        parts = []
+        for chunk in with_progress(chunks):
+            inputs, count = self._fed(batch, chunk, arithmetic)
+            results = (replayable if chunk else evaluate)(self.graph, inputs, arithmetic)
+            parts.append([self._collected(y, count, arithmetic) for y in results])
+        outputs = {}
+        for name, pieces in zip(self.graph.outputs, zip(*parts, strict=True), strict=True):
+            join: Any = np.concatenate if is_discrete(pieces[0]) else arithmetic.join
+            outputs[name] = self._returned(
+                pieces[0] if len(pieces) == 1 else join(pieces, 0), batch, arithmetic
+            )
+        return _alone(outputs)
+
+    def trace(self, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:
+        """The inputs and every computed value, by name and in order, each as `forward` would return it.
+
+        All of them are held at once, so pass a large batch through `chunks`.
+        """
+        arithmetic = arithmetic or self._own_arithmetic(x)
+        batch = self._batching.bind(x, arithmetic.lift)
+        inputs, count = self._fed(batch, None, arithmetic)
+        values = {name: self._batching.collect(value, count) for name, value in inputs.items()}
+        for node, results in steps(self.graph, inputs, arithmetic):
+            for name, result in zip(node.outputs, results, strict=True):
+                values[name] = self._collected(result, count, arithmetic)
+        return {name: self._returned(value, batch, arithmetic) for name, value in values.items()}
+
+    def batch(self, x: object) -> Any:
+        """The input as a batch of shape (count, *input_shape), or a dict of them. No value changes."""
+        return _alone(self._batching.bind(x, array).values)
+
+    def chunks(self, x: object, rows: int | None = None) -> Iterator[Any]:
+        """`batch(x)` in parts that take bounded memory, and whose outputs join along their first axis.
+
+        A model that may mix the rows of its batch gets it whole.
+        """
+        batch = self._batching.bind(x, array)
+        return (_alone(batch.rows(chunk)) for chunk in with_progress(self._batching.spans(batch, rows)))
+
+    def separates(self, x: object) -> bool:
+        """Whether it is established that each row of this batch is computed by itself."""
+        return self._batching.independent(self._batching.bind(x, array))
 
     def flatten(self, arithmetic: Arithmetic | None = None) -> "Net":
         """The network with each run of affine steps collapsed, computed in the given arithmetic."""
         from exact.nets.flatten import flatten
 
-        return Net(flatten(self.graph, arithmetic or self._own_arithmetic()))
+        flat = Net(flatten(self.graph, arithmetic or self._own_arithmetic()))
+        flat.origin = None if arithmetic else self.origin or self.graph
+        return flat
 
-    def _own_arithmetic(self, *more: object) -> Arithmetic:
+    def stored(self, floats: "Floats") -> "Net":
+        """With every constant rounded as the recipe rounds it, and held exactly."""
+
+        def accumulated(value: Value) -> Any:
+            return value.round(floats.accumulate, floats.rounding)
+
+        return Net(rounded(self.graph, floats.lift, accumulated, accumulated))
+
+    def __repr__(self) -> str:
+        ops = [node.op for node in self.graph.nodes]
+        return f"<Net: {', '.join(ops[:12])}{f' and {len(ops) - 12} more' * (len(ops) > 12)}>"
+
+    def _fed(self, batch: Batch, chunk: slice | None, arithmetic: Arithmetic) -> tuple[dict[str, Value], int]:
+        rows = batch.rows(chunk)
+        for name in batch.raw:
+            rows[name] = arithmetic.lift(rows[name])
+        count = next(iter(rows.values())).shape[0]
+        return {name: self._batching.feed(value) for name, value in rows.items()}, count
+
+    def _collected(self, value: Value, count: int, arithmetic: Arithmetic) -> Value:
+        if isinstance(value, Array):  # it may be a constant that was only moved about
+            value = arithmetic.store(value)
+        return self._batching.collect(value, count)
+
+    def _returned(self, value: Value, batch: Batch, arithmetic: Arithmetic) -> Any:
+        value = self._batching.restore(value, batch.lead)
+        return value if is_discrete(value) else arithmetic.lower(value)
+
+    def _own_arithmetic(self, x: object = None) -> Arithmetic:
         """Symbolic values name the arithmetic that they need."""
-        values = (*more, *self.graph.constants.values())
+        given = x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple) else (x,)
+        values = (*given, *self.graph.constants.values())
         return next((v.arithmetic for v in values if hasattr(v, "arithmetic")), rationals)
 
 
-def _chain(steps: Sequence[Layer | str]) -> Graph:
-    layers = [step for step in steps if isinstance(step, Layer)]
-    if not layers:
-        raise ExactError("a Net needs at least one Layer")
-    for i, (before, after) in enumerate(pairwise(layers)):
-        if before.weights.shape[0] != after.weights.shape[1]:
-            raise ExactError(
-                f"layer {i} has {before.weights.shape[0]} outputs but layer {i + 1} takes "
-                f"{after.weights.shape[1]} inputs; weights are indexed [out, in]"
-            )
-    nodes, constants, value = [], {}, "input"
-    for i, step in enumerate(steps):
-        if isinstance(step, Layer):
-            own = dict(zip((f"{i}.weight", f"{i}.bias"), step.constants, strict=False))
-            constants.update(own)
-            nodes.append(Node("Dense", (value, *own), (f"dense{i}",), name=f"dense{i}"))
-        elif isinstance(step, str) and step.lower() in ACTIVATIONS:
-            name = f"{step.lower()}{i}"
-            nodes.append(Node(ACTIVATIONS[step.lower()], (value,), (name,), name=name))
-        else:
-            raise ExactError(f"step {i} is {step!r}; give a Layer or one of: {', '.join(ACTIVATIONS)}")
-        (value,) = nodes[-1].outputs
-    return Graph({"input": (layers[0].weights.shape[1],)}, tuple(nodes), constants, (value,))
+def _alone(values: Mapping[str, Any]) -> Any:
+    return next(iter(values.values())) if len(values) == 1 else values
+
+
+def _step(i: int, step: object) -> tuple[Value, ...] | str | Graph:
+    if not isinstance(step, Layer | Net | str):
+        raise ExactError(
+            f"step {i} is of type {type(step).__name__}; give a Layer, a Net or an activation's name"
+        )
+    return step.constants if isinstance(step, Layer) else step.graph if isinstance(step, Net) else step

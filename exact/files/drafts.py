@@ -1,0 +1,75 @@
+"""A graph under construction, as the readers of ONNX files and PyTorch modules build it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.nets.checks import checked, objection, refuse
+from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.net import Net, constant
+from exact.nets.operators.operands import BLANK, is_discrete
+from exact.nets.shapes import ranks
+from exact.nets.simplify import simplified
+
+
+class Unsupported(Exception):
+    """Says what a reader cannot express. The reader notes it and goes on, to list them all at once."""
+
+
+class Draft:
+    def __init__(self, inputs: dict[str, Shape], types: dict[str, str], taken: Iterable[str] = ()) -> None:
+        self.inputs, self.types = inputs, types
+        self.nodes: list[Node] = []
+        self.constants: dict[str, NDArray[Any]] = {}
+        self.unsupported: list[tuple[str, str]] = []
+        self.taken = {*inputs, *taken}
+        self.place = ""
+        """The name of the source's node that is being read."""
+
+    def name(self, wanted: str) -> str:
+        self.taken.add(name := fresh(wanted, self.taken))
+        return name
+
+    def constant(self, values: Any, role: str) -> str:
+        name = self.name(f"{self.place}.{role}")
+        self.constants[name] = np.asarray(values)
+        return name
+
+    def integers(self, values: Any, role: str) -> str:
+        return self.constant(np.asarray(values, np.int64), role)
+
+    def add(self, op: str, *inputs: str, outputs: Iterable[str] = (), **attributes: Any) -> str:
+        """Appends a node, and returns the name of its first result."""
+        while inputs and not inputs[-1]:
+            inputs = inputs[:-1]
+        results = tuple(outputs)
+        name = self.place if results else self.name(f"{self.place}.{op.lower()}")
+        self.nodes.append(node := Node(op, inputs, results or (name,), attributes, name))
+        if what := objection(node):
+            self.unsupported.append((what, self.place))
+        return node.outputs[0]
+
+    def rank(self, name: str) -> int | None:
+        """How many axes a value has, if that can be told."""
+        if self.unsupported:
+            return None
+        blanks = {k: v if is_discrete(v) else np.empty(v.shape, BLANK) for k, v in self.constants.items()}
+        return ranks(Graph(self.inputs, tuple(self.nodes), blanks, (name,), self.types).pruned()).get(name)
+
+    def net(self, outputs: Iterable[str]) -> Net:
+        refuse(self.unsupported)
+        graph = checked(
+            Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs), self.types)
+        ).pruned()
+        exact = {name: _exact(name, values) for name, values in graph.constants.items()}
+        return Net(simplified(replace(graph, constants=exact)))
+
+
+def _exact(name: str, values: NDArray[Any]) -> Any:
+    if values.dtype.kind in "cO":
+        raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
+    return values if is_discrete(values) else constant(values, f"constant {name}")

@@ -1,0 +1,157 @@
+"""Rewrites a node of any opset as nodes of the newest, so that each operator has one meaning."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from exact.files.drafts import Draft, Unsupported
+from exact.nets.graph import Node
+from exact.nets.operators import OPERATORS
+
+_IGNORED = {"broadcast", "consumed_inputs", "is_test", "round_mode", "saturate", "stash_type"}
+"""Attributes that are obsolete, or that speak of float formats, which are the recipe's to choose."""
+
+_NOW_INPUTS = {
+    "Reshape": ("shape",),
+    "Slice": ("starts", "ends", "axes"),
+    "Split": ("split",),
+    "Squeeze": ("axes",),
+    "Unsqueeze": ("axes",),
+    **{op: ("axes",) for op in OPERATORS if op.startswith("Reduce")},
+}
+"""Lists of integers that older opsets gave as attributes."""
+
+
+def translate(draft: Draft, node: Node, version: int) -> None:
+    if node.op in _REWRITES:
+        _REWRITES[node.op](draft, node, version)
+    else:
+        _plain(draft, node)
+
+
+def _plain(draft: Draft, node: Node) -> None:
+    inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _IGNORED}
+    if any(name in attributes for name in _NOW_INPUTS.get(node.op, ())):
+        moved = ((name, attributes.pop(name, None)) for name in _NOW_INPUTS[node.op])
+        inputs = (inputs[0], *("" if v is None else draft.integers(v, name) for name, v in moved))
+    draft.add(node.op, *inputs, outputs=node.outputs, **attributes)
+
+
+def _constant(draft: Draft, node: Node, version: int) -> None:
+    ((kind, value),) = node.attributes.items()
+    draft.constants[node.outputs[0]] = np.asarray(value, np.int64 if kind.startswith("value_int") else None)
+
+
+def _constant_of_shape(draft: Draft, node: Node, version: int) -> None:
+    value = np.reshape(node.attributes.get("value", np.float32(0)), ())
+    draft.add("Expand", draft.constant(value, "value"), *node.inputs, outputs=node.outputs)
+
+
+def _dropout(draft: Draft, node: Node, version: int) -> None:
+    x, ratio, training, *_ = (*node.inputs, "", "")
+    off = any(name in draft.constants and not draft.constants[name].any() for name in (ratio, training))
+    if (training and not off) or (version < 7 and not node.attributes.get("is_test")):
+        raise Unsupported("Dropout in training mode")
+    draft.add("Identity", x, outputs=node.outputs[:1])
+    if len(node.outputs) > 1:
+        draft.add("Expand", draft.constant(True, "kept"), draft.add("Shape", x), outputs=node.outputs[1:])
+
+
+def _clip(draft: Draft, node: Node, version: int) -> None:
+    x, *bounds = (*node.inputs, "", "")[:3]
+    if version < 11:
+        bounds = [
+            draft.constant(node.attributes[k], k) if k in node.attributes else "" for k in ("min", "max")
+        ]
+    for i, unbounded in enumerate((-np.inf, np.inf)):
+        if bounds[i] in draft.constants and (draft.constants[bounds[i]] == unbounded).all():
+            bounds[i] = ""
+    draft.add("Clip", x, *bounds, outputs=node.outputs)
+
+
+def _pad(draft: Draft, node: Node, version: int) -> None:
+    x, pads, value, *axes = (*node.inputs, "", "")[:4]
+    if version < 11:
+        pads = draft.integers(node.attributes["pads" if version > 1 else "paddings"], "pads")
+        value = draft.constant(node.attributes.get("value", 0.0), "value")
+    if value in draft.constants and not draft.constants[value].any():
+        value = ""
+    draft.add(
+        "Pad", x, pads, value, *axes, outputs=node.outputs, mode=node.attributes.get("mode", "constant")
+    )
+
+
+def _softmax(draft: Draft, node: Node, version: int) -> None:
+    """Before opset 13, softmax ran over all the axes from `axis` on."""
+    axis = node.attributes.get("axis", 1 if version < 13 else -1)
+    if version >= 13 or axis == -1 or draft.rank(node.inputs[0]) == axis + 1:
+        draft.add(node.op, *node.inputs, outputs=node.outputs, axis=axis)
+    else:
+        rows = draft.add(node.op, draft.add("Flatten", *node.inputs, axis=axis), axis=-1)
+        draft.add("Reshape", rows, draft.add("Shape", *node.inputs), outputs=node.outputs, allowzero=1)
+
+
+def _from_axis(draft: Draft, x: str, other: str, axis: int) -> str:
+    """`other`, with axes of size 1 after it, so that it meets x from this axis on."""
+    outer, inner = draft.rank(x), draft.rank(other)
+    if outer is None or inner is None:
+        raise Unsupported("broadcasting by axis, on a value whose axes are not known")
+    new = range(inner, outer - axis % max(outer, 1))
+    return draft.add("Unsqueeze", other, draft.integers(new, "axes")) if new else other
+
+
+def _binary(draft: Draft, node: Node, version: int) -> None:
+    """Before opset 7, an attribute could say at which axis the second operand starts."""
+    if version < 7 and "axis" in node.attributes:
+        a, b = node.inputs
+        node = replace(node, inputs=(a, _from_axis(draft, a, b, node.attributes["axis"])), attributes={})
+    _plain(draft, node)
+
+
+def _prelu(draft: Draft, node: Node, version: int) -> None:
+    """Before opset 7, a slope with one axis ran over the channels."""
+    x, slope = node.inputs
+    if version < 7 and np.ndim(draft.constants.get(slope, ())) == 1:
+        slope = _from_axis(draft, x, slope, 1)
+    _plain(draft, replace(node, inputs=(x, slope)))
+
+
+def _batch_norm(draft: Draft, node: Node, version: int) -> None:
+    attributes = dict(node.attributes)
+    if not attributes.get("is_test", version >= 7) or (
+        len(node.outputs) > 1 and not attributes.get("training_mode")
+    ):
+        raise Unsupported("BatchNormalization in training mode before opset 14")
+    if not attributes.pop("spatial", 1) and np.ndim(draft.constants.get(node.inputs[1], [[]])) != 1:
+        raise Unsupported("BatchNormalization with spatial=0")
+    _plain(draft, replace(node, attributes=attributes))
+
+
+def _group_norm(draft: Draft, node: Node, version: int) -> None:
+    if version < 21:
+        raise Unsupported("GroupNormalization before opset 21")
+    _plain(draft, node)
+
+
+def _concat(draft: Draft, node: Node, version: int) -> None:
+    _plain(draft, replace(node, attributes={"axis": 1, **node.attributes}) if version < 4 else node)
+
+
+_REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
+    **dict.fromkeys(("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub"), _binary),
+    "BatchNormalization": _batch_norm,
+    "Clip": _clip,
+    "Concat": _concat,
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Dropout": _dropout,
+    "GroupNormalization": _group_norm,
+    "LogSoftmax": _softmax,
+    "Pad": _pad,
+    "PRelu": _prelu,
+    "Softmax": _softmax,
+}
+
+SUPPORTED = sorted({*OPERATORS, *_REWRITES} - {"Dense"})
+"""The operators of ONNX's default domain that load."""

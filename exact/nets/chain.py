@@ -1,0 +1,71 @@
+"""The graph of a list of steps: dense layers, activations by name, and whole graphs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from exact.arithmetic import Value
+from exact.errors import ExactError
+from exact.nets.graph import Graph, Node
+
+ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "relu": ("Relu", {}),
+    "leaky_relu": ("LeakyRelu", {}),
+    "sigmoid": ("Sigmoid", {}),
+    "tanh": ("Tanh", {}),
+    "gelu": ("Gelu", {}),
+    "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
+    "silu": ("Swish", {}),
+    "elu": ("Elu", {}),
+    "selu": ("Selu", {}),
+    "softplus": ("Softplus", {}),
+    "softmax": ("Softmax", {}),
+    "log_softmax": ("LogSoftmax", {}),
+    "identity": ("Identity", {}),
+}
+
+
+def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
+    """A dense layer is given as its weights, and its bias if it has one."""
+    sized = [step for step in steps if not isinstance(step, str)]
+    if not sized:
+        raise ExactError("a Net needs at least one Layer")
+    for i, (before, after) in enumerate(pairwise(sized)):
+        if isinstance(before, tuple) and isinstance(after, tuple) and before[0].shape[0] != after[0].shape[1]:
+            raise ExactError(
+                f"layer {i} has {before[0].shape[0]} outputs but layer {i + 1} takes "
+                f"{after[0].shape[1]} inputs; weights are indexed [out, in]"
+            )
+    first = sized[0]
+    shape = next(iter(first.inputs.values())) if isinstance(first, Graph) else (first[0].shape[1],)
+    nodes, constants, value = [], {}, "input"
+    for i, step in enumerate(steps):
+        if isinstance(step, tuple):
+            own = dict(zip((f"{i}.weight", f"{i}.bias"), step, strict=False))
+            constants.update(own)
+            nodes.append(Node("Dense", (value, *own), (value := f"dense{i}",), name=value))
+        elif isinstance(step, Graph):
+            if [len(s) for s in step.inputs.values()] != [len(shape)] or len(step.outputs) != 1:
+                raise ExactError(
+                    f"step {i} must have one input, with the axes of the first step's, and one output"
+                )
+            names = {
+                **{name: f"{i}.{name}" for name in step.names},
+                **dict.fromkeys(step.inputs, value),
+                "": "",
+            }
+            constants.update({names[name]: constant for name, constant in step.constants.items()})
+            for node in step.nodes:
+                inputs, outputs = (
+                    tuple(names[name] for name in side) for side in (node.inputs, node.outputs)
+                )
+                nodes.append(replace(node, inputs=inputs, outputs=outputs, name=f"{i}.{node.name}"))
+            value = names[step.outputs[0]]
+        elif (kind := step.lower().replace("-", "_")) in ACTIVATIONS:
+            op, attributes = ACTIVATIONS[kind]
+            nodes.append(Node(op, (value,), (value := f"{kind}{i}",), attributes, value))
+        else:
+            raise ExactError(f"step {i} is {step!r}; give a Layer, a Net or one of: {', '.join(ACTIVATIONS)}")
+    types = {"input": dtype for dtype in first.types.values()} if isinstance(first, Graph) else {}
+    return Graph({"input": shape}, tuple(nodes), constants, (value,), types)

@@ -1,0 +1,195 @@
+"""Operators that move elements and compute nothing, so they round nothing under any arithmetic."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact import arithmetic
+from exact.arithmetic import Arithmetic, Value, arrange
+from exact.errors import ExactError
+from exact.nets.operators.operands import (
+    Integers,
+    along,
+    broadcast,
+    holdable,
+    padded,
+    position,
+    ranked,
+)
+
+
+def _shaped(x: Value, shape: Sequence[int]) -> Value:
+    return arithmetic.reshape(x, (x.shape[0], *shape))
+
+
+def identity(ar: Arithmetic, x: Value) -> Value:
+    return x
+
+
+def reshape(ar: Arithmetic, x: Value, shape: Integers, *, allowzero: int = 0) -> Value:
+    sizes = [size if size or allowzero else x.shape[1 + i] for i, size in enumerate(shape.tolist())]
+    count = math.prod(x.shape[1:])
+    if sizes.count(-1) == 1 and all(sizes):
+        sizes[sizes.index(-1)] = count // -math.prod(sizes)
+    if math.prod(sizes) != count or min(sizes, default=0) < 0:
+        raise ExactError(
+            f"shape {x.shape[1:]} cannot become {tuple(shape.tolist())}; check the input's shape"
+        )
+    return _shaped(x, sizes)
+
+
+def flatten(ar: Arithmetic, x: Value, *, axis: int = 1) -> Value:
+    cut = len(x.shape) if axis == len(x.shape) - 1 else position(axis, len(x.shape))
+    return _shaped(x, (math.prod(x.shape[1:cut]), math.prod(x.shape[cut:])))
+
+
+def squeeze(ar: Arithmetic, x: Value, axes: Integers | None = None) -> Value:
+    if axes is None:
+        return _shaped(x, [size for size in x.shape[1:] if size != 1])
+    gone = tuple(position(axis, len(x.shape)) for axis in axes.ravel())
+    return arrange(x, lambda a: a.squeeze(gone))
+
+
+def unsqueeze(ar: Arithmetic, x: Value, axes: Integers) -> Value:
+    new = [position(axis, len(x.shape) + axes.size) for axis in axes.ravel()]
+    return arrange(x, lambda a: np.expand_dims(a, new))
+
+
+def transpose(ar: Arithmetic, x: Value, *, perm: Sequence[int] = ()) -> Value:
+    order = [position(axis, len(x.shape)) for axis in perm] or range(len(x.shape) - 1, 0, -1)
+    return arrange(x, lambda a: a.transpose(0, *order))
+
+
+def expand(ar: Arithmetic, x: Value, shape: Integers) -> Value:
+    sizes = holdable(np.broadcast_shapes(x.shape[1:], holdable(shape.tolist())))
+    return broadcast(ranked(x, len(sizes) + 1), (x.shape[0], *sizes))
+
+
+def tile(ar: Arithmetic, x: Value, repeats: Integers) -> Value:
+    holdable([size * times for size, times in zip(x.shape[1:], repeats.tolist(), strict=True)])
+    return arrange(x, lambda a: np.tile(a, (1, *repeats)))
+
+
+def concat(ar: Arithmetic, first: Value, *rest: Value, axis: int) -> Value:
+    parts, axis = (first, *rest), position(axis, len(first.shape))
+    if len({(*part.shape[1:axis], None, *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ExactError(f"shapes {[part.shape[1:] for part in parts]} do not join; check the sizes")
+    holdable([sum(math.prod(part.shape[1:]) for part in parts)])
+    samples = np.broadcast_shapes(*(part.shape[:1] for part in parts))
+    return ar.join([broadcast(part, (*samples, *part.shape[1:])) for part in parts], axis)
+
+
+def split(
+    ar: Arithmetic,
+    x: Value,
+    lengths: Integers | None = None,
+    *,
+    results: int,
+    axis: int = 0,
+    num_outputs: int = 0,
+) -> tuple[Value, ...]:
+    axis = position(axis, len(x.shape))
+    size = x.shape[axis]
+    if lengths is None:
+        cuts = [min(size, i * -(-size // results)) for i in range(results + 1)]
+    else:
+        cuts = [0, *accumulate(lengths.tolist())]
+    if cuts[-1] != size or cuts != sorted(cuts):
+        raise ExactError(f"an axis of {size} cannot be cut at {cuts}; check the sizes")
+    return tuple(along(x, axis, slice(*ends)) for ends in pairwise(cuts))
+
+
+def slice_(
+    ar: Arithmetic,
+    x: Value,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+) -> Value:
+    index = [slice(None)] * len(x.shape)
+    for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        axis = position(i if axes is None else axes[i], len(x.shape))
+        # Python's rule, except that ONNX moves a start from before the beginning to it in both directions
+        index[axis] = slice(max(start, -x.shape[axis]), end, 1 if steps is None else int(steps[i]))
+    return arrange(x, lambda a: a[tuple(index)])
+
+
+def _within(indices: NDArray[Any], size: int) -> NDArray[Any]:
+    if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
+        raise ExactError(
+            f"indices from {indices.min()} to {indices.max()} leave an axis of {size}; check them"
+        )
+    return indices
+
+
+def gather(ar: Arithmetic, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = position(axis, len(x.shape))
+    _within(indices, x.shape[axis])
+    holdable([*x.shape[1:axis], *indices.shape[1:], *x.shape[axis + 1 :]])
+    if indices.shape[0] == 1:
+        return arrange(x, lambda a: a.take(indices[0], axis))
+    samples = np.arange(x.shape[0]).reshape(-1, *[1] * (indices.ndim - 1))
+    picked = range(1, indices.ndim)
+    return arrange(
+        x,
+        lambda a: np.moveaxis(
+            np.moveaxis(a, axis, 1)[samples, indices], picked, [axis - 1 + i for i in picked]
+        ),
+    )
+
+
+def gather_elements(ar: Arithmetic, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = position(axis, len(x.shape))
+    box = tuple(slice(None if i in (0, axis) else size) for i, size in enumerate(indices.shape))
+    return arrange(x, lambda a: np.take_along_axis(a[box], _within(indices, x.shape[axis]), axis))
+
+
+def pad(
+    ar: Arithmetic,
+    x: Value,
+    pads: Integers,
+    value: Value | None = None,
+    axes: Integers | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    if mode not in ("constant", "reflect", "edge", "wrap"):
+        raise ExactError(f"mode is {mode!r}; give constant, reflect, edge or wrap")
+    ndim = len(x.shape)
+    chosen = range(1, ndim) if axes is None else [position(axis, ndim) for axis in axes]
+    for axis, (before, after) in zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True):
+        if before < 0 or after < 0:
+            x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
+        if before > 0 or after > 0:
+            x = _pad_axis(ar, x, axis, (max(before, 0), max(after, 0)), value, mode)
+    return x
+
+
+def _pad_axis(ar: Arithmetic, x: Value, axis: int, width: tuple[int, int], value: Value, mode: Any) -> Value:
+    shape = x.shape
+    holdable([*shape[1:axis], shape[axis] + sum(width), *shape[axis + 1 :]])
+    if mode != "constant":
+        return along(x, axis, np.pad(np.arange(shape[axis]), width, mode))
+    if value is None:
+        return arrange(x, lambda a: padded(a, [width, *[(0, 0)] * (len(shape) - axis - 1)]))
+    fill = ranked(value, len(shape))
+    head, tail = (broadcast(fill, (fill.shape[0], *shape[1:axis], n, *shape[axis + 1 :])) for n in width)
+    return concat(ar, head, x, tail, axis=axis - 1)
+
+
+def trilu(ar: Arithmetic, x: Value, k: Integers | None = None, *, upper: int = 1) -> Value:
+    diagonal = 0 if k is None else k.item()
+    return arrange(x, lambda a: (np.triu if upper else np.tril)(a, diagonal))
+
+
+def depth_to_space(ar: Arithmetic, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    samples, rows, channels, height, width = x.shape
+    b, depth = blocksize, channels // blocksize**2
+    cut, order = ((b, b, depth), (4, 5, 2, 6, 3)) if mode == "DCR" else ((depth, b, b), (2, 5, 3, 6, 4))
+    moved = arrange(x, lambda a: a.reshape(samples, rows, *cut, height, width).transpose(0, 1, *order))
+    return _shaped(moved, (rows, depth, height * b, width * b))

@@ -1,0 +1,118 @@
+"""Whether a model with an open batch size treats each row by itself, so that a batch may be split.
+
+True is established for every batch size; False only means that it was not. The graph is probed with 2 and 3
+rows. Each value that depends on the input must have one axis of size m·N, whose i-th run of m belongs to row
+i, and no operator may work along that axis. An integer that depends on N must be a monomial in N (so that two
+sizes settle it), and may only serve as the target shape of Reshape or Expand.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from exact.arithmetic import Value
+from exact.nets.graph import Graph, Node, Shape
+from exact.nets.operators import OPERATORS
+from exact.nets.operators.operands import is_discrete, position
+from exact.nets.shapes import probe
+
+_KEEP_MONOMIALS = {"Gather", "Identity", "ReduceProd", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+_LOSE_WORKED_AXES = {
+    "ArgMax",
+    "ArgMin",
+    "Dense",
+    "Gemm",
+    "MatMul",
+    *(op for op in OPERATORS if "Reduce" in op),
+}
+_BY_IMAGE = {
+    "AveragePool", "BatchNormalization", "Conv", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool",
+    "GroupNormalization", "InstanceNormalization", "MaxPool",
+}  # fmt: skip
+
+
+def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, int] | None:
+    """For each value that depends on the input, the axis of its rows. None if rows may be mixed."""
+    few, more = (probe(graph, {name: (n, *shape) for name, shape in samples.items()}) for n in (2, 3))
+    rows, sizes = dict.fromkeys(samples, 1), set()
+    for node in graph.nodes:
+        if any(name not in few or name not in more for name in node.outputs):
+            return None
+        sized = {i for i, name in enumerate(node.inputs) if name in sizes}
+        has_rows = not rows.keys().isdisjoint(node.inputs) or (node.op == "Expand" and 1 in sized)
+        if node.op in ("Shape", "Size") or (sized and not has_rows):
+            if not _keeps_monomials(node, sized, few, more):
+                return None
+            sizes.update(name for name in node.outputs if not np.array_equal(few[name], more[name]))
+        elif has_rows:
+            if sized - ({1} if node.op in ("Reshape", "Expand") else set()):
+                return None
+            for name in node.outputs:
+                if (axis := _growing_axis(few[name].shape, more[name].shape)) is None:
+                    return None
+                rows[name] = axis
+            if not _leaves_rows_apart(node, rows, few):
+                return None
+    return {name: axis - 1 for name, axis in rows.items()}
+
+
+def independent(graph: Graph, samples: Mapping[str, Shape]) -> bool:
+    """Whether the outputs for a batch are those for its parts, joined along their first axis."""
+    axes = row_axes(graph, samples)
+    return axes is not None and all(axes.get(name) == 0 for name in graph.outputs)
+
+
+def _growing_axis(few: Shape, more: Shape) -> int | None:
+    if len(few) != len(more):
+        return None
+    axes = [i for i, (a, b) in enumerate(zip(few, more, strict=True)) if a != b]
+    return axes[0] if len(axes) == 1 and 3 * few[axes[0]] == 2 * more[axes[0]] else None
+
+
+def _keeps_monomials(
+    node: Node, sized: set[int], few: Mapping[str, Value], more: Mapping[str, Value]
+) -> bool:
+    result = few[node.outputs[0]]
+    if not is_discrete(result):
+        return False
+    if node.op == "Equal" and sized == {0}:  # exporters look for the −1 in a shape
+        shape, other = (few[name] for name in node.inputs)
+        return bool(((shape == more[node.inputs[0]]) | ((shape > 0) & (other < 0))).all())
+    return (
+        node.op in ("Shape", "Size", "Concat", "Mul")
+        or (node.op in _KEEP_MONOMIALS and sized == {0})
+        or (node.op == "Where" and 0 not in sized)
+        or (node.op == "Cast" and result.dtype in (np.int32, np.int64))
+    )
+
+
+def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str, Value]) -> bool:
+    """Given that each result has a row axis. Axes count the sample axis."""
+    op, operator, first = node.op, OPERATORS[node.op], node.inputs[0]
+    if operator.kind == "elementwise" or op in _LOSE_WORKED_AXES or op in ("Expand", "Identity", "Transpose"):
+        return True
+    if first not in rows:
+        return op == "Gather"  # each row looks up a table
+    axis, shape, result = rows[first], values[first].shape, values[node.outputs[0]].shape
+    attributes = {**operator.defaults, **node.attributes}
+    given = [values[name].ravel() if name and is_discrete(values[name]) else None for name in node.inputs]
+    given += [None] * 4
+    if op in ("Concat", "Gather", "LogSoftmax", "Softmax", "Split"):
+        return position(attributes["axis"], len(shape)) != axis
+    if not rows.keys().isdisjoint(node.inputs[1:]):
+        return False
+    if op in ("Flatten", "Reshape", "Unsqueeze") or (op == "Squeeze" and given[1] is not None):
+        return math.prod(shape[:axis]) == math.prod(result[: rows[node.outputs[0]]])
+    if op in ("LayerNormalization", "RMSNormalization"):
+        return axis < position(attributes["axis"], len(shape))
+    if op == "Slice":
+        cut = range(given[1].size) if given[3] is None else given[3]  # type: ignore[union-attr]
+        return axis not in [position(i, len(shape)) for i in cut]
+    if op == "Pad":
+        axes = range(len(shape) - 1) if given[3] is None else given[3]
+        widths = dict(zip(axes, given[1].reshape(2, -1).T, strict=True))  # type: ignore[union-attr]
+        return not any(width.any() for i, width in widths.items() if position(i, len(shape)) == axis)
+    if op in _BY_IMAGE:
+        return axis == 1 and len(node.outputs) == 1 and not attributes.get("training_mode")
+    return (op == "Tile" and shape[axis] == result[axis]) or (op == "Trilu" and axis < len(shape) - 2)

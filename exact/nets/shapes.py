@@ -1,0 +1,106 @@
+"""The shape of every value, found by running the graph on arrays whose elements take no memory."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Function, Value
+from exact.errors import ExactError, LimitError
+from exact.nets.evaluate import apply
+from exact.nets.graph import Graph, Shape
+from exact.nets.operators import OPERATORS
+from exact.nets.operators.discrete import DISCRETE_TYPES
+from exact.nets.operators.operands import BLANK, holdable, is_blank, is_discrete
+
+
+def _blank(*values: Value) -> Value:
+    return np.empty(np.broadcast_shapes(*(value.shape for value in values)), BLANK)
+
+
+class Blanks:
+    """The arithmetic that keeps shapes and nothing else."""
+
+    lift = store = lower = negate = add = multiply = divide = power = maximum = staticmethod(_blank)
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
+        stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+        return np.empty((*stack, *x.shape[-2:-1], w.shape[-2]), BLANK)
+
+    def sum(self, x: Value) -> Value:
+        return np.empty(x.shape[:-1], BLANK)
+
+    def apply(self, function: Function, x: Value) -> Value:
+        return _blank(x)
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        return np.zeros(holdable(x.shape[:-1]), np.int64)
+
+    def join(self, parts: Sequence[Value], axis: int) -> Value:
+        return np.concatenate([_blank(part) for part in parts], axis)
+
+
+BLANKS: Any = Blanks()
+
+
+def discrete_inputs(graph: Graph) -> dict[str, str]:
+    """The inputs that are integers or truth values, with their dtypes."""
+    return {name: dtype for name, dtype in graph.types.items() if dtype in DISCRETE_TYPES.values()}
+
+
+def filled(graph: Graph, size: int) -> dict[str, Shape]:
+    """The inputs' shapes, with this size wherever one is left open."""
+    return {name: tuple(size if n is None else n for n in shape) for name, shape in graph.inputs.items()}
+
+
+def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> dict[str, Value]:
+    """Stand-ins for the values of one sample, given its inputs' shapes. Constants stand for themselves.
+
+    Each shape is right for all inputs, and so is each integer that depends on shapes alone. A value is left
+    out if its shape depends on the data, or if it cannot be computed, which `strict` makes an error.
+    """
+    values, discrete = dict(graph.constants), discrete_inputs(graph)
+    for name, shape in shapes.items():
+        values[name] = np.zeros((1, *holdable(shape)), discrete.get(name, BLANK))
+    guessed = set(shapes)
+    for node in graph.nodes:
+        sizing = range(3) if node.op == "Range" else OPERATORS[node.op].static
+        given = [(i, name) for i, name in enumerate(node.inputs) if name]
+        if any(name not in values or (i in sizing and name in guessed) for i, name in given):
+            continue
+        try:
+            results = apply(node, values, graph.constants, BLANKS)
+        except ExactError as error:
+            made_up = any(name in guessed and is_discrete(values[name]) for _, name in given)
+            if isinstance(error, LimitError) or (strict and not made_up):
+                raise
+            continue
+        from_data = node.op not in ("Shape", "Size") and not guessed.isdisjoint(node.inputs)
+        for name, result in zip(node.outputs, results, strict=True):
+            try:
+                holdable(result.shape)
+            except LimitError as error:
+                raise LimitError(f"node {node.label}: {error}") from None
+            values[name] = result
+            if from_data or is_blank(result):
+                guessed.add(name)
+    return values
+
+
+def shapes_of(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """What `probe` finds, as the shapes that the model itself sees."""
+    values = probe(graph, shapes)
+    return {name: tuple(value.shape[name not in graph.constants :]) for name, value in values.items()}
+
+
+def ranks(graph: Graph) -> dict[str, int]:
+    """How many axes each value has, where that does not vary with the sizes left open."""
+    found = defaultdict(set)
+    for size in (1, 2, 32) if any(None in shape for shape in graph.inputs.values()) else (1,):
+        with suppress(LimitError):  # these sizes are ours, not the user's
+            for name, shape in shapes_of(graph, filled(graph, size)).items():
+                found[name].add(len(shape))
+    return {name: counts.pop() for name, counts in found.items() if len(counts) == 1}
