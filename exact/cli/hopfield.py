@@ -1,0 +1,215 @@
+"""`exact hopfield`."""
+
+from typing import Any
+
+import click
+
+from exact.cli.common import finish, outputs_with
+
+_NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
+_NEEDS_SCRIPT = ("most", "margin", "seconds", "steps")
+
+
+def _shape(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = text.lower().replace("×", "x").replace(",", "x").split("x")
+    if len(sizes) > 8 or not all(size.strip().isdecimal() and len(size) < 10 and int(size) for size in sizes):
+        raise click.BadParameter("give positive sizes, such as 28x28")
+    return tuple(map(int, sizes))
+
+
+@click.command("hopfield")
+@click.argument("memories", required=False)
+@click.option("--states", metavar="FILE", help="Start states, in the same forms as the memories.")
+@click.option(
+    "--noise", type=click.FloatRange(0, 1), help="Flip this share of each state, or else of each memory."
+)
+@click.option("--degree", type=int, help="The degree of F.  [default: 3]")
+@click.option(
+    "--function",
+    type=click.Choice(["rectified", "polynomial", "exponential"]),
+    default="rectified",
+    show_default=True,
+    help="max(x, 0)^degree, x^degree or exp(beta·x).",
+)
+@click.option("--beta", metavar="NUMBER", help="The exponential's rate.  [default: 1]")
+@click.option(
+    "--tie",
+    type=click.Choice(["hit", "miss", "keep"]),
+    default="hit",
+    show_default=True,
+    help="What a neuron does when its field is 0.",
+)
+@click.option(
+    "--schedule",
+    default="lockstep",
+    show_default=True,
+    metavar="NAME",
+    help='lockstep, sequential, random, or neurons such as "(0,4) (0,0)".',
+)
+@click.option(
+    "--sweeps", type=click.IntRange(1), default=1000, show_default=True, help="Stop a run after this many."
+)
+@click.option(
+    "--update",
+    "updates",
+    multiple=True,
+    metavar="NEURONS",
+    help='Explain these updates of the first state, in turn: "(0,1) (0,4)".',
+)
+@click.option(
+    "--floats",
+    multiple=True,
+    metavar="RECIPE",
+    help="Compare one lockstep update under this recipe. Can be repeated.",
+)
+@click.option(
+    "--stability/--no-stability",
+    default=None,
+    help="Find the fixed points and the lowest degree.  [default: when nothing else is asked]",
+)
+@click.option(
+    "--script",
+    metavar="FILE|TEXT",
+    help="Plan the fewest added memories that make this happen from the one state.",
+)
+@click.option(
+    "--most",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="The most memories that a plan may add.",
+)
+@click.option(
+    "--margin",
+    default="0",
+    metavar="NUMBER",
+    help="The least size of every field in a plan; 1 rules out ties.",
+)
+@click.option("--seconds", type=float, default=60, show_default=True, help="The planner's time limit.")
+@click.option(
+    "--steps",
+    type=click.IntRange(1),
+    default=4,
+    show_default=True,
+    help="Lockstep updates for a script that makes no moves.",
+)
+@click.option("--threshold", metavar="NUMBER", help="For grey values: the least that is a hit.")
+@click.option("--shape", callback=_shape, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
+@click.option(
+    "--label",
+    type=click.Choice(["first", "last"]),
+    help="Drop this column of labels from the memories' table.",
+)
+@click.option("--first", type=click.IntRange(1), metavar="N", help="Keep only the first N memories.")
+@click.option("--hit", metavar="LETTER", help="A grid's letter for a hit.  [default: one of X # * + 1]")
+@click.option("--miss", metavar="LETTER", help="A grid's letter for a miss.  [default: one of O . - 0]")
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="For --noise and the random schedule.",
+)
+@outputs_with(".npy")
+def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> None:
+    """Run, explain and plan a Hopfield memory exactly.
+
+    MEMORIES is a file of text grids, CSV, .npy or .npz. With none, this shows screwlisp's ear.
+    -o FILE.npy saves each run's last state, or with --script the memories and the additions.
+
+    Exits with 1 if floats decide otherwise or overflow, or a script is impossible; with 3 if the planner
+    runs out of time or a run out of sweeps.
+    """
+    import os
+
+    import numpy as np
+
+    from exact.errors import ExactError
+    from exact.files.patterns import read_patterns
+    from exact.files.tensors import write_tensor
+    from exact.nets.hopfield import Hopfield
+    from exact.nets.hopfield.runs import SCHEDULES
+    from exact.nets.hopfield.script import neurons_in
+    from exact.verify.hopfield import ear, noisy, study
+
+    def refuse(names: Any, need: str) -> None:
+        context = click.get_current_context()
+        for option in context.command.params:
+            if option.name in names and context.get_parameter_source(option.name or "").name != "DEFAULT":  # type: ignore[union-attr]
+                raise ExactError(f"{option.opts[0]} needs {need}; give that too, or leave it out")
+
+    def chosen(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    arrays = [path for path in outputs if path.lower().endswith(".npy")]
+    reports = [path for path in outputs if path not in arrays]
+    script, seed, noise = options["script"], options["seed"], options["noise"]
+    if not (has_states := options["states"] is not None or noise is not None):
+        refuse(_NEEDS_STATE, "a state, from --states or --noise")
+        if arrays:
+            raise ExactError(f"{arrays[0]}: there are no last states to save; give --states or --noise")
+    if memories is None:
+        refuse(options, "a file of memories")
+        finish(ear(), reports)
+    if script is None:
+        refuse(_NEEDS_SCRIPT, "--script")
+    patterns = read_patterns(memories, **chosen("threshold", "shape", "label", "hit", "miss"))
+    memory = Hopfield(patterns[: options["first"]], **chosen("degree", "function", "beta", "tie"))
+    layout, states, plan = memory.core.layout, None, None
+    if options["states"] is not None:
+        states = read_patterns(options["states"], shape=layout, **chosen("threshold", "hit", "miss"))
+    if noise is not None:
+        states = noisy(memory.core.patterns.signs if states is None else states, noise, seed)
+
+    def neurons(text: str) -> list[Any]:
+        return list(layout.names(neurons_in(text, layout)))
+
+    updates = [neuron for text in options["updates"] for neuron in neurons(text)]
+    schedule = options["schedule"]
+    schedule = schedule if schedule in SCHEDULES or schedule.isalpha() else neurons(schedule)
+    script_file = script if script is not None and os.path.isfile(script) else None
+    if script is not None and states is not None:
+        if len(states) != 1:
+            raise ExactError(
+                f"a script starts from one state, but there are {len(states)}; give a file of one"
+            )
+        plan = memory.plan(states[0], _script(script), **chosen(*_NEEDS_SCRIPT))
+    stability = (
+        not (has_states or options["floats"]) if options["stability"] is None else options["stability"]
+    )
+    record = study(
+        memory.extended(plan) if plan else memory,
+        states if plan is None or updates or options["floats"] else None,
+        schedule=schedule,
+        most=options["sweeps"],
+        seed=seed,
+        updates=updates,
+        floats=options["floats"],
+        stability=stability,
+        plan=plan,
+    )
+    if plan is None or plan:
+        signs = record.last if plan is None else memory.extended(plan).core.patterns.signs
+        for path in arrays:
+            write_tensor(
+                path, signs.reshape(-1, *patterns.shape[1:]) if isinstance(patterns, np.ndarray) else signs
+            )
+    drawn = noise is not None or schedule == "random"
+    finish(record, reports, [memories, options["states"], script_file], seed if drawn else None)
+
+
+def _script(given: str) -> str:
+    """Every statement has a space in it, so one word can only be a file's name."""
+    import os
+    from pathlib import Path
+
+    from exact.files.paths import reading
+    from exact.files.tensors.texts import decoded
+
+    if len(given.split()) > 1 and not os.path.isfile(given):
+        return given
+    with reading(given):
+        Path(given).stat()
+        return decoded(Path(given))

@@ -1,0 +1,145 @@
+"""Which memories are fixed points, by what margin, and the lowest degree that holds them all."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from flint import arb, ctx
+from numpy.typing import NDArray
+
+from exact.errors import LimitError
+from exact.nets.hopfield import rule
+from exact.nets.hopfield.core import Core, Patterns
+from exact.nets.hopfield.functions import MOST_DEGREE, Power, checked_degree, whole
+from exact.nets.hopfield.layout import Neuron
+from exact.nets.hopfield.numbers import Number
+from exact.records import Record
+
+Pair: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Hold(Record, subject="hopfield"):
+    """How firmly one memory is held: the least value × field over its neurons, and the first that has it."""
+
+    status: Literal["strict", "by ties", "not fixed"]
+    margin: Number
+    neuron: Neuron
+
+
+@dataclass(frozen=True)
+class LowestDegree(Record, subject="hopfield"):
+    """The lowest degree at which every memory is a strict fixed point, or None if there is none."""
+
+    degree: int | None
+    pairs: tuple[Pair, ...]
+    """What prevents it: two memories one neuron apart. For the plain polynomial it may instead be two
+    opposite memories, which no odd degree holds, and two that agree in one neuron, which no even one does."""
+    predicted: int | None
+    """The lowest degree at which the capacity formula allows this many random memories, if any does."""
+
+
+@dataclass(frozen=True)
+class Stability(Record, subject="hopfield"):
+    holds: tuple[Hold, ...]
+    capacity: int | None
+    """The formula's number of random memories, where F has a degree."""
+    lowest: LowestDegree
+    """Among plain polynomials if F is one, and otherwise among rectified ones."""
+
+    @property
+    def strict(self) -> tuple[int, ...]:
+        return tuple(i for i, hold in enumerate(self.holds) if hold.status == "strict")
+
+    @property
+    def fixed(self) -> tuple[int, ...]:
+        """The strict fixed points, and those that the tie rule holds."""
+        return tuple(i for i, hold in enumerate(self.holds) if hold.status != "not fixed")
+
+
+def capacity(neurons: int, degree: int) -> int:
+    """⌊N^(n−1) / (2·(2n−3)!!·ln N)⌋: how many random memories are recalled without error, for large N."""
+    neurons, degree = whole(neurons, "the number of neurons", 2), checked_degree(degree)
+    above, below = neurons ** (degree - 1), 2 * math.prod(range(2 * degree - 3, 0, -2))
+    bits = 64 + max(above.bit_length() - below.bit_length(), 0)
+    while True:  # ln N is irrational, so the quotient is never whole
+        with ctx.workprec(bits):
+            floor = (arb(above) / below / arb(neurons).log()).floor().unique_fmpz()
+        if floor is not None:
+            return int(floor)
+        bits *= 2
+
+
+def stability(core: Core) -> Stability:
+    memories, function = core.patterns.signs, core.function
+    holds = []
+    for span, overlaps in core.patterns.slices(memories):
+        states = memories[span]
+        for o, state, (margin, i) in zip(overlaps, states, core.weakest(overlaps, states), strict=True):
+            status: Literal["strict", "by ties", "not fixed"] = "strict" if margin > 0 else "not fixed"
+            if not margin:
+                (signs,) = core.signs_at(o[None], state[None], slice(None))
+                status = "by ties" if (rule.decide(signs, state, core.tie) == state).all() else status
+            holds.append(Hold(status, margin, core.layout.name(i)))
+    neurons = core.patterns.neurons
+    formula = capacity(neurons, function.degree) if isinstance(function, Power) and neurons > 1 else None
+    return Stability(tuple(holds), formula, lowest_degree(core))
+
+
+def lowest_degree(core: Core) -> LowestDegree:
+    """Holding is not monotone in the degree, so every degree below the answer is shown to fail."""
+    patterns = core.patterns
+    rectified = not isinstance(core.function, Power) or core.function.rectified
+    predicted = _predicted(patterns)
+    if pairs := _obstacles(patterns, rectified):
+        return LowestDegree(None, pairs, predicted)
+    everyone = np.arange(patterns.count)
+    degree, suspects = 1, everyone[:0]
+    while degree <= MOST_DEGREE:
+        trial = Core(patterns, Power(degree, rectified), core.tie)
+        if not len(suspects := _unheld(trial, suspects)) and not len(suspects := _unheld(trial, everyone)):
+            return LowestDegree(degree, (), predicted)
+        # One weak neuron usually rules out the next degrees too, for a few multiplications each.
+        state = patterns.signs[suspects[:1]]
+        overlaps = patterns.overlaps(state)
+        ((_, neuron),) = trial.weakest(overlaps, state)
+        terms = [(x, c * trial.function(x)) for x, c in trial.margin_terms(overlaps[0], state[0], neuron)]
+        while degree <= MOST_DEGREE and sum(value for _, value in terms) <= 0:
+            degree, terms = degree + 1, [(x, value * x) for x, value in terms]
+    raise LimitError(
+        f"no degree up to the limit of {MOST_DEGREE} holds these memories; drop the closest ones"
+    )
+
+
+def _unheld(core: Core, among: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Those of these memories that are not strict fixed points, as far as the first slice that has any."""
+    states = core.patterns.signs[among]
+    for span, overlaps in core.patterns.slices(states):
+        wrong = np.count_nonzero(core.signs_at(overlaps, states[span], slice(None)) != states[span], axis=1)
+        if wrong.any():
+            return among[span][np.argsort(-wrong, kind="stable")[: np.count_nonzero(wrong)]]
+    return among[:0]
+
+
+def _obstacles(patterns: Patterns, rectified: bool) -> tuple[Pair, ...]:
+    """A strict fixed point has less energy than each neighbour, so two neighbours cannot both be one.
+
+    With x^n the energy of −V is (−1)^n times that of V, which gives the other two obstacles. Without any,
+    N^n has a positive coefficient in every margin for n of some parity, so a high enough degree holds.
+    """
+    n = patterns.neurons
+    found: dict[int, Pair] = {}
+    for span, overlaps in patterns.slices(patterns.signs):
+        for overlap in (n - 2,) if rectified else (n - 2, -n, 2 - n):
+            if overlap not in found and len(places := np.argwhere(overlaps == overlap)):
+                found[overlap] = (span.start + int(places[0, 0]), int(places[0, 1]))
+        if n - 2 in found:
+            return (found[n - 2],)
+    return (found[-n], found[2 - n]) if -n in found and 2 - n in found else ()
+
+
+def _predicted(patterns: Patterns) -> int | None:
+    """The formula grows by N/(2n − 1) from one degree to the next, so it peaks near N/2."""
+    degrees = range(1, min(patterns.neurons // 2 + 2, MOST_DEGREE)) if patterns.neurons > 1 else ()
+    return next((n for n in degrees if capacity(patterns.neurons, n) >= patterns.count), None)

@@ -1,0 +1,143 @@
+"""Studies of a Hopfield memory: everything that `exact hopfield` reports, as one record."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from exact.errors import ExactError
+from exact.nets.hopfield import Hopfield
+from exact.nets.hopfield.cells import Signs
+from exact.nets.hopfield.explain import Update, explain_each, strongest_first
+from exact.nets.hopfield.functions import whole
+from exact.nets.hopfield.layout import Layout, Neuron
+from exact.nets.hopfield.planner import Plan
+from exact.nets.hopfield.rounded import Comparison, compare
+from exact.nets.hopfield.runs import End, Run, trails
+from exact.nets.hopfield.stability import Stability
+from exact.records import Outcome, Record
+
+if TYPE_CHECKING:
+    from exact.floats import Floats
+
+_PICTURED, _RUNS, _ROWS = 12, 4, 20
+
+
+@dataclass(frozen=True)
+class Ending(Record, subject="hopfield"):
+    """Where one state's run ended, as in `Run`."""
+
+    end: End
+    sweeps: int
+    nearest: int
+    distance: int
+
+
+@dataclass(frozen=True, eq=False)
+class Study(Record, subject="hopfield"):
+    layout: Layout
+    formula: str
+    tie: str
+    count: int
+    memories: Signs
+    """The first few."""
+    last: Signs
+    """The last state of every run."""
+    endings: tuple[Ending, ...] = ()
+    runs: tuple[Run, ...] = ()
+    """The first few in full."""
+    updates: tuple[Update, ...] = ()
+    """One after another from the first state, each with the rows of its strongest votes."""
+    comparisons: tuple[Comparison, ...] = ()
+    stability: Stability | None = None
+    plan: Plan | None = None
+    title: str = "Hopfield memory"
+    note: str = ""
+
+    @property
+    def outcome(self) -> Outcome:
+        """Fails if floats decide otherwise or overflow, or if a script is impossible."""
+        outcomes = {part.outcome for part in (*self.comparisons, self.plan) if part is not None}
+        if "fails" in outcomes:
+            return "fails"
+        undecided = "undecided" in outcomes or any(ending.end == "limit" for ending in self.endings)
+        return "undecided" if undecided else "holds"
+
+
+def study(
+    memory: Hopfield,
+    states: object = None,
+    *,
+    schedule: str | Iterable[Neuron] = "lockstep",
+    most: int = 1000,
+    seed: int = 0,
+    updates: Sequence[Neuron] = (),
+    floats: "Sequence[Floats | str]" = (),
+    stability: bool = False,
+    plan: Plan | None = None,
+) -> Study:
+    """Runs each state, explains `updates` from the first, and compares one step of each under each recipe.
+
+    Without states, the recipes are tried on the memories themselves.
+    """
+    core = memory.core
+    starts = core.patterns.signs[:0] if states is None else memory.cells.read(states)[0]
+    if updates and not len(starts):
+        raise ExactError("an update needs a state to start from; give one")
+    explained = explain_each(core, starts[0], map(core.layout.index, updates)) if updates else ()
+    tried = core.patterns.signs if states is None else starts
+    comparisons = tuple(compare(core, tried, recipe) for recipe in floats)
+    last, endings, runs = np.empty_like(starts), [], []
+    for i, trail in enumerate(trails(core, starts, schedule, whole(most, "most", 1), whole(seed, "seed", 0))):
+        last[i] = trail.states[-1]
+        endings.append(Ending(trail.end(), len(trail.states) - 1, *trail.nearest()))
+        if i < _RUNS:
+            runs.append(trail.finish())
+    return Study(
+        core.layout,
+        core.function.formula,
+        core.tie,
+        len(memory),
+        core.patterns.signs[:_PICTURED],
+        last,
+        tuple(endings),
+        tuple(runs),
+        tuple(map(_shortened, explained)),
+        comparisons,
+        memory.stability() if stability else None,
+        plan,
+    )
+
+
+def _shortened(update: Update) -> Update:
+    if len(update.rows) <= _ROWS:
+        return update
+    return replace(update, rows=tuple(strongest_first(update.rows)[:_ROWS]))
+
+
+def noisy(patterns: Any, share: float, seed: int) -> Any:
+    """Each pattern of ±1 with this share of its neurons, drawn afresh, flipped."""
+    rows = patterns.reshape(len(patterns), -1)
+    flips = np.where(np.arange(rows.shape[1]) < round(share * rows.shape[1]), -1, 1).astype(np.int8)
+    return rows * np.random.default_rng(seed).permuted(np.broadcast_to(flips, rows.shape), axis=1)
+
+
+EAR_MEMORIES = (
+    "XOXOX OXOX XOXX XXXX XXXX XXXX XXXX XXXX",
+    "XOXOX OXOX XOOO OOOO OOOO OOOO OOOO OOOO",
+    "XXXXO XXXX OOOO OOOO OOOO OOOO OOOO OOOO",
+)
+EAR_START = "OXOXO OOXO XOXO OXOX XOXO OXOX XOXO OXOX"
+
+
+def ear() -> Study:
+    """screwlisp's ear, in lockstep and in four single updates."""
+    memory = Hopfield(EAR_MEMORIES, degree=3, hit="X", miss="O")
+    return replace(
+        study(memory, EAR_START, updates=[(0, 1), (0, 4), (1, 0), (0, 4)], stability=True),
+        title="The ear",
+        note="The ear is neuron (0, 4), at the end of the first row. Watch it come on and go off again: a "
+        "planned, temporary hallucination. The example is screwlisp's, from an article on Hopfield networks "
+        "in Common Lisp.",
+    )
