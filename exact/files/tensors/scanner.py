@@ -31,7 +31,7 @@ class Decimals:
 
     def exact(self) -> Array:
         least, most = int(self.powers.min(initial=0)), int(self.powers.max(initial=0))
-        scales = digits.from_integers(np.array([10**k for k in range(most - least + 1)], object)).at(0).flat()
+        scales = digits.from_integers(np.array([10**k for k in range(most - least + 1)], object)).flat()
         bits = (int(self.magnitudes.max(initial=0)) * 10 ** (most - least)).bit_length()
         out = digits.blank(bits // kernels.WIDTH + 2, self.signs.shape)
         _scale(self.signs, self.magnitudes, self.powers, least, np.ascontiguousarray(scales.T), out)
@@ -74,8 +74,8 @@ def scan(text: str, delimiter: str, others: bool) -> Decimals | None:
 
 @inline
 def _digits(data: NDArray[np.uint8], i: int, value: np.uint64) -> tuple[int, np.uint64]:
-    while (digit := np.uint64(data[np.uint64(i)]) - np.uint64(_ZERO)) < np.uint64(10):
-        value = value * np.uint64(10) + digit
+    while _ZERO <= data[np.uint64(i)] <= _ZERO + 9:
+        value = value * np.uint64(10) + np.uint64(data[np.uint64(i)] - _ZERO)
         i += 1
     return i, value
 
