@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,19 +71,16 @@ class Rationals:
         base, exponent = real(base), real(exponent)
         if not isinstance(exponent, Array):
             return self._real_power(base, exponent)
-        # Each distinct exponent in turn, with 1 in place of the bases that belong to the others.
-        terms = (
-            [array(np.zeros(np.broadcast_shapes(base.shape, exponent.shape)))] if not exponent.size else []
-        )
+        shape = np.broadcast_shapes(base.shape, exponent.shape)
         distinct = sorted(set(np.asarray(exponent).flat))
-        for value in distinct:
+        if len(distinct) == 1:
+            return self._power(base, distinct[0]).arrange(partial(np.broadcast_to, shape=shape))
+        total: Real = array(np.zeros(shape))
+        for value in distinct:  # each in turn, with 1 in place of the bases that belong to the others
             here = np.asarray(exponent == value)
-            if len(distinct) == 1:
-                shape = np.broadcast_shapes(base.shape, here.shape)
-                return self._power(base, value).arrange(partial(np.broadcast_to, shape=shape))
             own = self.add(self.multiply(base, here), ~here)
-            terms.append(self.multiply(self._power(own, value), here))  # type: ignore[arg-type]
-        return reduce(self.add, terms)
+            total = self.add(total, self.multiply(self._power(own, value), here))
+        return total
 
     def _power(self, base: Real, exponent: Fraction) -> Real:
         if exponent < 0:

@@ -19,10 +19,14 @@ from exact.rational import cells, operations
 from exact.rational.limits import check_bytes
 from exact.rational.reading import read
 from exact.rational.text import to_fraction
+from exact.threads import spans, spread
 
 if TYPE_CHECKING:
     from exact.formats import Format
     from exact.rational.digits import Digits
+
+PIECE = 1 << 15
+"""Elements that one thread rounds at a time."""
 
 T = TypeVar("T")
 Scaled: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64]]
@@ -141,7 +145,7 @@ class Array:
         if not isinstance(exponent, int | np.integer):
             raise ExactError(f"the exponent is {exponent!r}; an exact array takes whole powers only")
         if exponent < 0:
-            return cast(Array, 1 / self) ** -exponent
+            return (1 / self) ** -exponent
         if exponent < 2:
             return self if exponent else array(np.ones(self.shape))
         half = self ** (exponent // 2)
@@ -184,7 +188,7 @@ class Array:
             return self.times_units(self.sign() > 0)
         if self.floats is not None and other.floats is not None:
             operations.broadcast(self, other)
-            return Array(np.asarray(np.maximum(self.floats.astype(float), other.floats.astype(float))))
+            return Array(np.asarray(np.maximum(self.floats, other.floats)))
         return (self - other).maximum(0) + other
 
     def sum(self, axis: int | None = None) -> "Array":
@@ -200,11 +204,15 @@ class Array:
 
     def round(self, format: "str | Format", rounding: str = "nearest-even", seed: int = 0) -> NDArray[Any]:
         """A NumPy array, each element rounded once from its exact value."""
-        from exact.formats import Format, round_floats, round_scaled
+        from exact.formats import round_floats, round_scaled
 
         if self.floats is not None:
-            return round_floats(self.floats, Format.of(format), rounding, seed)
-        return round_scaled(*self.scaled(), Format.of(format), rounding, seed)
+            return round_floats(self.floats, format, rounding, seed)
+        if self.size <= PIECE or rounding == "stochastic":  # whose draws go by position in the whole array
+            return round_scaled(*self.scaled(), format, rounding, seed)
+        flat = self.reshape(-1)
+        pieces = spread(lambda span: flat[span].round(format, rounding, seed), spans(self.size, PIECE))
+        return np.concatenate(pieces).reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """Fractions; or, for a float dtype, the correctly rounded values."""

@@ -17,6 +17,9 @@ from exact.rational.kernels import WIDTH, Planes
 from exact.rational.limits import check_bits, check_bytes
 from exact.threads import spans, spread
 
+PIECE = 1 << 16
+"""Elements in one thread's job."""
+
 
 @dataclass(frozen=True, eq=False)
 class Digits:
@@ -43,7 +46,7 @@ class Digits:
             check_bytes(4 * len(planes) * math.prod(shape))
             planes = planes.reshape(len(planes), *[1] * (len(shape) - len(self.shape)), *self.shape)
             planes = np.broadcast_to(planes, (len(planes), *shape))
-        return np.require(planes, requirements="CW").reshape(len(planes), math.prod(planes.shape[1:]))
+        return _packed(planes).reshape(len(planes), math.prod(planes.shape[1:]))
 
     def arrange(self, move: Move) -> "Digits":
         count = len(self.planes)
@@ -126,6 +129,11 @@ class Digits:
         return significands.reshape(self.shape), exponents.reshape(self.shape)
 
 
+def _packed(values: NDArray[Any]) -> NDArray[Any]:
+    """Contiguous and writeable, so that one compiled signature serves every call."""
+    return values if values.flags.c_contiguous and values.flags.writeable else values.copy()
+
+
 def blank(count: int, shape: tuple[int, ...]) -> Planes:
     """Zeroed planes[p, i] for a kernel to fill."""
     check_bits(count * WIDTH)
@@ -158,28 +166,21 @@ def _carried(sums: NDArray[np.int64], exponent: int, denominator: int) -> Digits
 
 def from_floats(values: NDArray[Any]) -> Digits:
     """Cuts finite floats so that the largest fills the top plane, and few need the lowest."""
-    flat = values.reshape(-1)
-    if flat.dtype not in (np.float32, np.float64):
-        flat = flat.astype(np.float32)
-    pieces = spans(flat.size, 1 << 16)
-    ranges = spread(lambda piece: _magnitudes(flat[piece]), pieces)
-    if not (largest := max((most for _, most in ranges), default=0)):
+    if values.ndim == 2 and values.flags.f_contiguous and not values.flags.c_contiguous:
+        across = from_floats(values.T)
+        return replace(across, planes=across.planes.mT)
+    flat = _packed(values).reshape(-1)
+    pieces = spans(flat.size, PIECE)
+    bits = flat.view(f"u{flat.itemsize}")
+    least, largest = kernels.magnitudes(bits).view(flat.dtype).tolist()
+    if not largest:
         return trimmed(blank(0, values.shape), values.shape, 0)
     top = math.frexp(largest)[1] + 1  # one bit for the sign
-    bottom = math.frexp(min(least for least, most in ranges if most))[1] - np.finfo(flat.dtype).nmant - 1
+    bottom = math.frexp(least)[1] - np.finfo(flat.dtype).nmant - 1
     out = blank(-((bottom - top) // WIDTH), values.shape)
     exponent = top - WIDTH * len(out)
-    spread(lambda piece: kernels.cut(flat[piece].astype(np.float64), exponent, out, piece.start), pieces)
+    spread(lambda piece: kernels.cut(flat[piece], exponent, out, piece.start), pieces)
     return trimmed(out, values.shape, exponent)
-
-
-def _magnitudes(values: NDArray[Any]) -> tuple[float, float]:
-    """The least and greatest non-zero magnitude, or zeros."""
-    bits = np.abs(values).view(f"u{values.itemsize}")
-    most = bits.max()
-    bits -= 1  # zeros wrap round to the top
-    least = bits.min() + 1 if most else most
-    return float(least.view(values.dtype)), float(most.view(values.dtype))
 
 
 def from_integers(numerators: NDArray[Any], denominator: int = 1, exponent: int = 0) -> Digits:

@@ -30,7 +30,7 @@ def _unit(tops: NDArray[np.int64], precision: int) -> int:
 
 def _tops(a: Array) -> NDArray[np.int64]:
     significands, exponents = a.scaled()
-    return exponents[significands != 0] + 62
+    return np.asarray(exponents[significands != 0] + 62)
 
 
 def _shortened(x: Bounds, precision: int) -> Bounds:
@@ -87,12 +87,19 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
             raise TooWide(f"the sign of an argument of {function}")
     if function == "exp" and (x[0] > MOST_BITS).any():
         check_bits(MOST_BITS + 1)
-    if function == "sqrt":
-        if x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
-            return roots, roots
-        lower, upper = _on_balls(lambda ball: ball.nonnegative_part().sqrt(), precision, x)
+    if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
+        return roots, roots
+    evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]
+    lower, upper = _on_balls(evaluate, precision, x)
+    if lower is upper or function == "log":
+        return lower, upper
+    # A ball round a tiny value can reach past zero, and the sign decides which zero it rounds to.
+    if function in ("exp", "sigmoid", "sqrt"):
         return lower.maximum(0), upper
-    return _on_balls(FUNCTIONS[function], precision, x)
+    return (
+        lower.times_units((x[0].sign() < 0) | (lower.sign() > 0)),
+        upper.times_units((x[1].sign() > 0) | (upper.sign() < 0)),
+    )
 
 
 def _rational_roots(x: Array) -> Array | None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.compiled import inline, kernel
+from exact.formats.bits import leading_zeros
 
 Planes: TypeAlias = NDArray[np.int32]
 Columns: TypeAlias = NDArray[np.int64]
@@ -22,7 +23,19 @@ BLOCK = 512
 
 
 @kernel
-def cut(values: NDArray[np.float64], exponent: int, out: Planes, start: int) -> None:
+def magnitudes(bits: NDArray[Any]) -> NDArray[Any]:
+    """The least and the greatest non-zero magnitude among floats, all as unsigned bit patterns."""
+    word = bits.dtype.type
+    mask = word((1 << 8 * bits.itemsize - 2) - 1 << 1 | 1)
+    least, most = mask, word(0)
+    for i in range(bits.size):
+        magnitude = word(bits[i] & mask)
+        least, most = min(least, magnitude if magnitude else mask), max(most, magnitude)
+    return np.array([least, most])
+
+
+@kernel
+def cut(values: NDArray[Any], exponent: int, out: Planes, start: int) -> None:
     """Writes the digits of floats from element `start` on, top plane first. Every step is exact."""
     rest, digits = np.empty(BLOCK), np.empty(BLOCK, np.int32)
     for first in range(0, values.size, BLOCK):
@@ -59,7 +72,7 @@ def _clear(columns: Columns, count: int) -> None:
 
 
 @kernel
-def _carry(columns: Columns, count: int, drop: int, out: Planes, start: int) -> None:
+def carry_block(columns: Columns, count: int, drop: int, out: Planes, start: int) -> None:
     """Writes Σ columns[p]·2^(WIDTH·p) / 2^drop, a whole number, as digits, and zeroes the columns.
 
     There are len(out) + drop // WIDTH + 2 columns, and the last two hold nothing.
@@ -99,7 +112,7 @@ def carry(sums: Columns, out: Planes) -> None:
             column, source = columns[p], sums[p, start:]
             for i in range(count):
                 column[i] = source[i]
-        _carry(columns, count, 0, out, start)
+        carry_block(columns, count, 0, out, start)
 
 
 @inline
@@ -121,7 +134,7 @@ def add(a: Planes, a_offset: int, b: Planes, b_offset: int, sign: int, out: Plan
         count = min(BLOCK, out.shape[1] - start)
         _place(columns, count, a, start, a_offset, 1)
         _place(columns, count, b, start, b_offset, sign)
-        _carry(columns, count, 0, out, start)
+        carry_block(columns, count, 0, out, start)
 
 
 @kernel
@@ -135,110 +148,57 @@ def multiply(a: Planes, b: Planes, drop: int, out: Planes) -> None:
                 column, left, right = columns[p + q], a[p, start:], b[q, start:]
                 for i in range(count):
                     column[i] += np.int64(left[i]) * np.int64(right[i])
-        _carry(columns, count, drop, out, start)
+        carry_block(columns, count, drop, out, start)
 
 
-@kernel
-def finish_tile(
-    products: NDArray[np.float64],
-    terms: NDArray[np.int64],
-    x: tuple[Planes, NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]],
-    w: tuple[Planes, NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]],
-    bias: Planes,
-    tile: tuple[int, int, int, int],
-    below: int,
-    drop: int,
-    out: Planes,
-) -> None:
-    """Adds up one tile of x·wᵀ + bias, and carries.
-
-    A row of `terms` is (plane of `products`, column, sign). Each side is (planes[p, row, k], its dense
-    planes, where each row's rare digits start, those digits as (row, k, plane, digit)). The product's columns
-    start `below` above the bias's.
-    """
-    x_planes, x_dense, x_starts, x_rare = x
-    w_planes, w_dense, w_starts, w_rare = w
-    top, bottom, left, right = tile
-    n, wide = w_planes.shape[1], right - left
-    step = max(BLOCK // n, 1) if wide == n else 1  # so that a block is contiguous in the output
-    columns = np.zeros((len(out) + drop // WIDTH + 2, step * wide), np.int64)
-    for first in range(top, bottom, step):
-        last = min(first + step, bottom)
-        count = (last - first) * wide
-        for t in range(len(terms)):
-            source, column = products[terms[t, 0], (first - top) * wide :], columns[below + terms[t, 1]]
-            sign = float(terms[t, 2])
-            for i in range(count):
-                column[i] += np.int64(source[i] * sign)
-        for row in range(first, last):
-            at = (row - first) * wide
-            for p in range(len(bias)):
-                column, digits = columns[p, at:], bias[p, left:]
-                for i in range(wide):
-                    column[i] += digits[i]
-            for p in x_dense:  # dense x, rare w
-                digits = x_planes[p, row]
-                for e in range(w_starts[left], w_starts[right]):
-                    where = np.uint64(below + p + w_rare[e, 2]), np.uint64(at + w_rare[e, 0] - left)
-                    columns[where] += digits[np.uint64(w_rare[e, 1])] * w_rare[e, 3]
-        for e in range(x_starts[first], x_starts[last]):  # rare x, all w
-            at, k, p, digit = (x_rare[e, 0] - first) * wide, x_rare[e, 1], x_rare[e, 2], x_rare[e, 3]
-            for q in w_dense:
-                column, digits = columns[below + p + q, at:], w_planes[q, left:, k]
-                for i in range(wide):
-                    column[i] += digits[i] * digit
-            for f in range(w_starts[left], w_starts[right]):
-                if w_rare[f, 1] == k:
-                    columns[below + p + w_rare[f, 2], at + w_rare[f, 0] - left] += w_rare[f, 3] * digit
-        _carry(columns, count, drop, out, first * n + left)
+@inline
+def _signs(planes: Planes, start: int, count: int, out: Planes) -> None:
+    for i in range(count):
+        out[i] = 0
+    for p in range(len(planes)):
+        source = planes[p, start:]
+        for i in range(count):
+            digit, held = min(max(source[i], -1), 1), out[i]
+            out[i] = digit if digit != 0 else held
 
 
 @kernel
 def signs(planes: Planes) -> NDArray[np.int8]:
-    out, top = np.empty(planes.shape[1], np.int8), np.empty(BLOCK, np.int32)
+    out, block = np.empty(planes.shape[1], np.int8), np.empty(BLOCK, np.int32)
     for start in range(0, out.size, BLOCK):
         target = out[start : start + BLOCK]
-        top[:] = 0
-        for p in range(len(planes)):
-            source = planes[p, start:]
-            for i in range(target.size):
-                digit, held = source[i], top[i]
-                top[i] = digit if digit != 0 else held
+        _signs(planes, start, target.size, block)
         for i in range(target.size):
-            target[i] = min(max(top[i], -1), 1)
+            target[i] = block[i]
     return out
 
 
-@inline
-def _digit(planes: Planes, p: int, i: int) -> Any:
-    return np.int64(planes[p, i]) if p >= 0 else 0
-
-
 @kernel
-def scaled(planes: Planes, exponent: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def scaled(planes: Planes, exponent: int) -> tuple[Columns, Columns]:
     """Significands of 62 bits, rounded to odd, and their exponents."""
-    significands, exponents = np.zeros(planes.shape[1], np.int64), np.zeros(planes.shape[1], np.int64)
-    for i in range(planes.shape[1]):
-        p = len(planes) - 1
-        while p >= 0 and planes[p, i] == 0:
-            p -= 1
-        if p < 0:
-            continue
-        sign = 1 if planes[p, i] > 0 else -1
-        high = 0
-        while high < 1 << 41:
-            high = (high << WIDTH) + sign * _digit(planes, p, i)
-            p -= 1
-        q = p - 1
-        while q >= 0 and planes[q, i] == 0:
-            q -= 1
-        tail = sign * _digit(planes, q, i)
-        low = sign * _digit(planes, p, i) - (tail < 0)
-        high, low = high + (low >> WIDTH), low & (2 * HALF - 1)  # the floor, in units of plane p
-        shift = 0
-        for step in (16, 8, 4, 2, 1):
-            shift += step if high < 1 << (62 - shift - step) else 0
-        inexact = tail != 0 or (low << shift) & (2 * HALF - 1) != 0
-        significands[i] = sign * (high << shift | low >> (WIDTH - shift) | inexact)
-        exponents[i] = exponent + WIDTH * (p + 1) - shift
+    significands, exponents = np.empty(planes.shape[1], np.int64), np.empty(planes.shape[1], np.int64)
+    magnitudes = np.empty((len(planes), BLOCK), np.int32)
+    sign, borrow, sticky = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.int32), np.empty(BLOCK, np.int64)
+    for start in range(0, significands.size, BLOCK):
+        high, place = significands[start : start + BLOCK], exponents[start : start + BLOCK]
+        _signs(planes, start, high.size, sign)
+        for i in range(high.size):
+            high[i] = borrow[i] = sticky[i] = 0
+            place[i] = exponent + WIDTH * len(planes)
+        for p in range(len(planes)):  # to digits from 0 to 2^WIDTH − 1
+            source, target = planes[p, start:], magnitudes[p]
+            for i in range(high.size):
+                digit = source[i] * sign[i] + borrow[i]
+                target[i], borrow[i] = digit & (2 * HALF - 1), digit >> WIDTH
+        for p in range(len(planes) - 1, -1, -1):  # take bits from the top until there are 62
+            source = magnitudes[p]
+            for i in range(high.size):
+                taken = min(leading_zeros(high[i]) - 2, WIDTH)
+                high[i] = high[i] << taken | source[i] >> (WIDTH - taken)
+                sticky[i] |= (source[i] << taken) & (2 * HALF - 1)
+                place[i] -= taken
+        for i in range(high.size):
+            shift = leading_zeros(high[i]) - 2
+            high[i] = sign[i] * (high[i] << shift | (sticky[i] != 0))
+            place[i] = place[i] - shift if sign[i] else 0
     return significands, exponents

@@ -86,9 +86,7 @@ def total(a: "Array", axis: int) -> Form:
 def join(parts: Sequence["Array"], axis: int) -> Form:
     floats = [part.floats for part in parts if part.floats is not None]
     if len(floats) == len(parts):
-        return np.concatenate(
-            floats if len({f.dtype for f in floats}) == 1 else [f.astype(float) for f in floats], axis
-        )
+        return np.concatenate(floats, axis)
     if found := bulk(sum(part.size for part in parts), *parts):
         from exact.rational import digits
 

@@ -4,17 +4,20 @@ A product of two digits is at most 2^40, so a float64 GEMM of two planes with up
 round, in any order, fused or not. Planes that are nearly empty skip BLAS: their digits are added one by one.
 """
 
-from dataclasses import dataclass, replace
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import combinations, groupby, product
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.rational import digits, kernels
+from exact.rational import digits, tiles
 from exact.rational.digits import Digits
-from exact.rational.kernels import WIDTH, Planes
+from exact.rational.kernels import WIDTH
 from exact.threads import spans, spread, workers
 
 LONGEST = 1 << 11
@@ -23,58 +26,49 @@ LONGEST = 1 << 11
 MOST_PLANES = 128
 """On the narrower side. It keeps an int64 column from overflowing, and past it FLINT is faster."""
 
-RARE = 1 / 64
-"""A digit costs BLAS about this share of what it costs one by one."""
-
 Group: TypeAlias = tuple[int, ...]
 
+_scratch = threading.local()
 
-@dataclass(frozen=True, eq=False)
+
+def _buffer(name: str, *shape: int) -> NDArray[np.float64]:
+    """Working memory that each thread keeps, because fresh pages cost as much as filling them."""
+    size = math.prod(shape)
+    if len(held := getattr(_scratch, name, ())) < size:
+        held = np.empty(size)
+        if size <= 1 << 21:
+            setattr(_scratch, name, held)
+    return np.reshape(held[:size], shape)
+
+
 class Factor:
-    """A matrix [row, k], sorted into dense planes and the rare digits of the others."""
+    """A matrix [row, term], in the memory order that it came in, with its dense planes and rare digits."""
 
-    digits: Digits
-    planes: Planes
-    dense: Group
-    starts: NDArray[np.int64]
-    rare: NDArray[np.int64]
+    def __init__(self, matrix: Digits) -> None:
+        self.digits, (rows, length) = matrix, matrix.shape
+        self.by_rows = not matrix.planes.mT.flags.c_contiguous or min(rows, length) == 1
+        self.planes = (matrix if self.by_rows else replace(matrix, planes=matrix.planes.mT)).flat()
+        found = tiles.census(self.planes, rows, length, self.by_rows)
+        self.dense: Group = tuple(found[0].tolist())
+        self.side: tiles.Side = (self.planes, *((length, 1) if self.by_rows else (1, rows)), *found)
 
-    def operands(self, groups: tuple[Group, ...], rows: slice) -> NDArray[np.float64]:
-        """For each group, the sum of its planes."""
-        out = np.empty((len(groups), rows.stop - rows.start, self.planes.shape[2]))
-        for target, (first, *second) in zip(out, groups, strict=True):
-            plane = self.planes[first, rows]
-            target[...] = plane + self.planes[second[0], rows] if second else plane
-        return out
-
-    def for_kernel(self) -> Any:
-        return self.planes, np.array(self.dense, np.int64), self.starts, self.rare
+    def operands(self, name: str, groups: NDArray[np.int64], span: slice) -> NDArray[np.float64]:
+        """These rows as floats [group, row, term]. A group is one plane, or the sum of two."""
+        (rows, length), count = self.digits.shape, span.stop - span.start
+        if self.by_rows:
+            out = _buffer(name, len(groups), 1, count * length)
+            tiles.operands(self.planes, groups, span.start * length, 0, out)
+            return out.reshape(len(groups), count, length)
+        out = _buffer(name, len(groups), length, count)
+        tiles.operands(self.planes, groups, span.start, rows, out)
+        return out.mT
 
 
 def factors(matrix: Digits) -> list[Factor]:
     """The matrix in runs of at most LONGEST terms."""
-    runs = spans(matrix.shape[1], LONGEST)
-    return [
-        _factor(matrix if len(runs) == 1 else replace(matrix, planes=matrix.planes[..., k])) for k in runs
-    ]
-
-
-def _factor(matrix: Digits) -> Factor:
-    flat, (rows, length) = matrix.flat(), matrix.shape
-    dense, found = [], [np.empty((0, 4), np.int64)]
-    for p, plane in enumerate(flat):
-        # Calling a plane dense is always right, so a sample may decide it.
-        sample = plane[:: 1 + 2 * (plane.size >> 11)]
-        if np.count_nonzero(sample) > 4 * RARE * sample.size or (
-            (where := np.flatnonzero(plane != 0)).size > RARE * plane.size
-        ):
-            dense.append(p)
-        else:
-            found.append(np.stack([*np.divmod(where, length), np.full_like(where, p), plane[where]], 1))
-    rare = np.concatenate(found)
-    rare = rare[np.argsort(rare[:, 0], kind="stable")]
-    starts = np.concatenate([[0], np.bincount(rare[:, 0], minlength=rows).cumsum()])
-    return Factor(matrix, flat.reshape(len(flat), rows, length), tuple(dense), starts, rare)
+    if matrix.shape[1] <= LONGEST:
+        return [Factor(matrix)]
+    return [Factor(replace(matrix, planes=matrix.planes[..., k])) for k in spans(matrix.shape[1], LONGEST)]
 
 
 def dot(x: list[Factor], w: list[Factor], bias: Digits | None = None) -> Digits:
@@ -96,26 +90,31 @@ def _dot(x: Factor, w: Factor, bias: Digits | None) -> Digits:
         exponent, lowest = exponent - WIDTH * below, min(lowest, bias.exponent + bias.spare)
         bias_planes = bias.at(exponent).flat()
     drop = lowest - exponent
-    count = max(below + len(x.planes) + len(w.planes), len(bias_planes)) + 1
-    out = digits.blank(max(count - drop // WIDTH, 0), (m, n))
+    reach = max(below + len(x.planes) + len(w.planes), len(bias_planes)) + 1
+    out = digits.blank(max(reach - drop // WIDTH, 0), (m, n))
 
     paired = min(m, n) >= 48 and length >= 128
     x_groups, w_groups, terms = (_karatsuba if paired else _schoolbook)(x.dense, w.dense)
-    sides = x.for_kernel(), w.for_kernel()
+    count = len(x_groups) if paired else len(x_groups) * len(w_groups)
 
     def run(tile: tuple[slice, slice]) -> None:
         rows, columns = tile
+        tall, wide = rows.stop - rows.start, columns.stop - columns.start
+        products = _buffer("products", count, tall, wide)
         if paired:
-            products = np.empty((len(x_groups), rows.stop - rows.start, columns.stop - columns.start))
-            for target, a, b in zip(products, x_groups, w_groups, strict=True):
-                np.matmul(x.operands((a,), rows)[0], w.operands((b,), columns)[0].T, out=target)
+            for g, target in enumerate(products):
+                a, b = (
+                    x.operands("x", x_groups[g : g + 1], rows),
+                    w.operands("w", w_groups[g : g + 1], columns),
+                )
+                np.matmul(a[0], b[0].T, out=target)
         else:
-            products = x.operands(x_groups, rows).reshape(-1, length) @ w.operands(w_groups, columns).mT
-        products = products.reshape(-1, (rows.stop - rows.start) * (columns.stop - columns.start))
+            a, b = x.operands("x", x_groups, rows).reshape(-1, length), w.operands("w", w_groups, columns)
+            np.matmul(a, b.mT, out=products.reshape(len(b), len(a), wide))
         corners = rows.start, rows.stop, columns.start, columns.stop
-        kernels.finish_tile(products, terms, *sides, bias_planes, corners, below, drop, out)
+        flat = products.reshape(count, tall * wide)
+        tiles.finish(flat, terms, x.side, w.side, bias_planes, corners, below, drop, out)
 
-    count = len(x_groups) if paired else len(x_groups) * len(w_groups)
     spread(run, _tiles(m, n, length, max(count, 1), paired))
     return digits.trimmed(out, (m, n), lowest, x.digits.denominator * w.digits.denominator)
 
@@ -134,15 +133,15 @@ def _tiles(m: int, n: int, length: int, products: int, paired: bool) -> list[tup
     return list(product(spans(m, tall), spans(n, wide)))
 
 
-Scheme: TypeAlias = tuple[tuple[Group, ...], tuple[Group, ...], NDArray[np.int64]]
-"""The operands on each side, and rows (product, column, sign) that say where each product goes."""
+Scheme: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
+"""The groups of planes on each side, and rows (product, column, sign) that say where each product goes."""
 
 
 @lru_cache(256)
 def _schoolbook(x: Group, w: Group) -> Scheme:
     """Every plane of x times every plane of w."""
     terms = [(index, p + q, 1) for index, (q, p) in enumerate(product(w, x))]
-    return tuple((p,) for p in x), tuple((q,) for q in w), np.array(terms, np.int64).reshape(-1, 3)
+    return _table([(p, p) for p in x], 2), _table([(q, q) for q in w], 2), _table(terms, 3)
 
 
 @lru_cache(256)
@@ -153,7 +152,7 @@ def _karatsuba(x: Group, w: Group) -> Scheme:
     for a, b in product(_runs(x), _runs(w)):
         while size := min(len(a), len(b)):
             first = len(pairs)
-            pairs += [((a[i],), (b[i],)) for i in range(size)]
+            pairs += [((a[i], a[i]), (b[i], b[i])) for i in range(size)]
             terms += [(first + i, a[i] + b[i], 1) for i in range(size)]
             for i, j in combinations(range(size), 2):
                 terms += [
@@ -163,9 +162,13 @@ def _karatsuba(x: Group, w: Group) -> Scheme:
                 ]
                 pairs.append(((a[i], a[j]), (b[i], b[j])))
             a, b = (a[size:], b) if len(a) > size else (a, b[size:])
-    return tuple(a for a, _ in pairs), tuple(b for _, b in pairs), np.array(terms, np.int64).reshape(-1, 3)
+    return _table([a for a, _ in pairs], 2), _table([b for _, b in pairs], 2), _table(terms, 3)
 
 
 def _runs(planes: Group) -> list[list[int]]:
     """Consecutive planes, grouped."""
     return [[p for _, p in run] for _, run in groupby(enumerate(planes), lambda pair: pair[1] - pair[0])]
+
+
+def _table(rows: Sequence[Group], width: int) -> NDArray[np.int64]:
+    return np.array(rows, np.int64).reshape(-1, width)

@@ -31,7 +31,7 @@ def as_numpy(values: object) -> Any:
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """True for NumPy's and ml_dtypes' float types that float64 holds."""
-    return dtype.itemsize <= 8 and "float" in dtype.name
+    return dtype.itemsize <= 8 and (dtype.kind == "f" or "float" in dtype.type.__name__)
 
 
 def read(values: object) -> NDArray[Any]:

@@ -84,7 +84,7 @@ def _places(values: NDArray[np.float64], format: Format, name: str) -> NDArray[n
     binade = np.where(values == 0, format.emin, np.maximum(np.frexp(values)[1] - 1, format.emin))
     within = np.ldexp(abs(values), format.precision - 1 - binade).astype(np.int64)
     place = within + ((binade.astype(np.int64) - format.emin) << (format.precision - 1))
-    return np.where(values < 0, -place, place)
+    return np.asarray(np.where(values < 0, -place, place))
 
 
 def _floats(values: object, format: Any, name: str) -> tuple[NDArray[np.float64], Format]:

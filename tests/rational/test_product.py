@@ -47,8 +47,9 @@ def flint_matrix(values):
 def test_large_products_equal_flint(x_kind, w_kind, m, k, n):
     x, w, b = sample(x_kind, (m, k), 1), sample(w_kind, (n, k), 2), sample(w_kind, (1, n), 3)
     expected = flint_matrix(x) * flint_matrix(w).transpose() + fmpq_mat(m, 1, [1] * m) * flint_matrix(b)
-    found = exact.array(x).dot(exact.array(w), exact.array(b[0]))
-    assert found.cells.tolist() == expected.tolist()
+    for left, right in ("CC", "CF", "FC"):
+        found = exact.array(x.copy(left)).dot(exact.array(w.copy(right)), exact.array(b[0]))
+        assert found.cells.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(
