@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.compiled import inline, kernel
-from exact.formats.bits import bits_of, exponent_of, leading_zeros, mix, two_to
+from exact.formats.bits import bits_of, exponent_of, leading_zeros, two_to
 from exact.formats.format import Format
 
 NEAREST_EVEN, NEAREST_AWAY, TOWARD_ZERO, UP, DOWN, ODD, STOCHASTIC = range(7)
@@ -58,7 +58,7 @@ def _threshold(mode: int, negative: bool, odd: bool) -> float:
 @inline
 def _goes_up(mode: int, negative: bool, odd: bool, part: float, key: int) -> bool:
     if mode == STOCHASTIC:
-        return bool(part > (mix(key ^ bits_of(part)) & (2**52 - 1)) * 2.0**-52)
+        return bool(part > (key & (2**52 - 1)) * 2.0**-52)
     return part > _threshold(mode, negative, odd)
 
 
@@ -73,7 +73,7 @@ def _finish(size: float, sign: float, rule: Rule, mode: int) -> float:
 
 @inline
 def round_double(x: float, rule: Rule, mode: int, key: int) -> float:
-    """`key` is the random word of this one rounding, if it is stochastic."""
+    """`key` is the random word of a stochastic rounding. For one key, the result is monotone in x."""
     place = min(max(exponent_of(x), rule[1]), 1000) - rule[0] + 1
     scaled = abs(x) * two_to(-place)
     if mode == NEAREST_EVEN:

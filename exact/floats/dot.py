@@ -1,0 +1,123 @@
+"""A recipe's dot products and sums, for operands of any rank."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from exact.errors import ExactError
+from exact.floats import elementwise, sums
+from exact.floats.order import Order
+from exact.floats.sums import Values
+from exact.formats import Format, widen
+
+if TYPE_CHECKING:
+    from exact.floats.recipe import Floats
+
+
+def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
+    x, w = floats.working(x, floats.format), w if hasattr(w, "cached") else floats.working(w, floats.format)
+    bias = None if bias is None else floats.working(bias, floats.accumulate)
+    if not x.ndim or len(w.shape) < 2 or x.shape[-1] != w.shape[-1]:
+        raise ExactError(
+            f"inputs of shape {x.shape} do not fit weights of shape {w.shape}; the last sizes must agree"
+        )
+    if len(w.shape) > 2:
+        return _stacked(floats, x, floats.working(w, floats.format), bias)
+    shape = (*x.shape[:-1], w.shape[0])
+    rows = math.prod(shape[:-1])
+    if bias is not None and bias.shape != shape[-1:]:
+        bias = _spread_bias(bias, shape).reshape(1, rows, shape[-1])
+    return _sums(floats, x.reshape(1, rows, x.shape[-1]), w, bias, True).reshape(shape)
+
+
+def total(floats: "Floats", x: Any) -> Values:
+    x = floats.working(x, floats.accumulate)
+    if not x.ndim:
+        raise ExactError("one number has no axis to sum over; give an array")
+    rows = x.reshape(1, math.prod(x.shape[:-1]), x.shape[-1])
+    return _sums(floats, rows, np.ones((1, x.shape[-1]), x.dtype), None, False).reshape(x.shape[:-1])
+
+
+def _spread_bias(bias: Values, shape: tuple[int, ...]) -> Values:
+    try:
+        return np.broadcast_to(bias, shape)
+    except ValueError:
+        raise ExactError(
+            f"a bias of shape {bias.shape} does not fit outputs of shape {shape}; give one for each"
+        ) from None
+
+
+def _stacked(floats: "Floats", x: Values, w: Values, bias: Values | None) -> Values:
+    """An axis along which only x varies joins its rows, and likewise for w, so that neither is repeated."""
+    if x.ndim == 1:
+        return _stacked(floats, x[None], w, None if bias is None else np.atleast_1d(bias)[..., None, :])[
+            ..., 0, :
+        ]
+    try:
+        stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+    except ValueError:
+        raise ExactError(
+            f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
+        ) from None
+    rank, terms, shape = len(stack), x.shape[-1], (*stack, x.shape[-2], w.shape[-2])
+    x, w = (a[(None,) * (rank + 2 - a.ndim)] for a in (x, w))
+    both = [i for i in range(rank) if x.shape[i] == w.shape[i]]
+    left, right = ([i for i in range(rank) if a.shape[i] != 1 and i not in both] for a in (x, w))
+    groups = both, [*left, rank], [*right, rank + 1]
+    axes = [axis for group in groups for axis in group]
+    s, m, n = (math.prod(shape[axis] for axis in group) for group in groups)
+    x, w = (
+        a.transpose(*both, *left, *right, rank, rank + 1).reshape(s, size, terms)
+        for a, size in ((x, m), (w, n))
+    )
+    if bias is not None:
+        bias = _spread_bias(bias, shape).transpose(axes).reshape(s, m, n)
+    return _sums(floats, x, w, bias, True).reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
+
+
+def _sums(floats: "Floats", x: Values, w: Any, bias: Values | None, products: bool) -> Values:
+    """x is [s, m, k]. w is [s, n, k], or a matrix, which may be an exact array."""
+    shape, format = (*x.shape[:2], w.shape[-2]), floats.output if products else floats.accumulate
+    if not x.size or not shape[2]:
+        return floats.rounded(np.zeros(shape) if bias is None else np.broadcast_to(bias, shape), format)
+    if floats.order.table is None:
+        return _one_order(floats, floats.order, x, w, bias, products, format, floats.seed)
+    out, w = np.empty(shape, format.dtype), floats.working(w, floats.format) if products else w
+    for order, rows, columns in sums.rectangles(floats.order, *shape[1:]):
+        part = slice(None), rows[:, None], columns
+        own = None if bias is None else np.broadcast_to(bias, shape)[part]
+        seed = floats.seed ^ (int(rows[0]) * shape[2] + int(columns[0]))
+        out[part] = _one_order(floats, order, x[:, rows], w[..., columns, :], own, products, format, seed)
+    return out
+
+
+def _one_order(
+    floats: "Floats",
+    order: Order,
+    x: Values,
+    w: Any,
+    bias: Values | None,
+    products: bool,
+    format: Format,
+    seed: int,
+) -> Values:
+    plan = sums.compiled(floats, order, x.shape[2], bias is not None, products)
+    if isinstance(w, np.ndarray):
+        w = plan.operand(w)
+    else:  # a constant is kept term by term, as the engine reads it
+        key = "columns", floats.format, floats.cast_mode, floats.seed, plan.code.dtype, plan.truncates
+        exact = w
+        w = exact.cached(
+            key, lambda: np.asfortranarray(plan.operand(widen(floats.rounded(exact, floats.format))))
+        )
+    out = sums.run(floats, plan, plan.operand(x), w if w.ndim == 3 else w[None], bias, seed)
+    return finish(floats, out, None if plan.reads_bias else bias, format)[-1]
+
+
+def finish(floats: "Floats", sums: Values, late_bias: Values | None, format: Format) -> list[Values]:
+    """The cast of the sums; and then, if the bias comes after it, the result of adding that."""
+    cast = floats.rounded(sums, format)
+    if late_bias is None:
+        return [cast]
+    return [cast, elementwise.compute("add", widen(cast), late_bias, format, floats.cast_mode, floats.seed)]

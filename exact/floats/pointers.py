@@ -1,0 +1,31 @@
+"""Raw pointers for exact.compiled kernels. Unlike array views they cost nothing to make, pass or index.
+
+The caller keeps the array alive and stays within it.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+
+def _address(context: Any, array: Any) -> Any:
+    def emit(target: Any, code: Any, signature: Any, args: Any) -> Any:
+        return target.make_array(array)(target, code, args[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+def _at(context: Any, pointer: Any, offset: Any) -> Any:
+    return pointer(pointer, types.int64), lambda _, code, __, args: code.gep(
+        args[0], [args[1]], inbounds=True
+    )
+
+
+def _words(context: Any, pointer: Any) -> Any:
+    """The same memory as 32-bit unsigned integers."""
+    result = types.CPointer(types.uint32)
+    return result(pointer), lambda target, code, _, args: code.bitcast(args[0], target.get_value_type(result))
+
+
+address, at, words = map(intrinsic, (_address, _at, _words))

@@ -1,0 +1,189 @@
+"""`Floats`: a recipe for float arithmetic, and the arithmetic that follows it bit for bit."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Function, Value
+from exact.errors import ExactError
+from exact.floats import inputs, text
+from exact.floats.order import Order
+from exact.formats import Format, widen
+from exact.formats.format import Overflow
+from exact.formats.rounding import checked_seed, mode_of, pack
+
+if TYPE_CHECKING:
+    from exact.floats.elementwise import Operation
+    from exact.floats.trace import Trace
+
+BIASES = ("first", "last", "after")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Floats:
+    """Rounds inputs and weights to `format`; the bias, each product (unless fused) and each sum to `accumulate`;
+    and the result to `output`. The defaults are the plain loop: start at the bias, add left to right, no FMA.
+
+    Its values are NumPy arrays. `subnormals` and `overflow`, if given, apply to all three formats.
+    """
+
+    format: Format
+    accumulate: Format
+    output: Format
+    order: Order
+    fma: bool
+    bias: str
+    """Added to the "first" term that the order takes, "last" to the finished sum, or "after" the output cast."""
+    rounding: str
+    cast: str | None
+    """The mode of conversions, where it differs from `rounding`."""
+    seed: int
+
+    def __init__(
+        self,
+        format: object,
+        accumulate: object = None,
+        output: object = None,
+        order: object = "sequential",
+        fma: bool = False,
+        bias: str = "first",
+        rounding: str = "nearest-even",
+        *,
+        cast: str | None = None,
+        seed: int = 0,
+        subnormals: bool | None = None,
+        overflow: Overflow | None = None,
+    ) -> None:
+        formats = {"format": format, "accumulate": accumulate, "output": output}
+        for name, given in formats.items():
+            own = Format.of(format if given is None else given)
+            plain = subnormals is None and overflow is None
+            self.__dict__[name] = own if plain else own.variant(subnormals=subnormals, overflow=overflow)
+        if not isinstance(bias, str) or bias not in BIASES:
+            raise ExactError(f"bias is {bias!r:.80}; choose from: {', '.join(BIASES)}")
+        if not isinstance(fma, bool | np.bool_):
+            raise ExactError(f"fma is {fma!r:.80}; give True or False")
+        cast = None if mode_of(rounding) == mode_of(rounding if cast is None else cast) else cast
+        self.__dict__.update(order=Order.of(order), fma=bool(fma), bias=bias, rounding=rounding)
+        self.__dict__.update(cast=cast, seed=checked_seed(seed))
+        text.check_cores(self)
+
+    @property
+    def cast_mode(self) -> str:
+        """The rounding mode of conversions: of inputs, weights and biases, and of results to `output`."""
+        return self.cast or self.rounding
+
+    @staticmethod
+    def parse(written: str) -> "Floats":
+        """From text such as "bfloat16,accumulate=float32,order=lanes:8,fma,bias=last"."""
+        return Floats(**text.read(written))
+
+    @staticmethod
+    def of(what: object) -> "Floats":
+        """From a recipe, its text, the path of a saved one, or a format."""
+        if isinstance(what, os.PathLike) or (isinstance(what, str) and what.lower().endswith(".json")):
+            return Floats.load(what)
+        return (
+            what
+            if isinstance(what, Floats)
+            else Floats.parse(what)
+            if isinstance(what, str)
+            else Floats(what)
+        )
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Floats":
+        return Floats.parse(import_module("exact.files.recipes").read(path, "recipe"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        import_module("exact.files.recipes").write(path, "recipe", str(self))
+
+    def __str__(self) -> str:
+        return text.write(self)
+
+    def __repr__(self) -> str:
+        return f"Floats.parse({str(self)!r})"
+
+    def rounded(self, values: object, format: Format) -> NDArray[Any]:
+        """Any values, converted once as this recipe converts them. Infinities and NaNs pass."""
+        return inputs.rounded(values, format, self.cast_mode, self.seed)
+
+    def working(self, values: Any, format: Format) -> NDArray[Any]:
+        """`rounded`, as float32 or float64. An exact array remembers the result."""
+        if hasattr(values, "cached"):
+            key = "working", format, self.cast_mode, self.seed
+            return np.asarray(values.cached(key, lambda: widen(self.rounded(values, format))))
+        return widen(self.rounded(values, format))
+
+    def trace(self, x: object, w: object = None, bias: object = None) -> "Trace":
+        """Every step of the one sum bias + x·w. Without w, x holds the terms, as for `sum`."""
+        from exact.floats.trace import trace
+
+        return trace(self, x, w, bias)
+
+    def lift(self, values: object) -> NDArray[Any]:
+        return self.rounded(values, self.format)
+
+    def store(self, x: Value) -> NDArray[Any]:
+        return self.rounded(x, self.output)
+
+    def lower(self, x: Value) -> NDArray[Any]:
+        return x if isinstance(x, np.ndarray) else self.store(x)
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> NDArray[Any]:
+        from exact.floats.dot import dot
+
+        return dot(self, x, w, bias)
+
+    def sum(self, x: Value) -> NDArray[Any]:
+        from exact.floats.dot import total
+
+        return total(self, x)
+
+    def add(self, a: Value, b: Value) -> NDArray[Any]:
+        return self._compute("add", a, b)
+
+    def multiply(self, a: Value, b: Value) -> NDArray[Any]:
+        return self._compute("multiply", a, b)
+
+    def divide(self, a: Value, b: Value) -> NDArray[Any]:
+        return self._compute("divide", a, b)
+
+    def negate(self, x: Value) -> NDArray[Any]:
+        return pack(np.asarray(-self._own(x)), self.accumulate)
+
+    def maximum(self, a: Value, b: Value) -> NDArray[Any]:
+        """IEEE 754's `maximum`: a NaN wins, and +0 is greater than −0."""
+        from exact.floats.elementwise import maximum
+
+        return pack(maximum(self._own(a), self._own(b)), self.accumulate)
+
+    def power(self, base: Value, exponent: Value) -> NDArray[Any]:
+        from exact.floats.functions import power
+
+        return power(self._own(base), self._own(exponent), self.accumulate, self.rounding, self.seed)
+
+    def apply(self, function: Function, x: Value) -> NDArray[Any]:
+        from exact.floats.functions import apply
+
+        return apply(function, self._own(x), self.accumulate, self.rounding, self.seed)
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        """The first NaN, if there is one."""
+        return np.asarray(np.argmax(self._own(x), axis=-1), np.int64)
+
+    def join(self, parts: Sequence[Value], axis: int) -> NDArray[Any]:
+        return np.concatenate([self.rounded(part, self.accumulate) for part in parts], axis)
+
+    def _own(self, x: Value) -> NDArray[Any]:
+        return self.working(x, self.accumulate)
+
+    def _compute(self, operation: "Operation", a: Value, b: Value) -> NDArray[Any]:
+        from exact.floats.elementwise import compute
+
+        return compute(operation, self._own(a), self._own(b), self.accumulate, self.rounding, self.seed)

@@ -1,0 +1,227 @@
+"""Explicit orders: checked, and turned into text, nested tuples and drawings. Nothing here recurses."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from exact.errors import ExactError, LimitError
+from exact.floats.cores import CORES
+from exact.floats.program import BIAS, OPS, ZERO, Step
+from exact.formats import Format
+
+MOST_WRITTEN_TERMS = 2**20
+
+LEAVES = {"bias": BIAS, "zero": ZERO}
+HEADS: dict[str, tuple[str, bool | None]] = {
+    "": ("add", None),
+    "fma": ("add", True),
+    "unfused": ("add", False),
+    "minus": ("subtract", None),
+    "fused-minus": ("subtract", True),
+    "unfused-minus": ("subtract", False),
+    **{op: (op, None) for op in OPS[2:]},
+}
+"""What stands before a step's bracket in text, with the op and `fused` that it means."""
+
+_HEAD_OF = {meaning: head for head, meaning in HEADS.items()}
+_LEAF_OF = {number: name for name, number in LEAVES.items()}
+_STEPS_FROM = 1 << 40
+
+
+class Draft:
+    """Steps that arrive before the number of terms is known."""
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._terms = 0
+
+    def terms(self, numbers: range) -> range:
+        self._terms += len(numbers)
+        if max(self._terms, numbers[0] + 1, numbers[-1] + 1) > MOST_WRITTEN_TERMS:
+            raise _too_long()
+        return numbers
+
+    def step(self, head: str, operands: Sequence[int], format: Format | None = None) -> int:
+        """An addition or subtraction of more than two operands goes left to right."""
+        op, fused = HEADS[head]
+        if op in ("add", "subtract"):
+            total = operands[0]
+            for operand in operands[1:]:
+                total = self._append(Step(op, (total, operand), format, fused))
+            if len(operands) == 1 and (head or format):
+                raise ExactError(f"order: {op} needs two operands; write round(…)@FORMAT to round one")
+            return total
+        return self._append(Step(op, tuple(operands), format))
+
+    def _append(self, step: Step) -> int:
+        self._steps.append(step)
+        return _STEPS_FROM + len(self._steps) - 1
+
+    def finish(self, result: int) -> tuple[tuple[Step, ...], int]:
+        if not self._steps and result != 0:
+            raise ExactError("order: a sum without steps is its one term; number the terms from 0")
+        shift, terms = _STEPS_FROM - self._terms, self._terms
+        if (last := max((i for s in self._steps for i in s.operands if i < _STEPS_FROM), default=0)) >= terms:
+            raise ExactError(f"order: a sum of {terms} terms reads term {last}; use each one once, from 0 up")
+        steps = (
+            Step(op, tuple([i - shift if i >= _STEPS_FROM else i for i in operands]), format, fused)
+            for op, operands, format, fused in self._steps
+        )
+        return checked(steps, terms), terms
+
+
+def _too_long() -> LimitError:
+    return LimitError(f"an explicit order has over {MOST_WRITTEN_TERMS:,} terms; use named orders for it")
+
+
+def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
+    """The steps, with `fused` cleared wherever it has no effect."""
+    if not isinstance(terms, int | np.integer) or terms < 1:
+        raise ExactError(f"order: terms is {terms!r}; give a positive integer")
+    if terms > MOST_WRITTEN_TERMS:
+        raise _too_long()
+    found: list[Step] = []
+    for op, given, format, fused in steps:
+        place, operands = f"order: step {len(found)}", tuple(map(int, given))
+        if op not in OPS:
+            raise ExactError(f"{place} is {op!r}; choose from: {', '.join(OPS)}")
+        if not operands or len(operands) != {"add": 2, "subtract": 2, "round": 1}.get(op, len(operands)):
+            raise ExactError(f"{place} has {len(operands)} operands; add and subtract take two, round one")
+        if min(operands) < ZERO or max(operands) >= terms + len(found):
+            raise ExactError(f"{place} reads {operands}; read only terms, earlier steps, BIAS and ZERO")
+        if op in CORES and (0 <= operands[0] < terms or not all(0 <= i < terms for i in operands[1:])):
+            raise ExactError(f"{place}: {op} takes c (a step, the bias or zero), and then terms only")
+        matters = op in ("add", "subtract") and fused is not None and any(0 <= i < terms for i in operands)
+        found.append(Step(op, operands, format and Format.of(format), bool(fused) if matters else None))
+    end = terms + len(found) - 1
+    uses = np.bincount([i for step in found for i in step.operands if i >= 0] + [end])
+    if (wrong := np.flatnonzero(uses[:terms] != 1)).size:
+        raise ExactError(f"order: term {wrong[0]} is used {uses[wrong[0]]} times; use each term once")
+    if not uses.all():
+        raise ExactError(
+            f"order: nothing reads step {uses.argmin() - terms}; only the last step is the result"
+        )
+    return tuple(found)
+
+
+def from_nested(tree: object) -> tuple[tuple[Step, ...], int]:
+    draft, end = Draft(), object()
+    stack: list[tuple[Iterator[object], list[int]]] = [(iter([tree]), [])]
+    while True:
+        children, operands = stack[-1]
+        node = next(children, end)
+        if node is end:
+            stack.pop()
+            if not stack:
+                return draft.finish(operands[0])
+            stack[-1][1].append(draft.step("", operands))
+        elif isinstance(node, tuple | list | range) and node:
+            if len(stack) > MOST_WRITTEN_TERMS:
+                raise _too_long()
+            stack.append((iter(node), []))
+        elif isinstance(node, int | np.integer) and node >= 0:
+            operands += draft.terms(range(node, node + 1))
+        elif isinstance(node, str) and node in LEAVES:
+            operands.append(LEAVES[node])
+        else:
+            raise ExactError(
+                f"order: the tree holds {node!r:.80}; use tuples, term numbers, 'bias' and 'zero'"
+            )
+
+
+def to_nested(steps: Sequence[Step], terms: int) -> Any:
+    values: list[Any] = list(range(terms))
+    for step in steps:
+        if step.op == "subtract":
+            raise ExactError(
+                "this order subtracts and reuses values, so it is no tree; read its steps instead"
+            )
+        parts = tuple(values[i] if i >= 0 else _LEAF_OF[i] for i in step.operands)
+        values.append(parts[0] if len(parts) == 1 else parts)
+    return values[-1]
+
+
+class Outline:
+    """The steps as they are written: a chain of like additions is one node, and a run of terms one leaf."""
+
+    def __init__(self, steps: Sequence[Step], terms: int) -> None:
+        self._steps, self._terms = steps, terms
+        uses = Counter(i for step in steps for i in step.operands if i >= terms)
+        self._shared = {i for i, count in uses.items() if count > 1}
+
+    def text(self) -> str:
+        parts: list[str] = []
+        closers: list[str] = []
+        for depth, _, label, step in self._walk():
+            while len(closers) > depth:
+                parts.append(closers.pop())
+            if parts and not parts[-1].endswith("("):
+                parts.append(",")
+            parts.append(f"{label}{_HEAD_OF[step.op, step.fused]}(" if step else label)
+            if step:
+                closers.append(f")@{step.format}" if step.format else ")")
+        return "".join([*parts, *reversed(closers)])
+
+    def drawing(self, most: int) -> str:
+        lines: list[str] = []
+        margins: list[str] = []
+        for depth, last, label, step in self._walk():
+            if len(lines) == most:
+                return "\n".join([*lines, "…"])
+            del margins[depth:]
+            if step:
+                label += (_HEAD_OF[step.op, step.fused] or "+") + (
+                    f" in {step.format}" if step.format else ""
+                )
+            lines.append("".join(margins[1:]) + ("" if not depth else "└─ " if last else "├─ ") + label)
+            margins.append("   " if last else "│  ")
+        return "\n".join(lines)
+
+    def _walk(self) -> Iterator[tuple[int, bool, str, Step | None]]:
+        """Depth first: depth, whether it is a last child, label, and the step if children follow."""
+        labels: dict[int, str] = {}
+        stack = [(0, True, self._runs([self._terms + len(self._steps) - 1])[0])]
+        while stack:
+            depth, last, node = stack.pop()
+            if isinstance(node, str) or node in labels:
+                yield depth, last, node if isinstance(node, str) else labels[node], None
+                continue
+            if node in self._shared:
+                labels[node] = f"#{len(labels) + 1}"
+            yield depth, last, f"{labels[node]}=" if node in labels else "", self._steps[node - self._terms]
+            children = reversed(self._runs(self._operands(node)))
+            stack += [(depth + 1, not i, child) for i, child in enumerate(children)]
+
+    def _operands(self, node: int) -> list[int]:
+        step, later = self._steps[node - self._terms], []
+        while step.op == "add" and (left := step.operands[0]) >= self._terms and left not in self._shared:
+            before = self._steps[left - self._terms]
+            if (before.op, before.format, before.fused) != (step.op, step.format, step.fused):
+                break
+            later.append(step.operands[1])
+            step = before
+        return [*step.operands, *reversed(later)]
+
+    def _runs(self, operands: list[int]) -> list[int | str]:
+        """Steps stay numbers. Leaves become text, three or more evenly spaced terms as first..last:stride."""
+        found: list[int | str] = []
+        start, is_term = 0, range(self._terms).__contains__
+        while start < len(operands):
+            first, end = operands[start], start + 1
+            stride = operands[end] - first if end < len(operands) and is_term(first) else 0
+            while (
+                stride
+                and end < len(operands)
+                and is_term(i := operands[end])
+                and i - operands[end - 1] == stride
+            ):
+                end += 1
+            if end - start > 2:
+                found.append(f"{first}..{operands[end - 1]}" + f":{abs(stride)}" * (abs(stride) > 1))
+                start = end
+            else:
+                found.append(first if first >= self._terms else _LEAF_OF.get(first, str(first)))
+                start += 1
+        return found
