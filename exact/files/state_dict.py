@@ -14,7 +14,8 @@ from pathlib import Path
 
 from exact.errors import ExactError
 from exact.files.tensors.archives import Tensors, listed, open_tensors, pick
-from exact.nets.net import ACTIVATIONS, Layer, Net, constant
+from exact.nets.chain import ACTIVATIONS
+from exact.nets.net import Layer, Net, constant
 
 _WEIGHT = re.compile(r"(|.*[._/])(weights?|kernel|coefs?|[Ww])(_?\d+_?|_|:0|)")
 _BIASES = ("bias", "biases", "intercept", "intercepts", "b", "B")
@@ -117,8 +118,8 @@ def _choice(file: Path, tensors: Tensors, stored: dict[str, _Stored], text: str)
             f"{file}: {parts.weight} has shape {shape}, so it is not a dense layer, and the file does not store "
             "strides, padding or epsilon; export the model to ONNX"
         )
-    own = {part for other in stored.values() for part in (other.weight, other.bias)}
-    extras = [n for n in tensors if n.startswith((f"{name}.", f"{name}/")) and n not in own]
+    own = parts.weight, parts.bias
+    extras = [other for other in tensors if other.startswith((f"{name}.", f"{name}/")) and other not in own]
     if extras:
         raise ExactError(
             f"{file}: {name} also has {listed(extras, 4)}, which would change what it computes; "

@@ -1,7 +1,7 @@
 """Tables of numbers as people, NumPy, pandas, R and spreadsheets save them.
 
 Only what cannot be data is left out: comments, blank rows and columns, lines of words above the numbers,
-and a first column of row names. Any other cell that is not a number is an error that names its line.
+and columns of row names. Any other cell that is not a number is an error that names its line.
 """
 
 import csv
@@ -16,13 +16,13 @@ from exact.errors import ExactError
 from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import check_shape
 from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
+from exact.files.tensors.marks import with_points
 from exact.formats import Format
 
 # A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.
-_COMMENT = re.compile(r"""\s*(?:\#(?!N/A|[A-Z/0]+[!?]|\#{2,}\s*[,;\t]|\#{2,}\s*$)|//|%\s)""")
+_COMMENT = re.compile(r"""\s*(?:\#(?!N/A|[A-Z/0]+[!?]|\#{2,}\s*[,;\t]|\#{2,}\s*$)|//|%\s|```)""")
 _SHAPE = re.compile(r"# shape: \[((?:\d{1,20}(?:, )?){0,32})\]\n")
 _BLANK = ' \t,;|"\xa0'
-_SURE_COMMA = re.compile(r"[-+−]?(?:0?,\d+|\d{4,},\d+|\d+,(?:\d{1,2}|\d{4,})|\d+,\d+[eE].*)")
 
 
 @dataclass(frozen=True)
@@ -66,24 +66,23 @@ def _rows(text: str, first: _Row | None = None) -> Iterator[_Row]:
     while start < len(text):
         end = text.find("\n", start) % (len(text) + 1)
         row = text[start:end]
-        if row.strip(_BLANK + "\x1a") and not _COMMENT.match(row):
+        # "" is how pandas writes a missing value in a lone column.
+        if (row.strip(_BLANK + "\x1a") or row == '""') and not _COMMENT.match(row):
             yield _Row(line, start, row.partition(" # ")[0])
-        elif row == '""':  # how pandas writes a missing value in a lone column
-            yield _Row(line, start, "NA")
         line, start = line + 1, end + 1
 
 
 def _head(text: str) -> tuple[list[_Row], _Row | None]:
     """The title and header lines, and the first line of data."""
-    head = []
+    head: list[_Row] = []
     for row in _rows(text):
         cells = re.split(r"[,;\t|]", row.text)
         counting = len(cells) > 1 and _is_unnamed(cells[0]) and _counts(cells[1:])
         # Words with a number among them are a title, unless only numbers follow the first word.
-        if len(cells) == 1 and len(words := row.text.split()) > 1 and not any(map(is_word, words[1:])):
-            cells = words if len(words) > 2 or head else cells
+        if len(cells) == 1 and not any(map(is_word, row.text.split()[1:])):
+            cells = row.text.split()
         if not counting and not all(is_word(cell) for cell in cells if cell.strip(_BLANK)):
-            return head, row
+            return (head[:-1], head[-1]) if head and head[-1].text == '""' else (head, row)
         head.append(row)
     return head, None
 
@@ -111,8 +110,11 @@ def _split(path: Path, row: _Row, delimiter: str) -> list[str]:
 
 def _refuse_ambiguous(path: Path, text: str, first: _Row, delimiter: str, header: list[str]) -> None:
     rows = [_split(path, row, delimiter) for row in islice(_rows(text, first), 50)]
-    if not header and len(rows) > 1 and len(rows[0]) > 1 and _counts(rows[0]):
-        if all(re.search(r"[.,e]", cell) for row in rows[1:] for cell in row):
+    if header and len(rows[0]) >= len(header) and header[-1].strip() and not rows[0][len(header) - 1].strip():
+        raise ExactError(f"{path}, line {first.line}, column {len(header)}: the cell is empty; fill it in")
+    top, *rest = (row[is_word(rows[0][0]) :] for row in rows)
+    if not header and rest and len(top) > 1 and _counts(top):
+        if all(re.search(r"[.,e]", cell) for row in rest for cell in row):
             raise ExactError(
                 f"{path}, line {first.line}: 0, 1, … could be data or pandas' column numbers; "
                 "save with header=False, or write the 0 as 0.0 if it is data"
@@ -131,20 +133,23 @@ def _by_cell(
 ) -> Any:
     table = [_split(path, row, delimiter) for row in rows]
     for cells in table:
-        while cells and not cells[-1].strip():
+        while len(cells) > 1 and not cells[-1].strip():
             cells.pop()
     skipped = 0
     while all(len(cells) > skipped + 1 and not cells[skipped].strip() for cells in table):
         skipped += 1
     has_index = _has_index(header, skipped)
-    if all(len(cells) > skipped + 1 and (has_index or is_word(cells[skipped])) for cells in table):
+    may_name = bool(header) or len(table) > 1
+    if all(
+        len(cells) > skipped + 1 and (has_index or (may_name and is_word(cells[skipped]))) for cells in table
+    ):
         skipped += 1
     width = len(table[0])
     for row, cells in zip(rows, table, strict=True):
         if len(cells) != width:
             raise ExactError(
-                f"{path}, line {row.line}: {len(cells)} cells, but line {rows[0].line} has {width}; "
-                "give every row the same number, with none empty"
+                f"{path}, line {row.line}: its row has length {len(cells)}, but that on line {rows[0].line} has {width}; "
+                "give every row the same number of cells, with none empty"
             )
     columns = range(skipped, width)
     if name is not None:
@@ -152,21 +157,16 @@ def _by_cell(
         titles[:0] = [""] * (width - len(titles) == 1 == skipped)  # R writes no title over its row names
         column = titles.index(pick(path, [title for title in titles if title], name, "column"))
         columns = range(column, column + 1)
+    while (
+        header and len(columns) > 1 and len(table) > 1 and all(is_word(cells[columns[-1]]) for cells in table)
+    ):
+        columns = columns[:-1]
 
     def locate(i: int) -> str:
         return f"{path}, line {rows[i // len(columns)].line}, column {columns[i % len(columns)] + 1}"
 
     flat = [cell for cells in table for cell in cells[columns.start : columns.stop]]
-    if "," in "".join(flat):
-        # 1,234 is a decimal only if another cell has a comma that cannot part thousands, and none has a point.
-        if "." in "".join(flat) or not any(_SURE_COMMA.fullmatch(cell.strip()) for cell in flat):
-            i = next(i for i, cell in enumerate(flat) if "," in cell)
-            raise ExactError(
-                f"{locate(i)}: the comma in {flat[i][:40]!r} could part thousands or be a decimal mark; "
-                "save the numbers with decimal points and no thousands separators"
-            )
-        flat = [cell.replace(",", ".") for cell in flat]
-    return from_cells(flat, locate, format).reshape((len(rows), len(columns)))
+    return from_cells(with_points(flat, locate), locate, format).reshape((len(rows), len(columns)))
 
 
 def _has_index(header: list[str], column: int) -> bool:

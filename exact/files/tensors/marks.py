@@ -1,0 +1,33 @@
+"""Decimal commas and thousands separators. The whole table must settle which mark is which."""
+
+import re
+from collections.abc import Callable
+
+from exact.errors import ExactError
+
+_GAPS = "\xa0\u202f'’"
+_SEPARATORS = re.compile(f"[,{_GAPS}]")
+
+
+def with_points(cells: list[str], locate: Callable[[int], str]) -> list[str]:
+    """The cells with a decimal point and no grouping. 1,234 alone could be either, and is refused."""
+    if not _SEPARATORS.search("".join(cells)):
+        return cells
+    cells = [cell.strip() for cell in cells]
+    digits = [cell for cell in cells if re.fullmatch(rf"[-+−]?[\d.,{_GAPS}]+([eEdD][-+]?\d+)?", cell)]
+    point, comma = (all(map(_pattern(*marks).fullmatch, digits)) for marks in (".,", ",."))
+    marked = next((i for i, cell in enumerate(cells) if "," in cell), None)
+    if point == comma and marked is not None:
+        raise ExactError(
+            f"{locate(marked)}: the table does not settle whether the comma in {cells[marked][:40]!r} parts "
+            "thousands or is a decimal mark; save the numbers with decimal points and no thousands separators"
+        )
+    decimal, group = ".," if point or marked is None else ",."
+    plain, table = _pattern(decimal, group), str.maketrans(decimal, ".", group + _GAPS)
+    return [cell.translate(table) if plain.fullmatch(cell) else cell for cell in cells]
+
+
+def _pattern(decimal: str, group: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"[-+−]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{decimal}]\d*)?(?:[eEdD][-+]?\d+)?"
+    )
