@@ -13,19 +13,26 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "exact.errors": ("ExactError", "LimitError", "UndecidedError"),
-    "exact.files.models": ("load",),
+    "exact.files.models": ("load", "save"),
     "exact.floats": ("Floats", "Order"),
     "exact.formats": ("Format",),
     "exact.nets.hopfield": ("Hopfield",),
+    "exact.nets.lora": ("lora",),
     "exact.nets.net": ("Layer", "Net"),
     "exact.rational": ("Array", "array", "fractions"),
     "exact.rational.enclosure": ("Enclosure",),
     "exact.symbolic": ("Proof", "theorem"),
     "exact.verify.check": ("check",),
+    "exact.verify.diff": ("diff",),
     "exact.verify.equivalence": ("equivalent",),
+    "exact.verify.equivalence.boxes": ("largest_difference",),
+    "exact.verify.equivalence.regions": ("region_map",),
     "exact.verify.orders": ("extremes",),
     "exact.verify.reveal": ("reveal",),
+    "exact.verify.theorems": ("prove",),
     "exact.verify.ulps": ("step_distance", "ulps"),
+    "exact.verify.network": ("compare",),
+    "exact.verify.run": ("run",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

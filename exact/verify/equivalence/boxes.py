@@ -1,0 +1,77 @@
+"""The exact largest difference of two affine networks over a box of inputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from exact.arithmetic import Value, reshape
+from exact.errors import ExactError
+from exact.rational import Array, Enclosure, array, bounds, rationals
+from exact.records import Record
+from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.regions import NotAffine, affine_maps
+
+
+@dataclass(frozen=True, eq=False)
+class BoxDifference(Record, subject="diff"):
+    value: Any
+    """The greatest |b(x) − a(x)| over the box and the outputs: a Fraction, or an enclosure if weights are irrational."""
+    output: int
+    """The flat position of the output that has it."""
+    corner: Any
+    """An input that reaches it. With irrational weights, it does so to within the enclosure's precision."""
+    per_output: Any
+    """The greatest difference of each output."""
+
+
+def largest_difference(a: object, b: object, lower: object = -1, upper: object = 1) -> BoxDifference:
+    """Over lower ≤ x ≤ upper. Each limit is a number, or an array that broadcasts to one input."""
+    return over_box(Pair.of(a, b), lower, upper)
+
+
+def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
+    low, high = _limit(pair, lower, "lower"), _limit(pair, upper, "upper")
+    if (low > high).any():
+        raise ExactError("the box is empty, since a lower limit is above its upper one; swap them")
+    centre, radius = (low + high) / 2, (high - low) / 2
+    try:
+        a, b = affine_maps(pair, [pair.a, pair.b], centre, piecewise=False)
+    except NotAffine as step:
+        raise ExactError(
+            f"the largest difference is for affine networks, and one has {step}; "
+            "compare the layers between activations"
+        ) from None
+    slopes = _minus(b.weights, a.weights)
+    middle = rationals.dot(centre, slopes, _minus(b.bias, a.bias))
+    # |middle + Σ slope·t| over |t| ≤ radius is greatest where every term has the sign of middle.
+    largest = rationals.dot(radius, _magnitude(slopes), _magnitude(middle))
+    if not largest.size:
+        raise ExactError("the networks have no outputs; give networks with at least one")
+    ends = [bound[int(rationals.argmax(bound))] for bound in bounds(largest)]
+    output = int(rationals.argmax(bounds(largest)[0]))
+    signs = bounds(slopes[output])[0].sign() * (1 if bounds(middle[output])[0].sign() >= 0 else -1)
+    corner = centre + radius.times_units(np.where(signs < 0, -1, 1))
+    value = ends[0].item() if isinstance(largest, Array) else Enclosure(*ends)
+    return BoxDifference(value, output, pair.shown(corner), largest)
+
+
+def _limit(pair: Pair, given: object, name: str) -> Array:
+    values = array(given)
+    if values.size == pair.size:
+        return reshape(values, (pair.size,))  # type: ignore[no-any-return]
+    shape = next(iter(pair.shapes.values())) if len(pair.shapes) == pair.rows == 1 else (pair.size,)
+    try:
+        return values.arrange(lambda v: np.broadcast_to(v, shape).ravel())
+    except ValueError:
+        raise ExactError(
+            f"{name} has shape {values.shape}; give a number or an array of shape {shape}"
+        ) from None
+
+
+def _minus(a: Value, b: Value) -> Value:
+    return rationals.add(a, rationals.negate(b))
+
+
+def _magnitude(x: Value) -> Value:
+    return abs(x) if isinstance(x, Array) else rationals.maximum(rationals.maximum(x, rationals.negate(x)), 0)

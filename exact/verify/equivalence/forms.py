@@ -1,0 +1,121 @@
+"""Arrays of affine forms, held so that a convolution's weights are stored once.
+
+An atom is a number that names a real function of the network's input. An element of a `Form` is
+
+    biases[bias] + Σ_k weights[row, k]·atoms[site, k]
+
+for the weights and atoms of its block. A dense layer is one site; a convolution has a site for each window.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from exact.arithmetic import Arithmetic, Move, Value
+from exact.verify.equivalence.indices import Ints, gathered, groups, numbered, take
+
+ABSENT = 0
+"""The atom that is always 0: padding."""
+ONE = 1
+"""The atom that is always 1."""
+NONE = -1
+"""The block of an element that is constant, or the bias of one that has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    weights: Value
+    atoms: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Distinct elements, one to an entry of each array. Cell 0 is zero."""
+
+    blocks: Sequence[Block]
+    biases: Value
+    block: Ints
+    row: Ints
+    site: Ints
+    bias: Ints
+    names: Ints = field(init=False)
+    """A memo: the atom and the scale of each cell that has been named, and zeros for the others."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", np.zeros((len(self.block), 2), np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    cells: Cells
+    index: Ints
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], blocks: Sequence[Block], biases: Value, *columns: Ints) -> "Form":
+        """From the block, row, site and bias of each element, in flat order."""
+        zero = (NONE, 0, 0, NONE)
+        padded = (np.concatenate([[first], column]) for first, column in zip(zero, columns, strict=True))
+        return cls(Cells(blocks, biases, *padded), numbered(shape, 1))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.index.shape)
+
+    def arrange(self, move: Move) -> "Form":
+        return replace(self, index=np.asarray(move(self.index)))
+
+    def columns(self, shape: tuple[int, ...] | None = None) -> tuple[Ints, Ints, Ints, Ints]:
+        """The block, row, site and bias of each element, in flat order, after broadcasting."""
+        cells, index = self.cells, np.broadcast_to(self.index, shape or self.shape).ravel()
+        return cells.block[index], cells.row[index], cells.site[index], cells.bias[index]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Elements whose terms line up: at every site the atoms rise strictly, and none is absent."""
+
+    weights: Value
+    atoms: Ints
+    elements: Ints
+    """Flat positions in the form."""
+    row: Ints
+    site: Ints
+
+
+def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
+    """Every element once, without its bias. Constant elements make a piece with no columns."""
+    block, row, site, _ = form.columns()
+    for elements in groups(block[:, None]):
+        if block[elements[0]] == NONE:
+            first = np.zeros(len(elements), np.int64)
+            yield Piece(
+                coefficients.lift(np.zeros((1, 0))), np.zeros((1, 0), np.int64), elements, first, first
+            )
+            continue
+        own = form.cells.blocks[block[elements[0]]]
+        sites, place = np.unique(site[elements], return_inverse=True)
+        atoms = own.atoms[sites]
+        targets = _targets(atoms)
+        patterns = list(groups(targets))
+        pattern, local = np.empty((2, len(sites)), np.int64)
+        for number, members in enumerate(patterns):
+            pattern[members], local[members] = number, np.arange(len(members))
+        for chosen in groups(pattern[place][:, None]):
+            members = patterns[pattern[place[chosen[0]]]]
+            target = targets[members[0]]
+            values, source = np.unique(target, return_index=True)
+            source = source[values >= 0]
+            rows, at = np.unique(row[elements[chosen]], return_inverse=True)
+            weights = own.weights if len(rows) == own.weights.shape[0] else take(own.weights, rows, 0)
+            weights = gathered(coefficients, weights, target, len(source))
+            yield Piece(weights, atoms[np.ix_(members, source)], elements[chosen], at, local[place[chosen]])
+
+
+def _targets(atoms: Ints) -> Ints:
+    """Each atom's place among the distinct atoms of its site, in rising order; -1 where it is absent."""
+    order = np.argsort(atoms, axis=1, kind="stable")
+    rises = np.diff(np.take_along_axis(atoms, order, 1), axis=1, prepend=ABSENT) > 0
+    targets = np.empty_like(order)
+    np.put_along_axis(targets, order, np.cumsum(rises, axis=1) - 1, 1)
+    return targets

@@ -1,0 +1,107 @@
+"""Looks for an input on which two networks differ. Whatever it returns has been confirmed exactly.
+
+Where outputs are irrational, their enclosures must be disjoint. Finding nothing proves nothing.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from exact.arithmetic import Value
+from exact.errors import ExactError
+from exact.nets.operators.operands import is_discrete
+from exact.rational import Array, Rationals, array, bounds
+from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.proving import Forms
+from exact.verify.equivalence.tape import Reals
+from exact.verify.equivalence.waking import Waker
+
+ROUNDS = 12
+MOST_TRIALS = 128
+VALUES = 1 << 21
+"""About how many values one batch of trials may make."""
+FINE = Rationals(320)
+"""For later rounds: it sees a weight of 2^−149 beside one near 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    x: Array
+    """Flat."""
+    output: int
+    element: int
+    sides: tuple[Value, Value]
+    """That output of each network, flat."""
+
+
+class Search:
+    def __init__(self, pair: Pair, seed: int, deadline: float) -> None:
+        self.pair, self.deadline, self.rng = pair, deadline, np.random.default_rng(seed)
+        self.trials = 1 if pair.rows > 1 else int(np.clip(VALUES // pair.work, 1, MOST_TRIALS))
+        self.tried = 0
+
+    def find(self, forms: Forms | None) -> Witness | None:
+        for number, x in enumerate(self._candidates(forms)):
+            if found := self.confirm(x, FINE if number > ROUNDS // 2 else Rationals()):
+                return self._simplest(found) if number > 1 else found
+            if time.monotonic() > self.deadline:
+                break
+        return None
+
+    def confirm(self, x: Reals, arithmetic: Rationals) -> Witness | None:
+        """The first of x[trial, input] on which the networks are defined and certainly differ."""
+        values, pair = array(x), self.pair
+        try:
+            outputs = [pair.run(net, values, arithmetic) for net in (pair.a, pair.b)]
+        except ExactError:  # outside a domain, or past a limit: a few trials may still pass alone
+            alone = (self.confirm(row[None], arithmetic) for row in x[: 8 if len(x) > 1 else 0])
+            return next(filter(None, alone), None)
+        self.tried += len(x)
+        for output, (a, b) in enumerate(pair.matched(outputs[0], outputs[1], len(x))):
+            if len(places := np.argwhere(_apart(a, b))):
+                trial, element = places[0].tolist()
+                return Witness(values[trial], output, element, (a[trial], b[trial]))
+        return None
+
+    def _candidates(self, forms: Forms | None) -> Iterator[Reals]:
+        size, rng = self.pair.size, self.rng
+        yield np.ones((1, size))
+        yield rng.integers(-2, 3, (min(self.trials, 8), size)).astype(float)
+        waker = None
+        for _ in range(ROUNDS):
+            yield (x := self._random(self.trials))
+            if forms is not None:
+                with np.errstate(all="ignore"):
+                    waker = waker or Waker(forms.atoms, forms.inputs, forms.a, forms.b)
+                    most = min(self.trials, max(4 * VALUES // waker.work, 1))
+                    waker.note(x[:most], rng)
+                    x = waker.improve(self._random(most), rng, self.deadline)
+                    waker.note(x, rng)
+                yield x
+
+    def _random(self, trials: int) -> Reals:
+        """Signed or positive, dense or sparse, mostly of ordinary size. Each fits float32."""
+        rng, shape = self.rng, (trials, self.pair.size)
+        x = np.where(rng.random((trials, 1)) < 0.6, rng.standard_normal(shape), rng.random(shape))
+        x *= rng.random(shape) < rng.choice([1, 1, 0.2], (trials, 1))
+        return (
+            (x * 2.0 ** rng.choice([0, 0, 0, -2, -6, 2, 5, 10], (trials, 1))).astype(np.float32).astype(float)
+        )
+
+    def _simplest(self, found: Witness) -> Witness:
+        """The same input with fewer bits, if that still tells the networks apart."""
+        x = found.x.round("float64")
+        with np.errstate(over="ignore"):
+            shorter = [np.round(x), np.round(x * 256) / 256, x.astype(np.float32).astype(float)]
+        if self.trials < len(shorter) or not np.isfinite(shorter).all():
+            return found
+        return self.confirm(np.array(shorter), Rationals()) or found
+
+
+def _apart(a: Value, b: Value) -> np.ndarray:
+    if is_discrete(a) and is_discrete(b):
+        return np.asarray(a != b)
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return np.asarray((a_high < b_low) | (b_high < a_low))

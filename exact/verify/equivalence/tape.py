@@ -1,0 +1,119 @@
+"""How each atom is computed from earlier ones, in plain float64.
+
+This only guides the search for a counterexample. Nothing that it computes is trusted.
+Values are held as values[atom, trial]; `scalars` holds the float value of each numbered scalar.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.rational import Array
+from exact.verify.equivalence.indices import Ints
+
+Reals: TypeAlias = NDArray[np.float64]
+
+
+def _gelu(x: Reals) -> Reals:
+    return x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2
+
+
+ROUGHLY: dict[str, Callable[..., Any]] = {
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "power": np.power,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "erf": lambda x: np.tanh(1.1283792 * (x + 0.089 * x**3)),
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "gelu": _gelu,
+    "gelu_tanh": _gelu,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """atoms[i] = Σ weights[row[i]]·inputs[site[i]] + bias[i]."""
+
+    atoms: Ints
+    weights: Array
+    inputs: Ints
+    row: Ints
+    site: Ints
+    bias: Ints
+
+    @cached_property
+    def _floats(self) -> Reals:
+        return self.weights.round("float64")
+
+    @property
+    def _sparse(self) -> bool:
+        return len(self.inputs) * len(self.weights) > len(self.atoms) * self.inputs.shape[1]
+
+    def forward(self, values: Reals, scalars: Reals) -> Reals:
+        if self._sparse:
+            sums = np.einsum("ek,ekt->et", self._floats[self.row], values[self.inputs[self.site]])
+        else:
+            sums = (self._floats @ values[self.inputs])[self.site, self.row]
+        return np.asarray(sums + scalars[self.bias, None])
+
+    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+        own = slopes[self.atoms]
+        if self._sparse:
+            np.add.at(slopes, self.inputs[self.site], self._floats[self.row][..., None] * own[:, None])
+        else:
+            spread = np.zeros((len(self.inputs), len(self.weights), own.shape[1]))
+            np.add.at(spread, (self.site, self.row), own)
+            np.add.at(slopes, self.inputs, self._floats.T @ spread)
+
+
+@dataclass(frozen=True, eq=False)
+class _OnNames:
+    atoms: Ints
+    members: Ints
+
+    @property
+    def inputs(self) -> Ints:
+        return self.members[..., 0]
+
+    @property
+    def site(self) -> Ints:
+        return np.arange(len(self.atoms))
+
+    def operands(self, values: Reals, scalars: Reals) -> Reals:
+        return values[self.inputs] * scalars[self.members[..., 1:]]
+
+
+class Greatest(_OnNames):
+    def forward(self, values: Reals, scalars: Reals) -> Reals:
+        return np.asarray(self.operands(values, scalars).max(axis=1))
+
+    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+        """A member that loses still gets the share `leak`, so that a search can leave a flat region."""
+        share = np.where(self.operands(values, scalars) == values[self.atoms, None], 1, leak)
+        np.add.at(slopes, self.inputs, share * scalars[self.members[..., 1:]] * slopes[self.atoms, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Call(_OnNames):
+    function: str
+
+    def forward(self, values: Reals, scalars: Reals) -> Reals:
+        return np.asarray(ROUGHLY[self.function](*self.operands(values, scalars).swapaxes(0, 1)))
+
+    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+        operands = list(self.operands(values, scalars).swapaxes(0, 1))
+        for i, operand in enumerate(operands):
+            step = 1e-6 * (np.abs(operand) + 1e-3)
+            moved = ROUGHLY[self.function](*operands[:i], operand + step, *operands[i + 1 :])
+            slope = np.nan_to_num((moved - values[self.atoms]) / step)
+            np.add.at(slopes, self.inputs[:, i], slope * scalars[self.members[:, i, 1:]] * slopes[self.atoms])
+
+
+Step: TypeAlias = Linear | Greatest | Call
