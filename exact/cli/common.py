@@ -95,7 +95,14 @@ def model_options(function: Command) -> Command:
         metavar="NAMES",
         help="For a state dict: the one layer to load, or several in running order.",
     )
-    return activations(layer(function))
+    normalise = click.option(
+        "--no-normalise",
+        "normalise",
+        flag_value=False,
+        default=None,
+        help="For an NNet file: only the layers, without clipping and scaling.",
+    )
+    return activations(layer(normalise(function)))
 
 
 def load_model(path: File, **options: Any) -> "Net":

@@ -31,7 +31,7 @@ def render(page: Page, provenance: Provenance | None = None) -> str:
 
 def escape(text: str) -> str:
     escaped = _SPECIAL.sub(r"\\\g<0>", cells.visible(text).strip())
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
+    return re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", escaped)
 
 
 def _blocks(blocks: Sequence[Block], level: int) -> list[str]:

@@ -18,7 +18,10 @@ def floats(values: Any) -> NDArray[np.float64]:
     try:
         return np.asarray(values, dtype=np.float64)
     except OverflowError:
-        return np.array([float(v) if abs(v) < 2**1023 else math.inf if v > 0 else -math.inf for v in values])
+        exact = np.array(values, object)
+        return np.where(exact > 2**1023, math.inf, np.where(exact < -(2**1023), -math.inf, exact)).astype(
+            float
+        )
 
 
 def distinct_labels(places: Sequence[float] | Sequence[str]) -> list[str]:

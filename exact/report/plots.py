@@ -175,7 +175,7 @@ def _indices(count: int) -> Scale:
 def _spacing(places: Values) -> float:
     distinct = np.unique(places[np.isfinite(places)])
     if len(distinct) > 1:
-        return float(np.diff(distinct / 2).min()) * 2
+        return min(float(np.diff(distinct / 2).min()) * 2, 1e308)
     return float(np.abs(distinct).max(initial=0)) / 8 or 1.0
 
 

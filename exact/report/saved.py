@@ -94,7 +94,7 @@ def _encode(value: Any) -> Any:
             return {"$dict": items} if any(key.startswith("$") for key in items) else items
         case np.ndarray():
             return {
-                "$numpy": value.dtype.name,
+                "$numpy": "str" if value.dtype.kind == "U" else value.dtype.name,
                 "shape": list(value.shape),
                 "values": _elements(value.ravel()),
             }
@@ -123,10 +123,10 @@ def _encode_own(value: Any) -> Any:
 
 
 def _elements(values: NDArray[Any]) -> list[Any]:
-    if values.dtype.kind == "O":
-        return [_encode(value) for value in values]
+    if values.dtype.kind in "OU":
+        return [_encode(value) for value in values.tolist()]
     if values.dtype.kind in "biu":
-        short = -(2**53) <= int(values.min(initial=0)) and int(values.max(initial=0)) <= 2**53
+        short = int(values.min(initial=0)) >= -(2**53) and int(values.max(initial=0)) <= 2**53
         return list((values if short else values.astype(str)).tolist())
     wide = values.astype(np.float64)
     elements: list[Any] = wide.tolist()
@@ -178,7 +178,7 @@ def _numpy(name: str, items: list[Any]) -> NDArray[Any]:
     dtype = np.dtype(np.sctypeDict[name])
     if dtype.kind == "O":
         return np.fromiter(map(_decode, items), dtype, len(items))
-    if dtype.kind in "biu":
+    if dtype.kind in "biuU":
         return np.array(items, dtype)
     return np.array(items, np.float64).astype(dtype)
 

@@ -1,0 +1,94 @@
+"""`-o`, `finish` and `exact show`, through a small command of the tests' own."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+
+import exact.cli.run
+from exact.cli.common import finish, output_option
+from tests.report.samples import Sample, use_sample_view
+
+
+@pytest.fixture
+def started(cli, monkeypatch):
+    """Stands in for `exact run`, and lists the runs whose work began."""
+    runs = []
+
+    @click.command("run")
+    @click.argument("source")
+    @click.option("--verdict", default="holds")
+    @output_option
+    def command(source, verdict, outputs):
+        runs.append(source)
+        finish(Sample("s", verdict), outputs, inputs=[source, None], seed=7)
+
+    use_sample_view(monkeypatch)
+    monkeypatch.setattr(exact.cli.run, "command", command)
+    Path("my data.json").write_text('{"x": [1]}')
+    return runs
+
+
+@pytest.mark.parametrize(("verdict", "code"), [("holds", 0), ("fails", 1), ("undecided", 3)])
+def test_the_exit_code_follows_the_outcome_also_when_shown_again(cli, started, verdict, code):
+    first, shown = cli("run", "my data.json", "--verdict", verdict, "-o", "r.json"), cli("show", "r.json")
+    assert (first.exit_code, shown.exit_code) == (code, code)
+    assert first.stdout == shown.stdout and "Detail" not in shown.stdout
+    assert "Detail" in cli("show", "r.json", "--details").stdout
+
+
+def test_provenance(cli, started):
+    cli("run", "-or.md", "my data.json:x", "--output=r.json", "--verdict", "holds", "-o", "r.xml")
+    provenance = json.loads(Path("r.json").read_text())["provenance"]
+    assert provenance["command"] == "exact run 'my data.json:x' --verdict holds"
+    assert provenance["inputs"] == {"my data.json": hashlib.sha256(b'{"x": [1]}').hexdigest()}
+    assert provenance["seed"] == 7 and provenance["versions"]["exact-nn"] == exact.__version__
+    assert Path("r.md").read_text().endswith(f"{provenance['command']}\n```\n")
+
+
+def test_show_gives_the_bytes_that_the_run_did(cli, started):
+    endings = ["json", "html", "md", "xml", "txt"]
+    cli("run", "my data.json", *(f"-ofirst.{ending}" for ending in endings))
+    cli("show", "first.json", *(f"-oagain.{ending}" for ending in endings))
+    for ending in endings:
+        assert Path(f"first.{ending}").read_bytes() == Path(f"again.{ending}").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("r.pdf", "the ending picks the form"),
+        ("missing/r.html", "there is no folder missing"),
+        ("folder.html", "not a plain file"),
+        ("./my data.json", "would overwrite the input"),
+        ("link.json", "would overwrite the input"),
+    ],
+)
+def test_a_bad_output_is_refused_before_the_work(cli, started, output, message):
+    Path("folder.html").mkdir()
+    Path("link.json").symlink_to("my data.json")
+    result = cli("run", "my data.json:x", "-o", "fine.md", "-o", output)
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+    assert not started and not Path("fine.md").exists() and Path("my data.json").read_text() == '{"x": [1]}'
+
+
+def test_show_refuses_what_is_not_a_result(cli, started):
+    for path, message in [("my data.json", "not a saved result"), ("absent.json", "cannot read")]:
+        result = cli("show", path)
+        assert result.exit_code == 2 and message in result.stderr
+
+
+def test_the_model_options_reach_the_loaders(cli):
+    np.savez("m.npz", **{"a.weight": [[-1.0], [2]], "b.weight": [[1.0, 1]]})
+    Path("m.nnet").write_text("1,1,1,1,\n1,1,\n0,\n0,\n9,\n1,0,\n2,1,\n3,\n0,\n")
+
+    def output(*arguments):
+        assert cli("run", *arguments, "-x", "5", "-o", "y.csv").exit_code == 0
+        return Path("y.csv").read_text().splitlines()[-1]
+
+    assert (output("m.npz", "--activations", "relu"), output("m.npz", "--layer", "a")) == ("10", "-5,10")
+    assert (output("m.nnet"), output("m.nnet", "--no-normalise")) == ("6", "15")
+    assert "--activations" in cli("run", "m.npz", "-x", "5").stderr
