@@ -1,0 +1,170 @@
+"""`Honest`: an arithmetic whose results hold what any honest kernel computes in the declared formats.
+
+Beyond the order and FMA, a kernel is free to: keep or flush values below the accumulator's normal range;
+round its operands to the format, or use them as given; keep or round each intermediate value; add the bias
+after the cast; fold a scale or an addition into the sum before it; divide by way of a reciprocal; multiply a
+difference out; take a variance in one pass; and miss a function by its allowance.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from exact.arithmetic import Function, Move, Value
+from exact.floats import Floats
+from exact.formats import Format
+from exact.verify.bounds import functions, interval
+from exact.verify.bounds.interval import Doubles, Interval, corners, floats_of
+from exact.verify.bounds.recipe import TF32, Bounds, quietly
+from exact.verify.bounds.sums import with_bias
+
+
+@dataclass(frozen=True, eq=False)
+class _Fusable(Interval):
+    """A value that remembers enough of its origin for the next step to be fused with it."""
+
+    terms: int = 0
+    """The length of the sum that it came from, which a later addend may have joined."""
+    operands: Doubles | None = None
+    """|a| + |b|, if the value is a + b or its square."""
+    squared: bool = False
+
+    def arrange(self, move: Move) -> Interval:
+        moved, operands = self.map(move), None if self.operands is None else move(self.operands)
+        return replace(self, lower=moved.lower, upper=moved.upper, operands=operands)
+
+
+def _terms(*values: Value) -> int:
+    return max(getattr(value, "terms", 0) for value in values)
+
+
+def _from_sum(x: Interval, terms: int) -> Interval:
+    return _Fusable(x.lower, x.upper, terms)
+
+
+def is_square(base: Value, exponent: Value) -> bool:
+    ends = Interval.of(exponent)
+    return (
+        ends.lower.size == 1
+        and ends.lower.ndim <= len(base.shape)
+        and ends.lower.item() == ends.upper.item() == 2
+    )
+
+
+class Honest(Bounds):
+    """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance."""
+
+    def __init__(self, floats: Floats, transforms: bool = False) -> None:
+        super().__init__(floats)
+        self.transforms = transforms
+        self.normal = 2.0**floats.accumulate.emin
+        self.summation = replace(self.summation, tiny=self.normal)
+        self.formats = tuple(dict.fromkeys([floats.accumulate, floats.format, floats.output]))
+        nearest = floats.rounding.startswith("nearest") and floats.cast_mode.startswith("nearest")
+        self.unit = max(format.unit_roundoff for format in self.formats) * (1 if nearest else 2)
+
+    def _kept_or_rounded(self, x: Value, *formats: Format) -> Interval:
+        """As it is, or after any of these conversions in turn, or flushed."""
+        result, source = Interval.of(x), None if isinstance(x, Interval) else floats_of(x)
+        for format in dict.fromkeys(formats):
+            if source is None or not format.holds(Format.of(source.dtype)):
+                result = result.hull(result.round(format, self.floats.cast_mode))
+        return result.or_flushed(self.normal)
+
+    def _operand(self, x: Value, format: Format | None = None) -> Interval:
+        if format == TF32:  # hardware cuts the low bits, or rounds ties away
+            given = Interval.of(x)
+            return given.round(TF32, "down").hull(given.round(TF32, "up")).or_flushed(self.normal)
+        if format:
+            return self._kept_or_rounded(x, self.floats.accumulate, format)
+        return x if isinstance(x, Interval) else self._kept_or_rounded(x, *self.formats)
+
+    def _step(self, result: Interval, roundings: int = 1, absolute: Doubles | None = None) -> Interval:
+        tiny = roundings * max(self.normal, *(format.smallest for format in self.formats))
+        ends = result.widen((1 + self.unit) ** roundings - 1, tiny if absolute is None else absolute + tiny)
+        if absolute is None:  # rounding keeps the sign
+            ends = Interval(np.where(result.lower >= 0, np.maximum(ends.lower, 0), ends.lower), ends.upper)
+        greatest = ends.magnitude.max(initial=0)
+        overflowing = [format for format in self.formats if not greatest <= format.largest]
+        return self._kept_or_rounded(ends, *overflowing) if overflowing else ends
+
+    @quietly
+    def store(self, x: Value) -> Interval:
+        kept = self._kept_or_rounded(x, self.floats.accumulate, self.floats.output)
+        return replace(x, lower=kept.lower, upper=kept.upper) if isinstance(x, Interval) else kept
+
+    @quietly
+    def lower(self, x: Value) -> Interval:
+        return self._operand(x).round(self.floats.output, self.floats.cast_mode)
+
+    @quietly
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Interval:
+        n, (x, w) = x.shape[-1], (self._factor(x), self._factor(w))
+        total, size = self.summation.moments(x, w)
+        spare = (
+            functions.transform_allowance(x.magnitude, w.magnitude, self.floats.accumulate)
+            if self.transforms
+            else 0.0
+        )
+        result = self.store(self.summation.enclose(total, size, n, spare))
+        if bias is not None:
+            addend = self._operand(bias)
+            after_cast = corners(np.add, result, addend).widen(0.0)
+            within = self.summation.enclose(*with_bias(total, size, addend), n, spare)
+            result = self.store(within.hull(after_cast))
+        return _from_sum(result, n)
+
+    @quietly
+    def sum(self, x: Value) -> Interval:
+        """Four more roundings cover a running mean, and a softmax that rescales its sum as it goes."""
+        terms = self._operand(x)
+        spare = 4 * self.summation.unit * terms.magnitude.sum(-1)
+        if isinstance(x, _Fusable) and x.squared and x.operands is not None:
+            # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)².
+            spare = spare + self.summation.growth(x.shape[-1] + 4) * np.square(x.operands).sum(-1)
+        return self._step(self.summation.sum(terms).widen(0.0, spare))
+
+    @quietly
+    def add(self, a: Value, b: Value) -> Interval:
+        """(a + b)·c may be computed as a·c + b·c, so the error is relative to the operands, not to their sum."""
+        first, second = self._operand(a), self._operand(b)
+        size, terms = first.magnitude + second.magnitude, _terms(a, b)
+        share = 2 * self.unit + (self.summation.growth(terms) if terms else 0)
+        infinite = np.isinf(first.lower) & (first.lower == first.upper)  # a mask's −∞ stays −∞
+        result = self._step(corners(np.add, first, second), 1, np.where(infinite, 0, share * size))
+        return _Fusable(result.lower, result.upper, terms, size)
+
+    @quietly
+    def multiply(self, a: Value, b: Value) -> Interval:
+        first = self._operand(a)
+        result = self._step(interval.product(first, first if a is b else self._operand(b)))
+        if a is b and isinstance(a, _Fusable) and not a.squared:
+            return _Fusable(result.lower, result.upper, 0, a.operands, squared=True)
+        return _from_sum(result, _terms(a, b))
+
+    @quietly
+    def divide(self, a: Value, b: Value) -> Interval:
+        """A reciprocal and a product are two roundings, and a GPU's fast division is within 2 ulps."""
+        return _from_sum(self._step(interval.quotient(self._operand(a), self._operand(b)), 4), _terms(a))
+
+    @quietly
+    def power(self, base: Value, exponent: Value) -> Interval:
+        if is_square(base, exponent):
+            return self.multiply(base, base)
+        allowed = (
+            functions.RELATIVE_ALLOWANCE * functions.library_unit(self.floats.accumulate) + functions.LIBM
+        )
+        return self._step(interval.power(self._operand(base), self._operand(exponent)).widen(allowed), 2)
+
+    @quietly
+    def apply(self, function: Function, x: Value) -> Interval:
+        argument = self._operand(x)
+        result = functions.image(function, argument)
+        if function == "sqrt":  # a GPU's reciprocal square root is within 2 ulps
+            return self._step(result, 4)
+        size = np.minimum(argument.magnitude, np.finfo(float).max)
+        allowed = functions.allowance(function, size, result.magnitude, self.floats.accumulate)
+        if function not in ("exp", "log"):  # it may be written out as a formula, with each step rounded
+            allowed = allowed + 2 * self.unit * (size if function.startswith("gelu") else result.magnitude)
+        ends = self._step(result, 2, allowed)
+        return ends.map(lambda end: np.maximum(end, 0)) if function == "exp" else ends

@@ -1,0 +1,16 @@
+"""NumPy has no error function."""
+
+import math
+
+import numpy as np
+
+from exact.compiled import kernel
+from exact.verify.bounds.interval import Doubles
+
+
+@kernel
+def erf(x: Doubles, complement: bool) -> Doubles:
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        out[i] = math.erfc(x[i]) if complement else math.erf(x[i])
+    return out
