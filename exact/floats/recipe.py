@@ -78,6 +78,12 @@ class Floats:
         """The rounding mode of conversions: of inputs, weights and biases, and of results to `output`."""
         return self.cast or self.rounding
 
+    @property
+    def positional(self) -> bool:
+        """Whether a sample's results depend on its place in the batch, so that a batch must be run whole."""
+        table = self.order.table
+        return "stochastic" in (self.rounding, self.cast) or (table is not None and len(table) > 1)
+
     @staticmethod
     def parse(written: str) -> "Floats":
         """From text such as "bfloat16,accumulate=float32,order=lanes:8,fma,bias=last"."""
