@@ -20,6 +20,10 @@ class Theorem:
     def name(self) -> str:
         return self.function.__name__
 
+    @property
+    def statement(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
+
     def __call__(self, *args: Any, **options: Any) -> Proof:
         proof = self.function(*args, **options)
         if not isinstance(proof, Proof):
@@ -27,8 +31,9 @@ class Theorem:
                 f"theorem {self.name} returned {type(proof).__name__}; "
                 "return a Proof, such as exact.prove(left, right, shapes)"
             )
-        statement = " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
-        return replace(proof, name=self.name, statement=statement or proof.statement, expected=self.expected)
+        return replace(
+            proof, name=self.name, statement=self.statement or proof.statement, expected=self.expected
+        )
 
 
 @overload

@@ -1,6 +1,6 @@
 """What a proof attempt returns. `proved` holds for all real values; `refuted` carries a checked witness."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from exact.records import Outcome, Record
@@ -38,10 +38,10 @@ class FloatGap(Record, subject="proof"):
     right: float
     exact: float
     """The real value of the left side at these inputs, to float64 precision."""
-    steps: int
-    """How many floats of the format lie from one side to the other."""
-    typical_steps: int
-    """The median of that distance on inputs of ordinary size."""
+    gap: float
+    """|left − right| over the largest magnitude in that result; infinite if only one side is finite."""
+    typical: float
+    """The median gap on standard normal inputs."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +56,8 @@ class Proof(Record, subject="proof"):
     """When refuted: an exact input, or a dict of exact values by name."""
     sides: tuple[Any, ...] = ()
     """The values of the two sides at the counterexample: text, Fractions, exact arrays or enclosures."""
+    place: str = ""
+    """The entry of the result that `sides` and `residual` speak of, if there are several."""
     residual: str = ""
     """Left minus right, where that is not zero."""
     reason: str = ""
@@ -74,6 +76,10 @@ class Proof(Record, subject="proof"):
 
     def __bool__(self) -> bool:
         return self.status == "proved"
+
+    def after(self, *steps: Step) -> "Proof":
+        """With these steps shown first."""
+        return replace(self, steps=(*steps, *self.steps))
 
     @property
     def outcome(self) -> Outcome:

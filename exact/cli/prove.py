@@ -1,0 +1,31 @@
+import click
+
+from exact.cli.common import finish, output_option
+
+
+@click.command("prove")
+@click.argument("targets", nargs=-1, metavar="[FILE | NAME]...")
+@click.option(
+    "--time-limit",
+    type=float,
+    metavar="SECONDS",
+    help="For each theorem; past it the theorem is unknown. Without it, each call of prove has 60.",
+)
+@click.option("--list", "only_list", is_flag=True, help="List the theorems, and run none.")
+@output_option
+def command(
+    targets: tuple[str, ...], time_limit: float | None, only_list: bool, outputs: tuple[str, ...]
+) -> None:
+    """Prove theorems: your own, or those that come with exact.
+
+    FILE is a Python file of @exact.theorem functions, a folder of such files, or FILE::THEOREM. It is run as
+    a program. NAME is a bundled theorem or subject. With neither, all bundled theorems run.
+    """
+    from exact.verify.theorems.files import find, run_theorems
+
+    if only_list:
+        for _, theorem in find(targets):
+            click.echo(f"{theorem.name}: {theorem.statement}".removesuffix(": "))
+        return
+    files = [file for target in targets if (file := target.partition("::")[0]).endswith(".py")]
+    finish(run_theorems(targets, time_limit), outputs, inputs=files)

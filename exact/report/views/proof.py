@@ -1,0 +1,113 @@
+"""A proof: the verdict, then the counterexample or what stopped it, then the steps and the floats."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from exact.report import numbers
+from exact.report.page import Block, Facts, Formula, Page, Section, Text
+from exact.symbolic import FloatGap, Proof, Proofs, Step
+
+_ENTRIES = 24
+
+
+def view(record: Proof | Proofs) -> Page:
+    if isinstance(record, Proof):
+        return _page(record)
+    if len(record.proofs) == 1:
+        return _page(record.proofs[0])
+    pages = [_page(proof) for proof in sorted(record.proofs, key=lambda proof: proof.outcome == "holds")]
+    return Page("Theorems", _tally(record), [_folded(page) for page in pages], record.outcome)
+
+
+def _tally(record: Proofs) -> str:
+    tally = Counter(_verdict(proof).lower() for proof in record.proofs)
+    text = f"Of {numbers.count(len(record.proofs), 'theorem')}: "
+    text += "; ".join(f"{n:,} {verdict}" for verdict, n in tally.items()) + "."
+    troubled = [proof.name for proof in record.proofs if proof.outcome != "holds"]
+    return text + (f" Look at {', '.join(troubled[:5])}." if troubled else "")
+
+
+def _folded(page: Page) -> Page:
+    if page.outcome != "holds":
+        return page
+    return replace(page, blocks=[Section("The proof", page.blocks, detail=True)])
+
+
+def _verdict(proof: Proof) -> str:
+    if proof.expected == "proved" or proof.status == "unknown":
+        return proof.status.capitalize()
+    return "Refuted, as expected" if proof.status == "refuted" else "Proved, but expected to be false"
+
+
+def _page(proof: Proof) -> Page:
+    quoted = proof.statement if proof.status == "proved" else f"“{proof.statement}”"
+    headline = f"{_verdict(proof)}: {quoted}" if proof.statement else f"{_verdict(proof)}."
+    if proof.reason:
+        headline += f" {proof.reason[0].upper()}{proof.reason[1:].removesuffix('.')}."
+    facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
+    facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
+    facts += [("Left − right", proof.residual)] if proof.residual else []
+    blocks: list[Block] = [Facts(facts)] if facts else []
+    if proof.counterexample is not None:
+        given = (
+            proof.counterexample
+            if isinstance(proof.counterexample, Mapping)
+            else {"input": proof.counterexample}
+        )
+        values = [(name, _value(value)) for name, value in given.items()]
+        values += zip(("Left side", "Right side"), map(_value, proof.sides), strict=False)
+        blocks.append(Section("Counterexample", [Facts(values)]))
+    if proof.steps:
+        blocks.append(Section("Steps", [_step(i, step) for i, step in enumerate(proof.steps, 1)]))
+    if proof.floats:
+        blocks.append(_floats(proof.floats))
+    return Page(proof.name or "Proof", headline, blocks, proof.outcome)
+
+
+def _step(number: int, step: Step) -> Block:
+    reason = f"{number}. {step.reason}"
+    return Formula(reason, step.text, step.latex) if step.text else Text(reason)
+
+
+def _floats(found: FloatGap) -> Section:
+    opening = f"The proof is about real numbers. On {numbers.count(found.trials, f'{found.format} input')}, "
+    if not found.gap:
+        return Section("In floats", [Text(opening + "NumPy gave both sides the same values.")])
+    widest = (
+        f"a relative {numbers.measure(found.gap)}" if math.isfinite(found.gap) else "an overflow or a NaN"
+    )
+    text = (
+        f"{opening}the sides as NumPy ran them parted by as much as {widest}; on standard normal inputs, "
+        f"typically by {numbers.measure(found.typical)}. This is a search, and not a bound. The widest:"
+    )
+    values = [(name, _value(value)) for name, value in found.inputs.items()]
+    values += [("Entry", found.place)] if found.place != "result" else []
+    values += [
+        ("Left side", repr(found.left)),
+        ("Right side", repr(found.right)),
+        ("Real value", f"≈{found.exact!r}"),
+    ]
+    return Section("In floats", [Text(text), Facts(values)])
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name} = {_value(part)}" for name, part in value.items())
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, int | Fraction):
+        return numbers.number(value)
+    if not hasattr(value, "shape"):
+        return str(value)
+    if (size := math.prod(value.shape)) <= _ENTRIES:
+        nested = np.array(numbers.cells(value), object).reshape(value.shape).tolist()
+        return str(nested).replace("'", "")
+    move = value.arrange if hasattr(value, "arrange") else lambda move: move(value)
+    first = ", ".join(numbers.cells(move(lambda a: a.ravel()[:_ENTRIES])))
+    return f"{first}, … (the first {_ENTRIES} of {size:,}, shape {numbers.shape(value.shape)}; JSON keeps them all)"

@@ -1,0 +1,75 @@
+"""Polynomials as SymPy expressions: whole and exact, or cut short for reading."""
+
+from heapq import nsmallest
+from typing import Any
+
+import sympy
+
+from exact.symbolic import polynomials as poly
+from exact.symbolic.polynomials import Polynomial
+from exact.symbolic.ring import Generator, Ring
+
+_TERMS = 8
+_FACTORS = 12
+
+
+class _Cut(sympy.Function):  # type: ignore[misc]
+    """The first terms of a sum, how many are left out, and a fresh symbol so that two cuts never cancel."""
+
+    def _sympystr(self, printer: Any) -> str:
+        shown, count, _ = self.args
+        return f"({printer._print(shown)} + … {int(count):,} more)" if shown != 0 else "(…)"
+
+    def _latex(self, printer: Any, exp: Any = None) -> str:
+        shown, count, _ = self.args
+        inner = (
+            rf"{printer._print(shown)} + \ldots \text{{ {int(count):,} more}}" if shown != 0 else r"\ldots"
+        )
+        return f"({inner})" + (f"^{{{exp}}}" if exp else "")
+
+
+def expression(ring: Ring, p: Polynomial) -> Any:
+    """The exact expression. An array's entries are `sympy.Indexed`."""
+    return _convert(ring, p, None)
+
+
+def brief(ring: Ring, p: Polynomial, factored: bool = False) -> Any:
+    """Only for reading: "…" stands for what is left out, and long coefficients are shown as decimals."""
+    short = _convert(ring, p, _TERMS)
+    return sympy.factor_terms(short) if factored and not short.has(_Cut, sympy.Float) else short
+
+
+def _convert(ring: Ring, p: Polynomial, most: int | None) -> Any:
+    terms = []
+    for m in p if most is None else nsmallest(most, p):
+        term, powers = sympy.Rational(int(p[m].p), int(p[m].q)), poly.powers(m)
+        if most is not None and p[m].height_bits() > 32:
+            term = sympy.Float(term, 6)
+        if most is not None and len(powers) > _FACTORS:
+            term, powers = term * _Cut(0, 0, sympy.Dummy()), {}
+        factors = [_generator(ring, ring.generators[g], most) ** e for g, e in powers.items()]
+        terms.append(sympy.Mul(term, *factors))
+    shown = sympy.Add(*terms)
+    return shown if len(terms) == len(p) else _Cut(shown, len(p) - len(terms), sympy.Dummy())
+
+
+def _generator(ring: Ring, generator: Generator, most: int | None) -> Any:
+    if generator.kind == "variable":
+        return (
+            sympy.IndexedBase(generator.name)[generator.index]
+            if generator.index
+            else sympy.Symbol(generator.name)
+        )
+    inner = _convert(ring, generator.argument, most and most // 2)
+    match generator.kind:
+        case "pi":
+            return sympy.pi
+        case "divisor":
+            return inner
+        case "relu" | "step" if most is not None:
+            return sympy.Function(generator.kind)(inner)
+        case "relu":
+            return sympy.Max(inner, 0)
+        case "step":
+            return sympy.Heaviside(inner, 0)
+    return getattr(sympy, generator.kind)(inner)

@@ -1,0 +1,96 @@
+"""What a theorem's functions run on: symbols for the proof, and exact numbers for a counterexample."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Rational
+from typing import Any, NoReturn
+
+import numpy as np
+from flint import fmpq
+
+
+class Stuck(Exception):
+    """This run cannot go on soundly. The message completes "The left side ..."."""
+
+
+class Failed(Stuck):
+    """The user's function raised an error of its own."""
+
+
+class Run:
+    """One run of a theorem's functions."""
+
+    def __init__(self) -> None:
+        self.obstacle = ""
+        """The last `Stuck` raised. It is kept here too, because a user's `except` may swallow it."""
+
+    def stuck(self, reason: str) -> NoReturn:
+        self.obstacle = reason
+        raise Stuck(reason)
+
+    def number(self, value: object) -> fmpq:
+        """A constant in a user's function. A float means its stored binary value."""
+        if isinstance(value, np.generic) and value.dtype.kind in "bV":  # V: the ml_dtypes floats
+            value = value.item()
+        if isinstance(value, Rational):
+            return fmpq(int(value.numerator), int(value.denominator))
+        if not isinstance(value, float | np.floating | Decimal):
+            self.stuck(f"computes with a {type(value).__name__}, which is not a real number")
+        try:
+            return fmpq(*value.as_integer_ratio())
+        except (OverflowError, ValueError):
+            self.stuck(f"computes with {value}, which is not a real number")
+
+
+class Field(Run, ABC):
+    """The operations on scalars from which all others are built. Each is exact, or raises `Stuck`."""
+
+    @abstractmethod
+    def constant(self, c: fmpq) -> Any: ...
+
+    @abstractmethod
+    def signs(self, x: Any) -> int:
+        """Every sign that x can have."""
+
+    @abstractmethod
+    def rational(self, x: Any) -> fmpq | None:
+        """The value of x, if that is one known rational."""
+
+    @abstractmethod
+    def total(self, terms: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def negate(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def multiply(self, a: Any, b: Any) -> Any: ...
+
+    @abstractmethod
+    def invert(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def maximum(self, a: Any, b: Any) -> Any: ...
+
+    @abstractmethod
+    def gate(self, test: Any, x: Any) -> Any:
+        """x where test > 0, and 0 elsewhere."""
+
+    @abstractmethod
+    def sqrt(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def exp(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def log(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def erf(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def pi(self) -> Any: ...
+
+    @abstractmethod
+    def show(self, x: Any) -> str:
+        """Short text for a message."""

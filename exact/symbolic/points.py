@@ -1,0 +1,92 @@
+"""Real scalars as numbers: exact rationals, or balls that enclose the irrational ones.
+
+It shares no algebra with the symbols, so a counterexample found with it is an independent check.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from flint import arb, fmpq
+
+from exact.symbolic import signs as sign
+from exact.symbolic.field import Field
+
+Number: TypeAlias = Any
+"""An fmpq or an arb. Balls are as tight as flint's current precision makes them."""
+
+_MOST_BITS = 20_000
+
+
+class Points(Field):
+    def __init__(self) -> None:
+        super().__init__()
+        self.work = 0
+        """Operations so far, by which searches budget themselves the same way on every machine."""
+        self.constants: set[tuple[int, int]] = set()
+        """Some of the constants that the functions used, as numerator and denominator."""
+
+    def constant(self, c: fmpq) -> Number:
+        if len(self.constants) < 64:
+            self.constants.add((int(c.p), int(c.q)))
+        return c
+
+    def signs(self, x: Number) -> int:
+        if isinstance(x, fmpq):
+            return sign.of(x)
+        # A comparison of balls is true only when it holds for every point of them.
+        return sign.POSITIVE if x > 0 else sign.NEGATIVE if x < 0 else sign.ZERO if x == 0 else sign.ANY
+
+    def rational(self, x: Number) -> fmpq | None:
+        return x if isinstance(x, fmpq) else None
+
+    def show(self, x: Number) -> str:
+        return str(x) if isinstance(x, fmpq) and x.height_bits() < 200 else f"≈{arb(x).str(20, radius=False)}"
+
+    def total(self, terms: Sequence[Number]) -> Number:
+        self.work += len(terms)
+        return sum(terms, fmpq(0))
+
+    def negate(self, x: Number) -> Number:
+        return -x
+
+    def multiply(self, a: Number, b: Number) -> Number:
+        self.work += 1
+        if a == 0 or b == 0:
+            return fmpq(0)
+        c = a * b
+        return arb(c) if isinstance(c, fmpq) and c.height_bits() > _MOST_BITS else c
+
+    def invert(self, x: Number) -> Number:
+        self._need(x, sign.NONZERO, "divides by")
+        return 1 / x
+
+    def maximum(self, a: Number, b: Number) -> Number:
+        return a if a >= b else b if a <= b else arb(a).max(arb(b))
+
+    def gate(self, test: Number, x: Number) -> Number:
+        if (signs := self.signs(test)) == sign.ANY:
+            self.stuck("compares two values that are too close to tell apart")
+        return x if signs == sign.POSITIVE else fmpq(0)
+
+    def sqrt(self, x: Number) -> Number:
+        self._need(x, sign.NONNEGATIVE, "takes the square root of")
+        if isinstance(x, fmpq) and x.p.is_square() and x.q.is_square():
+            return fmpq(x.p.isqrt(), x.q.isqrt())
+        return arb(x).sqrt()
+
+    def exp(self, x: Number) -> Number:
+        return fmpq(1) if x == 0 else arb(x).exp()
+
+    def log(self, x: Number) -> Number:
+        self._need(x, sign.POSITIVE, "takes the logarithm of")
+        return fmpq(0) if x == 1 else arb(x).log()
+
+    def erf(self, x: Number) -> Number:
+        return fmpq(0) if x == 0 else arb(x).erf()
+
+    def pi(self) -> Number:
+        return arb.pi()
+
+    def _need(self, x: Number, needed: int, action: str) -> None:
+        if not sign.within(self.signs(x), needed):
+            self.stuck(f"{action} {self.show(x)}")

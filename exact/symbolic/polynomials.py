@@ -1,0 +1,105 @@
+"""Sparse Laurent polynomials with rational coefficients. Equal polynomials are equal dicts.
+
+A monomial lists only the generators that it has. SymPy's and FLINT's rings give every monomial one exponent
+for each generator of the ring, and a small network already has thousands.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from flint import fmpq
+
+Monomial: TypeAlias = tuple[int, ...]
+"""Sorted generator numbers, repeated for a power. −g is the reciprocal of g, and never stands beside it."""
+
+Polynomial: TypeAlias = dict[Monomial, fmpq]
+"""No coefficient is zero. A polynomial is never changed once it is built."""
+
+Key: TypeAlias = frozenset[tuple[Monomial, int, int]]
+
+ONE = fmpq(1)
+
+
+def powers(m: Monomial) -> dict[int, int]:
+    found: Counter[int] = Counter()
+    for g in m:
+        found[abs(g)] += 1 if g > 0 else -1
+    return found
+
+
+def monomial(exponents: Mapping[int, int]) -> Monomial:
+    return tuple(sorted(g if e > 0 else -g for g, e in exponents.items() for _ in range(abs(e))))
+
+
+def reciprocal(m: Monomial) -> Monomial:
+    return tuple(-g for g in reversed(m))
+
+
+def times(a: Monomial, b: Monomial) -> Monomial:
+    m = tuple(sorted(a + b))
+    return monomial(powers(m)) if m and m[0] < 0 else m
+
+
+def constant(c: fmpq) -> Polynomial:
+    return {(): c} if c else {}
+
+
+def total(parts: Iterable[Polynomial]) -> Polynomial:
+    result: Polynomial = {}
+    for part in parts:
+        if result.keys().isdisjoint(part):
+            result.update(part)
+            continue
+        for m, c in part.items():
+            if c := result.get(m, 0) + c:
+                result[m] = c
+            else:
+                del result[m]
+    return result
+
+
+def scale(p: Polynomial, c: fmpq = ONE, by: Monomial = ()) -> Polynomial:
+    """c·by·p, for a non-zero c."""
+    if by:
+        p = {times(m, by): a for m, a in p.items()}
+    return p if c == ONE else {m: a * c for m, a in p.items()}
+
+
+def product(p: Polynomial, q: Polynomial) -> Polynomial:
+    if len(p) > len(q):
+        p, q = q, p
+    parts = [scale(q, c, m) for m, c in p.items()]
+    return parts[0] if len(parts) == 1 else total(parts)
+
+
+def leading(p: Polynomial) -> Monomial:
+    return max(p, key=lambda m: (len(m), m))
+
+
+def common(p: Polynomial) -> dict[int, int]:
+    """The least exponent of each generator over all terms, where that is not zero."""
+    terms = iter(p)
+    least = dict(powers(next(terms, ())))
+    for m in terms:
+        if least or (m and m[0] < 0):
+            own = powers(m)
+            least = {g: e for g in {*least, *own} if (e := min(least.get(g, 0), own.get(g, 0)))}
+    return least
+
+
+def quotient(p: Polynomial, q: Polynomial) -> Polynomial | None:
+    """p / q if long division by a non-zero q leaves nothing, and needs no reciprocal that p lacks."""
+    top, result, steps = leading(q), [], len(p)
+    while p and len(result) < steps:
+        m = leading(p)
+        if not Counter(top) <= Counter(m):
+            return None
+        factor, c = times(m, reciprocal(top)), p[m] / q[top]
+        result.append({factor: c})
+        p = total([p, scale(q, -c, factor)])
+    return None if p else total(result)
+
+
+def key(p: Polynomial) -> Key:
+    return frozenset((m, int(c.p), int(c.q)) for m, c in p.items())

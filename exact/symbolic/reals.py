@@ -1,0 +1,195 @@
+"""The scalars that a user's function sees. A branch, a cast or a hash is exact, or it stops the run."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NoReturn
+
+import numpy as np
+from flint import fmpq
+
+from exact.symbolic import signs as sign
+from exact.symbolic.field import Field
+
+_MOST_EXPONENT = 1024
+
+
+def real(field: Field, value: object) -> "Real":
+    if isinstance(value, Real):
+        if value.field is not field:
+            field.stuck("uses a value kept from an earlier call; make it depend on its arguments only")
+        return value
+    if isinstance(value, bool | np.bool_):
+        return Condition(field, () if value else ((field.constant(fmpq(0)), sign.NONZERO),))
+    return Real(field, field.constant(field.number(value)))
+
+
+def _operator(function: Callable[["Real", "Real"], "Real"]) -> Any:
+    def method(self: "Real", other: Any) -> Any:
+        if (not isinstance(other, Real) and getattr(other, "ndim", 0)) or isinstance(other, np.ndarray):
+            return NotImplemented
+        return function(self, real(self.field, other))
+
+    return method
+
+
+def _comparison(signs: int) -> Any:
+    def compare(a: "Real", b: "Real") -> "Real":
+        return Condition(a.field, ((a.field.total([a.value, a.field.negate(b.value)]), signs),))
+
+    return _operator(compare)
+
+
+def add(a: "Real", b: "Real") -> "Real":
+    if isinstance(a, Condition) and isinstance(b, Condition):
+        a.field.stuck("adds two comparisons, which NumPy reads as `or`; use | or astype(float)")
+    return Real(a.field, a.field.total([a.value, b.value]))
+
+
+def multiply(a: "Real", b: "Real") -> "Real":
+    if isinstance(a, Condition):
+        return a & b if isinstance(b, Condition) else a.gate(b)
+    return b.gate(a) if isinstance(b, Condition) else Real(a.field, a.field.multiply(a.value, b.value))
+
+
+def divide(a: "Real", b: "Real") -> "Real":
+    return multiply(a, b.apply("invert"))
+
+
+def maximum(a: "Real", b: "Real") -> "Real":
+    return Real(a.field, a.field.maximum(a.value, b.value))
+
+
+def power(base: "Real", exponent: "Real") -> "Real":
+    e = base.field.rational(exponent.value)
+    if e is None or e.q > 2 or abs(e) > _MOST_EXPONENT:
+        return multiply(exponent, base.apply("log")).apply("exp")
+    base, result = base.apply("sqrt") if e.q == 2 else +base, real(base.field, 1)
+    for bit in f"{abs(int(e.p)):b}":
+        result = multiply(result, result)
+        result = multiply(result, base) if bit == "1" else result
+    return result.apply("invert") if e < 0 else result
+
+
+class Real:
+    """Immutable, like a NumPy scalar."""
+
+    __slots__ = ("field", "value")
+    __hash__ = __iter__ = None  # type: ignore[assignment]
+    ndim = 0
+
+    def __init__(self, field: Field, value: Any) -> None:
+        self.field, self.value = field, value
+
+    def apply(self, function: str) -> "Real":
+        return Real(self.field, getattr(self.field, function)(self.value))
+
+    __add__ = __radd__ = _operator(add)
+    __mul__ = __rmul__ = _operator(multiply)
+    __sub__, __rsub__ = _operator(lambda a, b: add(a, -b)), _operator(lambda a, b: add(b, -a))
+    __truediv__, __rtruediv__ = _operator(divide), _operator(lambda a, b: divide(b, a))
+    __pow__, __rpow__ = _operator(power), _operator(lambda a, b: power(b, a))
+    __lt__, __le__ = _comparison(sign.NEGATIVE), _comparison(sign.NONPOSITIVE)
+    __gt__, __ge__ = _comparison(sign.POSITIVE), _comparison(sign.NONNEGATIVE)
+    __eq__, __ne__ = _comparison(sign.ZERO), _comparison(sign.NONZERO)
+
+    def __neg__(self) -> "Real":
+        return self.apply("negate")
+
+    def __pos__(self) -> "Real":
+        return Real(self.field, self.value)
+
+    def __abs__(self) -> "Real":
+        return maximum(self, -self)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __float__(self) -> NoReturn:
+        self.field.stuck(
+            "turns an argument into a machine number (by float(), math.*, a cast, or a write into a float "
+            "array); use NumPy's functions, and start arrays with np.zeros_like"
+        )
+
+    __int__ = __complex__ = __float__
+
+    def __repr__(self) -> str:
+        return self.field.show(self.value)
+
+    def __deepcopy__(self, memo: object) -> "Real":
+        return self
+
+    def _boxed(self) -> Any:
+        from exact.symbolic.arrays import Symbols
+
+        return Symbols.of(self.field, self)
+
+    def __array_ufunc__(self, *args: Any, **options: Any) -> Any:
+        return self._boxed().__array_ufunc__(*args, **options)
+
+    def __array_function__(self, *args: Any) -> Any:
+        return self._boxed().__array_function__(*args)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._boxed()[index]
+
+    def __getattr__(self, name: str) -> Any:
+        """An array's attributes; and `sqrt` and its like, which NumPy calls on a plain array of objects."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if isinstance(ufunc := getattr(np, name, None), np.ufunc):
+            return lambda *others: ufunc(self, *others)
+        return getattr(self._boxed(), name)
+
+
+class Condition(Real):
+    """Holds where each clause's value has one of the clause's signs. As a number it is 1 or 0."""
+
+    __slots__ = ("clauses",)
+
+    def __init__(self, field: Field, clauses: tuple[tuple[Any, int], ...]) -> None:
+        self.field, self.clauses = field, clauses
+
+    @property
+    def value(self) -> Any:
+        return self.gate(real(self.field, 1)).value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        raise AttributeError("a Condition is immutable")
+
+    def gate(self, x: Real) -> Real:
+        """x where this holds, and 0 elsewhere."""
+        return Real(self.field, reduce(self._gate, self.clauses, x.value))
+
+    def _gate(self, x: Any, clause: tuple[Any, int]) -> Any:
+        field, (test, signs) = self.field, clause
+        if signs & sign.ZERO:
+            return field.total([x, field.negate(self._gate(x, (test, sign.ANY ^ signs)))])
+        tests = ((test, sign.POSITIVE), (field.negate(test), sign.NEGATIVE))
+        return field.total([field.gate(test, x) for test, side in tests if signs & side])
+
+    def __bool__(self) -> bool:
+        found = [(self.field.signs(test), signs) for test, signs in self.clauses]
+        if any(not possible & wanted for possible, wanted in found):
+            return False
+        if all(sign.within(possible, wanted) for possible, wanted in found):
+            return True
+        self.field.stuck(f"branches on whether {self}; use np.maximum, np.minimum or np.where")
+
+    def __and__(self, other: object) -> "Condition":
+        if not isinstance(other := real(self.field, other), Condition):
+            self.field.stuck("uses & or | on a number; put each comparison in brackets")
+        return Condition(self.field, self.clauses + other.clauses)
+
+    def __invert__(self) -> "Condition":
+        test, signs = self.clauses[0] if len(self.clauses) == 1 else (self.value, sign.NONZERO)
+        return Condition(self.field, ((test, sign.ANY ^ signs),))
+
+    def __or__(self, other: object) -> "Condition":
+        return ~(~self & ~(Condition(self.field, ()) & other))
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __repr__(self) -> str:
+        shown = (f"{self.field.show(test)} {sign.RELATIONS[signs]} 0" for test, signs in self.clauses)
+        return " and ".join(shown) or "True"

@@ -1,0 +1,191 @@
+"""`prove`: proved by algebra, refuted by a checked point, or unknown. Sampling never proves."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from flint import arb, fmpq
+
+from exact.errors import ExactError
+from exact.formats import Format
+from exact.rational import array
+from exact.symbolic import Proof, Step
+from exact.symbolic.display import brief
+from exact.symbolic.field import Failed, Stuck
+from exact.symbolic.points import Number, Points
+from exact.verify.theorems import clock
+from exact.verify.theorems.claim import Claim, Function, Shapes, entry
+from exact.verify.theorems.domain import Domain, Point
+from exact.verify.theorems.entries import Expansion, expand
+from exact.verify.theorems.floats import numpy_format, on_floats, widest_gap
+from exact.verify.theorems.search import Difference, Search
+from exact.verify.theorems.sizes import Open, for_all_sizes
+
+TIME_LIMIT = 60
+
+_UNSTEADY = "the functions give different results on the same arguments; remove their randomness or state"
+
+
+def prove(
+    left: Function,
+    right: Function,
+    shapes: Shapes,
+    *,
+    given: Function | Sequence[Function] | None = None,
+    time_limit: float | None = None,
+    floats: Any = "float32",
+    seed: int = 0,
+) -> Proof:
+    """Whether two functions over arrays are equal for all real values of their arguments.
+
+    `shapes` has a shape for each argument, by name; a size that is a name stands for every size. `given`
+    returns the comparisons that may be assumed. `floats` is the format of the search for float inputs on
+    which proved sides part, or None.
+    """
+    claim = Claim.of(left, right, shapes, given)
+    if not isinstance(seed, int) or seed < 0:
+        raise ExactError(f"seed is {seed!r}; give a whole number of 0 or more")
+    seconds = (clock.remaining() or TIME_LIMIT) if time_limit is None else clock.checked(time_limit)
+    attempt = _Attempt(time.monotonic() + seconds, None if floats is None else numpy_format(floats), seed)
+    attempt.late = f"the time limit of {seconds:.3g} s ran out; raise it, or use smaller shapes"
+    proof = attempt.all_sizes(claim) if claim.sizes else attempt.fixed(claim)
+    names = [getattr(side, "__name__", "") for side in (left, right)]
+    sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
+    return replace(proof, statement=f"{sides} are equal for all real values of their arguments.")
+
+
+class _Attempt:
+    def __init__(self, deadline: float, format: Format | None, seed: int) -> None:
+        self.deadline, self.format, self.seed, self.late = deadline, format, seed, ""
+
+    def _left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def all_sizes(self, claim: Claim) -> Proof:
+        """Matrices prove it; small sizes must agree, and are where a counterexample is sought."""
+        sizes: dict[str, int] = {name: 2 + i for i, name in enumerate(claim.sizes)}
+        small = self._at(claim, sizes)
+        others = [dict.fromkeys(sizes, 1)]
+        if small.status != "refuted":
+            try:
+                steps = clock.within(self._left(), lambda: for_all_sizes(claim))
+                return replace(small, steps=steps) if small else small
+            except clock.OutOfTime:
+                obstacle = self.late
+            except Open as found:
+                obstacle = str(found)
+                others.append(
+                    {**sizes, **{n: v if isinstance(v, int) else sizes[v] for n, v in found.case.items()}}
+                )
+        for other in others:
+            try:
+                if other != sizes and (proof := self._at(claim, other)).status == "refuted":
+                    return proof
+            except ExactError:  # the functions do not run at these sizes
+                continue
+        if not small:
+            return small
+        reason = f"it is proved at {_listed(sizes)}, but not for all sizes: {obstacle}; give sizes as numbers"
+        return replace(small, status="unknown", reason=reason, floats=None)
+
+    def _at(self, claim: Claim, sizes: dict[str, int]) -> Proof:
+        return self.fixed(claim.at(sizes)).after(Step(f"Take {_listed(sizes)}."))
+
+    def fixed(self, claim: Claim) -> Proof:
+        """The best verdict that was reached in time."""
+        verdicts = [Proof(status="unknown", reason=self.late)]
+        try:
+            clock.within(self._left(), lambda: self._decide(claim, verdicts))
+        except clock.OutOfTime:
+            pass
+        return verdicts[-1]
+
+    def _decide(self, claim: Claim, verdicts: list[Proof]) -> None:
+        domain = Domain(claim)
+        search = Search(domain, self.seed)
+        unknown = Proof(status="unknown", conditions=tuple(domain.texts))
+        points = search.points()
+        if (witness := next(points, None)) is None:  # otherwise anything would follow
+            reason = "no values were found that meet the side conditions, so they may contradict each other"
+            return verdicts.append(replace(unknown, reason=reason))
+        expansion, reason = self._expand(domain, witness)
+        if expansion and not expansion.open:
+            if search.compare(witness):
+                return verdicts.append(replace(unknown, reason=_UNSTEADY))
+            verdicts.append(
+                replace(unknown, status="proved", steps=expansion.steps(next(iter(expansion.sides))))
+            )
+            if self.format:
+                verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
+            return None
+        if expansion:
+            unknown = replace(unknown, **_working(expansion, expansion.open))
+        verdicts.append(replace(unknown, reason=reason))
+        if not (found := next(filter(None, map(search.compare, chain([witness], points))), None)):
+            searched = Step(f"No counterexample was found at {search.trials:,} exact points.")
+            return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
+        if not search.repeats(found):
+            return verdicts.append(replace(unknown, reason=_UNSTEADY))
+        verdicts.append(_refuted(domain, expansion, found))
+        if simpler := list(search.shrink(found)):
+            verdicts.append(_refuted(domain, expansion, simpler[-1]))
+        return None
+
+    def _expand(self, domain: Domain, witness: Point) -> tuple[Expansion | None, str]:
+        """Part of the time is kept back, because a counterexample may be quick to find."""
+        try:
+            expansion = clock.within(self._left() * 2 / 3, lambda: expand(domain))
+            return expansion, "no rule reduces the residual to zero, and no counterexample was found"
+        except clock.OutOfTime:
+            return None, self.late
+        except Failed as failure:
+            try:
+                on_floats(domain, np.array([float(x) for x in witness]))
+            except Failed as real_failure:
+                raise ExactError(
+                    f"{real_failure}; check the function and its shapes"
+                ) from real_failure.__cause__
+            except Stuck:
+                pass
+            return None, f"on symbols, {failure}; write it with the NumPy operations that `prove` supports"
+        except Stuck as stuck:
+            return None, str(stuck)
+
+
+def _listed(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+
+def _working(expansion: Expansion, place: str) -> dict[str, Any]:
+    residual = brief(expansion.domain.algebra.ring, expansion.residual(place), factored=True)
+    return {"steps": expansion.steps(place), "residual": str(residual), "place": place}
+
+
+def _refuted(domain: Domain, expansion: Expansion | None, found: Difference) -> Proof:
+    place = entry(found.result, found.index)
+    working = _working(expansion, place) if expansion and place in expansion.sides else {"place": place}
+    how = "in exact rationals" if found.is_rational else "in rigorous intervals"
+    steps = [
+        *working.pop("steps", ()),
+        Step(f"Both functions, run again {how}, differ at the counterexample."),
+    ]
+    if abs(found.left - found.right) < arb(abs(found.left)) / 2**20:
+        hint = "A float such as 0.1 or 1 / 3 means its stored binary value; write Fraction(1, 10), or divide."
+        steps.append(Step(f"The sides differ by under a millionth. {hint}"))
+    row = np.array([_plain(x) for x in found.point], object)
+    return Proof(
+        status="refuted",
+        steps=tuple(steps),
+        counterexample={name: array(values.tolist()) for name, values in domain.cut(row).items()},
+        sides=(_plain(found.left), _plain(found.right)),
+        conditions=tuple(domain.texts),
+        **working,
+    )
+
+
+def _plain(x: Number) -> Fraction | str:
+    return Fraction(int(x.p), int(x.q)) if isinstance(x, fmpq) else Points().show(x)

@@ -1,0 +1,86 @@
+"""The proof for given shapes: each entry of each argument is a symbol, and every difference must vanish."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from exact.errors import ExactError
+from exact.symbolic import Step
+from exact.symbolic import polynomials as poly
+from exact.symbolic.arrays import Symbols
+from exact.symbolic.display import brief
+from exact.symbolic.field import Failed, Stuck
+from exact.symbolic.polynomials import ONE, Polynomial
+from exact.symbolic.reals import real
+from exact.verify.theorems.claim import entry
+from exact.verify.theorems.domain import Domain
+
+_RULES = {
+    "divisor": "denominators are cleared, each being non-zero",
+    "sqrt": "sqrt(p)² = p for p ≥ 0",
+    "relu": "relu(s·p) = s·relu(p) for s ≥ 0, and relu(−p) = relu(p) − p",
+    "step": "step(p), which is 1 where p > 0 and else 0, is its own square",
+    "exp": "exp(p + q) = exp(p)·exp(q)",
+    "log": "log(p·q) = log(p) + log(q) for p, q > 0",
+    "erf": "erf(−p) = −erf(p)",
+}
+
+
+@dataclass(frozen=True)
+class Expansion:
+    domain: Domain
+    sides: dict[str, tuple[Polynomial, Polynomial]]
+    """By the name of the entry."""
+    open: str
+    """The first entry whose difference was not shown to vanish, if there is one."""
+
+    def residual(self, place: str) -> Polynomial:
+        left, right = self.sides[place]
+        return self.domain.algebra.ring.reduce(poly.total([left, poly.scale(right, -ONE)]))
+
+    def steps(self, place: str) -> tuple[Step, ...]:
+        """The working for one entry."""
+        ring, shapes = self.domain.algebra.ring, self.domain.claim.shapes
+        listed = ", ".join(f"{name} ({'×'.join(map(str, s))})" if s else name for name, s in shapes.items())
+        left, right = (brief(ring, side) for side in self.sides[place])
+        steps = [
+            Step(
+                f"Give each entry of {listed or 'the arguments'} a real symbol: {self.domain.size:,} in all."
+            ),
+            Step.of(f"Run the left side on them, and expand {place}:", left),
+            Step.of("The same on the right side:", right),
+        ]
+        kinds = {generator.kind for generator in ring.generators.values()}
+        if rules := [rule for kind, rule in _RULES.items() if kind in kinds]:
+            steps.append(Step(f"The rules used: {'; '.join(rules)}."))
+        if self.open:
+            return (*steps, Step.of("Left minus right:", brief(ring, self.residual(place), factored=True)))
+        where = f" in each of the {len(self.sides):,} entries" if len(self.sides) > 1 else ""
+        return (*steps, Step(f"Left minus right is 0{where}, whatever the symbols stand for."))
+
+
+def expand(domain: Domain) -> Expansion:
+    algebra = domain.algebra
+    arguments = partial(domain.arguments, algebra, domain.symbols)
+    run = partial(domain.claim.results, algebra, arguments, partial(Symbols.of, algebra))
+    try:
+        results = run()
+    except Failed:
+        raise
+    except Stuck:  # the right side may show a sign that the left needs, as a variance in two passes does
+        results = run(flip=True)
+    sides = {}
+    for name, pair in results.items():
+        if not pair[0].size:
+            raise ExactError(f"{name} is empty, so there is nothing to prove; return at least one number")
+        for index in np.ndindex(pair[0].shape):
+            left, right = (real(algebra, side.entries[index]).value.polynomial for side in pair)
+            sides[entry(name, index)] = left, right
+    try:
+        for place, (left, right) in sides.items():
+            if left != right and not algebra.ring.vanishes(poly.total([left, poly.scale(right, -ONE)])):
+                return Expansion(domain, sides, place)
+    except Stuck as stuck:
+        raise Stuck(f"the difference of the sides {stuck}") from None
+    return Expansion(domain, sides, "")

@@ -1,0 +1,134 @@
+"""Counterexamples. The user's own functions run on exact numbers, and the sides must certainly differ."""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+from flint import ctx, fmpq
+
+from exact.errors import ExactError
+from exact.symbolic import signs as sign
+from exact.symbolic.arrays import Symbols
+from exact.symbolic.field import Stuck
+from exact.symbolic.points import Number, Points
+from exact.symbolic.reals import real
+from exact.verify.theorems.domain import Domain, Point
+
+PRECISION = 512
+_TRIALS, _SEARCH_WORK = 300, 1_500_000
+_SHRINKS, _SHRINK_WORK = 400, 600_000
+_SIMPLE = [fmpq(n) for n in (0, 1, -1, 2, -2, 3, 4)]
+
+
+@dataclass(frozen=True)
+class Difference:
+    point: Point
+    result: str
+    index: tuple[int, ...]
+    left: Number
+    right: Number
+
+    @property
+    def is_rational(self) -> bool:
+        return isinstance(self.left, fmpq) and isinstance(self.right, fmpq)
+
+
+class Search:
+    """Its budgets count operations, so the same seed finds the same point on every machine."""
+
+    def __init__(self, domain: Domain, seed: int) -> None:
+        self.domain, self.random = domain, random.Random(seed)
+        self.work = self.trials = 0
+        self._constants = {(0, 1), (1, 1)}
+
+    def values(self, point: Point) -> dict[str, tuple[Symbols, Symbols]]:
+        field = Points()
+        try:
+            with ctx.workprec(PRECISION):
+                arguments = partial(self.domain.arguments, field, point)
+                return self.domain.claim.results(field, arguments, partial(Symbols.of, field))
+        finally:
+            self.work += field.work + self.domain.size
+            self._constants |= field.constants
+
+    def compare(self, point: Point) -> Difference | None:
+        """The first entry where the sides differ. None says nothing: a side may be undefined here."""
+        try:
+            results = self.values(point)
+            with ctx.workprec(PRECISION):
+                for name, (left, right) in results.items():
+                    for index in np.ndindex(left.shape):
+                        a, b = (real(side.field, side.entries[index]).value for side in (left, right))
+                        if sign.within(left.field.signs(a - b), sign.NONZERO):
+                            return Difference(point, name, index, a, b)
+        except Stuck:
+            pass
+        return None
+
+    def points(self) -> Iterator[Point]:
+        """Points that meet the side conditions, until the budget is spent."""
+        for attempt, value in zip(range(_TRIALS), cycle(self._distributions())):
+            if attempt > 8 and self.work > _SEARCH_WORK:
+                return
+            with ctx.workprec(PRECISION):
+                point = self.domain.draw(value)
+            if point is None:
+                self.work += 100 * (self.domain.size + 100)
+            else:
+                self.trials += 1
+                yield point
+
+    def _distributions(self) -> list[Callable[[], fmpq]]:
+        pick, between = self.random.choice, self.random.randint
+
+        def near_constant() -> fmpq:
+            c = fmpq(*pick(sorted(self._constants)))
+            return pick([1, 1, -1]) * c + pick([0, 0, 1, -1, fmpq(1, 1024), fmpq(-1, 1024)])
+
+        return [
+            lambda: fmpq(between(1, 9) * pick([1, -1])),
+            lambda: fmpq(between(-2, 2)),
+            lambda: fmpq(between(1, 4)),
+            lambda: fmpq(between(-1000, 1000)),
+            lambda: fmpq(between(-16, 16), 16),
+            near_constant,
+            lambda: fmpq(between(-4, 0)),
+            lambda: between(-9, 9) * fmpq(10) ** between(-12, 12),
+        ]
+
+    def shrink(self, found: Difference) -> Iterator[Difference]:
+        """Ever simpler differences: whole arguments first, then halves of them, down to single entries."""
+        spans, stop, tries = list(self.domain.spans.values()), self.work + _SHRINK_WORK, 0
+        for span in spans:
+            for simple in _SIMPLE:
+                point = list(found.point)
+                for i in span:
+                    if _weight(fitted := self.domain.fit(i, simple)) < _weight(point[i]):
+                        point[i] = fitted
+                if point == found.point:
+                    continue
+                if (tries := tries + 1) > _SHRINKS or self.work > stop:
+                    return
+                if (simpler := self._confirm(point)) and simpler.is_rational >= found.is_rational:
+                    yield (found := simpler)
+            if len(span) > 1 and any(found.point[i] != self.domain.fit(i, _SIMPLE[0]) for i in span):
+                spans += [span[: len(span) // 2], span[len(span) // 2 :]]
+
+    def repeats(self, found: Difference) -> bool:
+        """Whether a second run gives the same values, as functions of their arguments alone must."""
+        again = self._confirm(found.point)
+        return again is not None and not (again.left != found.left or again.right != found.right)
+
+    def _confirm(self, point: Point) -> Difference | None:
+        with ctx.workprec(PRECISION):
+            try:
+                return None if self.domain.violated(point) else self.compare(point)
+            except ExactError:  # the shapes of the results depend on the values
+                return None
+
+
+def _weight(value: fmpq) -> tuple[int, fmpq, bool]:
+    return int(value.q), abs(value), bool(value < 0)
