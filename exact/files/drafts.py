@@ -12,7 +12,7 @@ from exact.nets.checks import checked, objection, refuse
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
-from exact.nets.shapes import ranks
+from exact.nets.shapes import outlines
 from exact.nets.simplify import simplified
 
 
@@ -44,6 +44,7 @@ class Draft:
 
     def add(self, op: str, *inputs: str, outputs: Iterable[str] = (), **attributes: Any) -> str:
         """Appends a node, and returns the name of its first result."""
+        inputs = tuple(map(str, inputs))
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]
         results = tuple(outputs)
@@ -54,11 +55,16 @@ class Draft:
         return node.outputs[0]
 
     def rank(self, name: str) -> int | None:
-        """How many axes a value has, if that can be told."""
+        return None if (shape := self.shape(name)) is None else len(shape)
+
+    def shape(self, name: str) -> Shape | None:
+        """A value's axes, if they can be told, with None for each size that cannot."""
+        if name in self.constants:
+            return self.constants[name].shape
         if self.unsupported:
             return None
         blanks = {k: v if is_discrete(v) else np.empty(v.shape, BLANK) for k, v in self.constants.items()}
-        return ranks(Graph(self.inputs, tuple(self.nodes), blanks, (name,), self.types).pruned()).get(name)
+        return outlines(Graph(self.inputs, tuple(self.nodes), blanks, (name,), self.types).pruned()).get(name)
 
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)

@@ -67,5 +67,5 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
             nodes.append(Node(op, (value,), (value := f"{kind}{i}",), attributes, value))
         else:
             raise ExactError(f"step {i} is {step!r}; give a Layer, a Net or one of: {', '.join(ACTIVATIONS)}")
-    types = {"input": dtype for dtype in first.types.values()} if isinstance(first, Graph) else {}
+    types = dict(zip(["input"], first.types.values(), strict=False)) if isinstance(first, Graph) else {}
     return Graph({"input": shape}, tuple(nodes), constants, (value,), types)

@@ -1,7 +1,7 @@
 """`Layer` and `Net`: a network is data, and the arithmetic passed to `forward` gives it meaning."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +13,13 @@ from exact.nets.batches import Batch, Batching, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
 from exact.nets.evaluate import evaluate, replayable, steps
 from exact.nets.graph import Graph, Shape
-from exact.nets.operators.operands import is_discrete
+from exact.nets.operators.operands import is_discrete, joined
 from exact.nets.rounded import rounded
 from exact.rational import Array, array, rationals
 
 if TYPE_CHECKING:
     from exact.floats import Floats
+    from exact.nets.flatten import Collapse
 
 _PLAIN = {"Flatten", "Reshape", *(op for op, _ in ACTIVATIONS.values())}
 
@@ -93,7 +94,9 @@ class Net:
         """The layout that `from_flat` reads. It holds the weights only, so activations are left out."""
         others = [node.label for node in self.graph.nodes if node.op not in {"Dense", *_PLAIN}]
         if others or not self.layers:
-            raise ExactError(f"the flat layout holds dense layers only, not {', '.join(others)}; use `save`")
+            raise ExactError(
+                f"the flat layout holds dense layers only, not {', '.join(others)}; use exact.save"
+            )
         parts = [arrange(part, np.ravel) for layer in self.layers for part in (layer.weights, layer.bias)]
         return array(rationals.join(parts, 0))
 
@@ -131,13 +134,10 @@ class Net:
             inputs, count = self._fed(batch, chunk, arithmetic)
             results = (replayable if chunk else evaluate)(self.graph, inputs, arithmetic)
             parts.append([self._collected(y, count, arithmetic) for y in results])
-        outputs = {}
-        for name, pieces in zip(self.graph.outputs, zip(*parts, strict=True), strict=True):
-            join: Any = np.concatenate if is_discrete(pieces[0]) else arithmetic.join
-            outputs[name] = self._returned(
-                pieces[0] if len(pieces) == 1 else join(pieces, 0), batch, arithmetic
-            )
-        return _alone(outputs)
+        pieces = zip(self.graph.outputs, zip(*parts, strict=True), strict=True)
+        return _alone(
+            {name: self._returned(joined(arithmetic, own, 0), batch, arithmetic) for name, own in pieces}
+        )
 
     def trace(self, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:
         """The inputs and every computed value, by name and in order, each as `forward` would return it.
@@ -171,19 +171,23 @@ class Net:
 
     def flatten(self, arithmetic: Arithmetic | None = None) -> "Net":
         """The network with each run of affine steps collapsed, computed in the given arithmetic."""
-        from exact.nets.flatten import flatten
+        return self.collapse(arithmetic)[0]
 
-        flat = Net(flatten(self.graph, arithmetic or self._own_arithmetic()))
+    def collapse(self, arithmetic: Arithmetic | None = None) -> tuple["Net", "Collapse"]:
+        """`flatten`'s network, and the account of what was merged and what was left."""
+        from exact.nets.flatten import collapse
+
+        found = collapse(self.graph, arithmetic or self._own_arithmetic())
+        flat = Net(found.graph)
         flat.origin = None if arithmetic else self.origin or self.graph
-        return flat
+        return flat, found
 
     def stored(self, floats: "Floats") -> "Net":
         """With every constant rounded as the recipe rounds it, and held exactly."""
-
-        def accumulated(value: Value) -> Any:
-            return value.round(floats.accumulate, floats.rounding)
-
-        return Net(rounded(self.graph, floats.lift, accumulated, accumulated))
+        factor, other = (partial(floats.rounded, format=own) for own in (floats.format, floats.accumulate))
+        return Net(
+            rounded(self.graph, factor, factor if floats.format == floats.accumulate else other, other)
+        )
 
     def __repr__(self) -> str:
         ops = [node.op for node in self.graph.nodes]
@@ -192,7 +196,11 @@ class Net:
     def _fed(self, batch: Batch, chunk: slice | None, arithmetic: Arithmetic) -> tuple[dict[str, Value], int]:
         rows = batch.rows(chunk)
         for name in batch.raw:
-            rows[name] = arithmetic.lift(rows[name])
+            try:
+                rows[name] = arithmetic.lift(rows[name])
+            except ExactError as error:
+                offset = f", counting from row {chunk.start}" if chunk and chunk.start else ""
+                raise type(error)(f"{name if len(rows) > 1 else 'the input'}{offset}: {error}") from None
         count = next(iter(rows.values())).shape[0]
         return {name: self._batching.feed(value) for name, value in rows.items()}, count
 

@@ -8,6 +8,7 @@ sizes settle it), and may only serve as the target shape of Reshape or Expand.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from exact.arithmetic import Value
 from exact.nets.graph import Graph, Node, Shape
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete, position
-from exact.nets.shapes import probe
+from exact.nets.shapes import filled, probe, shapes_of
 
 _KEEP_MONOMIALS = {"Gather", "Identity", "ReduceProd", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _LOSE_WORKED_AXES = {
@@ -61,6 +62,22 @@ def independent(graph: Graph, samples: Mapping[str, Shape]) -> bool:
     """Whether the outputs for a batch are those for its parts, joined along their first axis."""
     axes = row_axes(graph, samples)
     return axes is not None and all(axes.get(name) == 0 for name in graph.outputs)
+
+
+def sure_shape(graph: Graph, name: str) -> Shape | None:
+    """A value's shape for every input, with None at its row axis, if that is established."""
+    shapes = graph.inputs.values()
+    if all(isinstance(size, int) for shape in shapes for size in shape):
+        return shapes_of(graph, graph.inputs).get(name)
+    if not all(shape[:1] == (None,) and all(isinstance(size, int) for size in shape[1:]) for shape in shapes):
+        return None
+    before = replace(graph, outputs=(name,)).pruned()
+    rows = row_axes(before, {name: shape[1:] for name, shape in graph.inputs.items()}) or {}
+    if name not in rows:
+        return None
+    return tuple(
+        None if i == rows[name] else n for i, n in enumerate(shapes_of(before, filled(graph, 2))[name])
+    )
 
 
 def _growing_axis(few: Shape, more: Shape) -> int | None:
@@ -116,3 +133,26 @@ def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str,
     if op in _BY_IMAGE:
         return axis == 1 and len(node.outputs) == 1 and not attributes.get("training_mode")
     return (op == "Tile" and shape[axis] == result[axis]) or (op == "Trilu" and axis < len(shape) - 2)
+
+
+def along_last_axis(graph: Graph) -> bool:
+    """Whether every step acts on vectors alone, so that any axes may be put before them."""
+
+    def acts_on_vectors(node: Node) -> bool:
+        operator = OPERATORS[node.op]
+        if node.op == "Dense":
+            return node.inputs[0] not in graph.constants
+        by_axis = node.op in (
+            "Concat",
+            "LayerNormalization",
+            "LogSoftmax",
+            "RMSNormalization",
+            "Softmax",
+            "Split",
+        )
+        last = by_axis and {**operator.defaults, **node.attributes}["axis"] == -1
+        constants = [graph.constants[name] for name in node.inputs if name in graph.constants]
+        flat = all(len(value.shape) < 2 for value in constants) and not (node.op == "Concat" and constants)
+        return flat and (last or operator.kind == "elementwise" or node.op == "Identity")
+
+    return len(graph.inputs) == 1 and all(map(acts_on_vectors, graph.nodes))

@@ -53,7 +53,9 @@ def discrete_inputs(graph: Graph) -> dict[str, str]:
 
 def filled(graph: Graph, size: int) -> dict[str, Shape]:
     """The inputs' shapes, with this size wherever one is left open."""
-    return {name: tuple(size if n is None else n for n in shape) for name, shape in graph.inputs.items()}
+    return {
+        name: tuple(n if isinstance(n, int) else size for n in shape) for name, shape in graph.inputs.items()
+    }
 
 
 def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> dict[str, Value]:
@@ -96,11 +98,20 @@ def shapes_of(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
     return {name: tuple(value.shape[name not in graph.constants :]) for name, value in values.items()}
 
 
-def ranks(graph: Graph) -> dict[str, int]:
-    """How many axes each value has, where that does not vary with the sizes left open."""
-    found = defaultdict(set)
-    for size in (1, 2, 32) if any(None in shape for shape in graph.inputs.values()) else (1,):
+def outlines(graph: Graph) -> dict[str, Shape]:
+    """Each value's shape, with None for each size that is seen to vary with those left open."""
+    if not all(isinstance(size, int) for value in graph.constants.values() for size in value.shape):
+        return {}
+    if all(isinstance(size, int) for shape in graph.inputs.values() for size in shape):
+        return shapes_of(graph, graph.inputs)
+    found = defaultdict(list)
+    beyond_batch = any(None in shape[1:] for shape in graph.inputs.values())
+    for size in (1, 2, 32, 224) if beyond_batch else (1, 2):
         with suppress(LimitError):  # these sizes are ours, not the user's
             for name, shape in shapes_of(graph, filled(graph, size)).items():
-                found[name].add(len(shape))
-    return {name: counts.pop() for name, counts in found.items() if len(counts) == 1}
+                found[name].append(shape)
+    return {
+        name: tuple(n[0] if len(n) > 1 == len(set(n)) else None for n in zip(*seen, strict=True))
+        for name, seen in found.items()
+        if len(set(map(len, seen))) == 1
+    }

@@ -5,19 +5,20 @@ depends on the arithmetic. Products with a constant matrix become `Dense`.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from exact.arithmetic import Value, arrange, reshape
-from exact.errors import ExactError
+from exact.nets.checks import refuse
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import REAL_TYPES
 from exact.nets.operators.operands import is_discrete
-from exact.nets.shapes import discrete_inputs, probe, ranks
+from exact.nets.rows import row_axes
+from exact.nets.shapes import discrete_inputs, filled, outlines, probe, shapes_of
 from exact.rational import rationals
 
 
@@ -27,12 +28,22 @@ def simplified(graph: Graph) -> Graph:
         values = probe(graph, graph.inputs, strict=True)
         measured = (node.outputs[0] for node in graph.nodes if node.op in ("Shape", "Size"))
         graph = _folded(graph, {name: values[name] for name in measured if name in values})
-    graph = _with_dense_layers(graph)
-    discrete = discrete_values(graph)
-    real = [n.label for n in graph.nodes if OPERATORS[n.op].integers_only and n.inputs[0] not in discrete]
-    if real:
-        raise ExactError(f"supported on integers only: {', '.join(real)}; export the model without these")
+    elif all(shape[:1] == (None,) and None not in shape[1:] for shape in graph.inputs.values()):
+        graph = _with_fixed_reshapes(graph)
+    graph = with_dense_layers(graph)
+    refuse(_mistyped(graph))
     return graph
+
+
+def _mistyped(graph: Graph) -> Iterator[tuple[str, str]]:
+    discrete = discrete_values(graph)
+    for node in graph.nodes:
+        operator = OPERATORS[node.op]
+        kinds = {name in discrete for name in node.inputs[operator.typed :] if name}
+        if operator.integers_only and node.inputs[0] not in discrete:
+            yield f"{node.op} of real numbers", node.name
+        elif len(kinds) > 1 and node.op != "Pow" and (operator.kind == "elementwise" or node.op == "Concat"):
+            yield f"{node.op} of integers with real numbers", node.name
 
 
 def discrete_values(graph: Graph) -> set[str]:
@@ -80,9 +91,25 @@ def _folded(graph: Graph, measured: Mapping[str, Value]) -> Graph:
     return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
 
 
-def _with_dense_layers(graph: Graph) -> Graph:
+def _with_fixed_reshapes(graph: Graph) -> Graph:
+    """Where a target shape is computed only to carry the batch size along, −1 does as well."""
+    computed = {n.outputs[0] for n in graph.nodes if n.op == "Reshape" and n.inputs[1] not in graph.constants}
+    rows = computed and row_axes(graph, {name: shape[1:] for name, shape in graph.inputs.items()})
+    if not rows:
+        return graph
+    shapes, constants, nodes = shapes_of(graph, filled(graph, 2)), dict(graph.constants), []
+    for node in graph.nodes:
+        if (output := node.outputs[0]) in computed and output in rows and all(shapes[output]):
+            name = fresh(f"{output}.shape", graph.names)
+            constants[name] = np.array([-1 if i == rows[output] else n for i, n in enumerate(shapes[output])])
+            node = replace(node, inputs=(node.inputs[0], name), attributes={})
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
+
+
+def with_dense_layers(graph: Graph) -> Graph:
     constants, taken = dict(graph.constants), graph.names
-    rank = ranks(graph)
+    rank = {name: len(shape) for name, shape in outlines(graph).items()}
     transposes: dict[str, str] = {}
 
     def shape(name: str) -> Shape | None:

@@ -131,7 +131,7 @@ def _dense(tensor: onnx.TensorProto, folder: Path | None) -> NDArray[Any]:
     if external and folder is None:
         raise ExactError(f"tensor {tensor.name} is in an external file; load the model by its path")
     try:
-        # onnx refuses a location that is absolute, a link, or outside the folder, and a span past the file's end
+        # onnx refuses a link, a location outside the folder, and a span past the file's end
         values = numpy_helper.to_array(tensor, str(folder))
     except _FAULTS as error:
         remedy = "keep its data file, whole, in the model's folder" if external else "export the model again"

@@ -9,11 +9,21 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Function, Value, arrange
 from exact.errors import ExactError
-from exact.nets.operators.operands import aligned, broadcast, holdable, is_blank, is_discrete, known, scalar
+from exact.nets.operators.operands import (
+    aligned,
+    broadcast,
+    holdable,
+    is_blank,
+    is_discrete,
+    joined,
+    known,
+    scalar,
+)
 from exact.rational import array
 
 DISCRETE_TYPES = {
-    2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 12: "uint32", 13: "uint64",
+    2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
+    9: "bool", 12: "uint32", 13: "uint64",
 }  # fmt: skip
 REAL_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}
 """By their numbers in ONNX."""
@@ -117,7 +127,7 @@ def _pairs(ar: Arithmetic, a: Value, b: Value, shape: Sequence[int] = ()) -> Val
     shape = np.broadcast_shapes(a.shape, b.shape, shape)
     holdable(shape[1:])
     parts = [arrange(broadcast(v, shape), lambda c: c[..., None]) for v in (a, b)]
-    return (WHOLE if is_discrete(a) else ar).join(parts, len(shape))
+    return joined(ar, parts, len(shape))
 
 
 def comparing(relation: np.ufunc) -> Callable[[Arithmetic, Value, Value], Value]:
@@ -149,7 +159,7 @@ def is_nan(ar: Arithmetic, x: Value) -> Value:
 def where(ar: Arithmetic, condition: Value, yes: Value, no: Value) -> Value:
     condition, yes, no = aligned(condition, yes, no)
     pairs = _pairs(ar, no, yes, condition.shape)
-    return arrange(pairs, lambda c: np.where(condition, c[..., 1], c[..., 0]))
+    return ar.store(arrange(pairs, lambda c: np.where(condition, c[..., 1], c[..., 0])))
 
 
 def mod(ar: Arithmetic, a: Value, b: Value, *, fmod: int = 0) -> Value:

@@ -1,4 +1,4 @@
-"""Operators that move elements and compute nothing, so they round nothing under any arithmetic."""
+"""Operators that move elements and compute nothing, so they leave stored values as they are."""
 
 import math
 from collections.abc import Sequence
@@ -16,10 +16,13 @@ from exact.nets.operators.operands import (
     along,
     broadcast,
     holdable,
+    is_discrete,
+    joined,
     padded,
     position,
     ranked,
 )
+from exact.rational import Array
 
 
 def _shaped(x: Value, shape: Sequence[int]) -> Value:
@@ -80,7 +83,8 @@ def concat(ar: Arithmetic, first: Value, *rest: Value, axis: int) -> Value:
         raise ExactError(f"shapes {[part.shape[1:] for part in parts]} do not join; check the sizes")
     holdable([sum(math.prod(part.shape[1:]) for part in parts)])
     samples = np.broadcast_shapes(*(part.shape[:1] for part in parts))
-    return ar.join([broadcast(part, (*samples, *part.shape[1:])) for part in parts], axis)
+    whole = joined(ar, [broadcast(part, (*samples, *part.shape[1:])) for part in parts], axis)
+    return ar.store(whole) if any(isinstance(part, Array) for part in parts) else whole  # a constant enters
 
 
 def split(
@@ -120,6 +124,8 @@ def slice_(
 
 
 def _within(indices: NDArray[Any], size: int) -> NDArray[Any]:
+    if not is_discrete(indices):
+        raise ExactError("its indices are not integers; declare them as integers in the model")
     if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
         raise ExactError(
             f"indices from {indices.min()} to {indices.max()} leave an axis of {size}; check them"

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError, LimitError
 from exact.rational import Array, array
 
@@ -91,6 +91,15 @@ def aligned(*values: Value) -> list[Value]:
 
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(x.shape) == tuple(shape) else arrange(x, lambda a: np.broadcast_to(a, shape))
+
+
+def joined(ar: Arithmetic, parts: Sequence[Value], axis: int) -> Value:
+    """NumPy arrays of one dtype keep it, so a result does not show that it was made in parts."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
+        return np.concatenate(parts, axis)
+    return ar.join(parts, axis)
 
 
 def position(axis: int, ndim: int) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.operands import along, holdable, is_blank, memo, padded, scalar
+from exact.nets.operators.operands import along, holdable, is_blank, joined, memo, padded, scalar
 from exact.rational import array
 from exact.threads import spans
 
@@ -124,15 +124,16 @@ def over_windows(
             y, lambda a: a.reshape(split).transpose(0, 2, 1, 3 + n, *range(3, 3 + n)).reshape(shape)
         )
 
-    def joined(length: int, each: int, axis: int, make: Callable[[slice], Value]) -> Value:
-        parts = [make(span) for span in spans(length, budget // max(each, 1)) or [slice(0, 0)]]
-        return parts[0] if len(parts) == 1 else ar.join(parts, axis)
+    def cut(length: int, each: int, axis: int, make: Callable[[slice], Value]) -> Value:
+        return joined(
+            ar, [make(span) for span in spans(length, budget // max(each, 1)) or [slice(0, 0)]], axis
+        )
 
     def image(some: slice, row: slice) -> Value:
-        return joined(first.count, line, 3, lambda part: block(some, row, part))
+        return cut(first.count, line, 3, lambda part: block(some, row, part))
 
     whole = line * first.count
-    return joined(samples, rows * whole, 0, lambda some: joined(rows, whole, 1, lambda row: image(some, row)))
+    return cut(samples, rows * whole, 0, lambda some: cut(rows, whole, 1, lambda row: image(some, row)))
 
 
 def conv(

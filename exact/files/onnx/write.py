@@ -1,0 +1,90 @@
+"""Writes a graph as ONNX. Its constants must be values of the format already, so nothing is rounded here."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from exact import __version__
+from exact.errors import ExactError, LimitError
+from exact.formats import Format
+from exact.nets.graph import Graph, Node, fresh
+from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
+from exact.nets.operators.operands import is_discrete
+from exact.nets.rows import along_last_axis
+from exact.nets.shapes import discrete_inputs, outlines
+
+_NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES}.items()}
+_OPSET, _LATER = 21, {"RMSNormalization": 23, "Swish": 24}
+
+
+def onnx_bytes(graph: Graph, format: Format) -> bytes:
+    if format.name not in REAL_TYPES.values():
+        raise ExactError(f"ONNX does not compute in {format}; choose one of {', '.join(REAL_TYPES.values())}")
+    if not graph.types and along_last_axis(graph):  # a list of layers, which takes a batch as it is
+        graph = replace(graph, inputs={name: (None, *shape) for name, shape in graph.inputs.items()})
+    arrays = {name: v if is_discrete(v) else v.round(format) for name, v in graph.constants.items()}
+    if sum(values.nbytes for values in arrays.values()) > 2**31 - 2**24:
+        raise LimitError("an ONNX file holds under 2 GiB of weights; save as .safetensors")
+    shapes, taken = outlines(graph), graph.names
+    nodes = [part for node in graph.nodes for part in _standard(node, shapes, arrays, taken, format)]
+    read = {name for node in nodes for name in node.inputs}
+    discrete = discrete_inputs(graph)
+    inputs = [
+        helper.make_tensor_value_info(
+            name,
+            _NUMBERS[discrete.get(name, format.name)],
+            ["batch" if i == 0 and size is None else size for i, size in enumerate(shape)],
+        )
+        for name, shape in graph.inputs.items()
+    ]
+    names: set[str] = set()
+    protos = []
+    for node in nodes:
+        names.add(name := fresh(node.name or node.outputs[0], names))
+        attributes = {key: value for key, value in node.attributes.items() if value != ()}
+        protos.append(helper.make_node(node.op, node.inputs, node.outputs, name, **attributes))
+    tensors = [
+        numpy_helper.from_array(values.astype(object) if values.dtype.kind == "U" else values, name)
+        for name, values in arrays.items()
+        if name in read
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name in graph.outputs]
+    opsets = [helper.make_opsetid("", max(_LATER.get(node.op, _OPSET) for node in nodes))]
+    model = helper.make_model(
+        helper.make_graph(protos, "exact", inputs, outputs, tensors),
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="exact-nn",
+        producer_version=__version__,
+    )
+    try:
+        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        raise ExactError(f"ONNX cannot express this network ({error}); save it as .json") from None
+    return bytes(model.SerializeToString())
+
+
+def _standard(
+    node: Node, shapes: dict[str, Any], arrays: dict[str, Any], taken: set[str], format: Format
+) -> Iterator[Node]:
+    """ONNX's own nodes for one of ours. A transposed matrix is added to `arrays`."""
+    if node.op == "Dense" and len(shapes.get(node.inputs[0], ())) == 2:
+        yield replace(node, op="Gemm", attributes={"transB": 1})
+    elif node.op == "Dense":
+        x, w, *bias = node.inputs
+        turned, product = fresh(f"{w}.T", taken), fresh(f"{node.outputs[0]}.product", taken)
+        taken.update((turned, product))
+        arrays[turned] = np.ascontiguousarray(arrays[w].T)
+        yield Node("MatMul", (x, turned), (product,) if bias else node.outputs, name=node.name)
+        if bias:
+            yield Node("Add", (product, *bias), node.outputs, name=f"{node.name}.bias")
+    elif node.op == "Cast" and node.attributes["to"] in REAL_TYPES:
+        yield replace(node, attributes={"to": _NUMBERS[format.name]})
+    elif node.op == "Split" and len(node.inputs) == 1:
+        yield replace(node, attributes={**node.attributes, "num_outputs": len(node.outputs)})
+    else:
+        yield node

@@ -1,0 +1,1 @@
+"""PyTorch modules in memory. Import this only once the user has imported PyTorch."""

@@ -1,0 +1,243 @@
+"""Modules in memory and their ONNX exports, against PyTorch's own float64 results."""
+
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import exact
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+
+class Custom(nn.Module):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, x):
+        return self.function(x, *self.parts)
+
+
+def residual(x, first, norm, second, head):
+    y = second(F.relu(norm(first(x)), inplace=True))
+    y += x
+    return head(F.adaptive_avg_pool2d(y, 1).view(y.size(0), -1))
+
+
+def attention(x, qkv, out):
+    b, t, c = x.shape
+    q, k, v = (part.reshape(b, t, 2, c // 2).transpose(1, 2) for part in qkv(x).chunk(3, dim=-1))
+    return out(F.scaled_dot_product_attention(q, k, v).permute(0, 2, 1, 3).flatten(2))[:, 0]
+
+
+def changes_its_alias(x, layer):
+    y = layer(x)
+    same = y
+    y.relu_()
+    y *= 3
+    return same - x
+
+
+def indexes(x):
+    stacked = torch.stack([x[:, 1:, ::2].sum(1), x[..., 0, 1::2] ** 2], 1)
+    return torch.cat(
+        [stacked[..., None, 1].squeeze(-1), x[:, None, -1, :3].amax(1), 1 - x.mean((1, 2))[:, None]], 1
+    )
+
+
+MODELS = {
+    "mlp": (
+        lambda: nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Dropout(), nn.Linear(7, 3, bias=False)),
+        (5,),
+    ),
+    "cnn": (
+        lambda: nn.Sequential(
+            *(nn.Conv2d(2, 4, 3, padding=1, groups=2), nn.BatchNorm2d(4), nn.LeakyReLU(0.2)),
+            *(
+                nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+                nn.Conv2d(4, 3, 2, padding="same", dilation=2),
+                nn.ReLU6(),
+            ),
+            *(
+                nn.AvgPool2d(3, 2, 1, count_include_pad=False),
+                nn.Flatten(),
+                nn.Linear(27, 4),
+                nn.LogSoftmax(1),
+            ),
+        ),
+        (2, 8, 9),
+    ),
+    "norms": (
+        lambda: nn.Sequential(
+            *(nn.Conv1d(2, 4, 3, padding=2, padding_mode="reflect"), nn.GroupNorm(2, 4), nn.PReLU(4)),
+            *(
+                nn.InstanceNorm1d(4, affine=True),
+                nn.GELU("tanh"),
+                nn.LayerNorm(8),
+                nn.SiLU(),
+                nn.RMSNorm(8, 1e-6),
+            ),
+            nn.AdaptiveAvgPool1d(2),
+        ),
+        (2, 6),
+    ),
+    "activations": (
+        lambda: nn.Sequential(
+            *(nn.Linear(4, 6), nn.ELU(0.5), nn.SELU(), nn.Hardswish(), nn.Linear(6, 6), nn.Softplus(2)),
+            *(nn.Hardsigmoid(), nn.Mish(), nn.GELU(), nn.Tanh(), nn.Softsign(), nn.Sigmoid(), nn.Softmax(-1)),
+        ),
+        (4,),
+    ),
+    "residual": (
+        lambda: Custom(
+            residual, nn.Conv2d(2, 3, 3, 1, 1), nn.BatchNorm2d(3), nn.Conv2d(3, 2, 1), nn.Linear(2, 2)
+        ),
+        (2, 4, 4),
+    ),
+    "attention": (lambda: Custom(attention, nn.Linear(4, 12), nn.Linear(4, 2)), (3, 4)),
+    "encoder": (
+        lambda: Custom(lambda x, f: f(x), nn.TransformerEncoderLayer(4, 2, 8, 0, "gelu", batch_first=True)),
+        (3, 4),
+    ),
+    "in place": (lambda: Custom(changes_its_alias, nn.Linear(3, 3)), (3,)),
+    "indexing": (lambda: Custom(indexes), (3, 4)),
+    "mixes rows": (lambda: Custom(lambda x, layer: layer(x - x.mean(0)), nn.Linear(3, 2)), (3,)),
+}
+
+
+def build(name):
+    torch.manual_seed(0)
+    make, shape = MODELS[name]
+    model = make().eval()
+    with torch.no_grad():
+        for tensor in model.state_dict().values():
+            if tensor.is_floating_point() and tensor.ndim == 1:
+                tensor.uniform_(0.25, 1.25)
+    return model, torch.randn(3, *shape)
+
+
+def expected(model, x):
+    return model.double()(x.double()).detach().numpy()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_module_computes_what_pytorch_does(name):
+    model, x = build(name)
+    net = exact.load(model, input_shape=x.shape[1:])
+    want = expected(model, x)
+    for each in (net, net.flatten()):
+        np.testing.assert_allclose(each.forward(x).round("float64"), want, rtol=1e-11, atol=1e-13)
+    assert net.separates(x) == (name != "mixes rows")
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo", "opset"),
+    [
+        *((name, False, 17) for name in MODELS if name != "norms"),
+        *(("cnn", False, 11), ("residual", False, 9), ("mlp", False, 7)),
+        *((name, True, 20) for name in ("norms", "residual", "encoder")),
+    ],
+)
+def test_a_fresh_export_loads(name, dynamo, opset, tmp_path):
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    model, x = build(name)
+    axes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            (x[:2],),
+            tmp_path / "m.onnx",
+            input_names=["x"],
+            dynamo=dynamo,
+            opset_version=opset,
+            **axes,
+        )
+    got = exact.load(tmp_path / "m.onnx").forward(x).round("float64")
+    np.testing.assert_allclose(got, expected(model, x), rtol=1e-4, atol=1e-5)
+
+
+def test_the_input_shape_follows_from_the_first_weights():
+    model, _ = build("mlp")
+    x = torch.randn(2, 3, 5)
+    assert np.allclose(exact.load(model).forward(x).round("float64"), expected(model, x))
+    assert exact.load(build("residual")[0]).input_shape == (2, None, None)
+    images = nn.Sequential(nn.Flatten(), nn.Linear(15, 2))
+    assert np.allclose(exact.load(images).forward(x).round("float64"), expected(images, x))
+
+
+def test_weights_are_copied_whole_and_keep_their_names():
+    layer = nn.Sequential(nn.Linear(1, 1)).bfloat16()
+    weight = Fraction(layer[0].weight.item())
+    net = exact.load(layer)
+    layer[0].weight.data.zero_()
+    assert net.graph.constants["0.weight"].item() == weight != 0
+
+
+def test_tokens_and_several_inputs_and_outputs():
+    class Both(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(5, 2)
+
+        def forward(self, tokens, shift):
+            y = self.table(tokens).sum(1) + shift
+            return {"y": y, "best": y.argmax(1)}
+
+    model, tokens, shift = Both(), torch.tensor([[0, 4, 4], [1, 2, 3]]), torch.randn(2, 2)
+    got, want = exact.load(model, input_shape=[(3,), (2,)]).forward((tokens, shift)), model(tokens, shift)
+    assert np.allclose(got["y"].round("float32"), want["y"].detach(), atol=1e-6)
+    assert got["best"].tolist() == want["best"].tolist()
+
+
+def test_softplus_is_the_identity_past_its_threshold():
+    y = exact.load(nn.Softplus(2, threshold=1), input_shape=(2,)).forward([0.5, 0.75]).round("float64")
+    assert y.tolist() == [pytest.approx(np.log1p(np.e) / 2), 0.75]
+
+
+def hooked():
+    layer = nn.Linear(2, 2)
+    layer.register_forward_hook(lambda module, x, y: 2 * y)
+    return layer
+
+
+def stale_view(x, layer):
+    y = layer(x)
+    view = y.view(-1)
+    y.relu_()
+    return view
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.Sequential(nn.Linear(2, 2), nn.Dropout()), "training mode"),
+        (lambda: nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), "training mode"),
+        (lambda: Custom(lambda x, f: f(x).sin().cumsum(1), nn.Linear(2, 2)), r"sin \(at .*cumsum \(at"),
+        (lambda: Custom(lambda x, f: f(x) if x.sum() > 0 else x, nn.Linear(2, 2)), "cannot trace"),
+        (lambda: Custom(stale_view, nn.Linear(2, 2)), "changed in place"),
+        (lambda: nn.Linear(2, 2, device="meta"), "holds no values"),
+        (lambda: Custom(lambda x, f: f(x).argmax(1) * 0.5, nn.Linear(2, 2)), "integers with real"),
+        (hooked, "has hooks"),
+        (nn.ReLU, "input_shape"),
+    ],
+)
+def test_what_cannot_be_read_is_refused(make, message):
+    with pytest.raises(exact.ExactError, match=message):
+        exact.load(make())
+
+
+def test_a_subclass_can_be_read_as_its_base():
+    from exact.files.torch.trace import from_module
+
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    layer = Doubled(2, 2)
+    assert (
+        exact.load(layer).forward([1, 2]) == 2 * from_module(layer, (2,), as_base=True).forward([1, 2])
+    ).all()
