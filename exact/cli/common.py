@@ -29,7 +29,7 @@ EXIT_CODES = {"holds": 0, "fails": 1, "undecided": 3}
 
 
 def outputs_with(*endings: str) -> Callable[[Command], Command]:
-    """The repeatable `-o FILE`, as `outputs`. The command itself writes the files with these further endings."""
+    """The repeatable `-o FILE`, as `outputs`. The command itself writes files with these endings."""
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)

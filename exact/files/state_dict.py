@@ -1,8 +1,8 @@
 """Dense networks from files of named weights: safetensors, .npz and PyTorch state dicts.
 
-Such a file stores no activations, no running order and no orientation. Activations are always asked for. The
-order and the orientation are taken from the names and shapes where those settle them, and asked for otherwise.
-A tensor that would change the function is never left out silently.
+Such a file stores no activations, no running order and no orientation. Activations are always asked for.
+The order and the orientation are taken from the names and shapes where those settle them, and asked for
+otherwise. A tensor that would change the function is never left out silently.
 """
 
 import re
@@ -103,8 +103,8 @@ def _refuse_leftovers(file: Path, tensors: Tensors, stored: dict[str, _Stored]) 
     if others := [name for name in _model(tensors) if name not in used]:
         remedy = f"pick dense layers with --layer ({listed(list(dense), 4)}), or " if dense else ""
         raise ExactError(
-            f"{file}: it holds tensors of no dense layer ({listed(others, 4)}), and does not say how they are "
-            f"used; {remedy}export the model to ONNX"
+            f"{file}: it holds tensors of no dense layer ({listed(others, 4)}), and does not say how they "
+            f"are used; {remedy}export the model to ONNX"
         )
 
 
@@ -115,8 +115,8 @@ def _choice(file: Path, tensors: Tensors, stored: dict[str, _Stored], text: str)
     parts = stored[pick(file, list(stored), name, "layer")]
     if len(shape := tensors.shape(parts.weight)) != 2:
         raise ExactError(
-            f"{file}: {parts.weight} has shape {shape}, so it is not a dense layer, and the file does not store "
-            "strides, padding or epsilon; export the model to ONNX"
+            f"{file}: {parts.weight} has shape {shape}, so it is not a dense layer, and the file does not "
+            "store strides, padding or epsilon; export the model to ONNX"
         )
     own = parts.weight, parts.bias
     extras = [other for other in tensors if other.startswith((f"{name}.", f"{name}/")) and other not in own]
@@ -149,8 +149,8 @@ def _is_turned(
     ways = _fits(tensors, parts) & ({stated} if stated else {"out-in", "in-out"})
     if not ways:
         raise ExactError(
-            f"{file}: {parts.bias} has shape {tensors.shape(parts.bias or '')}, which does not fit {parts.weight}, "
-            f"of shape {tensors.shape(parts.weight)}; give one bias for each output"
+            f"{file}: {parts.bias} has shape {tensors.shape(parts.bias or '')}, which does not fit "
+            f"{parts.weight}, of shape {tensors.shape(parts.weight)}; give one bias for each output"
         )
     if len(ways) == 2 and tensors.shape(parts.weight) != (1, 1):
         nearby = (

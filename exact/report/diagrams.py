@@ -17,7 +17,7 @@ def tree(picture: Tree) -> Markup:
     """Terms along the top, in their order; each step joins its operands one level below the lower of them."""
     root = pictures.pruned(picture.root, LEAVES)
     slot = max((_width(branch) for branch in _walk(root) if branch.children), default=0)
-    lines, boxes, labels = [], [], []
+    lines, boxes, labels = list[str](), list[str](), list[str]()
     right = 0.0
 
     def place(branch: Branch) -> tuple[float, float]:
@@ -41,7 +41,8 @@ def tree(picture: Tree) -> Markup:
     height = place(root)[1] + 12
     return Markup(
         f'<svg class="tree" role="img" aria-label="{escape(visible(picture.title))}" '
-        f'viewBox="0 0 {right:.0f} {height:.0f}" style="max-width:{right * 1.15:.0f}px;min-width:{right * 0.8:.0f}px">'
+        f'viewBox="0 0 {right:.0f} {height:.0f}" '
+        f'style="max-width:{right * 1.15:.0f}px;min-width:{right * 0.8:.0f}px">'
         f'<path d="{"".join(lines)}"/>{"".join(boxes)}{"".join(labels)}</svg>'
     )
 

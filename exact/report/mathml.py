@@ -27,10 +27,9 @@ def typeset(latex: str) -> Markup | None:
         (row,) = convert_to_element(latex, display="block")
         pieces, previous = [""], None
         for child in row:
-            if _is_break(child) and previous is not None:
-                if not _is_break(previous) and not _text(previous).endswith(("(", "[", ",")):
-                    child.set("form", "infix")
-                    pieces.append("")
+            if _is_break(child) and previous is not None and _text(previous) not in _BREAKS | set("([,"):
+                child.set("form", "infix")
+                pieces.append("")
             pieces[-1] += _write(child)
             previous = child
     except Exception:  # the converter's errors share no base class

@@ -16,7 +16,7 @@ import numpy as np
 DIGITS = 17
 
 
-def number(value: int | float | Fraction, digits: int = DIGITS) -> str:
+def number(value: Any, digits: int = DIGITS) -> str:
     """A decimal where a short one is exact, or else a short fraction, or else the leading digits."""
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)

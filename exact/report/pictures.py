@@ -47,7 +47,7 @@ def pooled(cells: Sequence[Sequence[float]], rows: int, columns: int) -> NDArray
 
 
 def pruned(root: Branch, most: int) -> Branch:
-    """The top of a tree, with at most `most` leaves. A subtree that is cut off says how many leaves it had."""
+    """The top of a tree, with at most `most` leaves. A subtree that is cut off counts its leaves."""
     opened, leaves, queue = set(), 1, deque([(root, 0)])
     while queue:
         branch, depth = queue.popleft()

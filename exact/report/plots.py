@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -142,7 +143,7 @@ def heatmap(picture: Heatmap) -> Plot:
 
 @contextmanager
 def _settings() -> Iterator[None]:
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    defaults: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     with matplotlib.rc_context(defaults | _SETTINGS | {"svg.hashsalt": "exact"}), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "Glyph .* missing|Matplotlib currently does not"
@@ -158,9 +159,10 @@ def _axes(x: Scale, y: Scale, height: float) -> Axes:
     left, bottom = max(up + 10, first * (0.75 if slanted else 0.5)), across * 0.65 + 22 if slanted else 24
     right, total = 8 if slanted else max(across / 2, 8), height + bottom + 8
     figure = Figure((_WIDTH / 72, total / 72), dpi=72, frameon=False)
+    FigureCanvasSVG(figure)
     box = left / _WIDTH, bottom / total, 1 - (left + right) / _WIDTH, height / total
     axes = figure.add_axes(box, frameon=True, facecolor="none", xlim=x.limits, ylim=y.limits)
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(list(x.ticks), list(x.ticks.values()), **slant)
     axes.set_yticks(list(y.ticks), list(y.ticks.values()))
     return axes
@@ -202,9 +204,8 @@ def _svg(axes: Axes) -> Markup:
     for line in (*axes.get_xgridlines(), *axes.get_ygridlines()):
         line.set_clip_on(False)
     buffer = io.StringIO()
-    FigureCanvasSVG(axes.figure).print_svg(
-        buffer, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )  # type: ignore[arg-type,no-untyped-call]
+    canvas: Any = axes.figure.canvas
+    canvas.print_svg(buffer, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     text = buffer.getvalue()
     text = re.sub(r"(?s)<style.*?</style>", "", text[text.index("<svg") :])
     text = re.sub(r"<[^>]+>", lambda tag: _tidy(tag[0]), re.sub(r">\s+<", "><", text)).replace(

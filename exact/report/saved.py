@@ -78,7 +78,7 @@ def _encode(value: Any) -> Any:
         case np.generic() if not isinstance(value, str):
             if value.dtype.kind in "biu":
                 return _encode(value.item())
-            return {"$scalar": value.dtype.name, "value": _encode(float(value))}  # type: ignore[arg-type]
+            return {"$scalar": value.dtype.name, "value": _encode(float(value))}
         case None | bool() | str():
             return value
         case int():  # many JSON readers would round a longer integer
@@ -140,7 +140,7 @@ def _decode(value: Any) -> Any:
         case list():
             return tuple(map(_decode, value))
         case {"$record": str(kind), **own}:
-            return _record_class(kind)(**{name: _decode(item) for name, item in own.items()})
+            return _record_class(kind)(**{str(name): _decode(item) for name, item in own.items()})
         case {"$integer": str(text)}:
             return int(_rational().parse(text))
         case {"$float": str(text)}:

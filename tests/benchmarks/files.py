@@ -1,6 +1,7 @@
-"""Tables are normal draws saved by NumPy. Ours gives their exact written values; `numpy.loadtxt` gives only the
-nearest float64, and `csv` with `Fraction` is the usual exact route. Pages hold every kind of picture, and their peer is
-the same charts through Matplotlib's usual route: titles, legends, a colour bar, `tight_layout` and SVG.
+"""Tables are normal draws saved by NumPy. Ours gives their exact written values; `numpy.loadtxt` gives only
+the nearest float64, and `csv` with `Fraction` is the usual exact route. The page holds every kind of picture,
+and its peer is the same charts through Matplotlib's usual route: titles, legends, a colour bar,
+`tight_layout` and SVG.
 """
 
 import csv

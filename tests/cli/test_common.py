@@ -82,13 +82,13 @@ def test_show_refuses_what_is_not_a_result(cli, started):
 
 
 def test_the_model_options_reach_the_loaders(cli):
-    np.savez("m.npz", **{"a.weight": [[-1.0], [2]], "b.weight": [[1.0, 1]]})
+    np.savez("m.npz", **{"1.weight": [[-1.0], [2]], "2.weight": [[1.0, 1]]})
     Path("m.nnet").write_text("1,1,1,1,\n1,1,\n0,\n0,\n9,\n1,0,\n2,1,\n3,\n0,\n")
 
     def output(*arguments):
         assert cli("run", *arguments, "-x", "5", "-o", "y.csv").exit_code == 0
         return Path("y.csv").read_text().splitlines()[-1]
 
-    assert (output("m.npz", "--activations", "relu"), output("m.npz", "--layer", "a")) == ("10", "-5,10")
+    assert (output("m.npz", "--activations", "relu"), output("m.npz", "--layer", "1")) == ("10", "-5,10")
     assert (output("m.nnet"), output("m.nnet", "--no-normalise")) == ("6", "15")
     assert "--activations" in cli("run", "m.npz", "-x", "5").stderr

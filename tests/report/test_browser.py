@@ -42,7 +42,8 @@ def test_dark_mode_and_print(browser, tmp_path):
     (tmp_path / "r.html").write_text(html.render(every_block()), encoding="utf-8")
     page = visit(browser, tmp_path / "r.html")
     page.reload()
-    colours = "[getComputedStyle(document.body).backgroundColor, getComputedStyle(document.querySelector('.plot text')).fill]"
+    colours = """[getComputedStyle(document.body).backgroundColor,
+        getComputedStyle(document.querySelector('.plot text')).fill]"""
     light = page.evaluate(colours)
     page.emulate_media(color_scheme="dark")
     assert all(a != b for a, b in zip(light, page.evaluate(colours), strict=True))

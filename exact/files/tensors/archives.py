@@ -124,7 +124,7 @@ def _npz(path: Path, format: Format | None) -> Readers:
 
 
 def _safetensors(path: Path) -> Readers:
-    """The library checks the header against the file. Its NumPy reader lacks fp8, so the data is mapped here."""
+    """The library checks the header against the file. It cannot give NumPy fp8, so we map the data."""
     from safetensors import safe_open
 
     with damaged(path, "safetensors"), safe_open(path, "numpy") as checked, path.open("rb") as file:
@@ -165,7 +165,7 @@ def _shards(path: Path) -> Readers:
 
 
 def _torch(path: Path) -> Readers:
-    """Weights only: PyTorch's restricted loader runs no code from the file. Nested names are joined by dots."""
+    """Weights only: PyTorch's restricted loader runs no code from the file. Dots join nested names."""
     try:
         import torch
     except ImportError:

@@ -1,4 +1,4 @@
-"""Files of one binary tensor. A declared shape is checked against the limit and the data before any is read."""
+"""Files of one binary tensor. A declared shape is checked before any data is read."""
 
 import math
 import sys
@@ -24,7 +24,7 @@ def check_shape(place: object, shape: Sequence[int]) -> int:
         raise ExactError(f"{place}: the shape {tuple(shape)} has a negative size; save the file again")
     if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
         raise LimitError(
-            f"{place}: the shape {tuple(shape)} is past the limit of {MOST_ELEMENTS:,} elements; split the tensor"
+            f"{place}: the shape {tuple(shape)} is past the limit of {MOST_ELEMENTS:,} elements; split it"
         )
     return math.prod(shape)
 
@@ -52,13 +52,11 @@ def check_npy(place: object, file: IO[bytes], length: int) -> tuple[int, ...]:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
-        raise ExactError(
-            f"{place}: it holds pickled objects, which are never loaded; save an array of numbers"
-        )
+        raise ExactError(f"{place}: it holds pickled objects, which are never loaded; save plain numbers")
     needed, present = check_shape(place, shape) * dtype.itemsize, length - file.tell()
     if present < needed:
         raise ExactError(
-            f"{place}: it is cut short, with {present:,} of the {needed:,} bytes that its shape {shape} needs; "
+            f"{place}: it is cut short, with {present:,} of the {needed:,} bytes for its shape {shape}; "
             "save or fetch it again"
         )
     if present > needed:
@@ -94,5 +92,5 @@ def numeric(place: object, values: NDArray[Any], format: Format | None) -> NDArr
     if dtype.kind in "cOSUTMm" or dtype.type is np.void or "complex" in dtype.name:
         raise ExactError(f"{place}: it holds {dtype}, not real numbers; save an array of floats or integers")
     if not dtype.isnative:
-        return values.astype(dtype.newbyteorder("="))
+        return np.asarray(values, dtype.newbyteorder("="))
     return values if values.flags.aligned else values.copy()

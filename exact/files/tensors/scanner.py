@@ -82,7 +82,7 @@ def _digits(data: NDArray[np.uint8], i: int, value: np.uint64) -> tuple[int, np.
 
 @inline
 def _decimal(data: NDArray[np.uint8], start: int) -> tuple[int, int, np.uint64, int]:
-    """(end, sign, magnitude, power). The sign is 0 unless this is a decimal of at most 19 significant digits."""
+    """(end, sign, magnitude, power). The sign is 0 unless this is a decimal of up to 19 digits."""
     negative = int(data[start] == _MINUS)
     first = start + (negative | int(data[start] == _PLUS))
     i, magnitude = _digits(data, first, np.uint64(0))

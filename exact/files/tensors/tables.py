@@ -113,19 +113,19 @@ def _refuse_ambiguous(path: Path, text: str, first: _Row, delimiter: str, header
     if header and len(rows[0]) >= len(header) and header[-1].strip() and not rows[0][len(header) - 1].strip():
         raise ExactError(f"{path}, line {first.line}, column {len(header)}: the cell is empty; fill it in")
     top, *rest = (row[is_word(rows[0][0]) :] for row in rows)
-    if not header and rest and len(top) > 1 and _counts(top):
-        if all(re.search(r"[.,e]", cell) for row in rest for cell in row):
-            raise ExactError(
-                f"{path}, line {first.line}: 0, 1, … could be data or pandas' column numbers; "
-                "save with header=False, or write the 0 as 0.0 if it is data"
-            )
+    numbered = not header and rest and len(top) > 1 and _counts(top)
+    if numbered and all(re.search(r"[.,e]", cell) for row in rest for cell in row):
+        raise ExactError(
+            f"{path}, line {first.line}: 0, 1, … could be data or pandas' column numbers; "
+            "save with header=False, or write the 0 as 0.0 if it is data"
+        )
     lines = [delimiter.join(row) for row in rows]
-    if delimiter == "," and all(re.fullmatch(r"-?\d+(,\d+([eE][-+]\d+)?)?", line) for line in lines):
-        if len(header) == 1 or any(re.match(r"-0,|-?\d+,0\d", line) for line in lines):
-            raise ExactError(
-                f"{path}, line {first.line}: the commas could part two columns or be decimal marks; "
-                "for one column put sep=; on the first line, and for two put a space after each comma"
-            )
+    pairs = delimiter == "," and all(re.fullmatch(r"-?\d+(,\d+([eE][-+]\d+)?)?", line) for line in lines)
+    if pairs and (len(header) == 1 or any(re.match(r"-0,|-?\d+,0\d", line) for line in lines)):
+        raise ExactError(
+            f"{path}, line {first.line}: the commas could part two columns or be decimal marks; "
+            "for one column put sep=; on the first line, and for two put a space after each comma"
+        )
 
 
 def _by_cell(
@@ -148,8 +148,8 @@ def _by_cell(
     for row, cells in zip(rows, table, strict=True):
         if len(cells) != width:
             raise ExactError(
-                f"{path}, line {row.line}: its row has length {len(cells)}, but that on line {rows[0].line} has {width}; "
-                "give every row the same number of cells, with none empty"
+                f"{path}, line {row.line}: its row has length {len(cells)}, but that on line "
+                f"{rows[0].line} has {width}; give every row the same number of cells, with none empty"
             )
     columns = range(skipped, width)
     if name is not None:

@@ -78,7 +78,7 @@ def _nested(path: Path, text: str, name: str | None, format: Format | None) -> A
     if set(map(type, cells)) - {str}:
         for i, cell in enumerate(cells):
             if not isinstance(cell, str | bool):
-                found = {list: "a list", dict: "an object"}.get(type(cell), "null")
+                found = "null" if cell is None else "a list" if isinstance(cell, list) else "an object"
                 raise ExactError(f"{locate(i)}: found {found}; give nested lists of numbers, of one depth")
         cells = list(map(str, cells))
     return from_cells(cells, locate, format).reshape(shape)

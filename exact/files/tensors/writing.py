@@ -21,7 +21,7 @@ ENDINGS = (".npy", ".safetensors", ".csv", ".json")
 def write_tensor(path: str | PathLike[str], values: Any) -> None:
     """NumPy arrays to any of `ENDINGS`; exact arrays to .csv or .json.
 
-    .npy has no name for bfloat16 or narrower formats, so it holds them as float32; safetensors keeps the dtype.
+    .npy has no name for bfloat16 or narrower formats, so it holds them as float32.
     """
     ending = Path(path).suffix.lower()
     if ending not in ENDINGS:

@@ -41,4 +41,5 @@ def _headline(pages: list[Page]) -> str:
         "holds": ("holds", "hold"),
     }
     parts = [f"{n:,} {words[outcome][n > 1]}" for outcome, n in tally.items()]
-    return f"Of {numbers.count(len(pages), 'result')}, {', '.join(parts)}. The first to look at is {pages[0].title}."
+    total = numbers.count(len(pages), "result")
+    return f"Of {total}, {', '.join(parts)}. Start with {pages[0].title}: {pages[0].headline}"
