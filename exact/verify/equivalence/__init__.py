@@ -35,12 +35,16 @@ def equivalent(
     """
     if not isinstance(time_limit, int | float) or not time_limit > 0:
         raise ExactError(f"time_limit is {time_limit!r}; give a positive number of seconds")
+    check_seed(seed)
     return decide(Pair.of(a, b, input_shape), time_limit, seed)
 
 
-def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0) -> Proof:
+def check_seed(seed: int) -> None:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ExactError(f"seed is {seed!r}; give a whole number that is not negative")
+
+
+def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0) -> Proof:
     start = time.monotonic()
     shapes = " and ".join(map(str, pair.shapes.values()))
     name, statement = (

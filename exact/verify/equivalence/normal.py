@@ -52,6 +52,8 @@ class NormalForms:
     coefficients: Arithmetic
     atoms: Atoms
     namer: Namer
+    layered: bool = False
+    """Keeps each matrix product apart from the one before it."""
 
     def variables(self, atoms: Ints) -> Form:
         return self.named(np.stack([atoms, np.ones_like(atoms)], axis=-1))
@@ -200,6 +202,7 @@ class NormalForms:
         n, k = w.shape[-2:]
         if len(w.shape) == 2:
             rows = reshape(x, (prod(x.shape[:-1]), k))
+            rows = self._sealed(rows) if self.layered else rows
             try:
                 products = linear.dot(self.coefficients, rows, w, BUDGET)
             except linear.Costly:

@@ -64,13 +64,23 @@ class Pair:
     """The rows of a batch that make one input: more than one if a network may mix them."""
 
     @classmethod
-    def of(cls, a: object, b: object, input_shape: Sequence[int] | None = None) -> "Pair":
+    def of(
+        cls, a: object, b: object, input_shape: Sequence[int] | None = None, example: object = None
+    ) -> "Pair":
+        """`example`, an input or a batch, settles the sizes that both networks leave open."""
         # A torch module does not know the shape of its input, so the other network is read first.
         if hasattr(a, "state_dict") and not hasattr(b, "state_dict"):
             b = as_net(b)
             a = as_net(a, input_shape or _closed(b))
         first = as_net(a, input_shape)
         second = as_net(b, input_shape or _closed(first))
+        if (
+            input_shape is None
+            and example is not None
+            and len(first.graph.inputs) == 1
+            and not _closed(first)
+        ):
+            input_shape = tuple(first.batch(example).shape[1:])
         pair = cls(first, second, sample_shapes([first, second], input_shape))
         zeros = np.zeros((2, pair.size))
         for net in (first, second):

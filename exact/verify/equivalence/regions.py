@@ -187,7 +187,7 @@ def region_map(net: object, x: object) -> Layer:
     Inputs and outputs are laid flat. On a boundary, a ReLU at zero counts as off and a pool takes its later member.
     """
     x = array(x)
-    model = as_net(net, x.shape)
+    model = as_net(net)
     batch = model.batch(x)
     if isinstance(batch, dict) or batch.shape[0] != 1:
         raise ExactError(f"x has shape {x.shape}; give one input, to a network that takes one")

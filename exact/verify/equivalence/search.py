@@ -60,7 +60,7 @@ class Search:
             return next(filter(None, alone), None)
         self.tried += len(x)
         for output, (a, b) in enumerate(pair.matched(outputs[0], outputs[1], len(x))):
-            if len(places := np.argwhere(_apart(a, b))):
+            if len(places := np.argwhere(apart(a, b))):
                 trial, element = places[0].tolist()
                 return Witness(values[trial], output, element, (a[trial], b[trial]))
         return None
@@ -100,7 +100,7 @@ class Search:
         return self.confirm(np.array(shorter), Rationals()) or found
 
 
-def _apart(a: Value, b: Value) -> np.ndarray:
+def apart(a: Value, b: Value) -> np.ndarray:
     if is_discrete(a) and is_discrete(b):
         return np.asarray(a != b)
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)

@@ -1,0 +1,56 @@
+import re
+from typing import Any
+
+import click
+
+from exact.cli.batches import read_inputs
+from exact.cli.common import finish, load_model, model_options, output_option
+from exact.errors import ExactError
+
+
+@click.command(name="diff")
+@click.argument("before")
+@click.argument("after")
+@click.option("--inputs", multiple=True, metavar="FILE", help="Measure the outputs on these. Default: drawn.")
+@click.option("--format", metavar="FORMAT", help="The format that the fold was done in. Default: AFTER's.")
+@click.option(
+    "--floats", metavar="RECIPE", help="Run both under this recipe. Default: each in its own format."
+)
+@click.option(
+    "--box",
+    nargs=2,
+    metavar="LOWER UPPER",
+    help="For affine networks: also the exact largest difference with every input between these numbers.",
+)
+@click.option(
+    "--input-shape", metavar="SIZES", help="One input's shape, if the models leave it open: 3,32,32."
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="For the inputs that are drawn.")
+@model_options
+@output_option
+def command(
+    before: str,
+    after: str,
+    inputs: tuple[str, ...],
+    format: str | None,
+    floats: str | None,
+    box: tuple[str, str] | None,
+    input_shape: str | None,
+    seed: int,
+    outputs: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Check that AFTER is a right rewrite of BEFORE.
+
+    Splits their difference into algebra, weight rounding and evaluation rounding. Exits with 0 if they are
+    equal or differ by rounding, 1 if AFTER is wrong, and 3 if that cannot be told.
+    """
+    from exact.verify.diff import diff
+
+    if input_shape is not None and not re.fullmatch(r"\d{1,9}([,x]\d{1,9})*", input_shape):
+        raise ExactError(f"--input-shape is {input_shape!r}; give sizes without the batch, such as 3,32,32")
+    shape = None if input_shape is None else tuple(map(int, re.split("[,x]", input_shape)))
+    nets = [load_model(path, **options) for path in (before, after)]
+    x = read_inputs(nets[0], inputs) if inputs else None
+    record = diff(nets[0], nets[1], x, format=format, floats=floats, box=box, input_shape=shape, seed=seed)
+    finish(record, outputs, [before, after, *inputs], seed)

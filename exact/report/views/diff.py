@@ -1,0 +1,166 @@
+"""A rewrite: the verdict, the weights that are off, and the three parts of the difference at the outputs."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from exact.report import numbers
+from exact.report.page import Block, Chart, Code, Facts, Page, Section, Series, Table, Text
+from exact.verify.diff.records import Diff, Split, TensorDiff
+from exact.verify.equivalence.boxes import BoxDifference
+
+_ROWS, _BARS, _ENTRIES = 12, 40, 24
+_NOTABLE_LOSS = 0.01
+
+
+def view(record: Diff | BoxDifference) -> Page:
+    if isinstance(record, BoxDifference):
+        headline = (
+            f"Over the box the networks differ by at most {_exact(record.value)}, at output {record.output}."
+        )
+        return Page("Largest difference", headline, [Code(f"Reached at {_entries(record.corner)}")])
+    blocks: list[Block] = [Text(note) for note in record.notes]
+    if record.off:
+        blocks.append(Section("Weights that are off", _off(record)))
+    if record.lost is not None:
+        blocks.append(Section("Merged updates", _updates(record)))
+    if record.split:
+        blocks.append(Section("At the outputs", _split(record.split)))
+    if record.box:
+        found = [("Largest difference", _exact(record.box.value)), ("At output", str(record.box.output))]
+        blocks.append(Section("Over the box", [Facts([*found, ("Reached at", _entries(record.box.corner))])]))
+    if record.tensors:
+        blocks.append(Section("Every tensor", _tensors(record), detail=True))
+    if record.counterexample is not None:
+        blocks.append(
+            Section("An input on which they differ", [Code(_entries(record.counterexample))], detail=True)
+        )
+    return Page("Rewrite", _headline(record), blocks, record.outcome)
+
+
+def _headline(record: Diff) -> str:
+    if record.verdict == "equal":
+        return "Equal: BEFORE and AFTER are proved to be the same function. Only evaluation rounding can part them."
+    if record.verdict == "rounding":
+        compared = numbers.count(sum(tensor.compared for tensor in record.tensors), "weight")
+        worst = numbers.share(max((tensor.worst for tensor in record.tensors), default=0))
+        text = (
+            f"Right algebra: AFTER is the exact fold of BEFORE to within {record.format} rounding. "
+            f"The worst of {compared} uses {worst} of its bound."
+        )
+        if record.lost is not None and record.lost >= _NOTABLE_LOSS:
+            text += f" But weight rounding lost {numbers.share(record.lost)} of a merged update."
+        return text
+    if not record.off or record.verdict == "inconclusive":
+        return f"{'Wrong' if record.verdict == 'wrong' else 'Inconclusive'}: {record.reason}"
+    first, others = record.off[0], len({tensor.layer for tensor in record.off}) - 1
+    return (
+        f"Algebra error in {first.layer or 'a step without weights'}: {first.off:,} of {first.compared:,} values of "
+        f"{_name(first)} {'is' if first.off == 1 else 'are'} further from the exact fold of BEFORE than "
+        f"{record.format} rounding can explain."
+    ) + (f" So are some in {numbers.count(others, 'later layer')}." if others else "")
+
+
+def _off(record: Diff) -> list[Block]:
+    each = max(_ROWS // len(record.off), 1)
+    rows = [
+        [
+            tensor.layer,
+            f"{_name(tensor)}[{', '.join(map(str, weight.index))}]",
+            *_apart(weight.value, weight.expected),
+            numbers.measure(weight.bound),
+        ]
+        for tensor in record.off[:_ROWS]
+        for weight in tensor.weights[:each]
+    ]
+    count = sum(tensor.off for tensor in record.off)
+    caption = f"The worst {len(rows)} of {count:,}." if count > len(rows) else ""
+    return [Table(["Layer", "Weight", "AFTER has", "The exact fold", "Rounding allows"], rows, caption)]
+
+
+def _updates(record: Diff) -> list[Block]:
+    merged = sorted(((t, t.update) for t in record.tensors if t.update), key=lambda pair: -pair[1].lost)
+    rows = [
+        [
+            tensor.layer,
+            numbers.share(update.lost),
+            f"{update.erased:,} of {update.changed:,}",
+            f"{numbers.measure(update.applied)}× the update",
+        ]
+        for tensor, update in merged[:_ROWS]
+    ]
+    caption = "Lost is ‖merged − exact‖ / ‖update‖."
+    if len(merged) > _ROWS:
+        caption += f" The worst {_ROWS} of {len(merged):,} layers."
+    return [Table(["Layer", "Lost", "Weights left unchanged", "AFTER holds"], rows, caption)]
+
+
+def _split(split: Split) -> list[Block]:
+    parts = {
+        "Algebra" if split.weight_rounding else "Algebra and weight rounding": split.algebra,
+        "Weight rounding": split.weight_rounding,
+        "Evaluation rounding": split.evaluation_rounding,
+        "AFTER − BEFORE in floats": split.total,
+    }
+    place = "input {}, output {}".format(*split.worst)
+    rows = [
+        [name, numbers.measure(part.largest), numbers.measure(part.at_worst, signed=True)]
+        for name, part in parts.items()
+        if part
+    ]
+    caption = f"On {numbers.count(split.inputs, 'input')}; the largest output is {numbers.measure(split.largest_output)}."
+    before, after = split.recipes
+    facts = [
+        ("Exact there", "BEFORE {}, AFTER {}".format(*_apart(*split.exact))),
+        ("Floats there", "BEFORE {}, AFTER {}".format(*_apart(*split.floats))),
+        ("Recipe", before if before == after else f"BEFORE {before}; AFTER {after}"),
+    ]
+    return [Table(["Part", "Largest", f"At {place}"], rows, caption), Facts(facts)]
+
+
+def _tensors(record: Diff) -> list[Block]:
+    rows = [
+        [
+            tensor.layer,
+            _name(tensor),
+            f"{tensor.compared:,}",
+            f"{tensor.off:,}",
+            numbers.measure(tensor.worst),
+        ]
+        for tensor in record.tensors
+    ]
+    blocks: list[Block] = [Table(["Layer", "Tensor", "Compared", "Off", "Worst error / bound"], rows)]
+    moved = sorted((t for t in record.tensors if 0 < t.worst < math.inf), key=lambda t: -t.worst)[:_BARS]
+    if len(moved) > 1:
+        series = Series("worst", [_name(tensor) for tensor in moved], [tensor.worst for tensor in moved])
+        title = "The worst weight of each tensor; above 1 is more than rounding"
+        blocks.insert(0, Chart("bars", title, "tensor", "error / bound", [series], log_y=moved[0].worst > 10))
+    return blocks
+
+
+def _name(tensor: TensorDiff) -> str:
+    return (
+        tensor.name if tensor.stored else f"(computed from {tensor.name})" if tensor.name else "(no tensor)"
+    )
+
+
+def _apart(a: float, b: float) -> list[str]:
+    """With enough digits to show where they differ."""
+    digits = next((n for n in range(6, 16) if f"{a:.{n - 2}g}" != f"{b:.{n - 2}g}"), 9 if a == b else 17)
+    return [f"{a:.{digits}g}", f"{b:.{digits}g}"]
+
+
+def _exact(value: Any) -> str:
+    return numbers.fraction(value) if isinstance(value, Fraction) else numbers.cells(value)[0]
+
+
+def _entries(values: Any) -> str:
+    if isinstance(values, Mapping):
+        return "; ".join(f"{name}: {_entries(value)}" for name, value in values.items())
+    shown = ", ".join(numbers.cells(values.reshape(-1)[:_ENTRIES]))
+    return (
+        shown
+        if values.size <= _ENTRIES
+        else f"{shown}, … ({values.size:,} values; the JSON form has them all)"
+    )

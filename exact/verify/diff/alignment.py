@@ -1,0 +1,229 @@
+"""Pairs each sum in AFTER with the sum in BEFORE that reads the same values, and compares their weights.
+
+Both networks run under `NormalForms`. BEFORE gives each of its sums an atom. A sum in AFTER takes its
+partner's atom whether or not their weights agree, so an error is found in its own layer and in no later one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from exact.formats import round_floats
+from exact.nets.net import Net
+from exact.nets.operators.operands import is_discrete
+from exact.verify.diff.findings import Comparison, Findings, compare
+from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
+from exact.verify.equivalence.atoms import UNIT, Atoms
+from exact.verify.equivalence.forms import ONE, Form, Piece, pieces
+from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
+from exact.verify.equivalence.normal import Namer, NormalForms
+from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.proving import real
+from exact.verify.equivalence.tape import Reals
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Elements of one piece: their weights, and for each its row, its bias and the label of what it reads."""
+
+    weights: Tracked
+    biases: Tracked
+    row: Ints
+    bias: Ints
+    support: Ints
+
+    def vectors(self, chosen: Ints) -> Reals:
+        """Weights, and last the bias."""
+        weights = approximately(take(self.weights.value, self.row[chosen], 0))
+        return np.hstack([weights, approximately(take(self.biases.value, self.bias[chosen, None]))])
+
+
+class Before:
+    """The sums of BEFORE, sorted by what they read and then in the order that they were made."""
+
+    def __init__(self, pair: Pair, tolerances: Tolerances, layered: bool) -> None:
+        self.pair, self.tolerances, self.layered, self.atoms = pair, tolerances, layered, Atoms()
+        self.inputs = self.atoms.fresh(pair.size)
+        self.sums: list[Sums] = []
+        self._atoms: list[Ints] = []
+        self.outputs = self.run(pair.a, lambda form: self.name(form, self._record))
+        nothing = [np.zeros(0, np.int64)]
+        support = np.concatenate([sums.support for sums in self.sums] + nothing)
+        order = np.argsort(support, kind="stable")
+        self.count = np.bincount(support)
+        self.start = np.cumsum(self.count) - self.count
+        self.atom = np.concatenate(self._atoms + nothing)[order]
+        self.piece = np.repeat(np.arange(len(self.sums)), [len(sums.row) for sums in self.sums])[order]
+        self.place = np.concatenate([np.arange(len(sums.row)) for sums in self.sums] + nothing)[order]
+
+    def run(self, net: Net, namer: Namer) -> dict[str, Ints]:
+        """The names of a network's outputs, each as atom·2³² + scalar."""
+        constants = {
+            name: value if is_discrete(value) else self.tolerances.stored(name, value)
+            for name, value in net.graph.constants.items()
+        }
+        arithmetic = NormalForms(self.tolerances, self.atoms, namer, self.layered)
+        tracked = Net(replace(net.graph, constants=constants))
+        outputs = self.pair.run(tracked, arithmetic.variables(self.inputs[None]), arithmetic)
+        return {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
+
+    def name(self, form: Form, of_sums: Callable[[Sums], Ints]) -> Ints:
+        """Constants and bare atoms name themselves. The rest go to `of_sums`."""
+        bias, biases = form.columns()[3], form.cells.biases
+        names = np.empty((len(bias), 2), np.int64)
+        for piece in pieces(form, self.tolerances):
+            own = bias[piece.elements]
+            if not piece.atoms.shape[1]:
+                names[piece.elements] = self._constants(biases, own)
+                continue
+            names[piece.elements] = np.stack([piece.atoms[piece.site, 0], np.full_like(own, UNIT)], axis=1)
+            if len(rest := np.flatnonzero(~_bare(piece, biases, own))):
+                support = self.atoms.label("support", piece.atoms)[piece.site[rest]]
+                names[piece.elements[rest]] = of_sums(
+                    Sums(piece.weights, biases, piece.row[rest], own[rest], support)
+                )
+        return names
+
+    def _constants(self, biases: Tracked, chosen: Ints) -> Ints:
+        used, places = np.unique(chosen, return_inverse=True)
+        values = approximately(take(biases.value, used))
+        rounded = round_floats(values, self.tolerances.format).astype(np.float64)
+        if not np.isfinite(values).all():
+            raise Unsupported("a constant is too large for float64")
+        scalars = self.atoms.scalars.number(
+            map(Fraction, np.where(np.isfinite(rounded), rounded, values).tolist())
+        )
+        return np.stack([np.full_like(chosen, ONE), scalars[places]], axis=1)
+
+    def _record(self, sums: Sums) -> Ints:
+        self.sums.append(sums)
+        self._atoms.append(atoms := self.atoms.fresh(len(sums.row)))
+        return np.stack([atoms, np.full_like(atoms, UNIT)], axis=1)
+
+
+def _bare(piece: Piece, biases: Tracked, bias: Ints) -> np.ndarray:
+    """The elements that are one atom, with no stored weight or bias."""
+    if piece.atoms.shape[1] > 1:
+        return np.zeros(len(bias), bool)
+    weights = piece.weights
+    ones = (approximately(weights.value) == 1) & (weights.origin == 0)
+    return np.asarray(ones[piece.row, 0] & (take(biases.origin, bias) == 0) & (take(biases.size, bias) == 0))
+
+
+class After:
+    """One attempt to line AFTER up with BEFORE: in place, or with neurons reordered, or rescaled as well."""
+
+    def __init__(self, before: Before, reorder: bool = False, rescale: bool = False) -> None:
+        self.before, self.reorder, self.rescale = before, reorder, rescale
+        self.findings = Findings(before.tolerances, before.pair.b.graph)
+        self.reordered = False
+        self.scales: dict[int, list[float]] = {}
+        """The factors that the neurons at each rank have been given."""
+        self.obstacle = ""
+        """Why the networks do not line up, if they do not."""
+        self._seen = np.zeros_like(before.count)
+        try:
+            outputs = before.run(before.pair.b, lambda form: before.name(form, self._match))
+            if any((a != b).any() for a, b in before.pair.matched(before.outputs, outputs, 1)):
+                self.obstacle = "their outputs are made from different values or by different functions"
+        except Unsupported as why:
+            self.obstacle = str(why)
+
+    @property
+    def clean(self) -> bool:
+        return not self.obstacle and not self.findings.off
+
+    @property
+    def rescaled(self) -> bool:
+        """By more than any rounding could explain."""
+        return any(not 0.8 < scale < 1.25 for scales in self.scales.values() for scale in scales)
+
+    def _match(self, sums: Sums) -> Ints:
+        before, support = self.before, sums.support
+        if support.max() >= len(before.count) or not before.count[support].all():
+            layer = self.findings.layer_of(sums.weights.origin) or "a step"
+            raise Unsupported(f"{layer} in AFTER reads values that no layer in BEFORE reads together")
+        rank = np.minimum(self._seen[support] + ranks(support), before.count[support] - 1)
+        np.add.at(self._seen, support, 1)
+        scale = np.ones(len(rank))
+        comparisons, fits = self._compare(sums, rank, scale)
+        if self.reorder and not fits.all():
+            self._seek(sums, rank, scale, fits)
+            comparisons, fits = self._compare(sums, rank, scale)
+        for comparison in comparisons:
+            self.findings.add(comparison, sums.weights.origin)
+        scales, which = np.unique(scale, return_inverse=True)
+        scalars = before.atoms.scalars.number(map(Fraction, scales.tolist()))
+        return np.stack([before.atom[before.start[support] + rank], scalars[which]], axis=1)
+
+    def _compare(self, sums: Sums, rank: Ints, scale: Reals) -> tuple[list[Comparison], np.ndarray]:
+        """Each distinct pairing of rows or of biases once, and which elements fit their partners."""
+        before, partner = self.before, self.before.start[sums.support] + rank
+        comparisons, fits = [], np.ones(len(rank), bool)
+        factor = np.unique(scale, return_inverse=True)[1]
+        for chosen in groups(before.piece[partner, None]):
+            theirs, places = before.sums[before.piece[partner[chosen[0]]]], before.place[partner[chosen]]
+            for a, b, a_index, b_index, axis in (
+                (theirs.weights, sums.weights, theirs.row[places], sums.row[chosen], 0),
+                (theirs.biases, sums.biases, theirs.bias[places, None], sums.bias[chosen, None], None),
+            ):
+                first, kinds = combinations(a_index.ravel(), b_index.ravel(), factor[chosen])
+                sides = take(a, a_index[first], axis), take(b, b_index[first], axis)
+                comparisons.append(
+                    compare(before.tolerances, *sides, scale[chosen[first], None], self.rescale)
+                )
+                fits[chosen] &= (comparisons[-1].ratio <= 1).all(axis=1)[kinds]
+        return comparisons, fits
+
+    def _seek(self, sums: Sums, rank: Ints, scale: Reals, fits: np.ndarray) -> None:
+        """Gives each neuron that does not fit the free partner that is most nearly parallel to it."""
+        before, (misfits,) = self.before, np.nonzero(~fits)
+        first, kinds = combinations(sums.row[misfits], rank[misfits])
+        samples = misfits[first]  # one site stands for all the sites of a channel
+        new_rank, new_scale = rank[samples], scale[samples]
+        for chosen in groups(sums.support[samples, None]):
+            support = sums.support[samples[chosen[0]]]
+            partners = before.start[support] + np.arange(before.count[support])
+            piece, ours = before.piece[partners], sums.vectors(samples[chosen])
+            theirs = np.empty((len(partners), ours.shape[1]))
+            for part in groups(piece[:, None]):
+                theirs[part] = before.sums[piece[part[0]]].vectors(before.place[partners[part]])
+            cost = _distances(ours, theirs) + 1e-4 * (piece != piece[new_rank[chosen], None])
+            taken = np.isin(np.arange(len(partners)), rank[fits & (sums.support == support)])
+            for i in np.argsort(cost.min(axis=1), kind="stable"):
+                new_rank[chosen[i]] = best = int(np.argmin(cost[i] + 10 * taken))
+                taken[best] = True
+                if self.rescale:
+                    new_scale[chosen[i]] = self._scale(ours[i], theirs[best], best)
+        self.reordered |= bool((new_rank != rank[samples]).any())
+        rank[misfits] = np.minimum(new_rank[kinds], before.count[sums.support[misfits]] - 1)
+        scale[misfits] = new_scale[kinds]
+
+    def _scale(self, ours: Reals, theirs: Reals, rank: int) -> float:
+        """By least squares. A channel must have one factor at all its sites, so a near one is used again."""
+        used = slice(-1) if theirs[:-1].any() else slice(None)  # a bias may have cancelled
+        unit = theirs[used] / np.abs(theirs[used]).max()
+        estimate = float(ours[used] @ unit / (theirs[used] @ unit))
+        if not np.isfinite(estimate) or not estimate:
+            return 1
+        known = self.scales.setdefault(rank, [1.0])
+        nearest = min(known, key=lambda scale: abs(scale - estimate))
+        if abs(nearest / estimate - 1) <= 4 * self.before.tolerances.u:
+            return nearest
+        known.append(estimate)
+        return estimate
+
+
+def _distances(ours: Reals, theirs: Reals) -> Reals:
+    """By the angle between weights; ties go by the angle with the bias, and then by length."""
+
+    def angles(a: Reals, b: Reals) -> Reals:
+        a, b = (v / np.abs(v).max(axis=1, keepdims=True) for v in (a, b))
+        a, b = (np.nan_to_num(v / np.linalg.norm(v, axis=1, keepdims=True)) for v in (a, b))
+        return np.asarray(np.where(~a.any(axis=1)[:, None] & ~b.any(axis=1), 0, 1 - a @ b.T))
+
+    a, b = np.abs(ours).sum(axis=1)[:, None], np.abs(theirs).sum(axis=1)
+    lengths = np.nan_to_num(np.abs(a - b) / (a + b))
+    return np.asarray(angles(ours[:, :-1], theirs[:, :-1]) + 1e-3 * angles(ours, theirs) + 1e-7 * lengths)

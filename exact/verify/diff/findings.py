@@ -1,0 +1,179 @@
+"""Compares coefficients with their bounds, and gathers the results by the tensor of AFTER that holds them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from math import prod
+
+import numpy as np
+
+from exact.nets.graph import Graph
+from exact.rational import array
+from exact.verify.diff.ledger import NOWHERE, Tensor
+from exact.verify.diff.records import OffWeight, TensorDiff, Update
+from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
+from exact.verify.equivalence.indices import Ints, Unsupported
+from exact.verify.equivalence.tape import Reals
+
+SHOWN = 5
+"""The weights that a result lists for each tensor."""
+RESCALING = 8
+"""The further roundings allowed where neurons were rescaled, since each factor is itself estimated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    origin: Ints
+    ratio: Reals
+    """|gap| / bound. A weight is off where this is above 1."""
+    expected: Reals
+    gap: Reals
+    bound: Reals
+    update: Reals | None
+    """expected − the stored weight that a branch was merged into."""
+
+
+def compare(
+    tolerances: Tolerances, before: Tracked, after: Tracked, scale: Reals, rescaled: bool
+) -> Comparison:
+    # Either network may be the folded one, so the bound is that of the side with more arithmetic.
+    expected, bound = before.value, tolerances.bound(before)
+    if rescaled:
+        expected = expected * scale
+        bound = np.abs(scale) * (2 * bound + RESCALING * tolerances.u * before.size + tolerances.tiny)
+    bound = np.maximum(bound, tolerances.bound(after))
+    gap = approximately(after.value - expected)
+    if not (np.isfinite(bound).all() and np.isfinite(gap).all()):
+        raise Unsupported("the bound on a fold's rounding is not finite")
+    ratio = np.divide(np.abs(gap), bound, out=np.zeros_like(gap), where=gap != 0)
+    update = None if before.base is None or rescaled else approximately(expected - before.base)
+    return Comparison(after.origin, ratio, approximately(expected), gap, bound, update)
+
+
+class Findings:
+    """For each weight, the comparison in which it did worst. A convolution's weights meet several."""
+
+    def __init__(self, tolerances: Tolerances, graph: Graph) -> None:
+        self.tolerances, self.graph = tolerances, graph
+        self._tensors: dict[Tensor, dict[str, Reals]] = {}
+        self._readers = {
+            name: (i, node.label)
+            for i, node in reversed(list(enumerate(graph.nodes)))
+            for name in node.inputs
+        }
+
+    @property
+    def off(self) -> int:
+        return sum(int((found["ratio"] > 1).sum()) for found in self._tensors.values())
+
+    @property
+    def slight(self) -> bool:
+        """Whether every tensor is within 1% of its partner."""
+        found = self._tensors.values()
+        return all(np.abs(each["gap"]).max() <= np.abs(each["expected"]).max() / 100 for each in found)
+
+    def layer_of(self, origins: Ints) -> str:
+        return self._layer(tuple(name for t in self.tolerances.ledger.tensors(origins) for name in t.sources))
+
+    def add(self, comparison: Comparison, neighbours: Ints) -> None:
+        """`neighbours` are the origins of the layer's weights, which name a bias that AFTER lacks."""
+        ledger, origin = self.tolerances.ledger, comparison.origin
+        if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
+            origin = np.where(missing, ledger.derive(origin.shape, neighbours), origin)
+        for tensor in ledger.tensors(origin):
+            size = prod(tensor.shape)
+            inside = (origin >= tensor.start) & (origin < tensor.start + size)
+            found = self._tensors.setdefault(tensor, {})
+            if not found:
+                found["ratio"] = np.full(size, -1.0)
+            chosen = slice(None) if inside.all() else inside.ravel()
+            places, ratio = origin.ravel()[chosen] - tensor.start, comparison.ratio.ravel()[chosen]
+            np.maximum.at(found["ratio"], places, ratio)
+            worst = ratio == found["ratio"][places]
+            for name in (field.name for field in fields(Comparison)[2:]):
+                if (values := getattr(comparison, name)) is not None:
+                    if name not in found:
+                        found[name] = np.zeros(size)
+                    found[name][places[worst]] = values.ravel()[chosen][worst]
+
+    def results(self) -> tuple[TensorDiff, ...]:
+        """In the order of AFTER's layers. Coefficients computed from the same tensors are listed as one."""
+        merged: dict[tuple[tuple[str, ...], bool, bool], TensorDiff] = {}
+        for tensor, found in sorted(self._telling(), key=lambda item: self._position(item[0].sources)):
+            new, key = self._summary(tensor, found), (tensor.sources, tensor.stored, len(tensor.shape) > 1)
+            if old := merged.get(key):
+                worst = sorted(old.weights + new.weights, key=lambda weight: -weight.ratio)[:SHOWN]
+                counts = {"compared": old.compared + new.compared, "off": old.off + new.off}
+                new = replace(old, worst=max(old.worst, new.worst), weights=tuple(worst), **counts)  # type: ignore[arg-type]
+            merged[key] = new
+        return tuple(merged.values())
+
+    def repaired(self) -> Graph | None:
+        """AFTER with each weight that is off put right, or None if some are not stored weights."""
+        constants = dict(self.graph.constants)
+        for tensor, found in self._telling():
+            if (off := found["ratio"] > 1).any():
+                if not tensor.stored:
+                    return None
+                stored = constants[tensor.sources[0]].round("float64").ravel()
+                constants[tensor.sources[0]] = array(
+                    np.where(off, found["expected"], stored).reshape(tensor.shape)
+                )
+        return replace(self.graph, constants=constants)
+
+    def _telling(self) -> Iterator[tuple[Tensor, dict[str, Reals]]]:
+        """Leaves out computed coefficients that only repeat a stored tensor, such as a leaky ReLU's α·w."""
+        off = {t.sources[0]: (f["ratio"] > 1).any() for t, f in self._tensors.items() if t.stored}
+        for tensor, found in self._tensors.items():
+            repeats = not tensor.stored and set(tensor.sources) <= set(off)
+            explained = not (found["ratio"] > 1).any() or any(off.get(name) for name in tensor.sources)
+            if not (repeats and explained):
+                yield tensor, found
+
+    def _summary(self, tensor: Tensor, found: dict[str, Reals]) -> TensorDiff:
+        ratio, expected, gap = found["ratio"], found["expected"], found["gap"]
+        (off,) = np.nonzero(ratio > 1)
+        sizes = [n for n in tensor.shape if tensor.stored or n > 1] or [1] * bool(tensor.shape)
+        weights = tuple(
+            OffWeight(
+                tuple(int(n) for n in np.unravel_index(i, sizes)),
+                float(expected[i] + gap[i]) if not tensor.stored else self._stored(tensor, i),
+                float(expected[i]),
+                float(found["bound"][i]),
+                float(ratio[i]),
+            )
+            for i in off[np.lexsort((-np.abs(gap[off]), -ratio[off]))[:SHOWN]].tolist()
+        )
+        return TensorDiff(
+            layer=self._layer(tensor.sources),
+            name=tensor.sources[0] if tensor.stored else ", ".join(tensor.sources),
+            stored=tensor.stored,
+            compared=int((ratio >= 0).sum()),
+            off=len(off),
+            worst=float(ratio.max()),
+            weights=weights,
+            update=_update(found["update"], gap) if "update" in found else None,
+        )
+
+    def _stored(self, tensor: Tensor, place: int) -> float:
+        return float(
+            self.graph.constants[tensor.sources[0]].reshape(-1)[place : place + 1].round("float64")[0]
+        )
+
+    def _position(self, sources: tuple[str, ...]) -> int:
+        return max((self._readers[name][0] for name in sources if name in self._readers), default=0)
+
+    def _layer(self, sources: tuple[str, ...]) -> str:
+        return ", ".join(
+            label for _, label in sorted({self._readers[n] for n in sources if n in self._readers})
+        )
+
+
+def _update(update: Reals, gap: Reals) -> Update | None:
+    if not (top := np.abs(update).max()):
+        return None
+    changed = update != 0
+    erased = changed & (np.abs(update + gap) <= 2.0**-20 * np.abs(update))
+    update, gap = update / top, gap / top
+    energy = update @ update
+    lost, applied = np.sqrt(gap @ gap / energy), 1 + gap @ update / energy
+    return Update(float(lost), int(changed.sum()), int(erased.sum()), float(applied))

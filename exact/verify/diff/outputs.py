@@ -1,0 +1,117 @@
+"""Splits the difference of two networks' outputs into algebra, weight rounding and evaluation rounding.
+
+With REPAIRED for AFTER with its wrong weights put right, and fl for a run in floats:
+
+    algebra = AFTER − REPAIRED,  weight rounding = REPAIRED − BEFORE,
+    evaluation rounding = (fl AFTER − AFTER) − (fl BEFORE − BEFORE).
+"""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from exact.arithmetic import Value
+from exact.errors import ExactError
+from exact.floats import Floats
+from exact.nets.batches import with_progress
+from exact.nets.net import Net
+from exact.nets.operators.operands import is_discrete
+from exact.rational import Array, array, bounds, rationals
+from exact.threads import spans
+from exact.verify.diff.records import Part, Split
+from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.search import VALUES, apart
+from exact.verify.equivalence.tape import Reals
+
+DRAWN = 16
+
+
+def flat_inputs(pair: Pair, inputs: object, seed: int) -> Array:
+    """x[trial, size]: the user's, or a few standard normal ones that fit bfloat16."""
+    if inputs is None:
+        weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
+        count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
+        return array(array(np.random.default_rng(seed).standard_normal((count, pair.size))).round("bfloat16"))
+    batch = pair.a.batch(inputs)
+    parts = [array(part) for part in (batch.values() if isinstance(batch, Mapping) else [batch])]
+    rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))
+    if len(rows) < pair.rows or rows.shape[1] * pair.rows != pair.size:
+        shapes = " and ".join(map(str, pair.shapes.values()))
+        raise ExactError(
+            f"the inputs make a batch of shape {rows.shape}; give {pair.rows} or more of shape {shapes}"
+        )
+    return rows[: len(rows) // pair.rows * pair.rows].reshape(-1, pair.size)
+
+
+def split(
+    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]
+) -> tuple[Split, int | None]:
+    """Also the row of x on which the exact outputs are furthest apart, if they certainly differ on any."""
+    largest, best, witness = np.zeros(5), None, None
+    for span in with_progress(spans(len(x), 1 if pair.rows > 1 else VALUES // pair.work)):
+        assert span is not None
+        parts, sides, differ = _measure(pair, x[span], repaired, recipes)
+        largest = np.maximum(largest, np.abs([*parts, sides[0]]).max(axis=(1, 2), initial=0))
+        exact_gap = np.abs(parts[0] + parts[1]) * differ
+        score = np.nan_to_num(exact_gap if differ.any() else np.abs(parts[3]), nan=np.inf)
+        row, column = (int(n) for n in np.unravel_index(score.argmax(), score.shape))
+        if best is None or (differ.any(), score[row, column]) > best[0]:
+            at = [float(values[row, column]) for values in (*parts, *sides)]
+            best = (bool(differ.any()), score[row, column]), (span.start + row, column), at
+            witness = (
+                span.start + (row if differ[row].any() else int(differ.any(1).argmax()))
+                if differ.any()
+                else None
+            )
+    assert best is not None
+    _, worst, at = best
+    algebra, weights, evaluation, total = (
+        Part(float(size), value) for size, value in zip(largest[:4], at, strict=False)
+    )
+    return Split(
+        inputs=len(x),
+        recipes=(str(recipes[0]), str(recipes[1])),
+        algebra=algebra,
+        weight_rounding=None if repaired is None else weights,
+        evaluation_rounding=evaluation,
+        total=total,
+        largest_output=float(largest[4]),
+        worst=worst,
+        exact=(at[4], at[5]),
+        floats=(at[6], at[7]),
+    ), witness
+
+
+def _measure(
+    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]
+) -> tuple[list[Reals], list[Reals], np.ndarray]:
+    """The three parts and the total; the exact and float outputs; and where the exact ones certainly differ."""
+    exact = pair.run(pair.a, x, rationals)
+
+    def beside(outputs: Mapping[str, Value], join: Value) -> tuple[Value, Value]:
+        pairs = [sides for sides in pair.matched(exact, outputs, len(x)) if not any(map(is_discrete, sides))]
+        if not sum(prod(a.shape) for a, _ in pairs):
+            raise ExactError("the networks have no real-valued output in common; compare their scores")
+        return rationals.join([a for a, _ in pairs], 1), join([b for _, b in pairs], 1)
+
+    before, after = beside(pair.run(pair.b, x, rationals), rationals.join)
+    if repaired is None or repaired is pair.b:
+        middle = before if repaired is None else after
+    else:
+        middle = beside(pair.run(repaired, x, rationals), rationals.join)[1]
+    runs = [
+        beside(pair.run(net, x, recipe), np.concatenate)[1].astype(np.float64)
+        for net, recipe in zip((pair.a, pair.b), recipes, strict=True)
+    ]
+    errors = [
+        np.where(np.isfinite(run), _gap(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)
+        for run, y in zip(runs, (before, after), strict=True)
+    ]
+    parts = [_gap(after, middle), _gap(middle, before), errors[1] - errors[0], runs[1] - runs[0]]
+    return parts, [*(bounds(y)[0].round("float64") for y in (before, after)), *runs], apart(before, after)
+
+
+def _gap(a: Value, b: Value) -> Reals:
+    """a − b to float64, and 0 where their enclosures overlap."""
+    return np.where(apart(a, b), (bounds(a)[0] - bounds(b)[0]).round("float64"), 0)

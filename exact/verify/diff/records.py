@@ -1,0 +1,114 @@
+"""What `diff` returns."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from exact.formats import Format
+from exact.records import Outcome, Record
+from exact.verify.equivalence.boxes import BoxDifference
+
+Verdict: TypeAlias = Literal["equal", "rounding", "wrong", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class OffWeight(Record, subject="diff"):
+    index: tuple[int, ...]
+    value: float
+    expected: float
+    """The exact fold, to float64."""
+    bound: float
+    """How far rounding can move it."""
+    ratio: float
+    """Its error over that bound: infinite where the fold leaves the weight alone."""
+
+
+@dataclass(frozen=True)
+class Update(Record, subject="diff"):
+    """What became of a branch, such as a LoRA adapter, that was merged into stored weights."""
+
+    lost: float
+    """‖merged − exact‖ / ‖update‖ in the Frobenius norm: 0 if all of it was kept, and 1 if none was."""
+    changed: int
+    """The weights that the update should change."""
+    erased: int
+    """Those of them that still have their old value."""
+    applied: float
+    """The multiple of the update that the merged weights hold, by least squares."""
+
+
+@dataclass(frozen=True)
+class TensorDiff(Record, subject="diff"):
+    layer: str
+    """The node of AFTER that reads it."""
+    name: str
+    stored: bool
+    """False where AFTER is not folded either: these are coefficients computed from the tensors in `name`."""
+    compared: int
+    off: int
+    worst: float
+    """The greatest error, as a multiple of its bound."""
+    weights: tuple[OffWeight, ...]
+    """The worst few that are off."""
+    update: Update | None
+
+
+@dataclass(frozen=True)
+class Part(Record, subject="diff"):
+    largest: float
+    """In magnitude, over every input and output."""
+    at_worst: float
+    """With its sign, at the worst output."""
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Record, subject="diff"):
+    """AFTER − BEFORE at the outputs, as floats compute them: total = algebra + weight + evaluation rounding."""
+
+    inputs: int
+    recipes: tuple[str, str]
+    algebra: Part
+    weight_rounding: Part | None
+    """None where the two cannot be told apart. `algebra` then holds both."""
+    evaluation_rounding: Part
+    total: Part
+    largest_output: float
+    worst: tuple[int, int]
+    """The input and the flat output at which the exact results differ most; or the floats, if those never do."""
+    exact: tuple[float, float]
+    """BEFORE and AFTER there, rounded to float64."""
+    floats: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Diff(Record, subject="diff"):
+    """Its truth value is whether the verdict is `equal` or `rounding`."""
+
+    verdict: Verdict
+    format: Format
+    tensors: tuple[TensorDiff, ...]
+    split: Split | None
+    """None if the networks are undefined on the inputs that were drawn."""
+    counterexample: Any = None
+    """For `wrong`: an input on which the exact outputs differ."""
+    reason: str = ""
+    """Why the weights could not be compared, or why that settles nothing."""
+    notes: tuple[str, ...] = ()
+    box: BoxDifference | None = None
+
+    @property
+    def off(self) -> tuple[TensorDiff, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.off)
+
+    @property
+    def lost(self) -> float | None:
+        """The greatest share of a merged update that any layer lost; None if there was no such merge."""
+        return max((tensor.update.lost for tensor in self.tensors if tensor.update), default=None)
+
+    @property
+    def outcome(self) -> Outcome:
+        return (
+            "fails" if self.verdict == "wrong" else "undecided" if self.verdict == "inconclusive" else "holds"
+        )
+
+    def __bool__(self) -> bool:
+        return self.outcome == "holds"

@@ -1,0 +1,235 @@
+"""Coefficients that carry a bound on how far a fold in floats can stray from them.
+
+A coefficient is a sum of products of stored constants. `size` is the sum of their magnitudes, so that
+cancellation does not shrink the bound. `error` covers the roundings of constants, products and functions.
+The additions are counted apart: in any order, n of them cost at most ((1 + u)ⁿ − 1)·(size + error).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from exact.arithmetic import Function, Move, Value, arrange
+from exact.formats import Format, round_floats
+from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
+from exact.verify.diff.ledger import NOWHERE, Ledger
+from exact.verify.equivalence.indices import Ints, Unsupported
+from exact.verify.equivalence.tape import ROUGHLY, Reals
+
+FINE = Rationals(128)
+MARGIN = 1 + 2.0**-10
+"""Covers this module's own roundings, and a cast that goes through a wider format."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    value: Value
+    """float64 where that is far finer than the format, and otherwise exact but for roots and quotients."""
+    size: Reals
+    error: Reals
+    origin: Ints
+    additions: int = 0
+    base: Value | None = None
+    """The stored weights that a branch, such as a LoRA update, was added to."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.size.shape)
+
+    def arrange(self, move: Move) -> "Tracked":
+        value, size, origin = (arrange(x, move) for x in (self.value, self.size, self.origin))
+        error = arrange(self.error, move) if _any(self.error) else _zeros(size.shape)
+        base = None if self.base is None else arrange(self.base, move)
+        return Tracked(value, size, error, origin, self.additions, base)
+
+
+def approximately(value: Value) -> Reals:
+    return np.asarray(value.round("float64") if isinstance(value, Array) else value)
+
+
+def _zeros(shape: tuple[int, ...]) -> Reals:
+    """They take no memory."""
+    return np.broadcast_to(0.0, shape)
+
+
+def _any(error: Reals) -> bool:
+    return bool(error.any() if any(error.strides) else error.size and error.flat[0])
+
+
+class Tolerances:
+    """The arithmetic of tracked coefficients, for a fold whose results are stored in `format`."""
+
+    def __init__(self, format: Format, long_sums: bool = True) -> None:
+        self.format, self.ledger = format, Ledger()
+        self.working = format if format.precision >= 8 else Format.of("bfloat16")  # nothing computes in fp8
+        self.u, self.tiny = self.working.unit_roundoff, self.working.smallest
+        self.exact = format.precision > 32
+        self.summing = min(self.u, 2.0**-24) * long_sums
+        """The unit roundoff of each term of a matrix product."""
+
+    def bound(self, x: Tracked) -> Reals:
+        """On |computed − x|, for any order of the additions."""
+        error = self._settled(x)
+        if self.working != self.format:
+            error = (
+                error
+                + self.format.unit_roundoff * (np.abs(approximately(x.value)) + error)
+                + self.format.smallest
+            )
+        return error * MARGIN
+
+    def stored(self, name: str, values: Value) -> Tracked:
+        x = self.lift(values)
+        return replace(x, origin=self.ledger.enter(x.shape, (name,), stored=True))
+
+    def lift(self, values: object) -> Tracked:
+        if isinstance(values, Tracked):
+            return values
+        if isinstance(values, Enclosure):
+            values.refine(128)
+        exact = bounds(values)[0]
+        floats = exact.round("float64")
+        size, error = np.abs(floats), _zeros(floats.shape)
+        if exact.floats is None or not self.working.holds(Format.of(exact.floats.dtype)):
+            held = round_floats(floats, self.working).astype(np.float64) == floats
+            if isinstance(values, Enclosure) or (exact.floats is None and not np.isfinite(floats).all()):
+                held = np.zeros_like(held)
+            elif exact.floats is None:
+                held &= exact == floats
+            error = np.where(held, 0, self.u * size + self.tiny)
+        return Tracked(
+            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int64)
+        )
+
+    def store(self, x: Value) -> Value:
+        return x
+
+    def lower(self, x: Value) -> Value:
+        return x
+
+    def add(self, a: Tracked, b: Tracked) -> Tracked:
+        has_a, has_b = ((x.origin != NOWHERE) | (x.size > 0) for x in (a, b))
+        both = has_a & has_b
+        origin, base = np.where(has_a, a.origin, b.origin), None
+        if rounds := bool(both.any()):
+            origin = np.where(both, self.ledger.derive(both.shape, a.origin, b.origin), origin)
+        if a.shape == b.shape and len(a.shape) > 1:
+            major = a if a.size.sum() >= b.size.sum() else b
+            plain = rounds and all(tensor.stored for tensor in self.ledger.tensors(major.origin))
+            base = major.value if plain and major.origin.any() else major.base
+        error = a.error + b.error if _any(a.error) or _any(b.error) else _zeros(both.shape)
+        return Tracked(
+            a.value + b.value, a.size + b.size, error, origin, a.additions + b.additions + rounds, base
+        )
+
+    def negate(self, x: Tracked) -> Tracked:
+        return self.multiply(x, self.lift(-1))
+
+    def multiply(self, a: Tracked, b: Tracked) -> Tracked:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        ones = [
+            self._free(x) & (approximately(x.value) == 1) if x.origin.min(initial=0) == NOWHERE else np.False_
+            for x in (a, b)
+        ]
+        for x, other in ((a, ones[1]), (b, ones[0])):
+            if other.all():
+                return x.arrange(lambda v: np.broadcast_to(v, shape))
+        size, error = self._spread(np.multiply, a, b)
+        error = error + np.where(
+            self._free(a) | self._free(b) | (size == 0), 0, self.u * (size + error) + self.tiny
+        )
+        origin = self.ledger.derive(shape, a.origin, b.origin)
+        if ones[0].any() or ones[1].any():
+            origin = np.where(ones[1], a.origin, np.where(ones[0], b.origin, origin))
+        return Tracked(a.value * b.value, size, error, origin, a.additions + b.additions)
+
+    def divide(self, a: Tracked, b: Tracked) -> Tracked:
+        """Allows for a reciprocal that is rounded before it multiplies."""
+        inverse = self.lift(self._short(rationals.divide(1, b.value)))
+        size, doubt = inverse.size, self._settled(b) * inverse.size
+        error = np.where(doubt < 1, size * doubt / (1 - doubt), np.inf)
+        error = error + np.where(self._free(b), 0, self.u * (size + error) + self.tiny)
+        origin = self.ledger.derive(b.shape, b.origin) if b.origin.any() else inverse.origin
+        return self.multiply(a, Tracked(inverse.value, size, error, origin))
+
+    def dot(self, x: Tracked, w: Tracked, bias: Tracked | None = None) -> Tracked:
+        """Sums in any order, in float32 or the format if that is finer, and then one rounding to the format."""
+        size, error = self._spread(lambda a, b: a @ np.matrix_transpose(b), x, w)
+        terms = x.shape[-1]
+        growth = np.expm1(terms * np.log1p(self.summing) + np.log1p(self.u))
+        error = error + growth * (size + error) + terms * self.tiny * (size > 0)
+        value = x.value @ arrange(w.value, np.matrix_transpose)
+        y = Tracked(
+            value, size, error, self.ledger.derive(size.shape, w.origin, x.origin), x.additions + w.additions
+        )
+        return y if bias is None else self.add(y, bias)
+
+    def sum(self, x: Tracked) -> Tracked:
+        return self.dot(x, self.lift(np.ones((1, x.shape[-1])))).arrange(lambda a: a[..., 0])
+
+    def power(self, base: Tracked, exponent: Tracked) -> Tracked:
+        shape = np.broadcast_shapes(base.shape, exponent.shape)
+        base = base.arrange(lambda a: np.broadcast_to(a, shape))
+        return self._through(
+            base, FINE.power(base.value, exponent.value), lambda v: v ** approximately(exponent.value)
+        )
+
+    def apply(self, function: Function, x: Tracked) -> Tracked:
+        return self._through(x, FINE.apply(function, x.value), ROUGHLY[function])
+
+    def maximum(self, a: Tracked, b: Tracked) -> Tracked:
+        y = self.lift(rationals.maximum(a.value, b.value))
+        error = np.maximum(self._settled(a), self._settled(b))
+        return replace(y, error=error, origin=self.ledger.derive(y.shape, a.origin, b.origin))
+
+    def argmax(self, x: Tracked) -> Any:
+        return rationals.argmax(x.value)
+
+    def join(self, parts: Sequence[Tracked], axis: int) -> Tracked:
+        join: Any = rationals.join if self.exact else np.concatenate
+        size, error, origin = (
+            np.concatenate([getattr(part, name) for part in parts], axis)
+            for name in ("size", "error", "origin")
+        )
+        bases = [part.value if part.base is None else part.base for part in parts]
+        base = join(bases, axis) if any(part.base is not None for part in parts) else None
+        additions = max(part.additions for part in parts)
+        return Tracked(join([part.value for part in parts], axis), size, error, origin, additions, base)
+
+    def _settled(self, x: Tracked) -> Reals:
+        if not x.additions:
+            return x.error
+        return np.asarray(x.error + np.expm1(x.additions * np.log1p(self.u)) * (x.size + x.error))
+
+    def _free(self, x: Tracked) -> Any:
+        """Where multiplying by x rounds nothing: it is an operator's own power of two."""
+        if x.origin.min(initial=1) != NOWHERE:
+            return np.False_
+        return (x.origin == NOWHERE) & (x.error == 0) & (np.frexp(x.size)[0] == 0.5)
+
+    def _spread(
+        self, product: Callable[[Reals, Reals], Reals], a: Tracked, b: Tracked
+    ) -> tuple[Reals, Reals]:
+        """The size of a product, and the error that it inherits: (s + e)(t + f) − st = e·(t + f) + s·f."""
+        size = np.asarray(product(a.size, b.size))
+        error = product(a.error, b.size + b.error) if _any(a.error) else _zeros(size.shape)
+        return size, np.asarray(error + product(a.size, b.error)) if _any(b.error) else error
+
+    def _through(self, x: Tracked, result: Value, function: Callable[[Reals], Reals]) -> Tracked:
+        """A function's value, allowed one ulp, with the error that its steeper side passes on."""
+        y, at, doubt = self.lift(bounds(result)[0]), approximately(x.value), self._settled(x)
+        step = np.maximum(doubt, 1e-6 * np.abs(at))
+        rise = np.fmax(*(np.abs(function(at + side * step) - function(at)) for side in (1, -1)))
+        error = np.where(doubt > 0, rise * doubt / step, 0)
+        if not np.isfinite(error).all():
+            raise Unsupported("rounding can take a constant out of a function's domain")
+        error = error + 2 * self.u * (y.size + error) + self.tiny
+        return replace(y, error=np.asarray(error), origin=self.ledger.derive(y.shape, x.origin))
+
+    @staticmethod
+    def _short(x: Value) -> Array:
+        """To 106 bits, so that products with it stay on the fast path."""
+        head = array(x.round("float64"))
+        return head + (x - head).round("float64")
