@@ -52,9 +52,14 @@ def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Arra
 
 
 def _comparison(
-    test: Callable[[NDArray[np.int8], int], Any],
+    test: Callable[[Any, Any], Any],
 ) -> Callable[["Array", object], NDArray[np.bool_]]:
-    return _binary(lambda a, b: test((a - b).sign(), 0))[0]
+    def compare(a: "Array", b: "Array") -> Any:
+        if a.floats is not None and b.floats is not None and a.shape == b.shape:
+            return test(a.floats, b.floats)
+        return test((a - b).sign(), 0)
+
+    return _binary(compare)[0]
 
 
 class Array:

@@ -1,0 +1,35 @@
+"""The options that say what a model runs on, and where."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from exact.errors import ExactError
+
+if TYPE_CHECKING:
+    from exact.nets.net import Net
+
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."
+)
+
+
+def read_inputs(net: "Net", paths: Sequence[str]) -> Any:
+    """A file for each of the model's inputs in turn, or one archive that has them all by name."""
+    from exact.files.tensors import read_tensor, tensor_names
+
+    names = list(net.graph.inputs)
+    if len(paths) == len(names):
+        tensors = {name: read_tensor(path) for name, path in zip(names, paths, strict=True)}
+    elif len(paths) == 1 and set(names) <= set(tensor_names(paths[0])):
+        tensors = {name: read_tensor(paths[0], name) for name in names}
+    else:
+        raise ExactError(
+            f"the model's inputs are {', '.join(names)}; give a file for each in that order, "
+            "or one .npz or .safetensors that has these names"
+        )
+    try:
+        return net.batch(tensors)
+    except ExactError as error:
+        raise type(error)(f"{', '.join(paths)}: {error}") from None

@@ -1,0 +1,61 @@
+import re
+from typing import Any
+
+import click
+
+from exact.cli.batches import read_inputs, scheduler_option
+from exact.cli.common import finish, load_model, model_options, outputs_with
+from exact.errors import ExactError
+
+TENSORS = (".csv", ".npy")
+
+
+@click.command(name="run")
+@click.argument("model")
+@click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch.")
+@click.option("-x", "typed", metavar="NUMBERS", help="One input, as written: -x 0.5,-0.2,1/3")
+@click.option("--floats", metavar="RECIPE", help="Run under this recipe instead of exactly.")
+@click.option("--round", "format", metavar="FORMAT", help="Round the exact outputs once, to this format.")
+@click.option(
+    "--working", is_flag=True, help="Show every product of every dense neuron, for the first input."
+)
+@click.option("--neuron", "neurons", multiple=True, metavar="LAYER:INDEX", help="Show this neuron's working.")
+@model_options
+@scheduler_option
+@outputs_with(*TENSORS)
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    typed: str | None,
+    floats: str | None,
+    format: str | None,
+    working: bool,
+    neurons: tuple[str, ...],
+    scheduler: str | None,
+    outputs: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Print a model's exact outputs."""
+    import exact
+    from exact.files.tensors import write_tensor
+
+    if bool(inputs) == (typed is not None):
+        raise ExactError("give the input once: either --inputs FILE, or -x 0.5,-0.2,1/3")
+    net = load_model(model, **options)
+    tensors = [path for path in outputs if path.lower().endswith(TENSORS)]
+    if tensors and len(net.graph.outputs) > 1:
+        raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
+    x = read_inputs(net, inputs) if typed is None else re.split(r"\s*[,\s]\s*", typed.strip())
+    recipe = None if floats is None else exact.Floats.of(floats)
+    shown = [_neuron(text) for text in neurons] or working
+    record = exact.run(net, x, recipe, round=format, working=shown, scheduler=scheduler)
+    for path in tensors:
+        write_tensor(path, *record.outputs.values())
+        click.echo(f"Saved {click.format_filename(path)}", err=True)
+    finish(record, [path for path in outputs if path not in tensors], [model, *inputs])
+
+
+def _neuron(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d{1,9}):(\d{1,9})", text)):
+        raise ExactError(f"--neuron is {text!r}; give LAYER:INDEX counted from 0, such as 0:3")
+    return int(found[1]), int(found[2])

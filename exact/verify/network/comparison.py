@@ -1,0 +1,142 @@
+"""`compare`: a network's exact outputs beside what float recipes compute. `exact report` shows the result."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from exact.arithmetic import arrange
+from exact.errors import ExactError, LimitError
+from exact.floats import Floats
+from exact.nets.net import Layer, Net
+from exact.nets.operators.operands import MOST_ELEMENTS
+from exact.nets.simplify import discrete_values
+from exact.verify.flattening import flattening
+from exact.verify.jobs import run_jobs
+from exact.verify.network.details import details
+from exact.verify.network.recheck import recheck
+from exact.verify.network.records import Comparison, Errors, worst_of
+from exact.verify.network.runs import Chunk, Prepared, by_name, measure, merge, prepare, stored_inputs
+
+RECIPES = (
+    "float64",
+    "float32",
+    "float32,order=pairwise",
+    "float32,order=lanes:8,fma,bias=last",
+    "float16,accumulate=float32",
+    "bfloat16,accumulate=float32",
+)
+
+
+def compare(
+    net: Net | Layer,
+    x: object = None,
+    floats: "Floats | str | Sequence[Floats | str]" = RECIPES,
+    *,
+    count: int | None = None,
+    seed: int = 0,
+    name: str = "network",
+    scheduler: Any = None,
+) -> Comparison:
+    """Runs one input or a batch exactly and under each recipe, and summarises the errors.
+
+    Without x, `count` inputs are drawn with `seed`. With a Dask `scheduler` or client, chunks of the batch
+    run there, and the result is the same.
+    """
+    net = Net([net]) if isinstance(net, Layer) else net
+    if not isinstance(net, Net):
+        raise ExactError(f"net is a {type(net).__name__}; give a Net or a Layer, such as exact.load(model)")
+    recipes = [Floats.of(each) for each in ([floats] if isinstance(floats, Floats | str) else floats)]
+    if not recipes:
+        raise ExactError("floats is empty; give at least one recipe")
+    batch = by_name(list(net.graph.inputs), net.batch(draw_inputs(net, count, seed) if x is None else x))
+    total = len(next(iter(batch.values())))
+    if not total:
+        raise ExactError("the batch is empty; give at least one input")
+
+    collapse = flattening(net)
+    collapses = bool(collapse.merged)
+    prepared = prepare(net, recipes, collapses)
+    # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
+    separate = net.separates(batch) and not any(recipe.positional for recipe in recipes)
+    chunks = _chunks(net, batch, total) if separate else [Chunk(batch, 0, total)]
+    parts = run_jobs(measure, prepared, chunks, scheduler)
+    errors = tuple(reduce(lambda a, b: list(map(merge, a, b)), parts))
+
+    few = max(1, min(16, 20_000 // max(_input_size(batch), 1)))
+    outputs, layers, closer = details(prepared, _rows(batch, slice(few)) if separate else batch)
+    return Comparison(
+        name,
+        dict(Counter(node.op for node in net.graph.nodes)),
+        collapse.before.numbers,
+        total,
+        seed if x is None else None,
+        outputs,
+        errors,
+        layers,
+        closer,
+        *_recheck(prepared, batch, errors),
+        collapse,
+        _collapse_proof() if collapses else None,
+    )
+
+
+def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
+    """float32 values, uniform from 0 to 1. By default 100 inputs, or fewer if they are large."""
+    shapes = net.input_shapes
+    for name, shape in shapes.items():
+        if None in shape or name in discrete_values(net.graph):
+            why = "has a size that the model leaves open" if None in shape else "takes integers"
+            raise ExactError(
+                f"input {name} {why}, so it cannot be drawn at random; give inputs (--inputs FILE)"
+            )
+    size = max(sum(map(math.prod, shapes.values())), 1)
+    count = max(2, min(100, 200_000 // size)) if count is None else count
+    if count < 1 or seed < 0:
+        raise ExactError(f"count is {count} and seed {seed}; give a positive count and a seed of 0 or more")
+    if count * size > MOST_ELEMENTS:
+        raise LimitError(
+            f"{count:,} inputs are past the limit of {MOST_ELEMENTS:,} drawn values; ask for fewer"
+        )
+    generator = np.random.default_rng(seed)
+    return {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
+
+
+def _input_size(batch: dict[str, Any]) -> int:
+    return sum(math.prod(value.shape[1:]) for value in batch.values())
+
+
+def _rows(batch: dict[str, Any], span: slice) -> dict[str, Any]:
+    return {name: arrange(value, lambda a: a[span]) for name, value in batch.items()}
+
+
+def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
+    start = 0
+    for x in net.chunks(batch):
+        yield Chunk(x, start, total)
+        start += len(next(iter(by_name([""], x).values())))
+
+
+def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ...]) -> tuple[Any, bool]:
+    worst, net = worst_of(errors), prepared.net
+    element, x = worst.own.worst, batch
+    index = element.index
+    if net.separates(batch):
+        per_input = len(
+            by_name(net.graph.outputs, net.forward(_rows(batch, slice(1)), worst.floats))[element.output]
+        )
+        row, within = divmod(index[0], per_input)
+        x, index = _rows(batch, slice(row, row + 1)), (within, *index[1:])
+    if worst.arithmetic is not None:
+        net = prepared.variants[errors.index(worst)].stored or net
+        x = stored_inputs(x, discrete_values(net.graph), worst.floats) or x
+    return recheck(net, x, element, index)
+
+
+def _collapse_proof() -> Any:
+    from exact.verify.theorems import run_theorems
+
+    return run_theorems("collapse_all_sizes").proofs[0]

@@ -1,0 +1,210 @@
+"""A network prepared for several recipes, and its errors on one chunk of a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError, LimitError, UndecidedError
+from exact.floats import Floats
+from exact.nets.net import Net
+from exact.nets.operators import OPERATORS
+from exact.nets.operators.operands import is_discrete
+from exact.nets.simplify import discrete_values
+from exact.rational import Array, array, bounds
+from exact.verify.network.records import Errors, Gap, Summary
+from exact.verify.network.scales import scale_net
+from exact.verify.network.summary import summarise
+from exact.verify.ulps import step_distance
+
+MAP = (40, 64)
+"""The most patches down and across the map of errors."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    floats: Floats
+    stored: Net | None
+    """The network itself if the recipe holds its weights as they are, and None if one overflows."""
+    collapsed: Net | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    net: Net
+    outputs: list[str]
+    """Those that are real numbers."""
+    scales: Net
+    variants: list[Variant]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    x: Any
+    start: int
+    total: int
+
+
+def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
+    outputs = [name for name in net.graph.outputs if name not in discrete_values(net.graph)]
+    if not outputs:
+        raise ExactError("every output of the model is an integer or a label; export its scores as well")
+    variants, seen = [], [net]
+    for floats in recipes:
+        stored = _unless_overflow(net.stored, floats)
+        if stored is not None:
+            stored = next((other for other in seen if _same_weights(other, stored)), stored)
+            seen.append(stored)
+        variants.append(Variant(floats, stored, _unless_overflow(net.flatten, floats) if collapses else None))
+    return Prepared(net, outputs, scale_net(net.graph, outputs), variants)
+
+
+def _unless_overflow(make: Any, *arguments: object) -> Any:
+    try:
+        return make(*arguments)
+    except (LimitError, UndecidedError):
+        raise
+    except ExactError:
+        return None
+
+
+def _same_weights(a: Net, b: Net) -> bool:
+    def attributes(net: Net) -> list[dict[str, Any]]:
+        return [{**OPERATORS[node.op].defaults, **node.attributes} for node in net.graph.nodes]
+
+    ours, theirs = a.graph.constants, b.graph.constants
+    return attributes(a) == attributes(b) and _same(ours, theirs)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a.keys() == b.keys() and all(
+        a[name] is b[name]
+        or (isinstance(a[name], Array) and isinstance(b[name], Array) and (a[name] == b[name]).all())
+        for name in a
+    )
+
+
+def by_name(names: Sequence[str], values: Any) -> dict[str, Any]:
+    return dict(values) if isinstance(values, dict) else {names[0]: values}
+
+
+class ExactRuns:
+    """Exact results on one chunk. Recipes that store the same numbers share one run."""
+
+    def __init__(self, prepared: Prepared, x: Any, run: Any) -> None:
+        graph = prepared.net.graph
+        self._given, self._whole, self._run = by_name(list(graph.inputs), x), discrete_values(graph), run
+        held = {name: v if name in self._whole else array(v) for name, v in self._given.items()}
+        self.written: dict[str, Any] = run(prepared.net, held)
+        self._done = [(prepared.net, held, self.written)]
+
+    def stored(self, variant: Variant) -> dict[str, Any] | None:
+        """For the weights and inputs as the recipe stores them; None if one of them overflows."""
+        x = stored_inputs(self._given, self._whole, variant.floats)
+        if variant.stored is None or x is None:
+            return None
+        for net, inputs, results in self._done:
+            if net is variant.stored and _same(inputs, x):
+                return results
+        self._done.append((variant.stored, x, _unless_overflow(self._run, variant.stored, x)))
+        return self._done[-1][2]
+
+
+def stored_inputs(x: dict[str, Any], whole: set[str], floats: Floats) -> dict[str, Any] | None:
+    lifted = {name: floats.lift(value) for name, value in x.items() if name not in whole}
+    if not all(np.isfinite(value).all() for value in lifted.values()):
+        return None
+    return x | {name: array(value) for name, value in lifted.items()}
+
+
+def outputs_of(net: Net, x: Any, floats: Floats | None = None) -> dict[str, Any]:
+    return by_name(net.graph.outputs, net.forward(x, floats))
+
+
+def measure(prepared: Prepared, chunk: Chunk) -> list[Errors]:
+    runs = ExactRuns(prepared, chunk.x, outputs_of)
+    rows = len(next(iter(by_name([""], chunk.x).values())))
+    # An emulated pass gives the same bits however the batch is cut, which BLAS does not promise.
+    estimates = outputs_of(prepared.scales, chunk.x, Floats("float64", fma=True)).values()
+    scales = {}
+    for name, estimate in zip(prepared.outputs, estimates, strict=True):
+        size = abs(bounds(runs.written[name])[0].round("float64", "toward-zero"))
+        scales[name] = np.where(np.isfinite(estimate), np.maximum(estimate, size), size)
+    names = [name for name in prepared.outputs if scales[name].size]
+    if not names:
+        raise ExactError("the outputs are empty, so there is nothing to measure; give at least one input")
+
+    def first(name: str) -> int:
+        return int(chunk.start and chunk.start * len(scales[name]) // rows)
+
+    results = []
+    for variant in prepared.variants:
+        floats = variant.floats
+
+        def summary(values: Any, exact: Any, floats: Floats = floats) -> tuple[Summary, NDArray[np.float64]]:
+            parts = [summarise(values[n], exact[n], scales[n], floats.output, n, first(n)) for n in names]
+            return reduce(Summary.merge, [part for part, _ in parts]), parts[0][1]
+
+        observed, stored = outputs_of(prepared.net, chunk.x, floats), runs.stored(variant)
+        total, units = summary(observed, runs.written)
+        arithmetic, storage = None if stored is None else total, None
+        if stored is not None and stored is not runs.written:
+            (arithmetic, units), storage = summary(observed, stored), summary(stored, runs.written)[0]
+        gap = None
+        if variant.collapsed is not None:
+            other = outputs_of(variant.collapsed, chunk.x, floats)
+            gap = _widest(*(_gap(observed[n], other[n], floats, n, first(n)) for n in names))
+        changed = sum(int((v != runs.written[n]).sum()) for n, v in observed.items() if is_discrete(v))
+        flipped = _flipped(observed[names[0]], runs.written[names[0]])
+        patches = _map(units, first(names[0]), max(chunk.total * len(np.atleast_1d(units)) // rows, 1))
+        results.append(Errors(floats, total, arithmetic, storage, changed, flipped, patches, gap))
+    return results
+
+
+def _flipped(observed: NDArray[Any], exact: Any) -> int:
+    if observed.ndim != 2 or observed.shape[1] < 2:
+        return 0
+    lower, upper = bounds(exact)
+    chosen = observed.astype(np.float64).argmax(1)[:, None]
+    return int((lower > upper.arrange(lambda a: np.take_along_axis(a, chosen, 1))).any(1).sum())
+
+
+def _map(units: NDArray[np.float64], first: int, rows: int) -> NDArray[np.float64]:
+    table = abs(units).reshape(len(np.atleast_1d(units)), -1)
+    down, across = min(rows, MAP[0]), min(table.shape[1], MAP[1])
+    patches = np.zeros((down, across))
+    strips = np.maximum.reduceat(table, -(-np.arange(across) * table.shape[1] // across), 1)
+    np.maximum.at(patches, (first + np.arange(len(table))) * down // rows, strips)
+    return patches.astype(np.float32).astype(np.float64)
+
+
+def _gap(a: NDArray[Any], b: NDArray[Any], floats: Floats, output: str, first: int) -> Gap | None:
+    with np.errstate(invalid="ignore", over="ignore"):
+        sizes = abs(a.astype(np.float64) - b.astype(np.float64))
+    if not np.isfinite(sizes).any():
+        return None
+    at = tuple(map(int, np.unravel_index(np.where(np.isfinite(sizes), sizes, -1).argmax(), sizes.shape)))
+    steps = int(step_distance(a[at], b[at], floats.output))
+    return Gap(float(sizes[at]), output, (at[0] + first, *at[1:]) if at else (), steps)
+
+
+def _widest(*gaps: Gap | None) -> Gap | None:
+    return max((gap for gap in gaps if gap is not None), key=lambda gap: gap.size, default=None)
+
+
+def merge(a: Errors, b: Errors) -> Errors:
+    both = a.arithmetic is not None and b.arithmetic is not None
+    storage = [part for part in (a.storage, b.storage) if part is not None]
+    return replace(
+        a,
+        total=a.total.merge(b.total),
+        arithmetic=a.own.merge(b.own) if both else None,
+        storage=reduce(Summary.merge, storage) if storage and both else None,
+        changed=a.changed + b.changed,
+        flipped=a.flipped + b.flipped,
+        map=np.maximum(a.map, b.map),
+        gap=_widest(a.gap, b.gap),
+    )

@@ -1,0 +1,105 @@
+"""`run`: a network's outputs as a record, with the working of its dense neurons on request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from exact.errors import ExactError, LimitError
+from exact.nets.net import Layer, Net
+from exact.nets.operators.operands import is_discrete
+from exact.rational import rationals
+from exact.records import Record
+from exact.verify.jobs import run_jobs
+
+if TYPE_CHECKING:
+    from exact.floats import Floats
+
+MOST_PRODUCTS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Working(Record, subject="run"):
+    """One neuron on the first input: value = bias + Σ products. The numbers are exact."""
+
+    layer: int
+    neuron: int
+    first_weight: int
+    """Where its run of weights starts in the flat layout."""
+    bias_at: int
+    weights: Any
+    inputs: Any
+    products: Any
+    bias: Any
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Record, subject="run"):
+    outputs: dict[str, Any]
+    """By name, with a first axis over the inputs."""
+    floats: "Floats | None"
+    rounded: str | None
+    working: tuple[Working, ...]
+
+
+def run(
+    net: Net | Layer,
+    x: object,
+    floats: "Floats | None" = None,
+    *,
+    round: str | None = None,
+    working: bool | Sequence[tuple[int, int]] = False,
+    scheduler: Any = None,
+) -> Run:
+    """The exact outputs; or those of a recipe; or the exact ones rounded once to the format `round`.
+
+    `working` is True for every dense neuron, or (layer, neuron) pairs counted from 0.
+    """
+    if floats is not None and (round is not None or working):
+        raise ExactError("a recipe has neither exact working nor a single rounding; ask for one or the other")
+    net = Net([net]) if isinstance(net, Layer) else net
+    shown = _working(net, x, working) if working else ()
+    chunks = [net.batch(x)] if floats is not None and floats.positional else net.chunks(x)
+    parts = list(run_jobs(_outputs, (net, floats, round), chunks, scheduler))
+    outputs = {}
+    for name in net.graph.outputs:
+        pieces = [part[name] for part in parts]
+        join: Any = np.concatenate if isinstance(pieces[0], np.ndarray) else rationals.join
+        outputs[name] = pieces[0] if len(pieces) == 1 else join(pieces, 0)
+    return Run(outputs, floats, round, shown)
+
+
+def _outputs(job: tuple[Net, "Floats | None", str | None], x: Any) -> dict[str, Any]:
+    net, floats, format = job
+    y = net.forward(x, floats)
+    named = y if isinstance(y, dict) else {net.graph.outputs[0]: y}
+    return {name: v if format is None or is_discrete(v) else v.round(format) for name, v in named.items()}
+
+
+def _working(net: Net, x: object, wanted: bool | Sequence[tuple[int, int]]) -> tuple[Working, ...]:
+    layers, nodes = net.layers, [node for node in net.graph.nodes if node.op == "Dense"]
+    sizes = [layer.weights.shape for layer in layers]
+    if not layers:
+        raise ExactError("the model has no dense layer, so there is no working to show; leave it out")
+    if isinstance(wanted, bool):
+        wanted = [(i, j) for i, (count, _) in enumerate(sizes) for j in range(count)]
+    for i, j in wanted:
+        if not (0 <= i < len(sizes) and 0 <= j < sizes[i][0]):
+            counts = ", ".join(str(count) for count, _ in sizes)
+            raise ExactError(f"there is no neuron {i}:{j}; the dense layers have {counts}, counted from 0")
+    if (total := sum(sizes[i][1] for i, _ in wanted)) > MOST_PRODUCTS:
+        raise LimitError(
+            f"the working has {total:,} products, past the limit of {MOST_PRODUCTS:,}; "
+            "pick neurons, as in --neuron 0:3"
+        )
+    values = net.trace(next(net.chunks(x, rows=1)))
+    found = []
+    for i, j in wanted:
+        (count, length), start = sizes[i], sum(m * (n + 1) for m, n in sizes[:i])
+        inputs, value = (values[name].reshape(-1) for name in (nodes[i].inputs[0], nodes[i].outputs[0]))
+        weights, inputs = layers[i].weights[j], inputs[:length]
+        numbers = weights, inputs, rationals.multiply(weights, inputs), layers[i].bias[j], value[j]
+        found.append(Working(i, j, start + j * length, start + count * length + j, *numbers))
+    return tuple(found)
