@@ -1,9 +1,9 @@
-"""What every renderer asks of a string: that it cannot act on its reader, and whether it is a number."""
+"""What the renderers share: strings that cannot act on their reader, and a few choices of layout."""
 
 import re
 import unicodedata
 
-from exact.report.page import Table
+from exact.report.page import Formula, Picture, Section, Table
 
 MARKS = {"holds": "✓", "fails": "✗", "undecided": "?"}
 VERDICTS = {"holds": "Holds", "fails": "Does not hold", "undecided": "Undecided"}
@@ -21,6 +21,11 @@ def visible(text: str) -> str:
 
 def visible_lines(text: str) -> list[str]:
     return [visible(line.expandtabs(4)) for line in text.rstrip("\n").split("\n")]
+
+
+def starts_open(section: Section) -> bool:
+    """Pictures and proofs are details only to a terminal. A page shows them without a click."""
+    return any(isinstance(block, Picture | Formula) for block in section.blocks)
 
 
 def numeric_columns(table: Table) -> list[bool]:

@@ -3,6 +3,7 @@
 The template escapes every string. Only this package's own drawings and formulas pass as markup.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -52,6 +53,7 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         cells=cells, diagrams=diagrams, identity=id, plot=_plot, runs=_runs, typeset=_typeset
     )
+    environment.globals["breakable"] = _breakable
     environment.globals["style"] = Markup((_TEMPLATES / "page.css").read_text(encoding="utf-8"))
     return environment.get_template("page.html")
 
@@ -60,6 +62,11 @@ def _runs(blocks: Sequence[Block]) -> list[tuple[str, list[Block]]]:
     """Neighbours of one kind, so that plots share a row and formulas form one list of steps."""
     runs = groupby(blocks, lambda b: "Plot" if isinstance(b, Chart | Heatmap) else type(b).__name__)
     return [(kind, list(run)) for kind, run in runs]
+
+
+def _breakable(cell: str) -> Markup:
+    """A recipe or a layer's name may wrap after a comma, a dot or a slash."""
+    return Markup("<wbr>").join(re.split(r"(?<=[,./])(?=[a-zA-Z])", cell))
 
 
 def _plot(picture: Chart | Heatmap) -> Any:

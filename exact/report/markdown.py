@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from exact.report import cells, sketches
-from exact.report.page import Block, Code, Facts, Formula, Page, Section, Table, Text
+from exact.report.page import Block, Chart, Code, Facts, Formula, Page, Section, Table, Text
 from exact.report.provenance import Provenance
 
 _MARKS = {"holds": "✅", "fails": "❌", "undecided": "❓"}
@@ -58,11 +58,17 @@ def _block(block: Block, level: int) -> list[str]:
             body = _blocks(block.blocks, level + 1)
             if block.detail and body:
                 summary = html.escape(cells.visible(block.title))
-                return [f"<details><summary>{summary}</summary>", *body, "</details>"]
+                return [
+                    f"<details{' open' * cells.starts_open(block)}><summary>{summary}</summary>",
+                    *body,
+                    "</details>",
+                ]
             return [f"{heading} {escape(block.title)}", *body] if body else []
         case Page():
             title = f"{heading} {_MARKS[block.outcome]} {escape(block.title)}"
             return [title, escape(block.headline), *_blocks(block.blocks, level + 1)]
+        case Chart() if len(block.series) > 1 and (table := sketches.as_table(block)):
+            return [f"**{escape(block.title)}**" if block.title else "", *_block(table, level)]
         case _:
             lines = sketches.sketch(block, 96)
             return [f"**{escape(block.title)}**" if block.title else "", _fenced(lines)] if lines else []

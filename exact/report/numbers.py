@@ -74,7 +74,7 @@ def measure(value: int | float | Fraction, digits: int = 3, signed: bool = False
         return format(float(value), "+" if signed and value > 0 else "")
     exact = _fraction(value)
     sign = "+" if signed and exact > 0 else ""
-    if 10 ** (digits - 1) <= abs(exact) < 10**7:
+    if abs(exact) < 10**7 and (exact.denominator == 1 or abs(exact) >= 10 ** (digits - 1)):
         return f"{sign}{round(exact):,}"
     whole, exponent, _ = _decimal(exact, digits, round)
     return sign + _write(whole, exponent, trim=True, plain_below=7)

@@ -109,7 +109,10 @@ class Grids:
 
 @dataclass(frozen=True)
 class Section:
-    """The terminal leaves out sections marked `detail`, and every picture that has no text form."""
+    """The terminal leaves out sections marked `detail`, and every chart and heatmap.
+
+    A page folds a detail away, unless it holds a picture or a formula.
+    """
 
     title: str
     blocks: Sequence["Block"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from exact.report import numbers, pictures
 from exact.report.cells import visible
-from exact.report.page import Branch, Chart, Grid, Grids, Heatmap, Picture, Tree
+from exact.report.page import Branch, Chart, Grid, Grids, Heatmap, Picture, Table, Tree
 
 _BAR, _ROWS = 32, 48
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -25,6 +25,18 @@ def sketch(picture: Picture, width: int) -> list[str]:
             return _heatmap(picture, width)
         case Chart():
             return _chart(picture)
+
+
+def as_table(chart: Chart) -> Table | None:
+    """Several series over the same few places compare better as numbers than as bars."""
+    places = list(chart.series[0].x)
+    if chart.diagonal or not 0 < len(places) <= _ROWS or any(list(s.x) != places for s in chart.series):
+        return None
+    rows = [[chart.x_label, *pictures.distinct_labels(places)]]
+    rows += [[s.name, *map(numbers.measure, pictures.floats(s.y))] for s in chart.series]
+    if len(places) > 12:
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    return Table(rows[0], rows[1:], chart.y_label)
 
 
 def _branch(branch: Branch) -> list[str]:

@@ -56,7 +56,8 @@ class Decimals:
 def scan(text: str, delimiter: str, others: bool) -> Decimals | None:
     """Rows of one length. A space as the delimiter stands for any run of blanks."""
     content = (text if text.endswith("\n") else text + "\n").encode(errors="replace")
-    room = len(content) // 2 + 1  # pages that are never written take no memory
+    # Each cell is followed by a separator of its own, which bounds what the kernel writes.
+    room = sum(content.count(end.encode()) for end in (" \t\n" if delimiter == " " else delimiter + "\n"))
     signs, magnitudes, powers = np.empty(room, np.int8), np.empty(room, np.uint64), np.empty(room, np.int16)
     count, columns = _scan(
         np.frombuffer(content, np.uint8), ord(delimiter), others, signs, magnitudes, powers

@@ -89,7 +89,7 @@ def _head(text: str) -> tuple[list[_Row], _Row | None]:
 
 def _delimiter(lines: list[str], head: list[_Row]) -> str:
     """A space stands for any run of blanks. A comma comes last, because it may be the decimal mark."""
-    if head and (stated := re.fullmatch(r'"?sep=(.)"?', head[0].text)):
+    if head and (stated := re.fullmatch(r'"?sep=([,;|:\t ])"?', head[0].text)):
         return stated[1]
     sample = re.sub(r'"[^"\n]*"', "q", "\n".join(line.strip(" \t") for line in lines))
     if re.search(r",\t|\t,", sample):

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+from decimal import Decimal
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
 from exact.rational import Enclosure, array, as_numpy, fraction_text
+from exact.rational.reading import is_float
 
 ENDINGS = (".npy", ".safetensors", ".csv", ".json")
 
@@ -65,13 +67,10 @@ def _safetensors(path: object, values: NDArray[Any]) -> bytes:
 def _texts(values: Any) -> NDArray[np.object_]:
     if not isinstance(values, np.ndarray):
         texts = [_text(value) for value in values.arrange(np.ravel).tolist()]
-    elif values.dtype.kind in "biu":
-        texts = [str(int(value)) for value in values.ravel().tolist()]
-    else:  # a float's short text is another number, so every digit of its binary value is written
-        texts = [
-            _text(Fraction(*v.as_integer_ratio())) if v and math.isfinite(v) else str(v).removesuffix(".0")
-            for v in values.astype(np.longdouble if values.itemsize > 8 else np.float64).ravel().tolist()
-        ]
+    elif is_float(values.dtype):  # a float's short text is another number, so every digit is written
+        texts = [format(Decimal(value), "f") for value in values.astype(np.float64).ravel().tolist()]
+    else:
+        return _texts(array(values))
     return np.array(texts, dtype=object).reshape(values.shape)
 
 
