@@ -36,8 +36,9 @@ def command(
     **options: Any,
 ) -> None:
     """Print a model's exact outputs."""
-    import exact
     from exact.files.tensors import write_tensor
+    from exact.floats import Floats
+    from exact.verify.run import run
 
     if bool(inputs) == (typed is not None):
         raise ExactError("give the input once: either --inputs FILE, or -x 0.5,-0.2,1/3")
@@ -46,9 +47,9 @@ def command(
     if tensors and len(net.graph.outputs) > 1:
         raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
     x = read_inputs(net, inputs) if typed is None else re.split(r"\s*[,\s]\s*", typed.strip())
-    recipe = None if floats is None else exact.Floats.of(floats)
+    recipe = None if floats is None else Floats.of(floats)
     shown = [_neuron(text) for text in neurons] or working
-    record = exact.run(net, x, recipe, round=format, working=shown, scheduler=scheduler)
+    record = run(net, x, recipe, round=format, working=shown, scheduler=scheduler)
     for path in tensors:
         write_tensor(path, *record.outputs.values())
         click.echo(f"Saved {click.format_filename(path)}", err=True)

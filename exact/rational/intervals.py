@@ -15,7 +15,7 @@ from exact.arithmetic import Function
 from exact.errors import ExactError
 from exact.rational import cells, operations
 from exact.rational.arrays import Array
-from exact.rational.enclosure import Bounds, TooWide
+from exact.rational.enclosure import PRECISION, Bounds, TooWide
 from exact.rational.functions import FUNCTIONS
 from exact.rational.limits import MOST_BITS, check_bits
 
@@ -85,12 +85,17 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
             raise ExactError(f"the {function} of {what} has no real value; avoid this input")
         if (x[0].sign() < least).any():
             raise TooWide(f"the sign of an argument of {function}")
-    if function == "exp" and (x[0] > MOST_BITS).any():
+    if function == "exp" and x[0].round("float64").max(initial=0) > MOST_BITS:
         check_bits(MOST_BITS + 1)
     if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots
     evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]
-    lower, upper = _on_balls(evaluate, precision, x)
+    quick = None
+    if function in ("exp", "sigmoid", "tanh") and precision <= PRECISION and x[0].size > operations.SMALL:
+        from exact.rational.exponentials import enclose
+
+        quick = enclose(function, x)
+    lower, upper = _shortened(quick, precision) if quick else _on_balls(evaluate, precision, x)
     if lower is upper or function == "log":
         return lower, upper
     # A ball round a tiny value can reach past zero, and the sign decides which zero it rounds to.

@@ -1,5 +1,5 @@
-"""Whole reports, with the six default recipes and seeded inputs, and the start-up of the command. No other tool
-makes such a report, so most rows have no peer."""
+"""Whole reports, with the six default recipes and seeded inputs, and the start-up of the command. No other
+tool makes such a report, so most rows have no peer."""
 
 import numpy as np
 

@@ -24,8 +24,9 @@ def view(record: Comparison | Tour) -> Page:
     headline = _headline(record)
     if gap is not None and parted and record.confirmed:
         headline += (
-            f" Collapsing layers changes nothing exactly, but moves {_place(record, gap.output, gap.index)} by "
-            f"{measure(gap.size)} ({count(gap.steps, 'ulp')}) under {record.recipes[0].floats}."
+            " Collapsing its layers keeps the function, yet moves "
+            f"{_place(record, gap.output, gap.index)} by {measure(gap.size)} ({count(gap.steps, 'ulp')}) "
+            f"under {record.recipes[0].floats}."
         )
     return Page(f"Report on {record.name}", headline, blocks)
 
@@ -37,9 +38,7 @@ def _headline(record: Comparison) -> str:
         return f"Do not trust this report: two exact routes disagree at {place}, a fault in exact-nn."
     if not math.isfinite(worst.observed):
         lost = count(errors.own.not_finite, "output")
-        return (
-            f"{errors.floats} leaves {lost} without a finite value; the first is {worst.observed} at {place}."
-        )
+        return f"{errors.floats} leaves {lost} without a finite value, such as {worst.observed} at {place}."
     if not worst.units:
         return "The arithmetic makes no error: every recipe gives the exact result for the numbers it stores."
     return (

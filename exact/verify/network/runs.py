@@ -99,7 +99,9 @@ class ExactRuns:
         self._given, self._whole, self._run = by_name(list(graph.inputs), x), discrete_values(graph), run
         held = {name: v if name in self._whole else array(v) for name, v in self._given.items()}
         self.written: dict[str, Any] = run(prepared.net, held)
-        self._done = [(prepared.net, held, self.written)]
+        self._done: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [
+            (prepared.net, held, self.written)
+        ]
 
     def stored(self, variant: Variant) -> dict[str, Any] | None:
         """For the weights and inputs as the recipe stores them; None if one of them overflows."""
