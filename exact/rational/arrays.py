@@ -17,7 +17,7 @@ from exact.arithmetic import Move
 from exact.errors import ExactError
 from exact.rational import cells, operations
 from exact.rational.limits import check_bytes
-from exact.rational.reading import read
+from exact.rational.reading import as_numpy, is_float, read
 from exact.rational.text import to_fraction
 from exact.threads import spans, spread
 
@@ -37,7 +37,12 @@ def array(values: object) -> "Array":
 
     A float means its stored binary value, and text means its written value.
     """
-    return values if isinstance(values, Array) else Array(read(values))
+    if isinstance(values, Array):
+        return values
+    given = as_numpy(values)
+    return Array(
+        read(given), given.dtype if isinstance(given, np.ndarray) and is_float(given.dtype) else None
+    )
 
 
 def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Array", object], T], ...]:
@@ -67,14 +72,15 @@ class Array:
 
     __array_ufunc__ = None  # so that ndarray + Array comes here
 
-    def __init__(self, form: "NDArray[Any] | Digits") -> None:
-        self._form = form
+    def __init__(self, form: "NDArray[Any] | Digits", stored: np.dtype[Any] | None = None) -> None:
+        self._form, self.stored = form, stored
+        """The dtype of the float array that these values came in, if they did."""
         self._memo: dict[Hashable, Any] = {}
         self.shape: tuple[int, ...] = form.shape
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Array, (self._form,)
+        return Array, (self._form, self.stored)
 
     @property
     def floats(self) -> NDArray[Any] | None:
@@ -111,7 +117,7 @@ class Array:
             return Array(self._form.arrange(move))
         if self.floats is None:
             return Array(cells.arrange(self._form, move))
-        return Array(np.asarray(move(self._form), self._form.dtype))
+        return Array(np.asarray(move(self._form), self._form.dtype), self.stored)
 
     def reshape(self, *shape: int | Sequence[int]) -> "Array":
         return self.arrange(lambda a: a.reshape(*shape))  # type: ignore[arg-type]

@@ -36,7 +36,6 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def read(values: object) -> NDArray[Any]:
     """A private array of finite floats, or of cells."""
-    values = as_numpy(values)
     if np.ma.is_masked(values):
         raise ExactError("the array has masked elements; fill them first")
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind not in "OUS":
