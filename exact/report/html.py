@@ -59,7 +59,7 @@ def _template() -> jinja2.Template:
 
 
 def _runs(blocks: Sequence[Block]) -> list[tuple[str, list[Block]]]:
-    """Neighbours of one kind, so that plots share a row and formulas form one list of steps."""
+    """Neighbours of one kind, so that plots can share a row."""
     runs = groupby(blocks, lambda b: "Plot" if isinstance(b, Chart | Heatmap) else type(b).__name__)
     return [(kind, list(run)) for kind, run in runs]
 
