@@ -7,6 +7,7 @@ patterns in two ways is refused, with the remedy.
 
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from exact.nets.hopfield.layout import Layout, box
 
 HITS, MISSES = "Xx#*+1@█■●", "Oo.-0_·░□○"
 
+_LARGEST = sys.float_info.max
 _PARTS = re.compile(r'[^\s,;|"]+')
 _NUMBER = re.compile(r"[-+−]?(\d[\d.]*|\.\d+)([eE][-+]?\d+)?|true|false", re.IGNORECASE)
 _LABEL = re.compile(r"\s*([^\W\d_][\w -]*?)(:|\s{2,}|[\t,;])")
@@ -154,9 +156,8 @@ def _hits(file: Path, values: Any, threshold: object) -> NDArray[np.bool_]:
         )
     least: Any = Fraction(rational(threshold, "threshold"))
     if isinstance(values, np.ndarray):
-        from exact.rational import array
-
-        least = array(least).round("float64", "up")[()]  # no float lies between
+        near = float(max(-_LARGEST, min(least, _LARGEST)))
+        least = np.float64(near if near >= least else math.nextafter(near, math.inf))  # no float lies between
     hits: NDArray[np.bool_] = values >= least
     if hits.all() or not hits.any():
         side = "reaches" if hits.all() else "is below"

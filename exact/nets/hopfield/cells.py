@@ -45,14 +45,25 @@ def _like(given: Any, written: Any) -> Any:
     return written
 
 
-def _first_values(memories: Any) -> Iterator[Any]:
+def _samples(memories: Any) -> Iterator[Any]:
+    """The cells in reading order, though of an array only the first that is not 1, or else the first."""
     if isinstance(plain := _plain(memories), list | tuple):
         for part in plain:
-            yield from _first_values(part)
-    elif isinstance(plain, np.ndarray):
-        yield from plain[plain != 1][:1].tolist()
-    elif plain != 1:
+            yield from _samples(part)
+    elif not isinstance(plain, np.ndarray):
         yield plain
+    elif plain.size:
+        yield plain.item(np.argmax(plain != 1))
+
+
+def _usual_cells(memories: Any) -> tuple[Any, Any]:
+    """1 and −1, unless the memories are 1 and 0 or booleans."""
+    for cell in _samples(memories):
+        if isinstance(cell, bool | np.bool_):
+            return True, False
+        if cell != 1:
+            return 1, 0 if cell == 0 else -1
+    return 1, -1
 
 
 class Cells:
@@ -69,8 +80,7 @@ class Cells:
         if is_hit is not None and not callable(is_hit):
             raise ExactError(f"is_hit is {is_hit!r}; give a function from a cell to True or False")
         if hit is None and miss is None and is_hit is None:
-            other = next(_first_values(patterns), True if _is_boolean(patterns) else -1)
-            hit, miss = (True, False) if isinstance(other, bool | np.bool_) else (1, 0 if other == 0 else -1)
+            hit, miss = _usual_cells(patterns)
         self.hit, self.miss, self.is_hit = 1 if hit is None else hit, -1 if miss is None else miss, is_hit
         if is_hit is None and self.hit == self.miss:
             raise ExactError(f"hit and miss are both {self.hit!r}; give two different values")
@@ -222,12 +232,6 @@ class Cells:
         pair = _holding([self._cell(None, -1), self._cell(None, 1)], old.dtype)
         new = pair.take((signs > 0).view(np.uint8))
         return new if signs.all() else np.where(signs, new, old)
-
-
-def _is_boolean(memories: Any) -> bool:
-    while isinstance(memories := _plain(memories), list | tuple | np.ndarray) and np.size(memories[:1]):
-        memories = memories[0]
-    return isinstance(memories, bool | np.bool_)
 
 
 def _equal(cells: NDArray[Any], value: Any) -> NDArray[np.bool_]:

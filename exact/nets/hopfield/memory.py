@@ -28,9 +28,9 @@ class Hopfield:
     """A dense associative memory. Neuron i becomes the sign of Σ F(X + ξ_i) − F(X − ξ_i) over the
     memories ξ, where X is a memory's overlap with the state at the other neurons.
 
-    `function` is "rectified" (max(x, 0)^degree), "polynomial" (x^degree), "exponential" (e^(beta·x)) or your
-    own from an int to a number. The degree is 3 and beta 1 unless given. A field of 0 is a tie, and the neuron
-    then follows `tie`: "hit", "miss" or "keep".
+    `function` is "rectified" (max(x, 0)^degree), "polynomial" (x^degree), "exponential" (e^(beta·x)) or
+    your own from an int to a number. The degree is 3 and beta 1 unless given. A field of 0 is a tie, and the
+    neuron then follows `tie`: "hit", "miss" or "keep".
 
     Cells are `hit` and `miss`; left out, they are 1 and −1, 1 and 0, or True and False, as the memories are.
     With the predicate `is_hit`, cells are any objects, and `hit` and `miss` may be functions of the old one.
@@ -121,7 +121,7 @@ class Hopfield:
         return self.cells.write(state, last, single)
 
     def roc(self, state: object, neuron: Neuron) -> tuple[Row, ...]:
-        """For one state, a row for each memory: `.tp .fp .tn .fn` over the other neurons, `.xi`, `.x`, `.y`."""
+        """For one state, a row for each memory: `.tp .fp .tn .fn` over the other neurons, `.xi .x .y`."""
         return roc(self.core, self._one(state), self.core.layout.index(neuron))
 
     def explain(self, state: object, neuron: Neuron) -> Update:

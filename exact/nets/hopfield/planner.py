@@ -4,10 +4,11 @@ A plan is returned only after an exact replay. That no smaller one exists rests 
 """
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from importlib.util import find_spec
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -22,12 +23,17 @@ from exact.nets.hopfield.script import Script, parse
 from exact.records import Outcome, Record
 
 MOST_TERMS = 2_000_000
+Status: TypeAlias = Literal["found", "impossible", "out of time"]
+
+_FIRST_TURN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class Plan(Record, subject="hopfield"):
-    status: Literal["found", "impossible", "out of time"]
-    """`impossible` is for up to `most` additions. `out of time` says nothing about `at_least` or more."""
+    """True if it holds a replayed plan. After `out of time` it may, though one with fewer may exist."""
+
+    status: Status
+    """`found`: no fewer additions work. `impossible`: none up to `most` do."""
     layout: Layout
     script: str
     given: int
@@ -47,11 +53,11 @@ class Plan(Record, subject="hopfield"):
     """The least size of any field in the replay, checks for fixed points included."""
 
     def __bool__(self) -> bool:
-        return self.status == "found"
+        return len(self.states) > 1
 
     @property
     def outcome(self) -> Outcome:
-        return "holds" if self else "fails" if self.status == "impossible" else "undecided"
+        return "holds" if self.status == "found" else "fails" if self.status == "impossible" else "undecided"
 
 
 def extended(core: Core, additions: Signs) -> Core:
@@ -74,36 +80,54 @@ def plan(
         raise ExactError(
             "planning needs OR-Tools; install it with: pip install ortools (the extra named plan)"
         )
-    from exact.nets.hopfield.solver import Model, OutOfTime, Table
-
     nothing = np.empty((0, neurons), np.int8)
-    answer = Plan("impossible", core.layout, text, given, most, margin, most + 1, nothing, start[None])
-    for added in range(max(script.named - given, 0), most + 1):
-        if not added:
-            if found := _replay(core, script, replace(answer, at_least=0)):
+    best = draft = Plan("out of time", core.layout, text, given, most, margin, 0, nothing, start[None])
+    if script.named <= given and (found := _replay(core, script, draft)):
+        return replace(found, status="found")
+    from exact.nets.hopfield.solver import OutOfTime
+
+    # The counts take turns, with more time each round, so that one hard count does not hide an easy plan.
+    fewest, turn, ruled_out = max(script.named - given, 1), _FIRST_TURN, set()
+    while fewest <= most and time.monotonic() < deadline:
+        for added in range(fewest, most + 1):
+            if (now := time.monotonic()) >= deadline or added > most:
+                break
+            if added in ruled_out:
+                continue
+            with suppress(OutOfTime):
+                stop = deadline if fewest == most else min(now + turn, deadline)
+                if found := _search(core, script, draft, added, stop):
+                    best, most = found, added - 1
+                else:
+                    ruled_out.add(added)
+            while fewest in ruled_out:
+                fewest += 1
+        turn *= 4
+    status: Status = "out of time" if fewest <= most else "found" if best else "impossible"
+    return replace(best, status=status, at_least=fewest)
+
+
+def _search(core: Core, script: Script, draft: Plan, added: int, stop: float) -> Plan | None:
+    """A replayed plan with just this many additions, or None if there is none."""
+    from exact.nets.hopfield.solver import Model, Table, limbs_needed
+
+    memories, neurons = core.patterns.count + added, core.patterns.neurons
+    updates = len(script.moves) + len(script.rests) + len(script.held)
+    if memories * neurons * updates * (limbs := limbs_needed(core.function, neurons)) > MOST_TERMS:
+        raise LimitError(
+            f"{memories} memories × {neurons} neurons × {updates} updates × {limbs} words for a value of F is "
+            f"past the planner's limit of {MOST_TERMS}; use fewer memories, a shorter script or a lower degree"
+        )
+    table = Table(core.function, neurons)
+    for generous in (False, True) if table.error else (False,):
+        model = Model(core, draft.states[0], script, added, draft.demanded, table, generous)
+        while (additions := model.solve(stop - time.monotonic())) is not None:
+            if found := _replay(core, script, replace(draft, additions=additions)):
                 return found
-            continue
-        updates = len(script.moves) + len(script.rests) + len(script.held)
-        if (given + added) * neurons * updates > MOST_TERMS:
-            raise LimitError(
-                f"{given + added} memories × {neurons} neurons × {updates} updates is past the planner's "
-                f"limit of {MOST_TERMS}; use fewer memories or a shorter script"
-            )
-        table = Table(core, added)
-        try:
-            for cautious in (True, False) if table.error else (False,):
-                if time.monotonic() >= deadline:
-                    raise OutOfTime
-                model = Model(core, start, script, added, margin, table, cautious)
-                while (additions := model.solve(deadline - time.monotonic())) is not None:
-                    if found := _replay(core, script, replace(answer, at_least=added, additions=additions)):
-                        return found
-                    if cautious or not table.error:
-                        raise RuntimeError("a plan failed its exact replay; please report this bug")
-                    model.exclude(additions)
-        except OutOfTime:
-            return replace(answer, status="out of time", at_least=added)
-    return answer
+            if not table.error:
+                raise RuntimeError("a plan failed its exact replay; please report this bug")
+            model.exclude(additions)
+    return None
 
 
 def _replay(given: Core, script: Script, draft: Plan) -> Plan | None:
@@ -137,9 +161,7 @@ def _replay(given: Core, script: Script, draft: Plan) -> Plan | None:
     ):
         return None
     moves = tuple(None if neuron is None else core.layout.name(neuron) for neuron in script.moves)
-    return replace(
-        draft, status="found", states=np.array(states), moves=moves, steps=tuple(steps), margin=min(sizes)
-    )
+    return replace(draft, states=np.array(states), moves=moves, steps=tuple(steps), margin=min(sizes))
 
 
 def _events_happen(script: Script, states: list[Signs]) -> bool:

@@ -1,48 +1,65 @@
 """A script as a CP-SAT model whose unknowns are the bits of the added memories and of the states.
 
-CP-SAT works in 64-bit integers. Where F's values fit, the model is exact. Where they do not, they are
-rounded, and there are two models: every solution of the cautious one is a plan, and every plan is a solution
-of the generous one.
+CP-SAT works in 64-bit integers, so long values of F are cut into limbs and fields are compared with carries.
+That is exact for every rational F. The exponential's values are rounded: a true tie is still a tie then, and
+a `generous` model allows for the rounding, so that every plan is among its solutions.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from flint import arb, ctx
 from ortools.sat.python import cp_model
 
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Signs
 from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.numbers import ExpSum, split
+from exact.nets.hopfield.functions import Exponential, Function
+from exact.nets.hopfield.numbers import split
 from exact.nets.hopfield.script import Script
 
 Bit: TypeAlias = Any
 """A literal of the model, or a bool that is already known. True is a hit."""
+
+Limbs: TypeAlias = list[Any]
+"""A number in base 2^LIMB, lowest first. Each is an int or a linear expression, of either sign."""
+
+LIMB = 32
+"""Under the planner's limit on size, no sum in the model comes near 2^63."""
 
 
 class OutOfTime(Exception):
     pass
 
 
+def limbs_needed(function: Function, neurons: int) -> int:
+    """Nearly, and without working out every value."""
+    (_, high), (_, low) = split(function(neurons)), split(function(-neurons))
+    return max(high - low + 64 if isinstance(function, Exponential) else high, 0) // LIMB + 1
+
+
 class Table:
     """F at every overlap as integers, each within `error` of scale·F."""
 
-    def __init__(self, core: Core, added: int) -> None:
-        n = core.patterns.neurons
-        room = 2**58 // ((n + 1) * (core.patterns.count + added) * 4)
-        exact = {x: core.function(x) for x in range(-n, n + 1, 2)}
-        if not isinstance(exact[n], ExpSum):
-            self.scale = Fraction(math.lcm(*(value.denominator for value in exact.values())))
-            if max(map(abs, exact.values())) * self.scale <= room:
-                self.error, self._values = 0, {x: int(value * self.scale) for x, value in exact.items()}
-                return
-        parts = {x: split(value) for x, value in exact.items()}
-        shift = min(room.bit_length() - 1, 40) - max(e for m, e in parts.values() if m)
-        self.scale, self.error = Fraction(2) ** shift, 1
-        self._values = {x: round(math.ldexp(m, max(e + shift, -2))) for x, (m, e) in parts.items()}
+    def __init__(self, function: Function, neurons: int) -> None:
+        overlaps = range(-neurons, neurons + 1, 2)
+        self.error = int(isinstance(function, Exponential))
+        if isinstance(function, Exponential):
+            shift = 64 - split(function(-neurons))[1]
+            self.scale = 2**shift
+            with ctx.workprec(shift + split(function(neurons))[1] + 64):
+                beta = arb(function.beta.numerator) / function.beta.denominator
+                balls = [(beta * x).exp() * self.scale + 0.5 for x in overlaps]
+                values = [int(ball.mid().floor().unique_fmpz()) for ball in balls]
+        else:
+            self.scale = math.lcm(*(function(x).denominator for x in overlaps))
+            values = [int(function(x) * self.scale) for x in overlaps]
+        self.largest = max(map(abs, values))
+        self._values = dict(zip(overlaps, values, strict=True))
 
     def __call__(self, x: int) -> int:
         return self._values.get(x, 0)  # what lies beyond the last overlap cancels
@@ -57,23 +74,19 @@ class Model:
         added: int,
         margin: Fraction,
         table: Table,
-        cautious: bool,
+        generous: bool,
     ) -> None:
         self._model, self._tie, self._n = cp_model.CpModel(), core.tie, core.patterns.neurons
         self._added = [[self._model.new_bool_var("") for _ in range(self._n)] for _ in range(added)]
         self._memories: list[list[Bit]] = [*(core.patterns.signs > 0).tolist(), *self._added]
         self._differs: dict[tuple[int, int], Bit] = {}
+        self._limbs = (4 * table.largest).bit_length() // LIMB + 1
         overlaps = range(self._n, -self._n - 1, -2)
-        self._weights = list(zip(*(rule.weights(table, o) for o in overlaps), strict=True))
-        self._votes = [rule.vote(table, o - 1, 1) for o in overlaps[:-1]]
-        # A field is a sum of two values of F for each memory, and no larger than `beyond`.
-        error, beyond = (
-            2 * len(self._memories) * table.error,
-            len(self._memories) * max(map(abs, self._votes)),
-        )
-        least = min(math.ceil(margin * table.scale), beyond + 2 * error + 2)
-        self._least = least if not error else max(least, 1) + error if cautious else least - 1 - error
-        self._ties_matter = not error and not least
+        self._a, self._b = map(self._cut, zip(*(rule.weights(table, o) for o in overlaps), strict=True))
+        self._votes = self._cut([rule.vote(table, o - 1, 1) for o in overlaps[:-1]])
+        terms = 2 * len(self._memories)  # a field is a sum of this many values of F
+        least = min(math.ceil(margin * table.scale), terms * (table.largest + table.error) + 1)
+        self._least = least - terms * table.error if generous else least or None
         self._follow(script, (start > 0).tolist())
 
     def solve(self, seconds: float) -> Signs | None:
@@ -81,6 +94,8 @@ class Model:
         solver = cp_model.CpSolver()
         solver.parameters.max_time_in_seconds = max(seconds, 0)
         solver.parameters.num_workers = 1  # the same plan on every run
+        # The model is mostly XORs and look-ups, on which relaxations and probing cost more than they find.
+        solver.parameters.linearization_level = solver.parameters.cp_model_probing_level = 0
         status = solver.solve(self._model)
         if status == cp_model.MODEL_INVALID:
             raise RuntimeError(f"CP-SAT refused the model: {self._model.validate()}")
@@ -160,52 +175,68 @@ class Model:
     def _distances(self, state: list[Bit]) -> list[Any]:
         return [self._named(sum(map(self._differ, memory, state)), self._n) for memory in self._memories]
 
-    def _look_up(self, table: Any, distance: Any) -> Any:
-        if isinstance(distance, int):
-            return table[distance]
-        value = self._model.new_int_var(min(table), max(table), "")
-        self._model.add_element(distance, table, value)
-        return value
+    def _cut(self, values: Sequence[int]) -> list[list[int]]:
+        """A table for each limb. The last limb takes all that is left."""
+        sizes, tables = [abs(value) for value in values], []
+        for left in reversed(range(self._limbs)):
+            parts = (size % 2**LIMB if left else size for size in sizes)
+            tables.append([part if value > 0 else -part for part, value in zip(parts, values, strict=True)])
+            sizes = [size >> LIMB for size in sizes]
+        return tables
 
-    def _signed(self, bit: Bit, value: Any, table: Any) -> Any:
-        """±value, where value is an entry of the table."""
+    def _look_up(self, tables: list[list[int]], distance: Any) -> Limbs:
+        if isinstance(distance, int):
+            return [table[distance] for table in tables]
+        limbs = [self._model.new_int_var(min(table), max(table), "") for table in tables]
+        for table, limb in zip(tables, limbs, strict=True):
+            self._model.add_element(distance, table, limb)
+        return limbs
+
+    def _signed(self, bit: Bit, value: Any) -> Any:
+        """±value, for one limb."""
         if isinstance(bit, bool) or isinstance(value, int):
             return value * (2 * bit - 1)
-        most = max(map(abs, table))
-        product = self._model.new_int_var(-most, most, "")
+        product = self._model.new_int_var(-(2**LIMB), 2**LIMB, "")
         self._model.add(product == value).only_enforce_if(bit)
         self._model.add(product == -value).only_enforce_if(~bit)
         return product
 
+    def _pull(self, i: int, weights: list[Limbs]) -> Limbs:
+        """Σ ξ_i·weight over the memories."""
+        bits = [memory[i] for memory in self._memories]
+        return [sum(map(self._signed, bits, limb)) for limb in zip(*weights, strict=True)]
+
     def _update(self, i: int, old: Bit, distances: list[Any], new: Bit) -> list[Any]:
         """Gives the distances afterwards."""
-        bits = [memory[i] for memory in self._memories]
-        apart = [
-            self._named(d - self._differ(bit, old), self._n - 1)
-            for bit, d in zip(bits, distances, strict=True)
-        ]
-        votes = (self._look_up(self._votes, d) for d in apart)
-        field = sum(self._signed(bit, vote, self._votes) for bit, vote in zip(bits, votes, strict=True))
+        pairs = zip(self._memories, distances, strict=True)
+        apart = [self._named(d - self._differ(memory[i], old), self._n - 1) for memory, d in pairs]
+        field = self._pull(i, [self._look_up(self._votes, d) for d in apart])
         self._decide(lambda v: field, 1, old, new)
-        return [self._named(d + self._differ(bit, new), self._n) for bit, d in zip(bits, apart, strict=True)]
+        pairs = zip(self._memories, apart, strict=True)
+        return [self._named(d + self._differ(memory[i], new), self._n) for memory, d in pairs]
 
     def _lockstep(self, state: list[Bit], distances: list[Any], after: list[Bit]) -> None:
-        a, b = ([self._look_up(table, d) for d in distances] for table in self._weights)
-        own = sum(b)
+        a, b = ([self._look_up(tables, d) for d in distances] for tables in (self._a, self._b))
+        own = [sum(limb) for limb in zip(*b, strict=True)]
         for i, (old, new) in enumerate(zip(state, after, strict=True)):
-            pull = sum(
-                self._signed(m[i], w, self._weights[0]) for m, w in zip(self._memories, a, strict=True)
-            )
-            self._decide(lambda v, pull=pull: pull + v * own, 2, old, new)
+            pairs = list(zip(self._pull(i, a), own, strict=True))
+            fields = {v: [pull + v * weight for pull, weight in pairs] for v in (-1, 1)}
+            self._decide(fields.__getitem__, 2, old, new)
 
-    def _decide(self, field: Any, times: int, old: Bit, new: Bit) -> None:
+    def _decide(self, field: Callable[[int], Limbs], times: int, old: Bit, new: Bit) -> None:
         """`field(v)` is this many times the field of a neuron whose value is v."""
-        for v in (-1, 1):
-            for w in (-1, 1):
-                case = [_is(old, v), _is(new, w)]
-                if not any(bit is False for bit in case):
-                    least = int(rule.decide(0, v, self._tie) != w) if self._ties_matter else self._least
-                    self._model.add(w * field(v) >= times * least).only_enforce_if(case)
+        most = 4 * len(self._memories) + 4
+        carries = [self._model.new_int_var(-most, most, "") for _ in range(self._limbs - 1)]
+        for v, w in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
+            case = [_is(old, v), _is(new, w)]
+            if any(bit is False for bit in case):
+                continue
+            least = int(rule.decide(0, v, self._tie) != w) if self._least is None else self._least
+            # A number is at least 0 exactly if some carries make each limb, plus its carry in, cover its
+            # carry out, with none out of the last.
+            rows = zip(field(v), self._cut([times * least]), [0, *carries], [*carries, 0], strict=True)
+            for limb, (bound,), carry_in, carry_out in rows:
+                self._model.add(w * limb - bound + carry_in >= carry_out * 2**LIMB).only_enforce_if(case)
 
 
 def _is(bit: Bit, value: int) -> Bit:

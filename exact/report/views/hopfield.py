@@ -269,15 +269,18 @@ def _planned(plan: Plan) -> str:
         most = count(plan.most, "added memory", "added memories")
         return f"Impossible: with up to {most}, the script cannot happen{margin}."
     added = count(plan.at_least, "added memory", "added memories")
-    if plan.status == "out of time":
-        return f"Out of time: the script needs at least {added}{margin}; that may or may not be enough."
-    found = (
-        f"The script happens with {added}, and with no fewer"
+    said = (
+        f"The script happens with {added}, and with no fewer."
         if plan.at_least
-        else "The script already happens"
+        else "The script already happens."
     )
+    if plan.status == "out of time":
+        said = f"Out of time: the script needs at least {added}{margin}."
+        if not plan:
+            return f"{said} Whether it can happen is not known."
+        said += f" It happens with {len(plan.additions)}, which may not be the fewest."
     rests = f"its least margin is {_number(plan.margin)}" if plan.margin else "it rests on ties"
-    return f"{found}. It was replayed exactly; {rests}."
+    return f"{said} It was replayed exactly; {rests}."
 
 
 def _plan(plan: Plan) -> list[Block]:
