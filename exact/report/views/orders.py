@@ -1,0 +1,217 @@
+"""An order study. Every figure is labelled: proved, found by search, or sampled."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from exact.floats import Floats, Order
+from exact.report import numbers
+from exact.report.page import Block, Chart, Code, Facts, Page, Section, Series, Table, Text
+from exact.verify.orders.records import (
+    STATUSES,
+    Decision,
+    Extremes,
+    Line,
+    NetExtremes,
+    Reached,
+    Stability,
+    Trace,
+)
+
+SHOWN, ORDER_WIDTH = 12, 60
+_SIGNS = {-1: "negative", 0: "zero", 1: "positive"}
+
+
+def view(record: Extremes | NetExtremes | Stability | Trace | Decision | Reached) -> Page:
+    match record:
+        case Stability():
+            return view(record.study)
+        case Extremes():
+            return _sum(record)
+        case NetExtremes():
+            return _net(record)
+        case Trace():
+            return Page("Trace", _trace_summary(record), _trace(record))
+        case Decision():
+            return Page("Decision", f"The {record.question} {_decision(record)}.")
+        case Reached():
+            return Page("Order", f"{_value(record.value)} comes from {_way(record)}.")
+    return Page("Order study", "This is one part of an order study; show the whole study instead.")
+
+
+def _value(value: float | Fraction | None) -> str:
+    if value is None:
+        return "not finite"
+    return numbers.number(value) if isinstance(value, Fraction) else repr(float(value)).removesuffix(".0")
+
+
+def _short(order: Order | Floats) -> str:
+    return text if len(text := str(order)) <= ORDER_WIDTH else text[: ORDER_WIDTH - 1] + "…"
+
+
+def _way(reached: Reached) -> str:
+    return "orders chosen neuron by neuron" if reached.orders else f"order {_short(reached.order)}"
+
+
+def _range(lower: float, upper: float) -> str:
+    return "none: NaN may occur" if math.isnan(lower) else f"[{_value(lower)}, {_value(upper)}]"
+
+
+def _decision(decision: Decision) -> str:
+    def answer(value: int | None) -> str:
+        return "NaN" if value is None else _SIGNS[value] if decision.question == "sign" else str(value)
+
+    if decision.status == "stable":
+        return f"is {answer(decision.exact)} under every order (proved)"
+    if decision.status == "tie":
+        return "is an exact tie" + (": the exact value is zero" if decision.question == "sign" else "")
+    if decision.witness is None:
+        return "is unknown: no order tried flips it, but that is not proved for all"
+    cause = " (a tie made by rounding)" if decision.rounded_tie and decision.question == "argmax" else ""
+    found = f"{answer(decision.found)}{cause}"
+    return f"flips: exactly it is {answer(decision.exact)}, but {_way(decision.witness)} gives {found}"
+
+
+def _sum(study: Extremes) -> Page:
+    low, high, format = _value(study.least.value), _value(study.greatest.value), study.given.recipe.accumulate
+    subject = f"{numbers.count(study.terms, 'term')} in {format}"
+    if study.proved:
+        results = f"give {low}" if low == high else f"give from {low} to {high}"
+        headline = (
+            f"Over all orders, {subject} {results}{', or NaN' * bool(study.nan and low != 'nan')} (proved)."
+        )
+    else:
+        headline = f"A search found orders in which {subject} give from {low} to {high}"
+        headline += ", or NaN." if study.nan else "; others may go farther."
+    kind = "true extreme" if study.proved else "found by search"
+    results_shown = [
+        ("Least", study.least, kind),
+        ("Greatest", study.greatest, kind),
+        ("NaN", study.nan, "reached"),
+    ]
+    reached = [
+        (name, r, how) for name, r, how in [*results_shown, ("Recipe", study.given, "its own order")] if r
+    ]
+    facts = [("Recipe", _short(study.given.recipe)), ("Exact", _value(study.exact))]
+    if study.stored != study.exact:
+        facts.append(("Exact, once stored", _value(study.stored)))
+    facts.append(("Enclosure (proved)", _range(*study.enclosure)))
+    drawn = study.sampled[np.isfinite(study.sampled)]
+    if study.sampled.size:
+        spread = f"{_range(drawn.min(), drawn.max())} from " if drawn.size else ""
+        lost = f", and {study.sampled.size - drawn.size} not finite" * (drawn.size < study.sampled.size)
+        facts.append(("Spread (sampled)", f"{spread}{numbers.count(drawn.size, 'random tree')}{lost}"))
+    rows = [(name, _value(r.value), how, _short(r.order)) for name, r, how in reached]
+    blocks: list[Block] = [Facts(facts), Table(("Result", "Value", "What it is", "Order"), rows)]
+    if drawn.size and study.stored is not None and abs(study.stored) < 2**1023:
+        errors = np.sort(drawn - float(study.stored)).tolist()
+        share = [(i + 1) / len(errors) for i in range(len(errors))]
+        marks = [(name, r.value - float(study.stored)) for name, r, _ in reached if math.isfinite(r.value)]
+        series = [Series("random trees", errors, share)]
+        blocks.append(Chart("points", "Sampled orders and extremes", "error", "share", series, marks=marks))
+    if study.trace:
+        blocks.append(Section("Trace", [Text(_trace_summary(study.trace)), *_trace(study.trace)]))
+    named = Table(("Order", "Value"), [(name, _value(value)) for name, value in study.named.items()])
+    blocks.append(Section("Named orders", [named], detail=True))
+    for name, r, _ in reached[:-1]:
+        blocks.append(
+            Section(f"The order for: {name}", [Code(r.order.draw(study.terms, lines=60))], detail=True)
+        )
+    return Page("Order study", f"{headline} The sign {_decision(study.sign)}.", blocks)
+
+
+def _trace_summary(trace: Trace) -> str:
+    text = (
+        f"Order {_short(trace.recipe.order)} gives {_value(trace.value)}, "
+        f"and {trace.inexact:,} of its {numbers.count(trace.steps, 'step')} lose bits."
+    )
+    if line := trace.overflow:
+        text += (
+            f" Step {line.step} is the first to overflow: {_value(line.exact)} becomes {_value(line.value)}."
+        )
+    return text
+
+
+def _trace(trace: Trace) -> list[Block]:
+    def row(line: Line) -> tuple[str, ...]:
+        work = (" − " if line.op == "subtract" else " + ").join(line.operands[:4]) + " + …" * (
+            len(line.operands) > 4
+        )
+        notes = ["overflow"] * (line == trace.overflow) + ["absorbs an operand"] * line.absorbed
+        notes += [f"{line.cancelled} bits cancel"] * (line.cancelled > 3)
+        error = "" if line.error is None else numbers.measure(line.error, signed=True)
+        work = work if line.operands[1:] else f"{work} to {line.format}"
+        return str(line.step), work, _value(line.value), error, str(line.lost), ", ".join(notes)
+
+    caption = f"The {len(trace.lines)} steps that err most, of {trace.steps:,}." * (
+        len(trace.lines) < trace.steps
+    )
+    header = "Step", "Rounds", "Result", "Error", "Bits lost", "Note"
+    blocks: list[Block] = [Table(header, [row(line) for line in trace.lines], caption)]
+    if trace.inexact and trace.steps > SHOWN:
+        series = [Series("error", *zip(*trace.drift, strict=True))]
+        blocks.append(Chart("lines", "The errors so far", "step", "sum of errors", series))
+    return blocks
+
+
+def _net(study: NetExtremes) -> Page:
+    counts = dict(zip(STATUSES, np.bincount(study.statuses, minlength=4).tolist(), strict=True))
+    words = {"stable": "stable under every order (proved)", "flips": "can flip", "tie": "exactly tied"}
+    tally = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in counts.items() if count)
+    headline = f"Of {numbers.count(len(study.statuses), f'{study.question} decision')}: {tally}."
+    if len(study.statuses) == 1:
+        headline = f"The {study.question} {_decision(study.decision())}."
+    least, greatest, exact = (a.ravel() for a in (study.least.value, study.greatest.value, study.exact))
+    (lower, upper), (low, high) = ([a.ravel() for a in pair] for pair in (study.enclosure, study.sampled))
+    with np.errstate(invalid="ignore", over="ignore"):
+        widths = [np.where(a == b, 0, b - a) for a, b in ((low, high), (least, greatest), (lower, upper))]
+    widest = np.argsort(-np.nan_to_num(widths[1], nan=np.inf), kind="stable")[:SHOWN].tolist()
+
+    def place(i: int) -> str:
+        return str([int(k) for k in np.unravel_index(i, study.exact.shape)])
+
+    kind = "true extremes" if study.proved else "found by search"
+    headline += f" Output {place(widest[0])} varies most, from {_value(least[widest[0]])}"
+    headline += f" to {_value(greatest[widest[0]])} ({kind})."
+    names = [f"{study.samples} random trees (sampled)", kind, "enclosure (proved)"]
+    facts = [("Recipe", _short(study.recipe)), ("Outputs", numbers.shape(study.exact.shape))]
+    if not study.proved:
+        facts.append(("Directed search", f"on {numbers.count(len(study.searched), 'input')}"))
+    rows = [
+        (
+            place(i),
+            numbers.measure(exact[i], 9),
+            *("none" if np.isnan(w[i]) else numbers.measure(w[i]) for w in widths),
+        )
+        for i in widest
+    ]
+    caption = "The width of each output's range, widest first" + f"; {len(rows)} of {exact.size:,}" * (
+        len(rows) < exact.size
+    )
+    blocks: list[Block] = [Facts(facts), Table(("Output", "Exact", *names), rows, caption + ".")]
+    series = [
+        Series(name, [place(i) for i in shown], w[shown].tolist())
+        for name, w in zip(names, widths, strict=True)
+        if (shown := [i for i in widest if 0 < w[i] < np.inf])
+    ]
+    if series:
+        blocks.append(Chart("bars", "How far order moves each output", "output", "width", series, log_y=True))
+    if (doubtful := np.flatnonzero(study.statuses)).size and len(study.statuses) > 1:
+        first = doubtful[np.argsort(study.statuses[doubtful], kind="stable")][:SHOWN].tolist()
+        caption = f"The first {SHOWN} of {doubtful.size:,}." * (doubtful.size > SHOWN)
+        lines = [(str(i), _decision(study.decision(i))) for i in first]
+        blocks.append(
+            Section("Not proved stable", [Table(("Decision", f"The {study.question}…"), lines, caption)])
+        )
+    ranges = [
+        (
+            place(i),
+            _range(low[i], high[i]) if study.samples else "",
+            _range(least[i], greatest[i]),
+            _range(lower[i], upper[i]),
+        )
+        for i in widest
+    ]
+    blocks.append(Section("Ranges", [Table(("Output", *names), ranges)], detail=True))
+    return Page("Order study", headline, blocks)

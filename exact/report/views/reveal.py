@@ -1,0 +1,122 @@
+"""A revealed kernel, and two of them compared."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.report import numbers
+from exact.report.page import Block, Code, Facts, Heatmap, Page, Section, Table, Text
+from exact.verify.reveal.records import Comparison, Parting, Revealed, Variant
+
+SHOWN, TEXT_WIDTH, MAP_SIDE = 8, 600, 128
+
+
+def view(record: Revealed | Comparison | Parting | Variant) -> Page:
+    match record:
+        case Revealed():
+            return _revealed(record)
+        case Comparison():
+            return _comparison(record)
+        case Parting():
+            return Page("Parting", "Two recipes part here.", _parting(record, ["First", "Second"]))
+        case Variant():
+            return Page(
+                "Order", f"{numbers.count(record.outputs, 'output')} use this.", [Code(str(record.order))]
+            )
+
+
+def _revealed(record: Revealed) -> Page:
+    title, (batch, rows, terms) = f"Kernel {record.kernel}", record.sizes
+    sizes = (
+        f"{record.format}, batch {batch:,}, {numbers.count(rows, 'output')} of {numbers.count(terms, 'term')}"
+    )
+    facts = [("Probed at", sizes), ("Calls", f"{record.calls:,}")]
+    if record.recipe is None:
+        advice = Text("No recipe is offered. `exact check` can still say whether its results are rounding.")
+        return Page(title, f"{record.kernel} is not a fixed tree: {record.evidence}.", [Facts(facts), advice])
+    variants = sorted(record.variants, key=lambda variant: -variant.outputs)
+    headline = (
+        f"A recipe with {numbers.count(len(variants), 'order')} reproduces {record.kernel} bit for bit: "
+        f"it matched all {numbers.count(record.confirmed, 'output')} on the given and on fresh inputs."
+    )
+    text = str(record.recipe)
+    cut = f"…\n({len(text):,} characters; --save RECIPE.json keeps them all)" * (len(text) > TEXT_WIDTH)
+    counts = [
+        (str(i), f"{v.outputs:,}", f"{v.fused:,}", f"{v.wide:,}") for i, v in enumerate(variants[:SHOWN])
+    ]
+    caption = f"The commonest {SHOWN} of {len(variants):,}." * (len(variants) > SHOWN)
+    blocks: list[Block] = [
+        Facts(facts),
+        Table(
+            (
+                "Order",
+                "Outputs",
+                "Fused products",
+                "Steps in float64" if record.format == "float32" else "Wider steps",
+            ),
+            counts,
+            caption,
+        ),
+        Code(text[:TEXT_WIDTH] + cut),
+    ]
+    if (table := record.recipe.order.table) is not None:
+        number = {variant.order: i for i, variant in enumerate(variants)}
+        own = np.array([number[order] for order in record.recipe.order.choices])[table]
+        # Orders change at the edges, so a large table keeps both ends of each axis.
+        ends = (
+            np.r_[: MAP_SIDE // 2, n - MAP_SIDE // 2 : n] if n > MAP_SIDE else np.arange(n) for n in own.shape
+        )
+        name = "Each output's order" + " (the middle is left out)" * (max(own.shape) > MAP_SIDE)
+        blocks.append(
+            Section(
+                "Outputs",
+                [Heatmap(name, "output", "batch row", "order", own[np.ix_(*ends)].tolist())],
+                detail=True,
+            )
+        )
+    for i, variant in enumerate(variants[:SHOWN]):
+        blocks.append(Section(f"Order {i}", [Code(variant.order.draw(lines=80))], detail=True))
+    return Page(title, headline, blocks)
+
+
+def _comparison(record: Comparison) -> Page:
+    names = [kernel.kernel for kernel in record.kernels]
+    names = names if len(set(names)) == 2 else ["the first", "the second"]
+    both, outputs = " and ".join(names), numbers.count(record.outputs, "output")
+    if record.same:
+        headline = f"The recipes of {both} take the same steps on {'all ' * (record.outputs > 1)}{outputs}."
+    else:
+        headline = f"The recipes of {both} take different steps on {record.differing:,} of {outputs}"
+        headline += "." if record.outcome == "fails" else ", but no input was found on which they differ."
+    blocks: list[Block] = [
+        Section(
+            f"Output {list(p.output)}" + f" and {p.outputs - 1:,} more" * (p.outputs > 1),
+            _parting(p, names),
+            detail=i > 1,
+        )
+        for i, p in enumerate(record.partings)
+    ]
+    blocks += [Section(kernel.kernel, _revealed(kernel).blocks, detail=True) for kernel in record.kernels]
+    return Page("Two kernels", headline, blocks)
+
+
+def _parting(parting: Parting, names: list[str]) -> list[Block]:
+    blocks: list[Block] = [Facts(list(zip(names, parting.steps, strict=True)))]
+    if parting.x is not None and parting.w is not None and parting.results:
+        results = [
+            (f"{name} gives", f"{v!r} ({numbers.hex_float(v)})")
+            for name, v in zip(names, parting.results, strict=True)
+        ]
+        blocks += [
+            Text("An input that shows it:"),
+            Facts([("x", _sparse("x", parting.x)), ("w", _sparse("w", parting.w)), *results]),
+        ]
+    return blocks
+
+
+def _sparse(name: str, row: NDArray[Any]) -> str:
+    values = row.astype(np.float64)
+    usual = 1.0 if name == "w" else -0.0 if np.signbit(values).all() and not values.any() else 0.0
+    others = [f"{name}[{i}] = {numbers.hex_float(values[i])}" for i in np.flatnonzero(values != usual)]
+    return ", ".join([*others, f"{'elsewhere' if others else 'all'} {usual:g}"])

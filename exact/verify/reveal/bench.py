@@ -1,0 +1,154 @@
+"""A black-box kernel on the bench: inputs that we may overwrite, laid out in memory as the user's were.
+
+One operand carries a pattern in each of its rows (the *lines*) and the other holds one row throughout, so
+every output of a line adds the same products, and one call asks a different question on every line.
+"""
+
+import sys
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError, LimitError
+from exact.verify.reveal.errors import NotATreeError
+
+MOST_TERMS = 2**18
+
+T = TypeVar("T")
+Query: TypeAlias = Sequence[tuple[int, float]]
+"""The (position, value) pairs in which a line differs from the background."""
+Asker: TypeAlias = Generator[Sequence[Query], list[float], T]
+"""Yields the queries for one call, is sent their answers, and returns what it has learnt."""
+Slot: TypeAlias = tuple[int, int]
+"""An output, as its line and its place in that line."""
+
+
+class Bench:
+    def __init__(self, kernel: Callable[..., Any], x: object, w: object | None) -> None:
+        self.given = [_operand(x, "x"), *([] if w is None else [_operand(w, "w")])]
+        self.dtype, self.terms = self.given[0].dtype, self.given[0].shape[-1]
+        if any((a.dtype, a.shape[-1]) != (self.dtype, self.terms) for a in self.given):
+            shown = " but w is ".join(f"{a.dtype}{list(a.shape)}" for a in self.given)
+            raise ExactError(f"x is {shown}; give x[batch, n] and w[out, n] in one format")
+        if self.terms > MOST_TERMS:
+            raise LimitError(f"x has {self.terms:,} terms a sum; reveal takes at most {MOST_TERMS:,}")
+        buffers = [_twin(a) for a in self.given]
+        self.x = np.atleast_2d(buffers[0])
+        self.w = np.ones((1, self.terms), self.dtype) if w is None else np.atleast_2d(buffers[1])
+        self.calls, self.sums = 0, w is None
+        """`sums`: the kernel multiplies by nothing, so w stays all ones."""
+        self._kernel, self._buffers, self._overwrites = kernel, buffers, False
+        self._wrappers = [_wrapper(a) for a in (x, w)][: len(buffers)]
+        self._arguments = [wrap(a) for wrap, a in zip(self._wrappers, buffers, strict=True)]
+        self._study_habits()
+        self._by_w = not self.sums and len(self.w) >= len(self.x)
+        self.lines, self.common = (self.w, self.x) if self._by_w else (self.x, self.w)
+
+    def call(self) -> NDArray[Any]:
+        """The kernel's result for what `x` and `w` now hold, as [batch, out]."""
+        self.calls += 1
+        arguments = self._arguments
+        if self._overwrites:
+            arguments = [wrap(_twin(a)) for wrap, a in zip(self._wrappers, self._buffers, strict=True)]
+        try:
+            y = self._kernel(*arguments)
+        except Exception as error:
+            raise ExactError(
+                f"the kernel raised {type(error).__name__} ({error}) on call {self.calls}; "
+                "it must take kernel(x, w), or kernel(x) for a sum, for any finite values"
+            ) from error
+        y = _to_numpy(y, "the kernel's result")
+        shape = len(self.x), len(self.w)
+        if y.shape != shape and (y.size != shape[0] * shape[1] or min(shape) > 1):
+            raise ExactError(f"the kernel's result has shape {y.shape}; x @ w.T has shape {shape}")
+        return y.reshape(shape)
+
+    def by_line(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Turns [batch, out] into [line, place], and back."""
+        return outputs.T if self._by_w else outputs
+
+    def ask(
+        self, tasks: Sequence[tuple[Sequence[Slot], Asker[T]]], factor: float, background: float
+    ) -> list[T | NotATreeError]:
+        """Runs askers side by side. Each has slots on lines of its own, and asks one query a slot."""
+        self.common.fill(factor)
+        self.lines.fill(background)
+        lines = list(self.lines)
+        found: list[Any] = [None] * len(tasks)
+        answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
+        while True:
+            asked = []
+            for number, answer in answers.items():
+                slots, asker = tasks[number]
+                try:
+                    asked.append((number, list(zip(slots, asker.send(answer), strict=False))))
+                except StopIteration as stop:
+                    found[number] = stop.value
+                except NotATreeError as error:
+                    found[number] = error
+            if not asked:
+                return found
+            changes = [(lines[s[0]], i, v) for _, pairs in asked for s, query in pairs for i, v in query]
+            for line, position, value in changes:
+                line[position] = value
+            read = self.by_line(self.call()).item
+            answers = {number: [read(slot) for slot, _ in pairs] for number, pairs in asked}
+            for line, position, _ in changes:
+                line[position] = background
+
+    def _study_habits(self) -> None:
+        """Does the kernel write to its inputs? Given a w of ones, does it read it?"""
+        plain_sum = self.sums or (len(self.w) == 1 and bool((self.given[1] == 1).all()))
+        self.x.fill(3)
+        self.w.fill(1 if self.sums else 2)
+        before = [a.copy() for a in self._buffers]
+        y = self.call().copy()
+        self._overwrites = not all(map(np.array_equal, before, self._buffers))
+        self.sums = self.sums or (plain_sum and bool((y == 3 * self.terms).all()))
+
+
+def _to_numpy(values: object, name: str) -> NDArray[Any]:
+    if type(values) is np.ndarray:
+        found = values
+    else:
+        try:
+            found = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)  # type: ignore[attr-defined]
+        except (TypeError, ValueError) as error:
+            raise ExactError(f"{name} is not an array of float32 or float64 ({error})") from None
+    if found.dtype.char not in "fd":
+        raise ExactError(f"{name} holds {found.dtype}; reveal probes kernels in float32 or float64")
+    return found
+
+
+def _operand(values: object, name: str) -> NDArray[Any]:
+    found = _to_numpy(values, name)
+    if found.ndim not in (1, 2) or not found.size:
+        raise ExactError(f"{name} has shape {found.shape}; give a vector or a matrix that is not empty")
+    return found
+
+
+def _wrapper(given: Any) -> Callable[[NDArray[Any]], Any]:
+    """A kernel gets the kind of array that the user gave: NumPy's, or a tensor on the same memory."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor):
+        return lambda a: a
+    if given.device.type != "cpu":
+        raise ExactError(f"a tensor is on {given.device}; give CPU tensors, and move them inside the kernel")
+    return torch.from_numpy  # type: ignore[no-any-return]
+
+
+def _twin(a: NDArray[Any]) -> NDArray[Any]:
+    """A copy with the same strides and the same address modulo 64: libraries pick kernels by both."""
+    extent = a.itemsize
+    for stride, size in sorted(zip(map(abs, a.strides), a.shape, strict=True)):
+        if size > 1 and stride < extent:  # broadcast or overlapping elements cannot hold a pattern
+            return a.copy()
+        extent += stride * (size - 1)
+    first = sum(-stride * (size - 1) for stride, size in zip(a.strides, a.shape, strict=True) if stride < 0)
+    memory = np.zeros(extent + 64, np.uint8)
+    first += (a.ctypes.data - memory.ctypes.data - first) % 64
+    twin: NDArray[Any] = np.ndarray(a.shape, a.dtype, memory, first, a.strides)
+    twin[...] = a
+    return twin

@@ -1,0 +1,57 @@
+"""A few calls that say whether a kernel is worth probing, and what holds for all of its steps."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.floats import Floats
+from exact.formats import Format
+from exact.verify.reveal.bench import Bench
+from exact.verify.reveal.errors import NotATreeError
+from exact.verify.reveal.trials import differences
+
+REPEATS = 4
+
+
+def formats_of(bench: Bench, random: np.random.Generator) -> Floats:
+    """The kernel's recipe, all but its order."""
+    format = Format.of(bench.dtype)
+    bench.x[:] = random.standard_normal(bench.x.shape)
+    bench.w[:] = 1 if bench.sums else random.standard_normal(bench.w.shape)
+    x, w, y = bench.x.astype(np.float64), bench.w.astype(np.float64), bench.call().copy()
+    # Any sum worth the name is far nearer than this; a transposed or scaled one is not.
+    if not (abs(y - x @ w.T) <= np.sqrt(x**2 @ (w**2).T) / 4).all():
+        wanted = "the sum of each row of x" if bench.sums else "x @ w.T"
+        raise ExactError(f"the kernel's result is far from {wanted}; wrap it so that it computes just that")
+    for _ in range(REPEATS):
+        if changed := int(differences(y, bench.call()).sum()):
+            raise NotATreeError(f"{changed} of {y.size} outputs changed between two calls on the same input")
+
+    if _one_term(bench, 0.0).any():
+        raise ExactError("the kernel does not give zeros for zeros; leave its bias out")
+    full = float(bench.dtype.type(4 / 3)) * (1 + 2 * format.unit_roundoff)
+    if (_one_term(bench, full) != (full := float(bench.dtype.type(full)))).any():
+        raise NotATreeError(f"it keeps fewer than {format.precision} bits of a lone term, as tf32 would")
+    subnormals = bool(_one_term(bench, 2.0 ** (format.emin - 1)).any())
+
+    output = format
+    if y.dtype.itemsize > bench.dtype.itemsize:  # a wide result, or merely a Python float?
+        bench.x[:], bench.w[:] = 2.0**-30, 1
+        bench.x[:, 0] = 1
+        results = np.append(y, bench.call())
+        output = format if (results.astype(bench.dtype) == results).all() else Format.of(y.dtype)
+    return Floats(format, output=output, subnormals=subnormals)
+
+
+def starts_from_zero(bench: Bench) -> NDArray[np.bool_]:
+    """For each output, flat: only a sum that takes in a +0 can turn −0s into +0."""
+    bench.common.fill(1)
+    bench.lines.fill(-0.0)
+    return np.asarray(~np.signbit(bench.by_line(bench.call()).ravel()))
+
+
+def _one_term(bench: Bench, value: float) -> NDArray[np.float64]:
+    bench.common.fill(1)
+    bench.lines.fill(0)
+    bench.lines[:, 0] = value
+    return bench.call().astype(np.float64)

@@ -1,0 +1,109 @@
+"""The kernels that `exact reveal` knows by name, those that a user names, and inputs for them."""
+
+import runpy
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError, LimitError
+from exact.rational import array
+
+MOST_ELEMENTS = 2**26
+
+
+def _need(package: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError:
+        raise ExactError(f"this kernel needs {package}; install exact-nn[{package}]") from None
+
+
+def _torch_sum(x: NDArray[Any]) -> Any:
+    return _need("torch").from_numpy(x).sum(-1)
+
+
+def _torch_linear(x: NDArray[Any], w: NDArray[Any]) -> Any:
+    torch = _need("torch")
+    return torch.nn.functional.linear(torch.from_numpy(x), torch.from_numpy(w))
+
+
+@cache
+def _session(dtype: np.dtype[Any]) -> Any:
+    from onnx import helper
+
+    kind = helper.np_dtype_to_tensor_dtype(dtype)
+    a, b, y = (helper.make_tensor_value_info(name, kind, None) for name in "aby")
+    graph = helper.make_graph([helper.make_node("MatMul", ["a", "b"], ["y"])], "matmul", [a, b], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    return _need("onnxruntime").InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+
+def _onnxruntime_matmul(x: NDArray[Any], w: NDArray[Any]) -> Any:
+    return _session(x.dtype).run(None, {"a": x, "b": np.ascontiguousarray(w.T)})[0]
+
+
+SUMS: dict[str, Callable[..., Any]] = {"numpy.sum": partial(np.sum, axis=-1), "torch.sum": _torch_sum}
+PRODUCTS: dict[str, Callable[..., Any]] = {
+    "numpy.dot": lambda x, w: np.dot(x, w.T),
+    "numpy.matmul": lambda x, w: np.matmul(x, w.T),
+    "torch.linear": _torch_linear,
+    "torch.nn.functional.linear": _torch_linear,
+    "onnxruntime.matmul": _onnxruntime_matmul,
+}
+
+
+def load(name: str, sums: bool) -> Callable[..., Any]:
+    """A function of x if `sums`, and otherwise of x and w. A known kernel is adapted to either."""
+    if name in SUMS or name in PRODUCTS:
+        _need(name.partition(".")[0])
+    if name in SUMS:
+        return SUMS[name] if sums else lambda x, w: SUMS[name](x[..., None, :] * w)
+    if name in PRODUCTS:
+        return (lambda x: PRODUCTS[name](x, np.ones(x.shape[-1], x.dtype))) if sums else PRODUCTS[name]
+    source, _, attribute = name.rpartition(":")
+    if not source:
+        known = ", ".join([*SUMS, *PRODUCTS])
+        raise ExactError(f"kernel {name!r} is unknown; give FILE.py:NAME, MODULE:NAME or one of: {known}")
+    found = _names_in(source).get(attribute)
+    if not callable(found):
+        raise ExactError(f"{source} has no function {attribute!r}; name one that takes x and w")
+    return found  # type: ignore[no-any-return]
+
+
+def _names_in(source: str) -> dict[str, Any]:
+    """Runs the user's file or module. As for a script, what lies beside it can be imported."""
+    script = source.endswith(".py")
+    sys.path.append(str(Path(source).resolve().parent if script else Path.cwd()))
+    try:
+        return runpy.run_path(source) if script else vars(import_module(source))
+    except (Exception, SystemExit) as error:
+        raise ExactError(f"{source}: {type(error).__name__}: {error}; check the name, or fix it") from error
+
+
+def file_of(name: str) -> str | None:
+    source = name.rpartition(":")[0]
+    return source if source.endswith(".py") else None
+
+
+def operands(batch: int | None, rows: int | None, terms: int, format: str, seed: int) -> list[NDArray[Any]]:
+    """Random x and w. Where no number of rows is given, the operand is a vector."""
+    m, n = batch or 1, rows or 1
+    if max(m * terms, n * terms, m * n) > MOST_ELEMENTS:
+        raise LimitError(f"x, w or the result would have over {MOST_ELEMENTS:,} elements; use smaller sizes")
+    random = np.random.default_rng([seed, 1])
+    return [random.standard_normal((size, terms) if size else terms).astype(format) for size in (batch, rows)]
+
+
+def operand(values: Any, format: str | None) -> NDArray[Any]:
+    """What a file held: floats stay as they are unless a format is named, and text becomes float32."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "fV" and not format:
+        return values
+    return array(values).round(format or "float32")

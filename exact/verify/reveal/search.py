@@ -1,0 +1,151 @@
+"""From a kernel to a confirmed recipe.
+
+Outputs that seem to add alike form a group and share the probing, one query to a line. That is a guess, so
+each group's recipe is then tried on all of its outputs, and those that disagree are grouped and probed anew.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.floats import Floats, Order
+from exact.verify.reveal import trials
+from exact.verify.reveal.bench import Bench, Slot
+from exact.verify.reveal.errors import NotATreeError
+from exact.verify.reveal.habits import formats_of, starts_from_zero
+from exact.verify.reveal.recipes import order_of
+from exact.verify.reveal.records import Revealed, Variant
+from exact.verify.reveal.shape import find_shape
+from exact.verify.reveal.steps import Program, find_steps, tie
+
+_NOT_TREES = ("exact", "kahan", "ascending", "descending")
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    outputs: trials.Group
+    lines: NDArray[np.intp]
+    slots: list[Slot]
+    """Where the queries are read. With one slot, no guess about other outputs is involved."""
+
+
+def examine_bench(bench: Bench, name: str, seed: int) -> Revealed:
+    random = np.random.default_rng(seed)
+    sizes = (len(bench.x), len(bench.w), bench.terms)
+    base = None
+    try:
+        base = formats_of(bench, random)
+        variants, table = _find_orders(bench, base, random)
+        orders = [variant.order for variant in variants]
+        recipe = replace(base, order=Order.per_output(orders, table) if orders[1:] else orders[0])
+        confirmed = _confirm(bench, recipe, random)
+    except NotATreeError as error:
+        evidence = error.evidence + (_lookalike(bench, base, random) if base else "")
+        return Revealed(name, bench.dtype.name, sizes, bench.calls, evidence=evidence)
+    return Revealed(name, bench.dtype.name, sizes, bench.calls, recipe, variants, confirmed)
+
+
+def _find_orders(
+    bench: Bench, base: Floats, random: np.random.Generator
+) -> tuple[tuple[Variant, ...], NDArray[np.intp]]:
+    """The different orders, and for each [batch, out] the position of its own."""
+    zero, precision = starts_from_zero(bench), base.format.precision
+    groups = trials.sort_outputs(bench, random)
+    jobs = [_job(bench, part) for group in groups for part in trials.split(group, zero.astype(np.uint64))]
+    found: dict[Order, tuple[int, Program]] = {}
+    table = np.zeros(zero.size, np.intp)
+    while jobs:
+        later = []
+        for wave in _waves(jobs):
+            claims, claimants = [], []
+            for job, program in zip(wave, _probe(bench, wave, precision), strict=True):
+                if isinstance(program, Program):
+                    order = order_of(program, precision, bool(zero[job.outputs[0]]))
+                    claims.append((job.lines, program.shape, replace(base, order=order)))
+                    claimants.append((job, program, order))
+                else:
+                    later.append(_alone(job, program))
+            if not claims:
+                continue
+            marks, predicted = trials.tailored(bench, claims, random)
+            for (job, program, order), mark in zip(claimants, predicted, strict=True):
+                agree = marks[job.outputs] == mark
+                if agree.any():
+                    table[job.outputs[agree]] = found.setdefault(order, (len(found), program))[0]
+                rest = trials.split(job.outputs[~agree], marks)
+                if agree.any() or rest[1:]:
+                    later += [_job(bench, group) for group in rest]
+                else:
+                    error = NotATreeError("the tree that answers every probe fails on other inputs")
+                    later.append(_alone(job, error))
+        jobs = later
+    counts = np.bincount(table)
+    variants = tuple(
+        Variant(order, int(counts[i]), len(program.fused), len(program.wide | program.cast))
+        for order, (i, program) in found.items()
+    )
+    return variants, bench.by_line(table.reshape(len(bench.lines), -1))
+
+
+def _job(bench: Bench, outputs: trials.Group) -> _Job:
+    line, place = np.divmod(outputs, len(bench.common))
+    first = np.flatnonzero(np.diff(line, prepend=-1))
+    return _Job(outputs, line[first], list(zip(line[first].tolist(), place[first].tolist(), strict=True)))
+
+
+def _alone(job: _Job, error: NotATreeError) -> _Job:
+    """A failure may come from pooling outputs that differ. It is final only for a single output."""
+    if len(job.slots) == 1:
+        raise error
+    return replace(job, slots=job.slots[:1])
+
+
+def _waves(jobs: list[_Job]) -> Iterator[list[_Job]]:
+    """Jobs that share no line are probed by the same calls."""
+    while jobs:
+        wave, waiting, taken = list[_Job](), list[_Job](), set[int]()
+        for job in jobs:
+            if taken.isdisjoint(lines := job.lines.tolist()):
+                wave.append(job)
+                taken.update(lines)
+            else:
+                waiting.append(job)
+        yield wave
+        jobs = waiting
+
+
+def _probe(bench: Bench, wave: list[_Job], precision: int) -> list[Program | NotATreeError]:
+    shapes = bench.ask([(job.slots, find_shape(bench.terms, len(job.slots))) for job in wave], 1, 1)
+    tasks = [
+        (job.slots, find_steps(shape, len(job.slots), precision, bench.sums))
+        for job, shape in zip(wave, shapes, strict=True)
+        if not isinstance(shape, NotATreeError)
+    ]
+    programs = iter(bench.ask(tasks, 1 if bench.sums else tie(precision)[0], 0))
+    return [shape if isinstance(shape, NotATreeError) else next(programs) for shape in shapes]
+
+
+def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
+    """The number of outputs that the whole recipe reproduced, which is all that were tried."""
+    count = 0
+    for inputs in trials.fresh(bench, random):
+        wrong = trials.differences(recipe.dot(bench.x, bench.w), bench.call())
+        if wrong.any():
+            raise NotATreeError(
+                f"the tree that answers every probe misses {wrong.sum()} of {wrong.size} outputs on {inputs}"
+            )
+        count += wrong.size
+    return count
+
+
+def _lookalike(bench: Bench, base: Floats, random: np.random.Generator) -> str:
+    """Names a known method that is not a fixed tree, if it gives the kernel's bits."""
+    recipes = [replace(base, order=Order(name), fma=fma) for name in _NOT_TREES for fma in (False, True)]
+    for _ in trials.fresh(bench, random):
+        y, x, w = bench.call()[:4, :4], bench.x[:4], bench.w[:4]
+        recipes = [recipe for recipe in recipes if not trials.differences(recipe.dot(x, w), y).any()]
+        if not recipes:
+            return ""
+    return f" (the recipe {recipes[0]} matched it on every sample tried)"

@@ -1,0 +1,95 @@
+"""Finds the shape of a summation tree, in at most n·(log₂ n + 1) queries and about n for a regular tree.
+
+Among ones, put +M at i and −M at j, with M so large that it absorbs whatever is added to it. The ones in
+the smallest subtree that holds i and j are lost and the others survive, so the sum gives that subtree's
+size (Xie et al., FPRev, arXiv:2411.00442).
+
+Terms are inserted one by one into the tree of those before, whose nodes carry their final sizes. A query
+of the new term against an old one names a size on the old one's path to the root. If no node there has
+that size, the new term joins at a new node. Otherwise it lies under that node's other child, and is next
+tried against the leaf at the end of that child's heaviest path: each further miss halves the size.
+"""
+
+from dataclasses import dataclass
+
+from exact.verify.reveal.bench import Asker
+from exact.verify.reveal.errors import NotATreeError
+
+MASK = 2.0**120
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Nodes 0..n−1 are the terms, and node n + s adds the two nodes `pairs[s]`. The root is the last.
+
+    Steps are listed depth first, the child with the earliest term first, so equal trees are equal here.
+    """
+
+    pairs: tuple[tuple[int, int], ...]
+
+    @property
+    def terms(self) -> int:
+        return len(self.pairs) + 1
+
+
+def find_shape(n: int, slots: int) -> Asker[Shape]:
+    size, parent = [1] * n, [-1] * n
+    children: list[list[int]] = [[] for _ in range(n)]
+    # Real kernels repeat themselves. So a term is first tried at the distance that placed the last one,
+    # and spare slots ask about the following terms at that same distance.
+    distance = 1
+    known: dict[int, tuple[int, list[float]]] = {}
+    for new in range(1, n):
+        ceiling = n + 1
+        while True:
+            first, sums = known.get(distance, (0, []))
+            if new - first >= len(sums):
+                ahead = range(new, min(n, new + slots))
+                first, sums = new, (yield [((k - distance, MASK), (k, -MASK)) for k in ahead])
+                if slots > 1:
+                    known[distance] = first, sums
+            old = node = below = new - distance
+            lost = n - sums[new - first]
+            if not (2 <= lost < ceiling and lost.is_integer()):
+                raise NotATreeError(_contradiction(n, old, new, lost, ceiling))
+            while parent[node] >= 0 and size[parent[node]] <= lost:
+                below, node = node, parent[node]
+            if size[node] < lost:
+                break
+            ceiling, node = size[node], sum(children[node]) - below
+            while node >= n:
+                a, b = children[node]
+                node = a if size[a] > size[b] else b
+            distance = new - node
+        above, joint = parent[node], len(size)
+        if above >= 0:
+            children[above][children[above].index(node)] = joint
+        size.append(int(lost))
+        parent.append(above)
+        children.append([node, new])  # the old subtree keeps the earliest term, so it stays first
+        parent[node] = parent[new] = joint
+    for node in range(n, len(size)):
+        if size[node] != (held := sum(size[child] for child in children[node])):
+            raise NotATreeError(f"one step absorbs {size[node]} terms, yet only {held} of them lead to it")
+    return _depth_first(n, parent.index(-1), children)
+
+
+def _contradiction(n: int, old: int, new: int, lost: float, ceiling: int) -> str:
+    probe = f"with a huge term at {old}, its negative at {new} and ones elsewhere, the sum is {n - lost:g}"
+    if lost == ceiling <= n:
+        return (
+            f"{probe}, as it is for other pairs: it adds more than two terms in one step, "
+            "or its order depends on the values"
+        )
+    return f"{probe}, which no tree that fits the earlier probes gives"
+
+
+def _depth_first(n: int, root: int, children: list[list[int]]) -> Shape:
+    visits, stack = [], [root]
+    while stack:
+        if (node := stack.pop()) >= n:
+            visits.append(node)
+            stack += children[node]
+    visits.reverse()
+    name = {node: n + step for step, node in enumerate(visits)}
+    return Shape(tuple((name.get(a, a), name.get(b, b)) for a, b in (children[node] for node in visits)))
