@@ -14,6 +14,7 @@ from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
 from exact.nets.shapes import outlines
 from exact.nets.simplify import simplified
+from exact.rational.reading import is_float
 
 
 class Unsupported(Exception):
@@ -38,6 +39,12 @@ class Draft:
         name = self.name(f"{self.place}.{role}")
         self.constants[name] = np.asarray(values)
         return name
+
+    def weights(self, name: str, values: NDArray[Any]) -> None:
+        """A constant that the model itself stores."""
+        self.constants[name] = values
+        if is_float(values.dtype):
+            self.types[name] = values.dtype.name
 
     def integers(self, values: Any, role: str) -> str:
         return self.constant(np.asarray(values, np.int64), role)
@@ -68,11 +75,9 @@ class Draft:
 
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
-        graph = checked(
-            Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs), self.types)
-        ).pruned()
+        graph = checked(Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs))).pruned()
         exact = {name: _exact(name, values) for name, values in graph.constants.items()}
-        return Net(simplified(replace(graph, constants=exact)))
+        return Net(simplified(replace(graph, constants=exact, types=self.types)))
 
 
 def _exact(name: str, values: NDArray[Any]) -> Any:

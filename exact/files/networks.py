@@ -38,10 +38,8 @@ def structure(graph: Graph, constants: Mapping[str, Value]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "inputs": [
-            {"name": name, "shape": list(shape), "type": graph.types.get(name)}
-            for name, shape in graph.inputs.items()
-        ],
+        "inputs": [{"name": name, "shape": list(shape)} for name, shape in graph.inputs.items()],
+        "types": [{"name": name, "type": dtype} for name, dtype in graph.types.items()],
         "outputs": list(graph.outputs),
         "nodes": [
             {
@@ -144,5 +142,5 @@ def _graph(saved: Mapping[str, Any], further: Mapping[str, Value]) -> Graph:
             raise ValueError(f"{shape} is not a shape")
         holdable([size or 1 for size in shape])
     constants = {**further, **{entry["name"]: _decoded(entry) for entry in saved["constants"]}}
-    types = {entry["name"]: str(entry["type"]) for entry in saved["inputs"] if entry["type"]}
+    types = {entry["name"]: str(entry["type"]) for entry in saved["types"]}
     return Graph(inputs, tuple(map(node, saved["nodes"])), constants, names(saved["outputs"]), types)

@@ -63,6 +63,12 @@ def checked(graph: Graph) -> Graph:
                 raise ExactError(
                     f"node {node.label} reads {name}, which nothing makes; export the model again"
                 )
+        if node.op == "Dense":
+            weights, *bias = (tuple(graph.constants[name].shape) for name in node.inputs[1:] if name)
+            if len(weights) != 2 or bias not in ([], [weights[:1]]):
+                raise ExactError(
+                    f"node {node.label}: weights must be a matrix, with a bias for each row; mend them"
+                )
         for name in node.outputs:
             if name in made:
                 raise ExactError(f"node {node.label} makes {name} a second time; export the model again")

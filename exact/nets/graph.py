@@ -39,7 +39,10 @@ class Graph:
     """Weights of any arithmetic. Shapes, axes and indices are NumPy integer arrays."""
     outputs: tuple[str, ...]
     types: Mapping[str, str] = field(default_factory=dict)
-    """The dtypes that the model declares for its inputs. Only integer and bool change what it means."""
+    """The dtypes that the model declares for its inputs, then for its float weights and casts.
+
+    Only an input's being integer or bool changes what the graph means.
+    """
 
     @cached_property
     def readers(self) -> Counter[str]:

@@ -40,9 +40,7 @@ def _mistyped(graph: Graph) -> Iterator[tuple[str, str]]:
     for node in graph.nodes:
         operator = OPERATORS[node.op]
         kinds = {name in discrete for name in node.inputs[operator.typed :] if name}
-        if operator.integers_only and node.inputs[0] not in discrete:
-            yield f"{node.op} of real numbers", node.name
-        elif len(kinds) > 1 and node.op != "Pow" and (operator.kind == "elementwise" or node.op == "Concat"):
+        if len(kinds) > 1 and node.op != "Pow" and (operator.kind == "elementwise" or node.op == "Concat"):
             yield f"{node.op} of integers with real numbers", node.name
 
 

@@ -66,8 +66,8 @@ def _net(model: onnx.ModelProto, folder: Path | None) -> Net:
         if not needed.isdisjoint(node.output):
             needed.update(name for name in node.input if name)
             nodes.append(node)
-    draft.constants.update({name: _dense(t, folder) for name, t in stored.items() if name in needed})
-    draft.constants.update({name: _sparse(t, folder) for name, t in sparse.items() if name in needed})
+    for name in (name for name in (*stored, *sparse) if name in needed):
+        draft.weights(name, _dense(stored[name], folder) if name in stored else _sparse(sparse[name], folder))
     for node in reversed(nodes):
         _add(draft, node, version, needed, folder)
     for name in outputs:
@@ -89,6 +89,8 @@ def _add(draft: Draft, proto: onnx.NodeProto, version: int, needed: set[str], fo
     node = Node(proto.op_type, tuple(proto.input), tuple(outputs), attributes, draft.place)
     if node.op == "BatchNormalization" and version < 14 and sum(map(bool, proto.output)) > 1:
         attributes["is_test"] = 0  # these opsets signal training by naming the further outputs
+    if node.op == "Cast" and attributes.get("to") in REAL_TYPES:
+        draft.types[outputs[0]] = REAL_TYPES[attributes["to"]]
     try:
         if proto.domain in ("", "ai.onnx") and node.op != "Dense":
             translate(draft, node, version)

@@ -1,7 +1,10 @@
 """PyTorch's functions and tensor methods, by name. Each takes the draft, then PyTorch's own arguments."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import torch
 
 from exact.files.drafts import Draft, Unsupported
 from exact.files.torch import layers
@@ -90,7 +93,11 @@ def _attribute(draft: Draft, x: Ref, name: str) -> Any:
 def _to(draft: Draft, x: Ref, *targets: Any, dtype: Any = None, device: Any = None) -> Ref:
     if any(isinstance(t, Ref) or not getattr(t, "is_floating_point", True) for t in (*targets, dtype)):
         raise Unsupported("a conversion to anything but a float type")
-    return node(draft, "Cast", x, to=1)
+    result = node(draft, "Cast", x, to=1)
+    for target in (*targets, dtype):
+        if isinstance(target, torch.dtype):
+            draft.types[result] = str(target).removeprefix("torch.")
+    return result
 
 
 def _reshape(draft: Draft, input: Ref, *shape: Any) -> Ref:
@@ -198,7 +205,7 @@ _BINARY = {
 }  # fmt: skip
 
 _VIEWS: dict[str, Call] = {
-    **dict.fromkeys(("bfloat16", "double", "float", "half", "to"), _to),
+    **{name: partial(_to, dtype=getattr(torch, name)) for name in ("bfloat16", "double", "float", "half")},
     **dict.fromkeys(("alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d"), layers.dropout),
     **dict.fromkeys(("contiguous", "detach"), _unary("Identity")),
     "chunk": lambda draft, input, chunks, dim=0: _split(
@@ -213,6 +220,7 @@ _VIEWS: dict[str, Call] = {
     "split": _split,
     "squeeze": _squeeze,
     "t": _unary("Transpose"),
+    "to": _to,
     "transpose": _swap,
     "type_as": lambda draft, x, other: Ref(draft.add("CastLike", x, other)),
     "unflatten": lambda draft, input, dim, sizes: _replaced(draft, input, dim, dim, sizes),

@@ -204,7 +204,7 @@ class _Reader:
         tensor, name = operator.attrgetter(node.target)(self.root), self.draft.name(_own(node.target))
         if not isinstance(tensor, torch.Tensor) or tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
             raise ExactError(f"{name} holds no values; load the weights, or run the module once")
-        self.draft.constants[name] = as_numpy(tensor).copy()
+        self.draft.weights(name, as_numpy(tensor).copy())
         return Ref(name)
 
     def _call(self, node: Any) -> Any:

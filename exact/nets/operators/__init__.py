@@ -27,7 +27,6 @@ class Operator:
     """The input that says whether it works on reals or on integers."""
     discrete: bool = False
     """Whether it gives integers or truth values, whatever it is given."""
-    integers_only: bool = False
 
     @cached_property
     def signature(self) -> Signature:
@@ -47,7 +46,7 @@ class Operator:
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": elementwise.absolute,
-    "Add": elementwise.add,
+    "Add": elementwise.add_two,
     "Cast": discrete.cast,
     "Clip": elementwise.clip,
     "Div": elementwise.divide,
@@ -62,6 +61,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Max": elementwise.maximum,
     "Mean": elementwise.mean,
     "Min": elementwise.minimum,
+    "Mod": discrete.mod,
     "Mul": elementwise.multiply,
     "Neg": elementwise.negate,
     "Pow": elementwise.power,
@@ -94,6 +94,7 @@ _FOLDS = {
     "ReduceL2": reductions.length,
     "ReduceMax": reductions.greatest,
     "ReduceMean": reductions.average,
+    "ReduceProd": reductions.product,
     "ReduceSum": reductions.total,
     "ReduceSumSquare": reductions.squares,
 }
@@ -136,9 +137,7 @@ OPERATORS = {
     "Trilu": Operator(layout.trilu, "layout", static=(1,)),
     "Unsqueeze": Operator(layout.unsqueeze, "layout", static=(1,)),
     "CastLike": Operator(discrete.cast_like),
-    "Mod": Operator(discrete.mod, "elementwise", integers_only=True),
     "Range": Operator(discrete.range_),
-    "ReduceProd": Operator(reductions.reducing(discrete.product), static=(1,), integers_only=True),
     "Shape": Operator(discrete.shape, discrete=True),
     "Size": Operator(discrete.size, discrete=True),
     "Where": Operator(discrete.where, "elementwise", typed=1),

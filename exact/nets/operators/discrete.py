@@ -163,8 +163,14 @@ def where(ar: Arithmetic, condition: Value, yes: Value, no: Value) -> Value:
 
 
 def mod(ar: Arithmetic, a: Value, b: Value, *, fmod: int = 0) -> Value:
-    return (np.fmod if fmod else np.mod)(*aligned(a, b))
-
-
-def product(ar: Arithmetic, x: Value) -> Value:
-    return x.prod(-1, dtype=x.dtype)
+    a, b = aligned(a, b)
+    if is_blank(a) or is_blank(b):
+        return ar.add(a, b)
+    if all(isinstance(v, np.ndarray) and v.dtype != object for v in (a, b)):
+        if is_discrete(b) and not b.all():
+            raise ExactError("an integer is divided by zero; check the input")
+        with np.errstate(invalid="ignore", divide="ignore"):
+            rest = (np.fmod if fmod else np.mod)(a, b)
+        return ar.store(rest)
+    a, b = known(a), known(b)
+    return ar.store(array(np.sign(a) * (abs(a) % abs(b)) if fmod else a % b))

@@ -31,6 +31,10 @@ def add(ar: Arithmetic, first: Value, *rest: Value) -> Value:
     return ar.store(reduce(ar.add, aligned(first, *rest)))
 
 
+def add_two(ar: Arithmetic, a: Value, b: Value) -> Value:
+    return add(ar, a, b)
+
+
 def subtract(ar: Arithmetic, a: Value, b: Value) -> Value:
     return ar.store(minus(ar, *aligned(a, b)))
 

@@ -169,14 +169,28 @@ def pad(
     ndim = len(x.shape)
     chosen = range(1, ndim) if axes is None else [position(axis, ndim) for axis in axes]
     for axis, (before, after) in zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True):
-        if before < 0 or after < 0:
-            x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
-        if before > 0 or after > 0:
-            x = _pad_axis(ar, x, axis, (max(before, 0), max(after, 0)), value, mode)
+        if mode == "constant":  # one end may then cut into what the other has added
+            x = _cut(
+                _pad_axis(ar, x, axis, (max(before, 0), max(after, 0)), value, mode), axis, before, after
+            )
+        else:
+            x = _pad_axis(
+                ar, _cut(x, axis, before, after), axis, (max(before, 0), max(after, 0)), value, mode
+            )
     return x
 
 
+def _cut(x: Value, axis: int, before: int, after: int) -> Value:
+    """Negative pads remove elements."""
+    start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
+    if start > stop:
+        raise ExactError(f"pads of {before} and {after} remove more than the axis holds; check the sizes")
+    return along(x, axis, slice(start, stop)) if before < 0 or after < 0 else x
+
+
 def _pad_axis(ar: Arithmetic, x: Value, axis: int, width: tuple[int, int], value: Value, mode: Any) -> Value:
+    if not any(width):
+        return x
     shape = x.shape
     holdable([*shape[1:axis], shape[axis] + sum(width), *shape[axis + 1 :]])
     if mode != "constant":

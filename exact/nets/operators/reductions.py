@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -47,8 +48,18 @@ def taxicab(ar: Arithmetic, x: Value) -> Value:
     return ar.sum(magnitude(ar, x))
 
 
+def product(ar: Arithmetic, x: Value) -> Value:
+    if is_discrete(x):
+        return x.prod(-1, dtype=x.dtype)
+    factors = [along(x, len(x.shape) - 1, i) for i in range(x.shape[-1])]
+    return reduce(ar.multiply, factors) if factors else ar.add(ar.sum(x), ONE)
+
+
 def greatest(ar: Arithmetic, x: Value) -> Value:
     axis = len(x.shape) - 1
+    if not x.shape[axis] and isinstance(x, np.ndarray) and x.dtype != object:
+        lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else 0 if x.dtype == bool else -np.inf
+        return np.full(x.shape[:-1], lowest, x.dtype)
     if not x.shape[axis]:
         raise ExactError("an empty axis has no greatest value; give a larger input")
     while (n := x.shape[axis]) > 1:  # the halves share the middle element if n is odd

@@ -16,7 +16,16 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.operands import along, holdable, is_blank, joined, memo, padded, scalar
+from exact.nets.operators.operands import (
+    MOST_ELEMENTS,
+    along,
+    holdable,
+    is_blank,
+    joined,
+    memo,
+    padded,
+    scalar,
+)
 from exact.rational import array
 from exact.threads import spans
 
@@ -228,8 +237,11 @@ def average_pool(
 ) -> Value:
     axes = sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     sums = over_windows(ar, x, axes, x.shape[2], lambda windows, _: along(ar.sum(windows), 3, None))
+    # ceil_mode lets the last window hang over the padding. PyTorch and onnxruntime never count that part,
+    # and ONNX's own test case, whose windows are dilated as no exporter's are, does.
+    overhang = MOST_ELEMENTS if any(s.dilation > 1 for s in axes) else 0
     terms = np.ones((), np.int64)
     for s in axes:
-        low, high = (-s.before, s.size + s.after) if count_include_pad else (0, s.size)
+        low, high = (-s.before, s.size + s.after + overhang) if count_include_pad else (0, s.size)
         terms = np.multiply.outer(terms, ((s.places() >= low) & (s.places() < high)).sum(1))
     return ar.store(ar.divide(sums, array(terms) if np.ptp(terms) else scalar(int(terms.max()))))

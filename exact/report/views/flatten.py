@@ -27,8 +27,8 @@ def view(record: Flattening) -> Page:
     if record.irrational:
         blocks.append(
             Text(
-                "Some weights are irrational, and are held as enclosures. A .json file keeps the network that "
-                "they came from, and collapses it again when it is loaded."
+                "Some weights are irrational, and are held as enclosures. A .json file keeps the network "
+                "that they came from, and collapses it again when it is loaded."
             )
         )
     return Page("Flatten", _headline(record), blocks)

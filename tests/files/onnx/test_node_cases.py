@@ -1,12 +1,65 @@
-"""ONNX's own test cases, for every operator that is listed as supported."""
+"""ONNX's own test cases, for every operator that is listed as supported: exactly, and under a recipe."""
 
+import re
 import warnings
-from functools import cache
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import exact
+from exact.files.onnx.opsets import SUPPORTED
+
+REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(FLOAT[864]E|INT[42])"
+"""Random results, values that are no numbers, and quantising casts: docs/models.md lists them."""
+NEED_MORE_THAN_FLOAT64 = "logsoftmax_small_log_probability"
+"""log(1 + 4e-18), which float64 evaluates to 0. These run exactly only."""
 
 
-@cache
+@pytest.fixture(scope="module")
 def cases():
     from onnx.backend.test.case.node import collect_testcases
 
+    found = defaultdict(list)
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        for case in collect_testcases():
+            if "expanded" not in case.name:
+                found[case.model.graph.node[0].op_type].append(case)
+    return found
+
+
+def arrays(values):
+    return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values]
+
+
+@pytest.mark.parametrize("op", SUPPORTED)
+def test_onnx_node_cases(op, cases):
+    if not cases[op]:
+        pytest.skip(f"the installed onnx has no case for {op}")
+    for case in cases[op]:
+        if re.search(REFUSED, case.name):
+            with pytest.raises(exact.ExactError, match=r"unsupported|not a tensor"):
+                exact.load(case.model)
+            continue
+        xs, ys = map(arrays, case.data_sets[0])
+        if not xs:  # a network has an input
+            case.model.graph.input.append(helper.make_tensor_value_info("unused", TensorProto.FLOAT, [1]))
+            xs = [np.zeros(1)]
+        net = exact.load(case.model)
+        x = dict(zip(net.graph.inputs, xs, strict=True))
+        if all(np.isfinite(v).all() for v in (*xs, *ys)):
+            compare(case, net.forward(x), ys, lambda got, dtype: got.round(dtype.name))
+        if NEED_MORE_THAN_FLOAT64 not in case.name:
+            compare(case, net.forward(x, exact.Floats("float64")), ys, np.ndarray.astype)
+
+
+def compare(case, results, expected, rounded):
+    for got, want in zip(results.values() if isinstance(results, dict) else [results], expected, strict=True):
+        assert got.shape == want.shape, case.name
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want, case.name, strict=True)
+        else:
+            with np.errstate(over="ignore"):
+                got, want = rounded(got, want.dtype).astype(float), want.astype(float)
+            np.testing.assert_allclose(got, want, case.rtol, case.atol, err_msg=case.name)
