@@ -85,7 +85,8 @@ def read_patterns(
         layout = shape if isinstance(shape, Layout) else Layout(box(shape))
         rows = tuple(b - a for a, b in pairwise(layout.starts))
         refolds = sum(found.rows) == size and (1 in (len(rows), len(found.rows)) or layout is not shape)
-        stacked = len(set(rows + found.rows)) == 1 and (found.doubt or len(found.rows) == 1)
+        recuts = (found.doubt or len(found.rows) == 1) and set(found.rows) in ({size}, set(rows[:1]))
+        stacked = recuts and (len(set(rows)) == 1 or found.rows[0] == size)
         if (rows == found.rows or refolds or stacked) and not signs.size % size:
             return signs.reshape((-1, size) if isinstance(shape, Layout) else (-1, *shape))
     wanted = (

@@ -67,6 +67,8 @@ def step(name, memories, states, target):
 def cases():
     memories, states = drawn(2000, 784, 100)
     yield step("Lockstep, degree 3: 2,000 memories, 784 neurons, 100 states", memories, states, 50)
+    far = np.random.default_rng(2).choice(np.float32([-1, 1]), states.shape)
+    yield step("The same from random states", memories, far, 50)
     cubic = Hopfield(memories)
     for name, memory in [
         ("degree 30", Hopfield(memories, 30)),

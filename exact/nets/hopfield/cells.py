@@ -21,6 +21,8 @@ Signs: TypeAlias = NDArray[np.int8]
 
 def _plain(given: Any) -> Any:
     """Tensors, data frames and exact arrays as NumPy arrays."""
+    if type(given) is np.ndarray and given.dtype.kind in "biuf":
+        return given
     if hasattr(given, "detach"):
         return as_numpy(given.double() if given.is_floating_point() else given)
     if hasattr(given, "arrange"):
@@ -87,6 +89,7 @@ class Cells:
         letters = [s for s in (self.hit, self.miss) if isinstance(s, str) and len(s) == 1]
         self._splits_text = isinstance(patterns[0], str) or (is_hit is None and len(letters) == 2)
         self._splits_tuples = is_hit is None and not isinstance(self.hit, tuple)
+        self._pairs: dict[np.dtype[Any], NDArray[Any]] = {}
         self._word = re.compile("(?:{})+".format("|".join([r"\S", *map(re.escape, letters)])))
         self.layout = Layout(self._walk(patterns[0], [], top=True))
         if self.layout.shape is None or not self.layout.size:
@@ -229,8 +232,9 @@ class Cells:
         if callable(self.hit) or callable(self.miss):
             cells = list(map(self._cell, old.ravel().tolist(), signs.ravel().tolist()))
             return _holding(cells, old.dtype).reshape(old.shape)
-        pair = _holding([self._cell(None, -1), self._cell(None, 1)], old.dtype)
-        new = pair.take((signs > 0).view(np.uint8))
+        if old.dtype not in self._pairs:
+            self._pairs[old.dtype] = _holding([self._cell(None, -1), self._cell(None, 1)], old.dtype)
+        new = self._pairs[old.dtype].take((signs > 0).view(np.uint8))
         return new if signs.all() else np.where(signs, new, old)
 
 

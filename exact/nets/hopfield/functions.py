@@ -45,8 +45,11 @@ class Power(Function):
         self.degree, self.rectified = degree, rectified
         self.formula = f"{'max(x, 0)' if rectified else 'x'}^{degree}"
 
-    def _evaluate(self, x: int) -> Number:
-        return (max(x, 0) if self.rectified else x) ** self.degree
+    def at(self, x: Any) -> Any:
+        """Takes an int, or an array whose powers fit its dtype."""
+        return (x * (x > 0) if self.rectified else x) ** self.degree
+
+    _evaluate = at
 
 
 class Exponential(Function):

@@ -10,10 +10,11 @@ import numpy as np
 from exact.errors import ExactError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Cells, Signs
-from exact.nets.hopfield.core import Core, Patterns
+from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.explain import Row, Update, explain, roc
 from exact.nets.hopfield.functions import Power, function_of, rational, whole
 from exact.nets.hopfield.layout import Neuron
+from exact.nets.hopfield.patterns import Patterns
 from exact.nets.hopfield.planner import Plan, extended, plan
 from exact.nets.hopfield.rounded import Comparison, compare, decisions
 from exact.nets.hopfield.runs import Trail, trails

@@ -15,9 +15,10 @@ import numpy as np
 from exact.errors import ExactError, LimitError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core, Patterns
+from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.layout import Layout, Neuron
 from exact.nets.hopfield.numbers import Number, sign
+from exact.nets.hopfield.patterns import Patterns
 from exact.nets.hopfield.runs import Step
 from exact.nets.hopfield.script import Script, parse
 from exact.records import Outcome, Record

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core, Doubles
+from exact.nets.hopfield.core import Core
+from exact.nets.hopfield.estimates import Doubles
 from exact.nets.hopfield.functions import Exponential, Function, Power
 from exact.nets.hopfield.layout import Neuron
 from exact.nets.hopfield.numbers import Number

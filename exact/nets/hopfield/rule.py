@@ -46,4 +46,4 @@ def flipped(overlap: Any, v: Any, xi: Any) -> Any:
 
 def decide(sign: Any, v: Any, tie: Tie) -> Any:
     """A neuron's new value, from the sign of its field."""
-    return np.where(sign != 0, sign, {"hit": 1, "miss": -1, "keep": v}[tie]).astype(np.int8)
+    return np.sign(2 * sign + {"hit": 1, "miss": -1, "keep": v}[tie]).astype(np.int8)

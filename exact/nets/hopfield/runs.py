@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core, Overlaps
+from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.explain import confusion
 from exact.nets.hopfield.layout import Layout, Neuron
 from exact.nets.hopfield.numbers import Number
+from exact.nets.hopfield.patterns import Overlaps
 from exact.records import Outcome, Record
 
 SCHEDULES = ("lockstep", "sequential", "random")
 End: TypeAlias = Literal["fixed point", "cycle", "settled", "limit"]
 
-_LOOK_AHEAD = 32
+_LOOK_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,9 @@ class Trail:
 
     def sweep(self, order: NDArray[np.intp]) -> None:
         """Updates these neurons one at a time. Until one flips, the fields of the next few stand."""
-        core, state = self.core, self.states[-1].copy()
+        core, state, reach = self.core, self.states[-1].copy(), _LOOK_AHEAD
         while len(order):
-            ahead = order[:_LOOK_AHEAD]
+            ahead = order[:reach]
             (signs,) = core.signs_at(self.overlaps[None], state[None], ahead)
             flips = np.flatnonzero(rule.decide(signs, state[ahead], core.tie) != state[ahead])
             first = int(flips[0]) if len(flips) else len(ahead)
@@ -94,7 +95,7 @@ class Trail:
                 self.overlaps = rule.flipped(self.overlaps, state[neuron], core.patterns.columns[neuron])
                 state[neuron] *= -1
                 self._note([neuron], [] if signs[first] else [neuron])
-            order = order[first + bool(len(flips)) :]
+            order, reach = order[first + bool(len(flips)) :], _LOOK_AHEAD if len(flips) else 2 * reach
         self._close(state)
 
     def end(self) -> End:

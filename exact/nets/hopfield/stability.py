@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from exact.errors import LimitError
 from exact.nets.hopfield import rule
-from exact.nets.hopfield.core import Core, Patterns
+from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.functions import MOST_DEGREE, Power, checked_degree, whole
 from exact.nets.hopfield.layout import Neuron
 from exact.nets.hopfield.numbers import Number
+from exact.nets.hopfield.patterns import Patterns
 from exact.records import Record
 
 Pair: TypeAlias = tuple[int, int]

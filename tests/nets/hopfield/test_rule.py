@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 from fractions import Fraction
 from itertools import combinations, pairwise, product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, Hopfield, LimitError
-from exact.nets.hopfield import ExpSum, core
+from exact.nets.hopfield import ExpSum, core, patterns
 from exact.rational import bounds
 from tests.nets.hopfield.published import FUNCTIONS, Published, bumpy, cases, same
 
@@ -21,7 +22,12 @@ from tests.nets.hopfield.published import FUNCTIONS, Published, bumpy, cases, sa
 def test_step_update_ties_and_energy(case):
     oracle, state = case
     memory, batch = oracle.memory(), [state, *oracle.memories]
-    assert memory.step(batch) == [oracle.step(s) for s in batch]
+    with (
+        patch.object(core, "_FEW_PRODUCTS", 0),
+        patch.object(patterns, "_BLOCK", 2),
+    ):  # the route of large jobs
+        large = memory.step(batch)
+    assert memory.step(batch) == large == [oracle.step(s) for s in batch]
     assert memory.ties(state) == oracle.ties(state)
     assert same(memory.energy(state), oracle.energy(state))
     for i in range(len(state)):
@@ -133,10 +139,35 @@ def test_sums_of_powers_of_e_compare_exactly():
     assert e(10**6) + e(-(10**6)) > e(10**6) and str(e(2) - 3 * e(-1)) == "e^(2) - 3·e^(-1)"
 
 
+@pytest.mark.parametrize(("count", "neurons"), [(601, 65), (65, 2047), (64, 2048)])
+@pytest.mark.parametrize(
+    ("function", "degree"), [("polynomial", 1), ("polynomial", 5), ("rectified", 3), ("rectified", 30)]
+)
+def test_large_memories_whose_votes_nearly_cancel(count, neurons, function, degree):
+    rng = np.random.default_rng(count)
+    memories = rng.choice([-1, 1], (count, neurons))
+    memories[1::2] = memories[:-1:2] * np.where(np.arange(neurons) < 20, -1, 1)
+    states = np.array([memories[0], -memories[0], memories[-1], *rng.choice([-1, 1], (7, neurons))])
+    states[3:, :20] = memories[0, :20] * np.resize([1, -1], 20)
+    memory = Hopfield(memories, degree, function=function, tie="keep")
+    values = np.array(
+        [
+            Published([], {"function": function, "degree": degree}).f(x - neurons)
+            for x in range(2 * neurons + 1)
+        ],
+        object,
+    )
+    for state, after in zip(states, memory.step(states), strict=True):
+        xi = memories[:, :40]
+        x = (memories @ state)[:, None] - xi * state[:40] + neurons
+        fields = (values[x + xi] - values[x - xi]).sum(axis=0)
+        assert after[:40].tolist() == np.where(fields == 0, state[:40], np.sign(fields)).tolist()
+
+
 def test_slices_of_a_batch_agree_with_the_whole(monkeypatch):
     rng = np.random.default_rng(0)
     memories, states = rng.choice([-1, 1], (9, 20)), rng.choice([-1, 1], (11, 20))
-    monkeypatch.setattr(core, "_SLICE", 60)
+    monkeypatch.setattr(patterns, "_SLICE", 60)
     oracle = Published(memories.tolist(), {"degree": 30})
     assert oracle.memory().step(states).tolist() == [oracle.step(s) for s in states.tolist()]
 
