@@ -52,14 +52,16 @@ def is_square(base: Value, exponent: Value) -> bool:
 
 
 class Honest(Bounds):
-    """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance."""
+    """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance, and
+    with `mixed` an operator's result may be stored in the input format, though the output's is wider."""
 
-    def __init__(self, floats: Floats, transforms: bool = False) -> None:
+    def __init__(self, floats: Floats, transforms: bool = False, mixed: bool = False) -> None:
         super().__init__(floats)
         self.transforms = transforms
         self.normal = 2.0**floats.accumulate.emin
         self.summation = replace(self.summation, tiny=self.normal)
         self.formats = tuple(dict.fromkeys([floats.accumulate, floats.format, floats.output]))
+        self.stores = self.formats if mixed else (floats.accumulate, floats.output)
         nearest = floats.rounding.startswith("nearest") and floats.cast_mode.startswith("nearest")
         self.unit = max(format.unit_roundoff for format in self.formats) * (1 if nearest else 2)
 
@@ -90,7 +92,7 @@ class Honest(Bounds):
 
     @quietly
     def store(self, x: Value) -> Interval:
-        kept = self._kept_or_rounded(x, self.floats.accumulate, self.floats.output)
+        kept = self._kept_or_rounded(x, *self.stores)
         return replace(x, lower=kept.lower, upper=kept.upper) if isinstance(x, Interval) else kept
 
     @quietly

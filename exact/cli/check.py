@@ -1,0 +1,94 @@
+"""`exact check`: bug or rounding?"""
+
+from typing import Any
+
+import click
+
+from exact.cli.batches import read_inputs, scheduler_option
+from exact.cli.common import finish, load_model, model_options, output_option
+from exact.errors import ExactError
+
+
+@click.command("check", short_help="Say whether an output is a bug or rounding, and name the cause.")
+@click.argument("model")
+@click.argument("files", nargs=-1, metavar="[INPUTS [OBSERVED [OTHER]]]")
+@click.option(
+    "--inputs", multiple=True, metavar="FILE", help="The inputs. Repeat it for a model with several."
+)
+@click.option("--observed", metavar="FILE", help="The output to judge. Without it, an ONNX model is run.")
+@click.option("--other", metavar="FILE", help="A second output, to judge too and to compare.")
+@click.option("--format", metavar="NAME", help="The kernel's format, or a whole recipe. Text files need it.")
+@click.option("--accumulate", metavar="NAME", help="The accumulator's format.  [default: at least float32]")
+@click.option("--tensor-core", metavar="NAME", help="The sums ran on one: v100, a100, ada, h100 or b200.")
+@click.option("--atol", type=float, help="Say what this absolute tolerance would pass.")
+@click.option("--rtol", type=float, help="Say what this relative tolerance would pass.")
+@model_options
+@scheduler_option
+@output_option
+def command(
+    model: str,
+    files: tuple[str, ...],
+    inputs: tuple[str, ...],
+    observed: str | None,
+    other: str | None,
+    format: str | None,
+    outputs: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Judge OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
+
+    With no OBSERVED, an ONNX model is run under onnxruntime and checked layer by layer.
+
+    Exit codes: 0 rounding, 1 wrong, 2 bad input, 3 suspect or inconclusive.
+    """
+    from exact.verify.check import check
+
+    rest = list(files)
+    inputs = inputs or tuple(rest.pop(0) for _ in rest[:1])
+    observed, other = (path or (rest.pop(0) if rest else None) for path in (observed, other))
+    if rest or not inputs:
+        raise ExactError(
+            "give the model, its inputs and the observed output, as in: exact check m.onnx x.npy y.npy"
+        )
+    loading = {name: options.pop(name) for name in list(options) if name not in _OWN}
+    if observed is None:
+        record: Any = check(model, _feed(model, inputs), None, format, other=other, **options)
+    else:
+        net = load_model(model, **loading)
+        results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
+        record = check(net, _read_inputs(net, inputs), results[0], format, other=results[1], **options)
+    finish(record, outputs, [model, *inputs, observed, other])
+
+
+_OWN = ("accumulate", "tensor_core", "atol", "rtol", "scheduler")
+
+
+def _read_inputs(net: Any, paths: tuple[str, ...]) -> Any:
+    """One file keeps its own shape, which the observed output then shares."""
+    from exact.files.tensors import read_tensor
+
+    return read_tensor(paths[0]) if len(paths) == len(net.graph.inputs) == 1 else read_inputs(net, paths)
+
+
+def _feed(model: str, paths: tuple[str, ...]) -> Any:
+    """The inputs of a model that is only run, and so may have operators that cannot be loaded."""
+    from exact.files.tensors import read_tensor, tensor_names
+
+    names = tensor_names(paths[0]) if len(paths) == 1 and ":" not in paths[0] else []
+    if len(names) > 1:
+        return {name: read_tensor(paths[0], name) for name in names}
+    return read_tensor(paths[0]) if len(paths) == 1 else [read_tensor(path) for path in paths]
+
+
+def _read_observed(path: str, format: str | None, outputs: tuple[str, ...]) -> Any:
+    from exact.files.paths import split_name
+    from exact.files.tensors import is_text, read_tensor, tensor_names
+    from exact.floats import Floats
+
+    if format is None and is_text(path):
+        raise ExactError(
+            f"{path}: text does not say what format it came from; declare one, as in --format float32"
+        )
+    stated = format and Floats.of("float32" if format == "tf32" else format).output
+    names = [name for name in tensor_names(path) if name in outputs] if split_name(path)[1] is None else []
+    return {name: read_tensor(path, name, stated) for name in names} or read_tensor(path, format=stated)

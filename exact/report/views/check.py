@@ -1,0 +1,211 @@
+"""A verdict: what it is and what it assumed, the worst output, the causes, and the tolerance it justifies."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from exact.floats import Floats
+from exact.floats.cores import CORES
+from exact.report import numbers, page_of
+from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
+from exact.verify.check.records import Check, Distance, Element, LayerChecks, Tolerance
+
+ROWS = 200
+
+
+def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
+    if isinstance(record, Check):
+        return _check(record)
+    if isinstance(record, LayerChecks):
+        return _layers(record)
+    if isinstance(record, Element):
+        return Page("One output", _position(record), [_element(record)])
+    if isinstance(record, Tolerance):
+        return Page("Tolerance", _tolerance(record))
+    return Page("Distance", f"At most {numbers.measure(record.greatest)} from exact.")
+
+
+def _check(record: Check) -> Page:
+    blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, record.notes)]
+    blocks.append(
+        Section(f"The worst of {numbers.count(math.prod(record.shape), 'output')}", [_element(record.worst)])
+    )
+    if record.explanations or record.verdict in ("wrong", "suspect"):
+        blocks.append(_causes(record))
+    tolerances = [("Justified here", _tolerance(record.justified))]
+    tolerances += [("Yours", _tolerance(record.given))] if record.given else []
+    blocks.append(Section("Tolerance, against the exact result", [Facts(tolerances)]))
+    blocks += _pictures(record)
+    if record.other and record.distance and record.other.distance:
+        rows = [
+            (name, r.verdict, numbers.measure(d.greatest), numbers.measure(d.rms), f"{d.closer_at:,}")
+            for name, r, d in (
+                ("observed", record, record.distance),
+                ("other", record.other, record.other.distance),
+            )
+        ]
+        table = Table(("Result", "Verdict", "Greatest error", "RMS error", "Closer at"), rows)
+        second = page_of(record.other)
+        blocks += [
+            Section("The two results", [table]),
+            Section("The other result", [Text(second.headline), *second.blocks]),
+        ]
+    return Page("Bug or rounding?", _headline(record), blocks)
+
+
+def _headline(record: Check) -> str:
+    worst, output = record.worst, record.assumed.output
+    size = f"{numbers.measure(abs(worst.ulps))} ulps"
+    if worst.scaled is not None:
+        size = f"{numbers.measure(worst.scaled)} u·Σ|w·x| ({size})"
+    error = (
+        f"is {size} off"
+        if math.isfinite(worst.observed) and math.isfinite(worst.ulps)
+        else f"is {worst.observed}"
+    )
+    opening = (
+        f"Every value fits {output}, though saved as {record.container}. As {output}, the verdict is "
+        if record.container
+        else ""
+    )
+    verdict = record.verdict if opening else record.verdict.capitalize()
+    parts = [f"{opening}{verdict}: {record.reason}.", f"The worst output, {_position(worst)}, {error}."]
+    if record.verdict in ("wrong", "suspect") and not record.causes:
+        parts.append("No known cause fits.")
+    elif named := [
+        cause
+        for cause in record.causes
+        if record.recipe is None or "," not in cause and cause != str(record.recipe)
+    ]:
+        parts.append(f"Cause: {named[0]}." if len(named) == 1 else f"Candidates: {', '.join(named)}.")
+    if record.given and record.given.passes_zeros:
+        parts.append("Zeros would pass the given tolerance.")
+    if record.other:
+        closer = "Neither result is" if record.closer == "neither" else f"The {record.closer} result is"
+        parts.append(f"The verdict on the other result is {record.other.verdict}. {closer} closer to exact.")
+    return " ".join(parts)
+
+
+def _assumed(floats: Floats) -> str:
+    core = next((f" on {core} tensor cores" for core in CORES if core in floats.order.text), "")
+    modes = dict.fromkeys([floats.rounding, floats.cast_mode])
+    return (
+        f"Assumed: {floats.format} inputs and weights, sums in {floats.accumulate}{core}, {floats.output} results, "
+        f"{' and '.join(modes)} rounding; any order, with or without FMA."
+    )
+
+
+def _position(element: Element) -> str:
+    return f"[{', '.join(map(str, element.index))}]"
+
+
+def _element(element: Element) -> Facts:
+    exact = element.exact
+    value = (
+        "none"
+        if exact is None
+        else numbers.number(exact)
+        if isinstance(exact, Fraction)
+        else numbers.cells(exact)[0]
+    )
+    items = [
+        ("Index", _position(element)),
+        ("Observed", numbers.floating(element.observed)),
+        ("Exact", value),
+    ]
+    if element.stored is not None:
+        items.append(("Exact, for the rounded operands", numbers.number(element.stored)))
+    scaled = "" if element.scaled is None else f"; {numbers.measure(element.scaled)} u·Σ|w·x|"
+    items.append(("Error", f"{numbers.measure(element.ulps, signed=True)} ulps{scaled}"))
+    lower, upper = map(numbers.floating, element.bound)
+    items.append(
+        (
+            "Bound",
+            "none: NaN is possible"
+            if math.isnan(element.bound[0])
+            else f"every honest result is from {lower} to {upper}",
+        )
+    )
+    items.append(("Suspect past", f"an error of {numbers.measure(element.reach)}, before the final cast"))
+    return Facts(items)
+
+
+def _causes(record: Check) -> Section:
+    if not record.explanations:
+        advice = "Check that the weights, the layout and the declared formats are the kernel's own."
+        return Section("Cause", [Text(f"No known cause fits the evidence. {advice}")])
+    title = "Cause" if len(record.causes) == 1 else "Causes that fit, best first"
+    return Section(title, [Text(f"{name}: {detail}") for name, detail in record.explanations.items()])
+
+
+def _tolerance(tolerance: Tolerance) -> str:
+    observed = "The result passes" if tolerance.passes_observed else "The result fails"
+    zeros = "Zeros would pass" if tolerance.passes_zeros else "Zeros would fail"
+    return f"atol={tolerance.atol:g}, rtol={tolerance.rtol:g}. {observed} it. {zeros} it."
+
+
+def _pictures(record: Check) -> list[Block]:
+    pictures: list[Block] = []
+    if len(ulps := record.ulps[np.isfinite(record.ulps)]) >= 16:
+        edges = [0.5, 1, 2, 4, 16, 256, 4096]
+        counts = np.bincount(np.searchsorted(edges, np.abs(ulps)), minlength=len(edges) + 1)
+        series = Series("outputs", [*(f"≤{edge:g}" for edge in edges), "more"], counts.tolist())
+        pictures.append(Chart("bars", f"Errors of {len(ulps)} sampled outputs", "ulps", "outputs", [series]))
+    if record.errors.size >= 16:
+        title, unit = "The greatest error in each part of the output", "× what is usual for rounding"
+        pictures.append(Heatmap(title, "last axis", "other axes", unit, record.errors.tolist()))
+    return pictures
+
+
+def _layers(record: LayerChecks) -> Page:
+    tally = Counter(check.verdict for check in record.layers.values())
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in tally.most_common())
+    headline = f"{record.verdict.capitalize()}: no layer could be checked."
+    if record.layers:
+        headline = (
+            f"{record.verdict.capitalize()}: {numbers.count(len(record.layers), 'layer')} checked ({counts})."
+        )
+    blocks: list[Block] = []
+    if (
+        name := record.first or next((n for n, c in record.layers.items() if c.verdict != "rounding"), None)
+    ) is not None:
+        page = page_of(record.layers[name])
+        headline += f" The first that is {'off' if record.first else 'open'} is {name}. {page.headline}"
+        blocks.append(Section(f"{name} ({record.kinds[name]})", replace(page, title=name).blocks))
+    elif record.layers:
+        blocks += map(Text, dict.fromkeys(_assumed(check.assumed) for check in record.layers.values()))
+    headline += f" {len(record.skipped):,} skipped." if record.skipped else ""
+    blocks.append(
+        Text("Each layer is judged on the input that it received. Code between layers is not checked.")
+    )
+
+    shown = set(sorted(record.layers, key=lambda name: record.layers[name].verdict == "rounding")[:ROWS])
+    rows = [
+        (
+            name,
+            record.kinds[name],
+            c.verdict,
+            numbers.measure(abs(c.worst.ulps)),
+            "" if c.worst.scaled is None else numbers.measure(c.worst.scaled),
+            "" if c.verdict == "rounding" else ", ".join(c.causes),
+        )
+        for name, c in record.layers.items()
+        if name in shown
+    ]
+    caption = f"{ROWS} of {len(record.layers):,} layers." if len(record.layers) > ROWS else ""
+    if rows:
+        table = Table(("Layer", "Kind", "Verdict", "Worst, ulps", "u·Σ|w·x|", "Causes"), rows, caption)
+        blocks.append(Section("Layers", [table], detail=len(rows) > 24))
+    if record.skipped:
+        by_reason: dict[str, list[str]] = {}
+        for name, why in record.skipped.items():
+            by_reason.setdefault(why, []).append(name)
+        texts = [
+            Text(f"{', '.join(names[:12])}{f' and {len(names) - 12:,} more' * (len(names) > 12)}: {why}.")
+            for why, names in list(by_reason.items())[:ROWS]
+        ]
+        blocks.append(Section("Skipped", texts))
+    return Page("Bug or rounding, layer by layer", headline, blocks)

@@ -1,0 +1,84 @@
+"""Ranks the causes that fit a result. One stands alone only if the evidence for it is far ahead.
+
+Evidence is counted in bits: how much nearer a cause's prediction comes to the observation than the honest
+prediction does, less what it cost to pick that variant of the cause from among all that were tried.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from exact.verify.bounds.interval import Doubles
+from exact.verify.check.findings import Mask
+
+LEAD = 6.0
+"""A cause is dropped when another has this many more bits: odds of 64 to 1."""
+FIT = 0.85
+"""The share of the outputs that are off which a cause must account for."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A fault, and what it would give before the final cast."""
+
+    name: str
+    detail: str
+    predicted: Doubles
+    cost: float = 0.0
+    """In bits."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    guess: Guess
+    bits: float
+    explained: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each array has one entry for each output examined."""
+
+    gaps_from: Callable[[Doubles], Doubles]
+    honest: Doubles
+    """The gaps from the best honest prediction."""
+    reach: Doubles
+    """The gap that rounding explains."""
+    blur: Doubles
+    """The least gap that says anything."""
+    off: Mask
+    slack: float
+    """The share of an error that a cause may leave unexplained."""
+
+    def weigh(self, guess: Guess) -> Fit | None:
+        before, after = np.abs(self.honest), np.abs(self.gaps_from(guess.predicted))
+        explained = after <= np.where(np.isfinite(before), self.reach + self.slack * before, self.reach)
+        if explained[self.off].mean() < FIT:
+            return None
+        bits = np.clip(np.nan_to_num(np.log2((before + self.blur) / (after + self.blur))), -30, 30)
+        # A fault in one tile leaves the other outputs honest, so they may speak for a cause but not against.
+        total = float(bits[self.off].sum() + max(bits[~self.off].sum(), 0)) - guess.cost
+        return Fit(guess, total, int(explained[self.off].sum())) if total > 0 else None
+
+    def rank(self, guesses: Iterable[Guess]) -> list[Fit]:
+        """The best variant of each cause that fits and is not far behind, best first."""
+        best: dict[str, Fit] = {}
+        for fit in filter(None, map(self.weigh, guesses)):
+            if fit.guess.name not in best or fit.bits > best[fit.guess.name].bits:
+                best[fit.guess.name] = fit
+        fits = sorted(best.values(), key=lambda fit: -fit.bits)
+        return [fit for fit in fits if fit.bits > fits[0].bits - LEAD]
+
+    def explain(self, fits: Iterable[Fit]) -> dict[str, str]:
+        off = int(self.off.sum())
+        return {
+            fit.guess.name: f"{fit.guess.detail}. That accounts for "
+            + (
+                "the output that is off"
+                if off == 1
+                else f"{fit.explained} of the {off} outputs that were tested"
+            )
+            + "."
+            for fit in fits
+        }

@@ -1,0 +1,61 @@
+"""Signs that a result changed form after the kernel made it: it was widened, or printed with few digits."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.formats import FORMATS, Format
+from exact.verify.bounds.interval import Doubles, doubles, rounded
+from exact.verify.check.arguments import fits
+from exact.verify.check.findings import Finding, Ruling, same, spacing
+
+LOOKED_AT = 2**16
+
+
+def narrower_homes(observed: NDArray[Any], format: Format) -> list[Format]:
+    """The usual narrower formats that hold every value."""
+    homes = [FORMATS[name] for name in ("bfloat16", "float16", "float32")]
+    return [home for home in homes if home != format and format.holds(home) and fits(observed, home)]
+
+
+def is_widened(observed: NDArray[Any], reference: Doubles, home: Format) -> bool:
+    """Whether fitting the format is more than chance. Any format holds 0, 1 and 1024."""
+    seen, exact = doubles(observed[:LOOKED_AT]), reference[:LOOKED_AT]
+    significands = np.abs(np.frexp(seen[~same(rounded(exact, home), exact) & np.isfinite(seen)])[0])
+    return len(np.unique(significands[significands * 16 % 1 != 0])) >= 2
+
+
+def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Ruling | None:
+    """Inconclusive, if the values are short decimals and nothing but their lost digits is amiss."""
+    some = np.unique(doubles(observed[:256]))
+    if not np.isfinite(some).all():
+        return None
+    for style, noun in ("f", "decimal places"), ("g", "significant digits"):
+        for digits in range(1, math.ceil(format.precision * math.log10(2)) + 6 * (style == "f")):
+            if (rounded(np.array([float(f"{v:.{digits}{style}}") for v in some]), format) == some).all():
+                break
+        else:
+            continue
+
+        def unit(values: Doubles, digits: int = digits, fixed: bool = style == "f") -> Doubles:
+            return 10.0 ** (
+                (np.zeros_like(values) if fixed else np.floor(np.log10(np.abs(values))) + 1) - digits
+            )
+
+        # A value that is a short binary fraction too, such as 0.5, is no evidence.
+        telling = some[np.frexp(some)[0] * 2.0 ** (format.precision - 4) % 1 != 0]
+        bits = np.log2(np.maximum(unit(telling) / spacing(telling, format), 1)).sum()
+        seen = doubles(observed)
+        if (
+            bits >= 8 + 4 * (len(some) > 8)
+            and (np.abs(seen - finding.reference) <= 0.51 * unit(seen) + finding.atol).all()
+        ):
+            detail = f"Every value has {digits} {noun}, which is too few for {format}. Save the array itself, or hex floats."
+            return Ruling(
+                "inconclusive",
+                "it is right to the digits given, and those could hide a fault",
+                {"too few digits": detail},
+            )
+    return None

@@ -1,0 +1,207 @@
+"""Two arithmetics on float64 arrays: a reference, and a stand-in for an honest kernel.
+
+No list of recipes holds every honest formula, so `Imitation` rounds as a kernel does but on a grid that is
+scaled at random: round(c·v)/c. Its errors have the size of real ones, they repeat where the data repeats,
+and they differ from run to run. Its sums go through the real float engine.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Function, Value
+from exact.floats import Floats
+from exact.formats import Format
+from exact.rational import array
+from exact.verify.bounds import functions
+from exact.verify.bounds.honest import is_square
+from exact.verify.bounds.interval import Doubles, floats_of, rounded
+from exact.verify.bounds.recipe import alignment_bits
+from exact.verify.bounds.sums import contract
+
+
+class Reference:
+    """Plain float64. With a format, it rounds its operands and each operator's result to that."""
+
+    def __init__(self, format: Format | None = None) -> None:
+        self.format = format
+        self.used: set[str] = set()
+        """The names of the functions applied so far, with "dot", "square" and "power"."""
+
+    def _operand(self, x: Value) -> Doubles:
+        if isinstance(x, np.ndarray) and x.dtype == np.float64:
+            return x
+        return rounded(x, self.format or "float64")
+
+    def _step(self, result: Doubles) -> Doubles:
+        return np.asarray(result)
+
+    def lift(self, values: object) -> Doubles:
+        given = values if floats_of(values) is not None or hasattr(values, "arrange") else array(values)
+        return rounded(given, self.format or "float64")
+
+    def store(self, x: Value) -> Doubles:
+        return rounded(x, self.format or "float64")
+
+    def lower(self, x: Value) -> Doubles:
+        return self._operand(x)
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
+        self.used.add("dot")
+        total = self._contract(self._operand(x), self._operand(w))
+        return self.store(total if bias is None else total + self._operand(bias))
+
+    def _contract(self, x: Doubles, w: Doubles) -> Doubles:
+        return contract(x, w)
+
+    def sum(self, x: Value) -> Doubles:
+        return np.asarray(self._operand(x).sum(-1))
+
+    def add(self, a: Value, b: Value) -> Doubles:
+        return self._step(self._operand(a) + self._operand(b))
+
+    def negate(self, x: Value) -> Doubles:
+        return np.asarray(-self._operand(x))
+
+    def multiply(self, a: Value, b: Value) -> Doubles:
+        self.used.update(["square"] * (a is b))
+        return self._step(self._operand(a) * self._operand(b))
+
+    def divide(self, a: Value, b: Value) -> Doubles:
+        return self._step(self._operand(a) / self._step(self._operand(b)))
+
+    def power(self, base: Value, exponent: Value) -> Doubles:
+        if is_square(base, exponent):
+            return self.multiply(base, base)
+        self.used.add("power")
+        return self._step(self._step(self._operand(base)) ** self._operand(exponent))
+
+    def maximum(self, a: Value, b: Value) -> Doubles:
+        return np.asarray(np.maximum(self._operand(a), self._operand(b)))
+
+    def apply(self, function: Function, x: Value) -> Doubles:
+        self.used.add(function)
+        return self._step(functions.IN_FLOAT64[function](self._operand(x)))
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        return np.asarray(np.argmax(self._operand(x), -1), np.int64)
+
+    def join(self, parts: Sequence[Value], axis: int) -> Doubles:
+        return np.concatenate([self._operand(part) for part in parts], axis)
+
+
+class Liberty(IntEnum):
+    """What a kernel may do beyond choosing an order. Each takes in those before it."""
+
+    NONE = 0
+    STORES = 1
+    """Round its operands, and each operator's result, to the narrow format."""
+    STEPS = 2
+    """Round every step inside an operator to it too."""
+    ONE_PASS = 3
+    FLUSH = 4
+    TRANSFORM = 5
+
+
+ORDERS = ("sequential", "reversed", "lanes:2", "sequential", "lanes:8", "lanes:3")
+
+
+class Imitation(Reference):
+    def __init__(self, floats: Floats, liberty: Liberty, seed: int, allowances: bool = True) -> None:
+        narrow = min(floats.format, floats.output, key=lambda format: format.precision)
+        super().__init__(narrow if liberty >= Liberty.STORES and seed % 2 == 0 else None)
+        self.liberty, self.seed, self.random = liberty, seed, np.random.default_rng(seed)
+        self.wide = (
+            floats.accumulate.variant(subnormals=False) if liberty >= Liberty.FLUSH else floats.accumulate
+        )
+        self.stores = narrow if liberty >= Liberty.STORES else None
+        self.steps = self.wide
+        if liberty >= Liberty.STEPS and narrow.precision < self.wide.precision:
+            self.steps = Format.custom(narrow.precision, narrow.emin, max(narrow.emax, 127))
+        self.mode, self.allowances = floats.rounding, allowances
+        inputs = Format.of(
+            "float32" if max(floats.format.precision, self.wide.precision) <= 24 else "float64"
+        )
+        self.adder = Floats(
+            inputs.variant(subnormals=self.wide.subnormals),
+            self.wide,
+            self.wide,
+            ORDERS[seed % len(ORDERS)],
+            seed % 4 > 1,
+            rounding=self.mode,
+        )
+        self.multiplier = (
+            replace(floats, output=floats.accumulate, bias="first") if alignment_bits(floats) else self.adder
+        )
+        self.difference: tuple[Doubles, Doubles] | None = None
+
+    def _scale(self) -> float:
+        return float(self.random.uniform(0.5, 1))
+
+    def _shaken(self, values: Doubles, format: Format, scale: float | None = None) -> Doubles:
+        scale = scale or self._scale()
+        return np.asarray(rounded(np.asarray(values * scale), format, self.mode) / scale)
+
+    def _step(self, result: Doubles) -> Doubles:
+        return self._shaken(result, self.steps)
+
+    def store(self, x: Value) -> Doubles:
+        stored = self._shaken(self._operand(x), self.stores) if self.stores else self._operand(x)
+        if self.difference and self.difference[0] is x:
+            self.difference = stored, self.difference[1]
+        return stored
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
+        scale, x = self._scale() if self.multiplier is self.adder else 1.0, self._operand(x)
+        addend: Any = None if bias is None else self._operand(bias)
+        late = self.stores is not None and self.seed % 3 == 2
+        weights = self._operand(w) if self.format else w  # an exact array remembers its layout for the engine
+        first = None if late or addend is None else addend * scale
+        total = rounded(self.multiplier.dot(x * scale, weights, first), "float64") / scale
+        if self.liberty >= Liberty.TRANSFORM:
+            total += (
+                self._sign(total.shape) * functions.transform_allowance(x, self._operand(w), self.wide) / 2
+            )
+        return self.store(self.store(total) + addend if late and addend is not None else total)
+
+    def sum(self, x: Value) -> Doubles:
+        scale = self._scale()
+        return self._step(rounded(self.adder.sum(self._operand(x) * scale), "float64") / scale)
+
+    def add(self, a: Value, b: Value) -> Doubles:
+        """Its operands are rounded too, as when a kernel multiplies (a + b)·c out."""
+        scale = self._scale()
+        first, second = (self._shaken(self._operand(v), self.steps, scale) for v in (a, b))
+        result = self._step(first + second)
+        self.difference = result, np.abs(first) + np.abs(second)
+        return result
+
+    def multiply(self, a: Value, b: Value) -> Doubles:
+        result = super().multiply(a, b)
+        if self.liberty >= Liberty.ONE_PASS and a is b and self.difference and self.difference[0] is a:
+            # Σx² and nμ² are each of the size (|x| + |μ|)²/4, and a plain loop errs by √n·u/4 of that.
+            error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(a.shape[-1]))
+            result = result + self.random.uniform(-1, 1) * error * self.difference[1] ** 2
+        return result
+
+    def apply(self, function: Function, x: Value) -> Doubles:
+        argument, result = np.abs(np.nan_to_num(self._operand(x))), super().apply(function, x)
+        if function == "sqrt" or not self.allowances:
+            return self._step(result)
+        allowed = functions.allowance(function, argument, np.abs(result), self.wide)
+        if self.steps != self.wide and function not in ("exp", "log"):
+            allowed = allowed + 2 * self.steps.unit_roundoff * (
+                argument if "gelu" in function else np.abs(result)
+            )
+        # The test allows three times the greatest imitated error, so this share grants the whole allowance.
+        return np.asarray(
+            result + 0.36 * self._sign(result.shape) * np.where(np.isfinite(result), allowed, 0)
+        )
+
+    def _sign(self, shape: tuple[int, ...]) -> Any:
+        """An approximation may err one way throughout, or both ways."""
+        return self.random.choice([-1.0, 1.0], shape) if self.seed % 2 else (-1.0) ** (self.seed // 2)

@@ -1,0 +1,162 @@
+"""The trial of one matrix product or convolution.
+
+Every output is screened against a float64 reference. Those that stand out, and a random sample, are then
+taken term by term: the rigorous bound decides `wrong`, and honest orders on the same terms decide `suspect`.
+"""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Value, arrange
+from exact.floats import Floats
+from exact.nets.graph import Node
+from exact.nets.net import Net
+from exact.rational import Enclosure, array, rationals
+from exact.threads import spans
+from exact.verify.bounds import Honest
+from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.recipe import TF32
+from exact.verify.check import findings
+from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
+from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, read, survey
+from exact.verify.check.rulings import Sample, rule
+from exact.verify.check.terms import Terms
+
+USUAL = 2.0
+"""An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ, so it needs no second look."""
+SAMPLE, SAMPLED_TERMS = 128, 2**21
+CONFIRMED_WORK = 2**25
+"""Up to this many products, a recipe is replayed on every output before it is named."""
+
+
+def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
+    conversion = floats.format, floats.cast_mode
+    reading: Reading = conversion, conversion, (floats.accumulate, floats.cast_mode)
+    sums, scores, places, random = _screen(net, x, observed, floats, reading)
+    operands = pick(net, x, sums.place[places])
+    if (better := _best_reading(operands, doubles(observed[places]), random, floats, reading)) != reading:
+        sums, scores, places, random = _screen(net, x, observed, floats, reading := better)
+        operands = pick(net, x, sums.place[places])
+
+    def replays(recipe: Floats) -> bool:
+        return bool(findings.same(doubles(net.forward(x, recipe)).ravel(), doubles(observed)).all())
+
+    kernel = (
+        net.graph.constants[node.inputs[1]].shape[2:]
+        if node.op == "Conv" and node.inputs[1] in net.graph.constants
+        else ()
+    )
+    stacked = [None if v is None else arrange(v, _stacked) for v in (operands.x, operands.w, operands.bias)]
+    sample = Sample(
+        Terms.of(operands, reading, floats),
+        operands,
+        doubles(observed[places]),
+        random,
+        Honest(floats).lower(Honest(floats).dot(*stacked)).map(np.ravel),
+        taps=math.prod(kernel),
+        outputs=observed.size,
+        replays=replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
+    )
+    ruling, terms = rule(sample), sample.terms
+
+    i = int(np.lexsort([scores[places], sample.shares, ~sample.bound.contains(sample.observed)])[-1])
+    given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
+    stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]])
+    bound, reach = (float(sample.bound.lower[i]), float(sample.bound.upper[i])), sample.yardstick.reach
+    changed = isinstance(given, Fraction) and isinstance(stored, Fraction) and stored != given
+    worst = Worst(
+        int(places[i]), given, bound, float(reach[i]), float(terms.size[i]), stored if changed else None
+    )  # type: ignore[arg-type]
+
+    # The outputs that were not examined are taken to stray, for their size, as far as those that were.
+    atol = float(np.nanmax(share(reach, terms.size * 1.0), initial=0, where=terms.size > 0) * sums.size.max())
+    atol = max(float(reach.max()), atol if len(places) < observed.size else 0)
+    if terms.bias is not None and not floats.output.holds(floats.accumulate):
+        atol += floats.output.unit_roundoff * float(np.abs(operands.biases).max())
+    ulps = ((sample.observed - terms.total) / spacing(terms.total, floats.output))[random]
+    note = f"The operands do not all fit {floats.format}; the result fits best with {_describe(reading)}."
+    return Finding(
+        ruling, worst, sums.total, scores, atol, ulps, (note,) if _is_changed(operands, floats) else ()
+    )
+
+
+def _stacked(a: NDArray[Any]) -> NDArray[Any]:
+    return a.reshape(len(a), 1, a.size // len(a))
+
+
+def _screen(
+    net: Net, x: object, observed: NDArray[Any], floats: Floats, reading: Reading
+) -> tuple[Sums, NDArray[Any], Places, findings.Mask]:
+    """The sums, their scores, the places of those to examine, and which of these were drawn at random."""
+    sums = survey(net, x, reading).arrange(np.ravel)
+    scores, unit = np.empty(observed.size, np.float32), USUAL * floats.accumulate.unit_roundoff
+    for span in spans(observed.size, 2**14):  # short enough to stay in cache
+        seen, total = doubles(observed[span]), sums.total[span]
+        usual = np.maximum(math.sqrt(sums.terms) * np.abs(total), sums.size[span])
+        scores[span] = (np.abs(seen - total) - cast_error(seen, floats)) / (
+            unit * usual + floats.accumulate.smallest
+        )
+    scores[np.isnan(scores)] = np.inf
+    np.maximum(scores, 0, out=scores)
+
+    count = min(SAMPLE, max(SAMPLED_TERMS // max(sums.terms, 1), 4))
+    random = drawn(observed.size, 2 * count if observed.size <= 2 * count else count)
+    flagged = np.flatnonzero(scores > 1)
+    # A bias that follows the cast moves many outputs a little, and must not hide one that moved a lot.
+    ulps = np.abs(doubles(observed[flagged]) - sums.total[flagged]) / (
+        sums.size[flagged] + floats.accumulate.smallest
+    )
+    picked = [
+        greatest(scores[flagged], count // 2),
+        greatest(ulps, count // 2),
+        drawn(len(flagged), count // 4),
+    ]
+    notable = [scores.argmax(), sums.total.argmax(), sums.total.argmin()]
+    places = np.unique(np.concatenate([random, flagged[np.concatenate(picked)], notable]))
+    return sums, scores, places, np.isin(places, random)
+
+
+def _is_changed(operands: Operands, floats: Floats) -> bool:
+    """Whether rounding the operands to a narrow format changes them."""
+    given = [v for v in (operands.x, operands.w, operands.bias) if v is not None]
+    conversion = floats.format, "nearest-even"
+    return floats.format.precision < 24 and any(
+        not np.array_equal(read(v, conversion), read(v, None)) for v in given
+    )
+
+
+def _best_reading(
+    operands: Operands, observed: Doubles, random: findings.Mask, floats: Floats, first: Reading
+) -> Reading:
+    """A kernel may round each operand to the format or take it as given. Both are honest."""
+    if not _is_changed(operands, floats):
+        return first
+    factors: list[Conversion] = [first[0], None]
+    factors += [(TF32, mode) for mode in ("toward-zero", "nearest-away") if floats.format == TF32]
+
+    def misfit(reading: Reading) -> float:
+        terms = Terms.of(operands, reading, replace(floats, accumulate=floats.accumulate))
+        usual = floats.accumulate.unit_roundoff * terms.size
+        return float(np.log1p(np.minimum(share(terms.gaps(observed), usual), 1e30)).sum())
+
+    return min(product(factors, factors, [first[2], first[0]]), key=misfit)
+
+
+def _describe(reading: Reading) -> str:
+    states = [f"in {conversion[0]}" if conversion else "as given" for conversion in reading]
+    return "the inputs {}, the weights {} and any bias {}".format(*states)
+
+
+def _exact(operands: list[Value]) -> Fraction | Enclosure | None:
+    if any(isinstance(v, np.ndarray) and not np.isfinite(v).all() for v in operands):
+        return None
+    value = rationals.dot(*(v if v is None or hasattr(v, "arrange") else array(v) for v in operands)).reshape(
+        ()
+    )
+    return value if isinstance(value, Enclosure) else value.item()

@@ -1,0 +1,69 @@
+"""Checks a model layer by layer, each on the input that it really received, so that no bound has to grow."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.nets.net import Net
+from exact.verify.check.judge import judge
+from exact.verify.check.records import SEVERITY, Check, LayerChecks
+from exact.verify.jobs import run_jobs
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of one layer."""
+
+    name: str
+    kind: str
+    net: Net
+    x: Any
+    observed: NDArray[Any]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Skip:
+    name: str
+    kind: str
+    why: str
+
+
+def check_layers(model: Any, x: object, declaration: tuple[Any, Any, Any], scheduler: Any) -> LayerChecks:
+    layers: dict[str, Check] = {}
+    kinds, skipped = {}, {}
+    for name, kind, result in run_jobs(_check, declaration, _calls(model, x), scheduler):
+        kinds[name] = kind
+        if isinstance(result, str):
+            skipped[name] = result
+        elif name not in layers or SEVERITY[result.verdict] > SEVERITY[layers[name].verdict]:
+            layers[name] = result
+    return LayerChecks(layers, kinds, skipped)
+
+
+def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from exact.verify.check.modules import calls
+    elif type(model).__name__ == "ModelProto" or (
+        isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx")
+    ):
+        from exact.verify.check.sessions import calls
+    else:
+        raise ExactError(
+            "only a torch module or an ONNX model can be run layer by layer; give the observed output"
+        )
+    return calls(model, x)
+
+
+def _check(declaration: tuple[Any, Any, Any], call: Call | Skip) -> tuple[str, str, Check | str]:
+    if isinstance(call, Skip):
+        return call.name, call.kind, call.why
+    format, *rest = declaration
+    # The dtype is the layer's own, so values that all fit a narrower format are a finding, not an excuse.
+    result, _ = judge(call.net, call.x, call.observed, (format or call.observed.dtype, *rest))
+    return call.name, call.kind, replace(result, notes=(call.note, *result.notes)) if call.note else result

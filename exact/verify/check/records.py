@@ -1,0 +1,146 @@
+"""What `check` returns. A record holds samples and summaries, so its size does not grow with the outputs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.floats import Floats
+from exact.formats import Format
+from exact.rational import Enclosure
+from exact.records import Outcome, Record
+
+Verdict: TypeAlias = Literal["rounding", "inconclusive", "suspect", "wrong"]
+
+SEVERITY: dict[Verdict, int] = {"rounding": 0, "inconclusive": 1, "suspect": 2, "wrong": 3}
+
+
+def gravest(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=SEVERITY.__getitem__)
+
+
+def outcome_of(verdict: Verdict) -> Outcome:
+    return "holds" if verdict == "rounding" else "fails" if verdict == "wrong" else "undecided"
+
+
+@dataclass(frozen=True, eq=False)
+class Element(Record, subject="check"):
+    """One output."""
+
+    index: tuple[int, ...]
+    observed: float
+    exact: Fraction | Enclosure | None
+    """For the inputs and weights as given. None if they give it no value, as when one is NaN."""
+    ulps: float
+    bound: tuple[float, float]
+    """Every honest result lies between these. Both are NaN where an honest result may be NaN."""
+    reach: float
+    """The error, before the final cast, past which it is suspect."""
+    scaled: float | None = None
+    """For one sum, the error in units of u·Σ|w·x|, with the u of the output format."""
+    stored: Fraction | None = None
+    """The exact value once the operands are rounded as the kernel reads them, if that differs."""
+
+
+@dataclass(frozen=True)
+class Tolerance(Record, subject="check"):
+    """The test |value − exact| ≤ atol + rtol·|exact|, on every output."""
+
+    atol: float
+    rtol: float
+    passes_observed: bool
+    passes_zeros: bool
+
+
+@dataclass(frozen=True)
+class Distance(Record, subject="check"):
+    """How far one of two results is from exact."""
+
+    greatest: float
+    rms: float
+    closer_at: int
+    """The number of outputs at which it is the closer one."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Record, subject="check"):
+    verdict: Verdict
+    reason: str
+    assumed: Floats
+    """The formats and rounding that the verdict is for. Its order counts only if it is a tensor core."""
+    shape: tuple[int, ...]
+    worst: Element
+    explanations: dict[str, str]
+    """The evidence for each cause, by its name."""
+    recipe: Floats | None
+    """The first named recipe that reproduces the bits."""
+    justified: Tolerance
+    """A tolerance that every emulated order passes on this data."""
+    ulps: NDArray[np.float64]
+    """The errors of a random sample of the outputs."""
+    errors: NDArray[np.float64]
+    """A coarse map over the outputs of the greatest error, as a share of what is usual for rounding."""
+    container: Format | None = None
+    """The dtype of `observed`, if its values all fit a narrower format and were judged as that."""
+    notes: tuple[str, ...] = ()
+    given: Tolerance | None = None
+    other: "Check | None" = None
+    distance: Distance | None = None
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """The names of the causes that fit the evidence, best first."""
+        return tuple(self.explanations)
+
+    @property
+    def closer(self) -> Literal["observed", "other", "neither"] | None:
+        """Which of two results has the smaller root-mean-square error."""
+        if self.other is None or self.distance is None or self.other.distance is None:
+            return None
+        own, other = self.distance.rms, self.other.distance.rms
+        return "observed" if own < other else "other" if other < own else "neither"
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(gravest([self.verdict, (self.other or self).verdict]))
+
+    def __repr__(self) -> str:
+        return f"<Check: {self.verdict}{''.join(f'; {cause}' for cause in self.causes)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerChecks(Record, subject="check"):
+    """Each layer of a model, judged on the input that it really received."""
+
+    layers: dict[str, Check]
+    """In running order. A layer that runs again is `name#2`, and so on."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why each of the other layers was not checked."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return gravest([check.verdict for check in self.layers.values()] or ["inconclusive"])
+
+    @property
+    def first(self) -> str | None:
+        """The name of the first layer that is wrong or suspect."""
+        return next((name for name, c in self.layers.items() if c.verdict in ("wrong", "suspect")), None)
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """Those of the first layer that is off."""
+        return () if self.first is None else self.layers[self.first].causes
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.verdict)
+
+    def __repr__(self) -> str:
+        where = "" if self.first is None else f" from {self.first}"
+        return (
+            f"<LayerChecks: {self.verdict}{where}; {len(self.layers)} checked, {len(self.skipped)} skipped>"
+        )

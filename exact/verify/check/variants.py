@@ -1,0 +1,191 @@
+"""Faults of a whole network or of an operator that is more than one sum: each is a network or an arithmetic
+that differs from the reference in one way."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from exact.arithmetic import Function, Value
+from exact.floats import Floats
+from exact.formats import Format
+from exact.nets.graph import Node
+from exact.nets.net import Net
+from exact.nets.operators import OPERATORS
+from exact.verify.bounds.functions import IN_FLOAT64
+from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.sums import contract
+from exact.verify.check.accumulators import ACCUMULATOR, NARROW_SUMS, PARTIALS
+from exact.verify.check.faults import NARROW_INPUTS, narrower
+from exact.verify.check.imitation import Reference
+
+BIASED = ("Conv", "Dense", "Gemm", "LayerNormalization")
+MOST_NODES = 8
+"""A fault in one node is tried for this many. Deeper models are better checked layer by layer."""
+
+
+class Altered(Reference):
+    """The reference, with any of its products, sums and functions done another way."""
+
+    def __init__(
+        self,
+        format: Format | None,
+        product: Callable[[Doubles, Doubles], Doubles] = contract,
+        total: Callable[[Doubles], Doubles] | None = None,
+        functions: dict[str, Callable[[Doubles], Doubles]] | None = None,
+    ) -> None:
+        super().__init__(format)
+        self.product, self.total, self.functions = product, total, functions or {}
+
+    def _contract(self, x: Doubles, w: Doubles) -> Doubles:
+        return self.product(x, w)
+
+    def sum(self, x: Value) -> Doubles:
+        return np.asarray(self.total(self._operand(x))) if self.total else super().sum(x)
+
+    def apply(self, function: Function, x: Value) -> Doubles:
+        return np.asarray(self.functions.get(function, IN_FLOAT64[function])(self._operand(x)))
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    detail: str
+    net: Net
+    arithmetic: Callable[[Format | None], Reference] = Reference
+    """Takes the format in which values are stored, if any."""
+    cost: float = 1.0
+
+
+def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterator[Variant]:
+    """`used` is the reference's. Those that are `thorough` are never near enough to pass for rounding."""
+
+    def altered(name: str, detail: str, cost: float = 1.0, **changes: object) -> Variant:
+        return Variant(name, detail, net, partial(Altered, **changes), cost)  # type: ignore[arg-type]
+
+    gelu, tanh_form = IN_FLOAT64["gelu"], IN_FLOAT64["gelu_tanh"]
+    if used & {"gelu", "gelu_tanh", "erf"}:
+        swapped = {"gelu": tanh_form, "gelu_tanh": gelu, "erf": _erf_by_tanh}
+        form = (
+            "erf form, where the model has the tanh form"
+            if "gelu_tanh" in used
+            else "tanh form, where the model has the erf form"
+        )
+        yield altered(
+            "other GELU",
+            f"GELU is computed in its {form}: another function, not rounding",
+            0,
+            functions=swapped,
+        )
+        quick = dict.fromkeys(("gelu", "gelu_tanh"), lambda x: x * IN_FLOAT64["sigmoid"](1.702 * x))
+        yield altered(
+            "other GELU",
+            "GELU is computed as x·sigmoid(1.702x): another function, not rounding",
+            functions=quick,
+        )
+    for rank, format in enumerate(narrower(NARROW_INPUTS[:4], floats.format)):
+        name, cost = f"{format} inputs", 1 + 0.7 * rank
+        for mode in ("nearest-even", "toward-zero")[: ("dot" in used) * (1 + (format.name == "tf32"))]:
+            detail = f"The factors of each product are rounded to {format}"
+            yield altered(name, detail, cost, product=partial(_narrow_product, format, mode))
+        if thorough:
+            yield Variant(name, f"The input is rounded to {format}", net, partial(_NarrowInput, format), cost)
+            yield Variant(name, f"Every value is stored in {format}", net, partial(_always, format), cost)
+    yield from _edited(net)
+    for (name, verb, sign), (place, index) in (
+        (a, b) for a in _MISCOUNTS for b in (("last", -1), ("first", 0))
+    ):
+        detail = f"The {place} term of each sum is {verb}"
+        if "dot" in used:
+            yield altered(name, detail, 2, product=partial(_miscounted_product, sign, index))
+        if used & {"square", "exp"} or "dot" not in used:
+            yield altered(name, detail, 2, total=partial(_miscounted_sum, sign, index))
+    if "square" in used and "sqrt" in used:
+        yield Variant("unbiased variance", "The variance is divided by n − 1, not n", net, _Unbiased)
+    for format in narrower(NARROW_SUMS, floats.accumulate) if thorough else ():
+        plain = Floats("float64", format, format)
+        recipes = [(ACCUMULATOR, replace(plain, fma=fma)) for fma in (False, True)]
+        recipes += [(PARTIALS, Floats("float64", order=f"split:{count}:{format}")) for count in (2, 4, 8)]
+        for name, recipe in recipes:
+            how = f"accumulated in {format}" if name == ACCUMULATOR else f"split and cast as {recipe.order}"
+            yield altered(
+                name, f"Each sum is {how}", 3, product=_widened(recipe.dot), total=_widened(recipe.sum)
+            )
+
+
+_MISCOUNTS = ("missing term", "left out", -1), ("doubled term", "added twice", 1)
+
+
+def _edited(net: Net) -> Iterator[Variant]:
+    def swap(changes: dict[int, Node]) -> Net:
+        return Net(
+            replace(net.graph, nodes=tuple(changes.get(i, node) for i, node in enumerate(net.graph.nodes)))
+        )
+
+    nodes = dict(enumerate(net.graph.nodes))
+    bare = {
+        i: replace(n, inputs=n.inputs[:2]) for i, n in nodes.items() if n.op in BIASED and any(n.inputs[2:])
+    }
+    for i in list(bare)[:MOST_NODES]:
+        yield Variant("missing bias", f"The bias of {nodes[i].label} is left out", swap({i: bare[i]}))
+    if len(bare) > 1:
+        yield Variant("missing bias", "Every bias is left out", swap(bare))
+    norms = {i: node for i, node in nodes.items() if "epsilon" in OPERATORS[node.op].defaults}
+    for epsilon in (0.0, 1e-12, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3) if norms else ():
+        changed = {
+            i: replace(node, attributes={**node.attributes, "epsilon": epsilon}) for i, node in norms.items()
+        }
+        yield Variant(
+            "other epsilon", f"The normalisation adds {epsilon:g} to the variance", swap(changed), cost=3
+        )
+
+
+class _NarrowInput(Reference):
+    def __init__(self, inputs: Format, format: Format | None) -> None:
+        super().__init__(format)
+        self.inputs = inputs
+
+    def lift(self, values: object) -> Doubles:
+        return rounded(super().lift(values), self.inputs)
+
+
+class _Unbiased(Reference):
+    squares: Doubles | None = None
+
+    def multiply(self, a: Value, b: Value) -> Doubles:
+        result = super().multiply(a, b)
+        self.squares = result if a is b else self.squares
+        return result
+
+    def sum(self, x: Value) -> Doubles:
+        n, squared = x.shape[-1], self.squares is not None and self.squares.size == x.size
+        self.squares = None
+        return super().sum(x) * (n / (n - 1) if squared and n > 1 else 1)
+
+
+def _always(format: Format, _: Format | None) -> Reference:
+    return Reference(format)
+
+
+def _erf_by_tanh(z: Doubles) -> Doubles:
+    """What the tanh form of GELU puts in place of erf(x/√2)."""
+    x = z * math.sqrt(2)
+    return np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+
+
+def _narrow_product(format: Format, mode: str, x: Doubles, w: Doubles) -> Doubles:
+    return contract(rounded(x, format, mode), rounded(w, format, mode))
+
+
+def _miscounted_product(sign: int, index: int, x: Doubles, w: Doubles) -> Doubles:
+    return contract(x, w) + sign * contract(x[..., [index]], w[..., [index]])
+
+
+def _miscounted_sum(sign: int, index: int, x: Doubles) -> Doubles:
+    return np.asarray(x.sum(-1) + sign * x[..., index])
+
+
+def _widened(function: Callable[..., Value]) -> Callable[..., Doubles]:
+    return lambda *operands: rounded(function(*operands), "float64")
