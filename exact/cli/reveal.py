@@ -1,5 +1,7 @@
 """`exact reveal`: the recipe of a black-box kernel, or how two kernels differ."""
 
+import os
+
 import click
 
 from exact.cli.common import check_output, finish, output_option
@@ -53,7 +55,9 @@ def command(
     names = [kernel, *filter(None, [other])]
     inputs = [x, w, *map(kernels.file_of, names), against if against and against.endswith(".json") else None]
     for path in [*outputs, *filter(None, [save])]:
-        check_output(path, [*filter(None, inputs), *([save] if save and path is not save else [])])
+        check_output(path, filter(None, inputs))
+    if save and os.path.realpath(save) in map(os.path.realpath, outputs):
+        raise ExactError(f"{save}: --save and -o name one file; give each its own")
     if save and not save.endswith(".json"):
         raise ExactError(f"--save {save}: a recipe is saved as JSON; end the name with .json")
     recipe = Floats.of(against) if against else None

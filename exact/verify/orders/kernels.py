@@ -105,21 +105,22 @@ def reachable(x: Any, w: Any, fusing: int, row: Any, mode: int, values: Any, cho
     for i in range(n):
         states[1 << i, 0], count[1 << i] = table[size + i, (size - 1) // 2], 1  # the middle value is zero
     for whole in range(3, 1 << n):
-        part = others = whole & (whole - 1)
-        found = choice[whole]
+        others, found = whole & (whole - 1), choice[whole]
+        part = others
         while part:
             rest_of = whole ^ part
             if not (_is_fused(part, fusing) or _is_fused(rest_of, fusing)):
                 for i in range(count[part]):
+                    first = states[part, i]
                     for j in range(count[rest_of]):
-                        if not found[state := table[states[part, i], states[rest_of, j]]]:
-                            found[state] = _packed(part, states[part, i], states[rest_of, j])
+                        second = states[rest_of, j]
+                        if not found[table[first, second]]:
+                            found[table[first, second]] = _packed(part, first, second)
             part = (part - 1) & others
-        for i in range(n if others else 0):
-            for j in range(count[whole ^ 1 << i] * ((whole & fusing) >> i & 1)):
-                found[table[size + i, states[whole ^ 1 << i, j]]] = _packed(
-                    1 << i, 0, states[whole ^ 1 << i, j]
-                )
+        for i in range(n):
+            if others and whole & fusing & 1 << i:
+                for second in states[whole ^ 1 << i, : count[whole ^ 1 << i]]:
+                    found[table[size + i, second]] = _packed(1 << i, 0, second)
         for state in range(size):
             if found[state]:
                 states[whole, count[whole]] = state
