@@ -13,7 +13,7 @@ from exact.floats.program import ADD, EXACT, OPS, ROUND, SUBTRACT, ZERO, Builder
 from exact.floats.stages import PARTITIONS, SEQUENTIAL, SORTS, Explicit, Named, Stage
 from exact.formats import Format
 
-MOST_TERMS = 2**25
+MOST_TERMS = 2**24
 
 
 def build(stage: Stage, terms: int, inputs: Format | None) -> Program:
@@ -63,7 +63,7 @@ class _Stages(Builder):
         elif name == "pairwise":
             return self.divide(items, lambda sizes: sizes // 2, format)
         elif name == "random":
-            # NumPy keeps a bit generator's raw stream the same in every version, so a saved seed keeps its tree.
+            # A bit generator's raw stream is the same in every NumPy, so a saved seed keeps its tree.
             draw = np.random.PCG64(stage.count).random_raw
             items = items[:, np.argsort(draw(length), kind="stable")]
             return self.divide(
@@ -136,6 +136,8 @@ class _Stages(Builder):
     def kahan(self, items: Indices, format: Format | None) -> Indices:
         """From s = c = 0, for each term: y = term − c; t = s + y; c = (t − s) − y; s = t."""
         rows, length = items.shape
+        if items.size > MOST_TERMS // 4:
+            raise LimitError(f"a Kahan sum has over {MOST_TERMS // 4:,} terms; sum it in parts")
         start = self.emit(ROUND, np.full((rows, 1), ZERO), format)
         y = self.upcoming(rows, 4 * length - 2)[:, ::4]
         s = np.column_stack([start, y[:, :-1] + 1])

@@ -1,4 +1,4 @@
-"""NVIDIA's tensor cores as data, after Khattak and Mikaitis (arXiv:2512.07004) and MMA-Sim (arXiv:2511.10909).
+"""NVIDIA's tensor cores as data, after the models of Khattak and Mikaitis and of MMA-Sim.
 
 One block adds c and up to `length` exact products. Each is cut toward zero `fraction` bits below the greatest
 exponent among them (at least `floor`), and their exact sum is rounded once.

@@ -1,29 +1,35 @@
 """A recipe's dot products and sums, for operands of any rank."""
 
 import math
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from exact.errors import ExactError
-from exact.floats import elementwise, sums
+from exact.floats import elementwise, inputs, sums
 from exact.floats.order import Order
 from exact.floats.sums import Values
 from exact.formats import Format, widen
+from exact.threads import spans, spread, workers
 
 if TYPE_CHECKING:
     from exact.floats.recipe import Floats
 
 
+_PIECE = 1 << 19
+"""How many operands and results are held at the engine's width at a time."""
+
+
 def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
-    x, w = floats.working(x, floats.format), w if hasattr(w, "cached") else floats.working(w, floats.format)
+    x, w = _factor(floats, x), w if hasattr(w, "cached") else _factor(floats, w)
     bias = None if bias is None else floats.working(bias, floats.accumulate)
     if not x.ndim or len(w.shape) < 2 or x.shape[-1] != w.shape[-1]:
         raise ExactError(
             f"inputs of shape {x.shape} do not fit weights of shape {w.shape}; the last sizes must agree"
         )
     if len(w.shape) > 2:
-        return _stacked(floats, x, floats.working(w, floats.format), bias)
+        return _stacked(floats, x, _factor(floats, w), bias)
     shape = (*x.shape[:-1], w.shape[0])
     rows = math.prod(shape[:-1])
     if bias is not None and bias.shape != shape[-1:]:
@@ -39,6 +45,10 @@ def total(floats: "Floats", x: Any) -> Values:
     return _sums(floats, rows, np.ones((1, x.shape[-1]), x.dtype), None, False).reshape(x.shape[:-1])
 
 
+def _factor(floats: "Floats", values: Any) -> Values:
+    return (floats.working if hasattr(values, "cached") else floats.rounded)(values, floats.format)
+
+
 def _spread_bias(bias: Values, shape: tuple[int, ...]) -> Values:
     try:
         return np.broadcast_to(bias, shape)
@@ -51,9 +61,8 @@ def _spread_bias(bias: Values, shape: tuple[int, ...]) -> Values:
 def _stacked(floats: "Floats", x: Values, w: Values, bias: Values | None) -> Values:
     """An axis along which only x varies joins its rows, and likewise for w, so that neither is repeated."""
     if x.ndim == 1:
-        return _stacked(floats, x[None], w, None if bias is None else np.atleast_1d(bias)[..., None, :])[
-            ..., 0, :
-        ]
+        bias = None if bias is None else np.atleast_1d(bias)[..., None, :]
+        return _stacked(floats, x[None], w, bias)[..., 0, :]
     try:
         stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
     except ValueError:
@@ -83,7 +92,7 @@ def _sums(floats: "Floats", x: Values, w: Any, bias: Values | None, products: bo
         return floats.rounded(np.zeros(shape) if bias is None else np.broadcast_to(bias, shape), format)
     if floats.order.table is None:
         return _one_order(floats, floats.order, x, w, bias, products, format, floats.seed)
-    out, w = np.empty(shape, format.dtype), floats.working(w, floats.format) if products else w
+    out, w = np.empty(shape, format.dtype), _factor(floats, w) if products else w
     for order, rows, columns in sums.rectangles(floats.order, *shape[1:]):
         part = slice(None), rows[:, None], columns
         own = None if bias is None else np.broadcast_to(bias, shape)[part]
@@ -103,16 +112,39 @@ def _one_order(
     seed: int,
 ) -> Values:
     plan = sums.compiled(floats, order, x.shape[2], bias is not None, products)
-    if isinstance(w, np.ndarray):
-        w = plan.operand(w)
-    else:  # a constant is kept term by term, as the engine reads it
-        key = "columns", floats.format, floats.cast_mode, floats.seed, plan.code.dtype, plan.truncates
-        exact = w
-        w = exact.cached(
-            key, lambda: np.asfortranarray(plan.operand(widen(floats.rounded(exact, floats.format))))
+    (stacks, rows, terms), columns, given = x.shape, w.shape[-2], w
+    if not isinstance(w, np.ndarray):  # a constant is kept term by term, as the engine reads it
+        key = "columns", floats.format, plan.code.dtype, plan.truncates
+        w = inputs.remembered(
+            w,
+            key,
+            floats.cast_mode,
+            lambda: np.asfortranarray(plan.operand(floats.rounded(given, floats.format))),
+        )[None]
+    elif stacks == 1:
+        w = plan.operand(w.reshape(1, columns, terms))
+
+    def part(x: Values, w: Values, bias: Values | None, salt: int) -> Values:
+        out = sums.run(
+            floats, plan, plan.operand(x), w if stacks == 1 else plan.operand(w), bias, seed ^ salt
         )
-    out = sums.run(floats, plan, plan.operand(x), w if w.ndim == 3 else w[None], bias, seed)
-    return finish(floats, out, None if plan.reads_bias else bias, format)[-1]
+        return finish(floats, out, None if plan.reads_bias else bias, format)[-1]
+
+    if rows * stacks * (terms + columns) <= _PIECE:
+        return part(x, w, bias, 0)
+    whole = np.empty((stacks, rows, columns), format.dtype)
+    row_spans = spans(rows, max(_PIECE // (terms + columns), 256))
+    stack_spans = spans(stacks, _PIECE // (rows * (terms + columns) + columns * terms))
+
+    def fill(at: tuple[slice, slice]) -> None:
+        own = bias[at] if bias is not None and bias.ndim == 3 else bias
+        whole[at] = part(x[at], w[at[0]], own, (at[0].start * rows + at[1].start) << 24)
+
+    # Threads go to the pieces if there are enough of those, and otherwise to the tiles within each.
+    pieces = list(product(stack_spans, row_spans))
+    for group in [pieces] if len(pieces) >= workers() else [[piece] for piece in pieces]:
+        spread(fill, group)
+    return whole
 
 
 def finish(floats: "Floats", sums: Values, late_bias: Values | None, format: Format) -> list[Values]:

@@ -34,11 +34,18 @@ def broadcast(a: NDArray[Any], b: NDArray[Any]) -> tuple[int, ...]:
         raise ExactError(f"shapes {a.shape} and {b.shape} do not broadcast; make them agree") from None
 
 
+def flat_copies(a: NDArray[Any], b: NDArray[Any]) -> list[NDArray[np.float64]]:
+    shape = broadcast(a, b)
+    with np.errstate(invalid="ignore"):
+        return [np.array(np.broadcast_to(side, shape), np.float64, order="C").reshape(-1) for side in (a, b)]
+
+
 def maximum(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     broadcast(a, b)
     greater = np.asarray(np.maximum(a, b))
     if b.ndim == 0 and not np.signbit(b):
-        return np.add(greater, 0, out=greater)
+        greater += 0  # turns −0 into +0
+        return greater
     return np.where(np.signbit(a) & np.signbit(b), greater, np.abs(greater))
 
 
@@ -55,9 +62,7 @@ def compute(
         with np.errstate(all="ignore"):
             return np.asarray(_NATIVE[operation](a.astype(format.dtype, copy=False), b))
     which, mode, seed = list(_NATIVE).index(operation), mode_of(rounding), salted(seed, rounding, a, b)
-    out, other = (
-        np.array(np.broadcast_to(side, shape), np.float64, order="C").reshape(-1) for side in (a, b)
-    )
+    out, other = flat_copies(a, b)
     jobs = spans(out.size, 1 << 18)
     if is_narrow(format) and all(side.itemsize == 4 or _all_moderate(side) for side in (a, b)):
         spread(lambda s: _to_odd(which, out[s], other[s], mode), jobs)

@@ -5,6 +5,8 @@ Order matters only along a sum, so the loops run across outputs, and no result d
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from exact.compiled import inline, kernel
 from exact.floats import instructions as I
 from exact.floats import passes
@@ -108,7 +110,7 @@ def _copy(source: Any, source_step: int, target: Any, target_step: int, count: i
 
 @kernel
 def _pack(source: Any, lane_step: int, term_step: int, terms: int, used: int, lanes: int, panel: Any) -> None:
-    """panel[term, lane], padded with zeros. Sixteen lanes are read at a time, so that their lines stay in cache."""
+    """panel[term, lane], padded with zeros. Reading sixteen lanes at a time keeps them in cache."""
     width = used if lane_step == 1 else 16
     for lane in range(0, used, width):
         for term in range(terms):
@@ -123,7 +125,8 @@ def _pack(source: Any, lane_step: int, term_step: int, terms: int, used: int, la
 def _execute(
     code: Any, table: Any, slots: Any, pitch: int, f: Factors, keys: Any, seed: Any, log: Any
 ) -> None:
-    size, position = f.rows * f.lanes, 0
+    size = f.rows * f.lanes
+    position: Any = np.int64(0)  # a literal would compile each callee twice
     while position < len(code):
         action, source, rule = code[position, 0], code[position, 2], code[position, 3]
         slot, row = at(slots, code[position, 1] * pitch), at(address(table), max(rule, 0) * table.shape[1])

@@ -1,8 +1,9 @@
 """The irrational functions in double-double arithmetic, with no help from the C library.
 
-An estimate (high, low, scale, margin) puts the true value within margin·|high| of (high + low), times 2^scale.
-Each pair operation errs by under 2^−102 of its operands, and `_taylor` by under 2^−80 of its result. The worst
-losses after that are 2^10 (y·log x up to 800 in a power) and 2^6 (1 − erfc x at 1/64), which leaves MARGIN sound.
+An estimate (high, low, scale, margin) puts the true value within margin·|high| of high + low, times 2^scale.
+Each pair operation errs by under 2^−102 of its operands, and `_taylor` by under 2^−80 of its result. The
+worst losses are 2^27 of the first (exp 2x − 1 in tanh, at 2^−28) and 2^10 of the second (y·log x up to 800
+in a power). That leaves MARGIN a factor of 16 to spare.
 """
 
 import math
@@ -63,7 +64,7 @@ def _constant(table: Any, i: int) -> Pair:
 
 @inline
 def _taylor(table: Any, row: int, h: Pair) -> Pair:
-    """With |h| ≤ 2^−6 (2^−8 for log), terms from h⁵ on are below 2^−31 of the sum, so float64 serves for them."""
+    """With |h| ≤ 2^−6 (2^−8 for log), terms from h⁵ on are below 2^−31 of the sum, and need no pairs."""
     tail = 0.0
     for n in range(TERMS - 1, 4, -1):
         tail = tail * h[0] + table[row, n, 0]
@@ -75,7 +76,7 @@ def _taylor(table: Any, row: int, h: Pair) -> Pair:
 
 @inline
 def _beside(value: float, side: float) -> Estimate:
-    """Within 2^−56 of a float64, relatively, and known to be on one side of it: all such values round alike."""
+    """Within 2^−56 of a float64, relatively, and on a known side of it: all such values round alike."""
     return value, math.copysign(value * 2.0**-70, side), 0, 0.0
 
 
@@ -198,10 +199,12 @@ def _power(x: float, y: float, table: Any) -> Estimate:
 def decide(
     which: int, xs: Any, ys: Any, table: Any, row: Any, mode: int, seed: int, start: int, unsure: Any
 ) -> None:
-    """Replaces each of xs by its rounded result, or marks it unsure and leaves it."""
+    """Replaces each unsure one of xs by its rounded result, or leaves it unsure."""
     rule, stream = rule_of(row), mix(seed)
     for i in range(xs.size):
-        x, y, key = xs[i], ys[i], mix(stream ^ (start + i))
+        if not unsure[i]:
+            continue
+        x, y, key, unsure[i] = xs[i], ys[i], mix(stream ^ (start + i)), False
         special = x == 0 or not math.isfinite(x)
         if which == POWER:
             if special or abs(x) == 1 or y == 0 or not math.isfinite(y) or (x < 0 and y != np.floor(y)):

@@ -1,6 +1,7 @@
 """Irrational functions and powers, correctly rounded in every mode, with IEEE 754's special values.
 
-A double-double estimate with a margin settles nearly every element. Balls from `arb` settle the rest.
+Estimates with a margin, in float64 and then in pairs of them, settle nearly every element. Balls from `arb`
+settle the rest.
 """
 
 import math
@@ -15,12 +16,12 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Function
 from exact.errors import ExactError, UndecidedError
-from exact.floats import estimates
-from exact.floats.elementwise import broadcast, compute
+from exact.floats import estimates, rough
+from exact.floats.elementwise import broadcast, compute, flat_copies
 from exact.floats.inputs import salted
 from exact.formats import Format, round_scaled
 from exact.formats.rounding import mode_of, pack
-from exact.formats.rule import row_of
+from exact.formats.rule import is_narrow, row_of
 from exact.rational import array
 from exact.rational.functions import ball
 from exact.threads import spans, spread
@@ -49,16 +50,17 @@ def _round(
     which: int, x: NDArray[Any], y: NDArray[Any], format: Format, rounding: str, seed: int
 ) -> NDArray[Any]:
     shape, seed, mode = broadcast(x, y), salted(seed, rounding, x, y), mode_of(rounding)
-    xs, ys = (np.array(np.broadcast_to(side, shape), np.float64, order="C").reshape(-1) for side in (x, y))
-    table, row, unsure = (
-        _table(which in (estimates.ERF, estimates.GELU)),
-        row_of(format),
-        np.zeros(xs.size, bool),
-    )
-    spread(
-        lambda s: estimates.decide(which, xs[s], ys[s], table, row, mode, seed, s.start, unsure[s]),
-        spans(xs.size, 1 << 14),
-    )
+    (xs, ys), table = flat_copies(x, y), _table(which in (estimates.ERF, estimates.GELU))
+    row, unsure = row_of(format), np.ones(xs.size, bool)
+
+    def work(s: slice) -> None:
+        arguments = which, xs[s], ys[s], table, row, mode, seed, s.start, unsure[s]
+        if format.precision <= 32 and is_narrow(format):
+            rough.decide(*arguments)
+        if unsure[s].any():
+            estimates.decide(*arguments)
+
+    spread(work, spans(xs.size, 1 << 15))
     if unsure.any():
         pairs, back = np.unique(np.stack([xs[unsure], ys[unsure]], axis=1), axis=0, return_inverse=True)
         parts = np.array([_settle(which, a, b) for a, b in pairs.tolist()])[back.ravel()]
@@ -67,7 +69,7 @@ def _round(
 
 
 def _settle(which: int, x: float, y: float) -> tuple[int, int]:
-    """The result to 62 bits, rounded to odd. One that is not rational lies strictly between two such numbers."""
+    """The result to 62 bits, rounded to odd. An irrational one is strictly between two such numbers."""
     if which != estimates.POWER:
         return _to_odd(lambda: ball(_FUNCTIONS[which], arb(x)))
     if (rational := _rational_power(Fraction(x), Fraction(y))) is not None:

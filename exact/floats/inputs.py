@@ -2,14 +2,17 @@
 
 import math
 import zlib
+from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.formats import FORMATS, Format, round_floats
+
+T = TypeVar("T")
 
 _LEAST = math.ulp(0.0)
 
@@ -40,10 +43,19 @@ def rounded(values: Any, format: Format, rounding: str, seed: int) -> NDArray[An
     return exact.round(format, rounding, seed)
 
 
+def remembered(values: Any, key: tuple[Hashable, ...], rounding: str, make: Callable[[], T]) -> T:
+    """An exact array keeps its conversions, except stochastic ones, of which each seed has its own."""
+    if hasattr(values, "cached") and rounding != "stochastic":
+        return cast(T, values.cached((*key, rounding), make))
+    return make()
+
+
 def salted(seed: int, rounding: str, *arrays: NDArray[Any]) -> int:
-    """Stochastic noise depends on position. This makes it depend on the data too, or each layer would repeat it."""
+    """Makes stochastic noise depend on the data as well as on position, or each layer would repeat it."""
     for array in arrays if rounding == "stochastic" else ():
-        seed = (seed * 0x9E3779B97F4A7C15 + zlib.crc32(np.ascontiguousarray(array, np.float64))) % 2**63
+        seed = (
+            seed * 0x9E3779B97F4A7C15 + zlib.crc32(np.ascontiguousarray(round_floats(array, "float64")).data)
+        ) % 2**63
     return seed
 
 
@@ -53,7 +65,7 @@ def _is_format(dtype: np.dtype[Any]) -> bool:
 
 
 def _from_objects(values: Any, format: Format, rounding: str, seed: int) -> NDArray[Any]:
-    """A list may hold infinities, NaNs and −0 beside exact numbers, though an exact array holds none of them."""
+    """A list may hold infinities, NaNs and −0 beside exact numbers; an exact array may not."""
     from exact.rational import array, as_numpy
 
     try:

@@ -24,5 +24,5 @@ BIAS_SLOT, ZERO_SLOT, SPARE_SLOT, OTHER_SPARE_SLOT, FIRST_SLOT = range(5)
 METHOD, MODE, EXACT_PRODUCTS, FRACTION, FLOOR, INPUT_EMIN = range(6, 12)
 """The columns of a table's row, after the six of its format."""
 
-NOTHING, BY_BFLOAT16_BITS, BY_FLOAT32_CAST, BY_NEAREST, BY_MODE, BY_CHANCE, BY_PARTS = range(7)
+NOTHING, BY_BFLOAT16_BITS, BY_ADDING, BY_FLOAT32_CAST, BY_NEAREST, BY_MODE, BY_CHANCE, BY_PARTS = range(8)
 """The methods of rounding a slot. From BY_MODE on, only the larger build of the engine has them."""

@@ -58,7 +58,7 @@ class _Machine:
     exact_products: bool
 
     def select(self, op: int, format: Format, a: Format | None, b: Format | None) -> tuple[int, int] | None:
-        """An action and a rounding method. a and b are the first and last operands' formats; None is a term."""
+        """An action and a method. a and b are the first and last operands' formats; None is a term."""
         single, nearest, narrow = self.slots is FLOAT32, self.mode == NEAREST_EVEN, is_narrow(format)
         native, method = nearest and format == self.slots, self.method(format)
         if single and not (fits(format, FLOAT32) and narrow):
@@ -93,6 +93,8 @@ class _Machine:
             return I.BY_CHANCE if self.mode == STOCHASTIC else I.BY_MODE
         if format == BFLOAT16 and self.slots is FLOAT32:
             return I.BY_BFLOAT16_BITS
+        if self.slots is FLOAT32 and format.precision <= 22 and format.emin >= -100 and format.emax <= 100:
+            return I.BY_ADDING
         return I.BY_FLOAT32_CAST if format == FLOAT32 else I.BY_NEAREST
 
     def row(self, op: int, format: Format, a: Format | None, method: int) -> list[float]:
@@ -158,7 +160,7 @@ def lower(
 
 
 def _merge_products(program: Program, operands: Indices, actions: Indices, unrounded: Indices) -> None:
-    """Where the hardware rounds both a product and the one addition that takes it, one instruction does both."""
+    """A hardware product and the one hardware addition that takes it become one instruction."""
     starts, uses = (
         program.starts,
         np.bincount(operands[operands >= program.terms], minlength=program.result + 1),

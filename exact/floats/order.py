@@ -1,10 +1,10 @@
 """`Order`: how the terms of a sum are added. It is its text, which loses nothing."""
 
-from collections.abc import Iterable, Sequence
 import os
-from importlib import import_module
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -149,7 +149,7 @@ class Order:
 
     def steps(self, terms: int | None = None, inputs: object = "float16") -> tuple[Step, ...]:
         """`inputs` sets a tensor core's block length. A sorted order numbers the terms by rank."""
-        return self.program(terms, Format.of(inputs)).steps()
+        return self._listed(terms, inputs).steps()
 
     def explicit(self, terms: int | None = None, inputs: object = "float16") -> "Order":
         """The same steps, written out for one length."""
@@ -169,12 +169,17 @@ class Order:
                 f"{count} of {table.size} outputs:\n{order.draw(terms, inputs, lines)}"
                 for order, count in zip(self.choices, counts, strict=True)
             )
-        program = self.program(terms, Format.of(inputs))
+        program = self._listed(terms, inputs)
         heading = "Terms are numbered after sorting by magnitude.\n" if program.sorts else ""
         return heading + trees.Outline(program.steps(), program.terms).drawing(lines)
 
+    def _listed(self, terms: int | None, inputs: object) -> Program:
+        if isinstance(terms, int | np.integer) and terms > trees.MOST_WRITTEN_TERMS:
+            raise trees.too_long()
+        return self.program(terms, Format.of(inputs))
+
     def _fixed(self, terms: int | None, inputs: object) -> Program:
-        if (program := self.program(terms, Format.of(inputs))).sorts:
+        if (program := self._listed(terms, inputs)).sorts:
             raise ExactError(f"order {self} depends on the data; Floats.trace gives its steps for one sum")
         return program
 

@@ -141,7 +141,7 @@ class _Reader:
         return range(first, last + 1, stride) if first <= last else range(first, last - 1, -stride)
 
     def choice(self) -> Stage | Choice:
-        choices = []
+        choices: list[Stage] = []
         while not choices or self.peek() != "[":
             choices.append(self.stage(0))
             self.expect(";")

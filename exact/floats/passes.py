@@ -1,6 +1,6 @@
 """The loops of the engine. Each passes once over a tile of outputs, which is `rows` runs of `lanes`.
 
-A tile's factors are `Factors`. In a layer, x is one number for a whole run; for paired sums, it has lanes as w does.
+In a layer, a term's x is one number for a whole run. For paired sums, it has lanes as w does.
 """
 
 import math
@@ -69,9 +69,30 @@ def round_to_nearest(method: int, slot: Any, size: int, row: Any) -> None:
     if method == I.BY_BFLOAT16_BITS:
         bits = words(slot)
         for i in range(size):
-            # bfloat16 is the top half of float32. A NaN's payload could carry into its sign, so it only shrinks.
+            # bfloat16 is the top half of float32. A NaN is replaced, as its payload could carry.
             carry = 0x7FFF + ((bits[i] >> 16) & 1)
             bits[i] = (bits[i] + carry if slot[i] == slot[i] else 0x7FC00000) & 0xFFFF0000
+    elif method == I.BY_ADDING:
+        # Adding a power of two whose last place is the format's makes the hardware round there.
+        bits, (precision, floor, _, _, _, _) = words(slot), rule_of(row)
+        least, largest, beyond, zero = (
+            np.float32(row[2]),
+            np.float32(row[3]),
+            np.float32(row[4]),
+            np.float32(row[5]),
+        )
+        lift, lowest, highest = (
+            np.float32(two_to(24 - precision)),
+            np.float32(two_to(floor)),
+            np.float32(2.0**101),
+        )
+        for i in range(size):
+            value, power = np.float32(slot[i]), np.uint32(bits[i] & 0x7F800000).view(np.float32)
+            power = power if power > lowest else lowest
+            power = lift * (power if power < highest else highest)
+            near = (abs(value) + power) - power
+            near = beyond if near > largest else np.float32(0) if near < least else near
+            slot[i] = np.copysign(near, value) + zero
     elif method == I.BY_FLOAT32_CAST:
         for i in range(size):
             slot[i] = np.float32(slot[i])
@@ -125,7 +146,7 @@ def _binade(x: float, least: float) -> float:
 
 @kernel
 def block(slot: Any, scales: Any, f: Factors, operands: Any, count: int, row: Any) -> None:
-    """Terms are scaled so that the last bit kept is worth 1. They are then integers below 2^27, and add exactly."""
+    """Terms are scaled so that the last bit kept is worth 1. As integers below 2^27 they add exactly."""
     least, least_c, floor = two_to(int(row[I.INPUT_EMIN])), two_to(int(row[1])), two_to(int(row[I.FLOOR]))
     unit = two_to(int(row[I.FRACTION]))
     for r in range(f.rows):
@@ -190,7 +211,7 @@ def exact(
             high, error = two_sum(run[i], low[i])
             key = _key(keys, r * f.lanes + i, position, high)
             if lost[i] == 0 and is_moderate(high, 2.0**900):
-                run[i] = round_pair(high, error, 0 * mode, rule, mode, key)
+                run[i] = round_pair(high, error, 0, rule, mode, key)
                 continue
             for j in range(count):
                 source = operands[4 * j + 2]

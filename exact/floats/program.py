@@ -23,7 +23,7 @@ class Step(NamedTuple):
     """One rounding. In a sum of k terms, operand i < k is term i, and k + s is the result of step s."""
 
     op: str
-    """"add" or "subtract" (two operands), "round" (one), "exact" (any number), or a tensor core (c, terms)."""
+    """add or subtract (two operands), round (one), exact (any number), or a tensor core (c, then terms)."""
     operands: tuple[int, ...]
     format: Format | None = None
     """None is the recipe's accumulator."""

@@ -26,8 +26,9 @@ BIASES = ("first", "last", "after")
 
 @dataclass(frozen=True, init=False, repr=False)
 class Floats:
-    """Rounds inputs and weights to `format`; the bias, each product (unless fused) and each sum to `accumulate`;
-    and the result to `output`. The defaults are the plain loop: start at the bias, add left to right, no FMA.
+    """Rounds inputs and weights to `format`; the bias, each product (unless fused) and each sum to
+    `accumulate`; and the result to `output`. The defaults are the plain loop: start at the bias, add left to
+    right, no FMA.
 
     Its values are NumPy arrays. `subnormals` and `overflow`, if given, apply to all three formats.
     """
@@ -38,7 +39,7 @@ class Floats:
     order: Order
     fma: bool
     bias: str
-    """Added to the "first" term that the order takes, "last" to the finished sum, or "after" the output cast."""
+    """Added to the "first" term taken, "last" to the finished sum, or "after" the output cast."""
     rounding: str
     cast: str | None
     """The mode of conversions, where it differs from `rounding`."""
@@ -121,10 +122,8 @@ class Floats:
 
     def working(self, values: Any, format: Format) -> NDArray[Any]:
         """`rounded`, as float32 or float64. An exact array remembers the result."""
-        if hasattr(values, "cached"):
-            key = "working", format, self.cast_mode, self.seed
-            return np.asarray(values.cached(key, lambda: widen(self.rounded(values, format))))
-        return widen(self.rounded(values, format))
+        key = "working", format
+        return inputs.remembered(values, key, self.cast_mode, lambda: widen(self.rounded(values, format)))
 
     def trace(self, x: object, w: object = None, bias: object = None) -> "Trace":
         """Every step of the one sum bias + x·w. Without w, x holds the terms, as for `sum`."""

@@ -49,7 +49,7 @@ def _bias_first(program: Program) -> Program:
 def _round_products(program: Program, fma: bool) -> Program:
     (steps,) = np.nonzero(program.ops <= SUBTRACT)
     places = program.starts[steps]
-    first, second = ((0 <= i) & (i < program.terms) for i in (program.operands[places + j] for j in (0, 1)))
+    first, second = ((i >= 0) & (i < program.terms) for i in (program.operands[places + j] for j in (0, 1)))
     fused = (program.fused[steps] == 1) | ((program.fused[steps] < 0) & fma)
     adds = program.ops[steps] == ADD
     # Where two products meet, the first is rounded. A product that is subtracted is never fused.

@@ -81,9 +81,8 @@ def fused(a: float, b: float, c: float, rule: Rule, mode: int, key: int) -> floa
         partial, lower = two_sum(c, error)
         upper, middle = two_sum(product, partial)
         if high != 0:
-            return round_pair(
-                high, add_odd((upper - high) + middle, lower, 0 * mode), 0 * mode, rule, mode, key
-            )
+            low = add_odd((upper - high) + middle, lower, mode)
+            return round_pair(high, low, 0, rule, mode, key)
     elif a != 0 and b != 0 and math.isfinite(a) and math.isfinite(b) and math.isfinite(c):
         return exact_dot(np.array([a, c]), np.array([b, 1.0]), rule, mode, key)
     return round_any(high, rule, mode, key)

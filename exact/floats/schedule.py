@@ -1,4 +1,4 @@
-"""Puts steps in a running order and gives them slots. A tree of k terms needs about log₂ k, so they stay in cache."""
+"""Puts steps in a running order and gives them slots. A tree of k terms needs only about log₂ k slots."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from exact.floats.order import Order
 from exact.floats.program import BIAS, FIRST_CORE, Indices, Program
 from exact.floats.resolve import resolve
 from exact.floats.tiling import fill
-from exact.formats import Format, round_floats
+from exact.formats import Format, round_floats, widen
 from exact.formats.rounding import mode_of
 from exact.threads import spans, spread
 
@@ -36,13 +36,18 @@ class Compiled:
 
     def operand(self, values: Values) -> Values:
         values = round_floats(values, "tf32", "toward-zero") if self.truncates else values
-        return values.astype(self.code.dtype, copy=False)
+        return _as(widen(values), self.code.dtype)
+
+
+def _as(values: Values, dtype: np.dtype[Any]) -> Values:
+    """Values that both dtypes hold."""
+    return values if values.dtype == dtype else round_floats(values, dtype)
 
 
 def compiled(
     floats: "Floats", order: Order, terms: int, biased: bool, products: bool, traced: bool = False
 ) -> Compiled:
-    make = _short if terms <= 1 << 16 else _long
+    make = _short if terms <= 1 << 12 else _middling if terms <= 1 << 16 else _long
     bias = floats.bias if biased and floats.bias != "after" else None
     inputs = floats.format if products else None
     return make(order, terms, inputs, floats.accumulate, floats.fma, bias, floats.rounding, traced)
@@ -68,7 +73,7 @@ def _compile(
     return Compiled(code, program.sorts, placed or bool(bias), truncates, program if traced else None)
 
 
-_short, _long = (lru_cache(maxsize=size)(_compile) for size in (512, 2))
+_short, _middling, _long = (lru_cache(maxsize=size)(_compile) for size in (512, 32, 1))
 
 
 def run(
@@ -77,7 +82,7 @@ def run(
     """x[s, m, k] and w[s, n, k] are operands of the plan; the bias broadcasts to the result, [s, m, n]."""
     out = np.empty((*x.shape[:2], w.shape[1]), plan.code.dtype)
     if plan.reads_bias:  # in place of a missing bias, the zero that leaves any value as it is
-        out[...] = bias if bias is not None else 0.0 if floats.rounding == "down" else -0.0
+        out[...] = _as(bias, out.dtype) if bias is not None else 0.0 if floats.rounding == "down" else -0.0
     if not plan.sorts:
         fill(plan.code, x, w, out, plan.reads_bias, seed, **log)
         return out
@@ -85,7 +90,8 @@ def run(
     def sort_and_sum(span: slice) -> None:
         s, i, j = np.unravel_index(np.arange(span.start, span.stop), out.shape)
         a, b = x[s, i], w[s, j]
-        picks = ranking(plan, a, b) + a.shape[1] * np.arange(len(a))[:, None]
+        picks = ranking(plan, a, b)
+        picks += a.shape[1] * np.arange(len(a))[:, None]
         part = out.reshape(-1, 1, 1)[span]
         fill(
             plan.code,
@@ -97,30 +103,36 @@ def run(
             **log,
         )
 
-    spread(sort_and_sum, spans(out.size, max((1 << 16) // x.shape[2], 16)))
+    spread(sort_and_sum, spans(out.size, max((1 << 15) // x.shape[2], 16)))
     return out
 
 
 def ranking(plan: Compiled, x: Values, w: Values) -> Indices:
     """For each pair of rows, the term that takes each place. Terms of one magnitude keep their order."""
     with np.errstate(all="ignore"):
-        sizes = np.abs(np.multiply(x, w, dtype=np.float64)).view(np.int64)
-    picks = np.broadcast_to(np.arange(x.shape[1]), x.shape)
+        sizes = np.multiply(x, w, dtype=np.float64).view(np.int64)
+    sizes &= 2**63 - 1
+    terms = np.arange(x.shape[1])
+    if len(plan.sorts) == 1 and np.array_equal(plan.sorts[0][0], [terms]):
+        return _stable_order(sizes, plan.sorts[0][1])
+    picks = np.tile(terms, (len(x), 1))
     for places, descending in plan.sorts:
         before = picks[:, places]
-        keys = np.take_along_axis(sizes[:, None], before, -1) if len(plan.sorts) > 1 else sizes[:, places]
-        picks = picks.copy()
-        picks[:, places] = np.take_along_axis(before, _stable_order(-keys if descending else keys), -1)
+        order = _stable_order(np.take_along_axis(sizes[:, None], before, -1), descending)
+        picks[:, places] = np.take_along_axis(before, order, -1)
     return picks
 
 
-def _stable_order(keys: Indices) -> Indices:
+def _stable_order(sizes: Indices, descending: bool) -> Indices:
     """NumPy's fast sort is not stable, so each key's last bits give way to its position."""
-    mask = (1 << keys.shape[-1].bit_length()) - 1
-    packed = np.sort(keys & ~mask | np.arange(keys.shape[-1]))
-    order = packed & mask
-    if (keys & mask).any():
-        unsure = (np.diff(packed & ~mask) == 0).any(axis=-1)
+    keys, mask = -sizes if descending else sizes, (1 << sizes.shape[-1].bit_length()) - 1
+    packed = keys & ~mask
+    packed |= np.arange(keys.shape[-1])
+    packed.sort()
+    order: Indices = packed & mask
+    if np.bitwise_or.reduce(keys, axis=None) & mask:
+        packed ^= order
+        unsure = (packed[..., 1:] == packed[..., :-1]).any(axis=-1)
         order[unsure] = np.argsort(keys[unsure], kind="stable")
     return order
 

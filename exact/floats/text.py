@@ -64,7 +64,7 @@ def _split(text: str) -> list[str]:
 
 
 def check_cores(floats: "Floats") -> None:
-    """Refuses at once formats that the order's tensor core lacks. With formats of its own, that waits for a sum."""
+    """Refuses formats that the order's tensor core lacks. If it names its own, that waits for a sum."""
     if "@" not in floats.order.text:
         for core in CORES:
             if core in floats.order.text:

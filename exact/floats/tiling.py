@@ -55,7 +55,7 @@ def _flat(a: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, int, int]]:
     _, rows, terms = a.shape
     turned = not a.flags.c_contiguous and a.mT.flags.c_contiguous
     flat = (a.mT if turned else a).ravel().view()
-    flat.flags.writeable = False
+    flat.setflags(write=False)
     return flat, (rows * terms, 1, rows) if turned else (rows * terms, terms, 1)
 
 
@@ -96,7 +96,7 @@ def _plan(
     pitch = -(-width * height // 16) * 16 + 16  # the extra line keeps slots off each other's cache sets
     geometry = Geometry(terms, *x, *w, *out, height, width, pack, pitch, slots, result, biased)  # type: ignore[call-arg]
     # A job takes whole panels, and enough rows to pay for packing them.
-    row_spans = spans(rows, max(_JOB // (width * terms), 256))
+    row_spans = spans(rows, max(_JOB // (width * terms), 64))
     panels = max(_JOB // (width * terms * row_spans[0].stop), 1)
     lane_spans = [slice(i, min(i + panels * width, lanes)) for i in range(0, lanes, panels * width)]
     stack_spans = spans(stacks, max(_JOB // (rows * lanes * terms), 1))

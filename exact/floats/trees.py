@@ -1,5 +1,6 @@
 """Explicit orders: checked, and turned into text, nested tuples and drawings. Nothing here recurses."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -40,7 +41,7 @@ class Draft:
     def terms(self, numbers: range) -> range:
         self._terms += len(numbers)
         if max(self._terms, numbers[0] + 1, numbers[-1] + 1) > MOST_WRITTEN_TERMS:
-            raise _too_long()
+            raise too_long()
         return numbers
 
     def step(self, head: str, operands: Sequence[int], format: Format | None = None) -> int:
@@ -72,8 +73,8 @@ class Draft:
         return checked(steps, terms), terms
 
 
-def _too_long() -> LimitError:
-    return LimitError(f"an explicit order has over {MOST_WRITTEN_TERMS:,} terms; use named orders for it")
+def too_long() -> LimitError:
+    return LimitError(f"an order of over {MOST_WRITTEN_TERMS:,} terms cannot be written out; use it by name")
 
 
 def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
@@ -81,10 +82,17 @@ def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
     if not isinstance(terms, int | np.integer) or terms < 1:
         raise ExactError(f"order: terms is {terms!r}; give a positive integer")
     if terms > MOST_WRITTEN_TERMS:
-        raise _too_long()
+        raise too_long()
     found: list[Step] = []
-    for op, given, format, fused in steps:
-        place, operands = f"order: step {len(found)}", tuple(map(int, given))
+    for step in steps:
+        place = f"order: step {len(found)}"
+        try:
+            op, given, format, fused = step
+            operands = tuple(map(operator.index, given))
+        except (TypeError, ValueError):
+            raise ExactError(
+                f"{place} is {step!r:.80}; give Step(op, operands), with integer operands"
+            ) from None
         if op not in OPS:
             raise ExactError(f"{place} is {op!r}; choose from: {', '.join(OPS)}")
         if not operands or len(operands) != {"add": 2, "subtract": 2, "round": 1}.get(op, len(operands)):
@@ -119,7 +127,7 @@ def from_nested(tree: object) -> tuple[tuple[Step, ...], int]:
             stack[-1][1].append(draft.step("", operands))
         elif isinstance(node, tuple | list | range) and node:
             if len(stack) > MOST_WRITTEN_TERMS:
-                raise _too_long()
+                raise too_long()
             stack.append((iter(node), []))
         elif isinstance(node, int | np.integer) and node >= 0:
             operands += draft.terms(range(node, node + 1))

@@ -71,7 +71,8 @@ class Format:
         if not hasattr(np, self.container):
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, self.container))
+            kind: type[np.generic] = getattr(ml_dtypes, self.container)
+            return np.dtype(kind)
         return np.dtype(self.container)
 
     @property

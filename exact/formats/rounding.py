@@ -1,6 +1,7 @@
 """Arrays rounded once, from the exact value, in any mode. Stochastic results depend on seed and position."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,55 +24,68 @@ def mode_of(rounding: object) -> int:
 
 
 def checked_seed(seed: object) -> int:
-    if not isinstance(seed, int | np.integer) or not 0 <= int(seed) < 2**63:
+    if not isinstance(seed, (int, np.integer)) or not 0 <= int(seed) < 2**63:
         raise ExactError(f"seed is {seed!r:.80}; give an integer from 0 to 2^63 − 1")
     return int(seed)
 
 
 def widen(values: NDArray[Any]) -> NDArray[Any]:
     """The same values as float64 if they are that already, and otherwise as float32."""
-    dtype = values.dtype
-    if not dtype.isnative:
-        return widen(values.astype(dtype.newbyteorder("=")))
-    if dtype == np.float32 or dtype == np.float64:
-        return values
-    if (format := Format.of(dtype)).name == "bfloat16":
-        return values.astype(np.float32)
-    return np.asarray(_values(format).take(values.view(f"u{dtype.itemsize}")))
+    return _widener(values.dtype)(values)
 
 
 @cache
-def _values(format: Format) -> NDArray[np.float32]:
-    size = format.dtype.itemsize
+def _widener(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    if not dtype.isnative:
+        return lambda values: widen(values.astype(dtype.newbyteorder("=")))
+    name, codes = Format.of(dtype).name, np.dtype(f"u{dtype.itemsize}")
+    if name in ("float32", "float64"):
+        return lambda values: values
+    if name == "bfloat16":
+        return lambda values: np.asarray(np.left_shift(values.view(codes), 16, dtype=np.uint32)).view(
+            np.float32
+        )
     with np.errstate(invalid="ignore"):
-        return np.arange(256**size, dtype=f"u{size}").view(format.dtype).astype(np.float32)
+        table = np.arange(256**dtype.itemsize, dtype=codes).view(dtype).astype(np.float32)
+    return lambda values: np.asarray(table[values.view(codes)])
 
 
 def round_floats(
     values: ArrayLike, format: object, rounding: str = "nearest-even", seed: int = 0
 ) -> NDArray[Any]:
     """An array of any float dtype, as `format.dtype`. It is returned itself if nothing would change."""
-    target, mode, seed = Format.of(format), mode_of(rounding), checked_seed(seed)
     array = np.asarray(values)
-    source = Format.of(array.dtype)
-    if array.dtype == target.dtype and target.holds(source):
-        return array
-    array = widen(array)
-    if target.name in ("float32", "float64") and (mode == 0 or target.holds(source)):
-        with np.errstate(all="ignore"):
-            return array.astype(target.dtype, copy=False)
-    if not target.has_nan and np.isnan(array).any():
-        raise ExactError(f"a value is NaN, which {target} cannot hold; use a format that has NaN")
+    return _rounder(array.dtype, Format.of(format).name, mode_of(rounding))(array, checked_seed(seed))
+
+
+@lru_cache(maxsize=1024)
+def _rounder(dtype: np.dtype[Any], name: str, mode: int) -> Callable[[NDArray[Any], int], NDArray[Any]]:
+    source, target = Format.of(dtype), Format.of(name)
+    if dtype == target.dtype and target.holds(source):
+        return lambda array, seed: array
+    if name in ("float32", "float64") and (mode == 0 or target.holds(source)):
+        return np.errstate(all="ignore")(lambda array, seed: widen(array).astype(target.dtype, copy=False))
 
     from exact.formats import kernels, rule
 
     run = kernels.wide if not rule.is_narrow(target) else kernels.narrow if mode else kernels.nearest
-    flat, row, layout = array.ravel(), rule.row_of(target), kernels.layout_of(target)
-    flat = flat.view()
-    flat.flags.writeable = False  # one compiled signature serves both kinds
-    codes = np.empty(flat.size, f"i{target.dtype.itemsize}")
-    spread(lambda s: run(flat[s], row, layout, mode, seed, s.start, codes[s]), spans(flat.size, _SPAN))
-    return codes.view(target.dtype).reshape(array.shape)
+    row, layout, integers = rule.row_of(target), kernels.layout_of(target), f"i{target.dtype.itemsize}"
+
+    def rounder(array: NDArray[Any], seed: int) -> NDArray[Any]:
+        flat = widen(array).ravel().view()
+        if not target.has_nan and np.isnan(flat).any():
+            raise ExactError(f"a value is NaN, which {target} cannot hold; use a format that has NaN")
+        flat.setflags(write=False)  # one compiled signature serves both kinds of array
+        codes = np.empty(flat.size, integers)
+        if flat.size <= _SPAN:
+            run(flat, row, layout, mode, seed, 0, codes)
+        else:
+            spread(
+                lambda s: run(flat[s], row, layout, mode, seed, s.start, codes[s]), spans(flat.size, _SPAN)
+            )
+        return codes.view(target.dtype).reshape(array.shape)
+
+    return rounder
 
 
 def round_scaled(
@@ -86,7 +100,7 @@ def round_scaled(
 
     target, mode, seed = Format.of(format), mode_of(rounding), checked_seed(seed)
     out = np.empty(np.shape(significands))
-    flat = (np.require(part, np.int64, "CW").ravel() for part in (significands, exponents))
+    flat = (np.require(part, np.int64, ["C", "W"]).ravel() for part in (significands, exponents))
     kernels.scaled(next(flat), next(flat), rule.row_of(target), mode, seed, out.reshape(-1))
     return pack(out, target)
 

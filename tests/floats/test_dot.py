@@ -167,6 +167,9 @@ def numpy_loop(x, w, bias):
         ((3, 20, 4), (3, 33, 4)),
         ((5, 1, 2, 3, 4), (3, 2, 6, 4)),
         ((6, 4), (2, 5, 4)),
+        ((40_000, 3), (13, 3)),
+        ((2, 30_000, 9), (2, 10, 9)),
+        ((70_000, 1, 7), (70_000, 1, 7)),
         ((0, 4), (3, 4)),
         ((2, 0, 1, 4), (1, 3, 4)),
     ],
@@ -209,7 +212,7 @@ def test_outputs_follow_their_own_orders():
 @pytest.mark.parametrize("recipe", ["bfloat16,rounding=stochastic,seed=5", "float32,lanes:8,fma"])
 def test_threads_change_nothing(recipe):
     rng, floats = np.random.default_rng(0), Floats.parse(recipe)
-    x, w = rng.standard_normal((300, 64)), rng.standard_normal((600, 64))
+    x, w = rng.standard_normal((900, 64)), rng.standard_normal((600, 64))
     with threadpool_limits(1):
         alone = floats.dot(x, w)
     with threadpool_limits(3):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, Floats
-from exact.floats import estimates, functions
+from exact.floats import estimates, functions, rough
 from tests.floats.oracle import Product, exact_sum
 from tests.formats.oracle import MODES, assert_same, corner_floats, formats, rounded
 
@@ -115,6 +115,18 @@ def test_estimates_keep_well_inside_their_margin(which):
         if abs(true) > Fraction(1, 2**1100):
             error = abs((Fraction(high) + Fraction(low)) * Fraction(2) ** scale / true - 1)
             assert error < (margin / 16 or 2**-56), x
+
+
+@pytest.mark.parametrize("which", range(8))
+def test_rough_estimates_keep_well_inside_their_margin(which):
+    rng, table, inside = np.random.default_rng(which), functions._table(True), 0
+    for x in np.ldexp(rng.uniform(-2, 2, 900), np.minimum(rng.integers(-12, 9, 900), 5)).tolist():
+        y = rng.uniform(-128, 128) / math.log(abs(x))
+        if not math.isnan(estimate := rough.estimate(which, x, y, table)):
+            function = [*REFERENCES.values()][which] if which != estimates.POWER else lambda a, y=y: a**y
+            assert abs(Fraction(estimate) / reference(function, x, bits=200) - 1) < rough.MARGIN / 8, x
+            inside += 1
+    assert inside > 400
 
 
 def test_saturated_tails_stay_on_their_side():

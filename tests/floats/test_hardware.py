@@ -117,5 +117,5 @@ def test_a_tensor_core_at_its_corners():
     ["bfloat16,h100", "bfloat16,accumulate=float32,v100", "float64,a100", "bfloat16,accumulate=float16,b200"],
 )
 def test_formats_that_a_tensor_core_lacks_are_refused(recipe):
-    with pytest.raises(ExactError, match="float32|float16"):
+    with pytest.raises(ExactError, match=r"float32|float16"):
         Floats.parse(recipe)

@@ -1,4 +1,4 @@
-"""Rounding by the definition, in Fractions; and MPFR contexts as a second opinion. Shares no code with the library."""
+"""Rounding by the definition, in Fractions, and MPFR as a second opinion. Neither uses the library's rule."""
 
 import math
 from fractions import Fraction
