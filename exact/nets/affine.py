@@ -14,8 +14,8 @@ from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.operators import OPERATORS
+from exact.nets.operators.norms import root
 from exact.nets.operators.operands import broadcast, is_discrete, scalar
-from exact.nets.operators.reductions import root
 from exact.nets.shapes import outlines
 from exact.rational import array
 

@@ -75,7 +75,7 @@ class Batching:
             lead, sample = self._split(name, tuple(value.shape))
             values[name] = reshape(value, (lead[0] if len(lead) == 1 else math.prod(lead), *sample))
             leads.append(lead)
-        if len({len(lead) if self.axis == "open" else lead for lead in leads}) > 1:
+        if any(len(lead) != len(leads[0]) if self.axis == "open" else lead != leads[0] for lead in leads[1:]):
             raise ExactError(f"the inputs come in batches of shapes {leads}; give the same number of each")
         return Batch(values, leads[0], tuple(raw))
 

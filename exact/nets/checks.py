@@ -12,7 +12,7 @@ from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 _MOST_RESULTS = {"BatchNormalization": 3, "LayerNormalization": 3, "MaxPool": 2}
 
 
-def refuse(unsupported: Iterable[tuple[str, str]]) -> None:
+def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the model without them") -> None:
     """Raises if there is any pair of what is unsupported and the node where it is."""
     places = defaultdict(list)
     for what, where in unsupported:
@@ -22,9 +22,7 @@ def refuse(unsupported: Iterable[tuple[str, str]]) -> None:
         for what, nodes in places.items()
     ]
     if lists:
-        raise ExactError(
-            f"unsupported operators: {', '.join(lists)}; export the model without them, or only a part of it"
-        )
+        raise ExactError(f"unsupported operators: {', '.join(lists)}; {remedy}")
 
 
 def objection(node: Node) -> str | None:

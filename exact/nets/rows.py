@@ -1,9 +1,9 @@
 """Whether a model with an open batch size treats each row by itself, so that a batch may be split.
 
 True is established for every batch size; False only means that it was not. The graph is probed with 2 and 3
-rows. Each value that depends on the input must have one axis of size m·N, whose i-th run of m belongs to row
-i, and no operator may work along that axis. An integer that depends on N must be a monomial in N (so that two
-sizes settle it), and may only serve as the target shape of Reshape or Expand.
+rows. Each value that depends on the input must have one axis of size k·N·m, which read as [k, N, m] has the row
+in the middle, and no operator may work along that axis. An integer that depends on N must be a monomial in N
+(so that two sizes settle it), and may only serve as the target shape of Reshape or Expand.
 """
 
 import math
@@ -27,16 +27,17 @@ _LOSE_WORKED_AXES = {
     "MatMul",
     *(op for op in OPERATORS if "Reduce" in op),
 }
+_RESHAPES = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 _BY_IMAGE = {
     "AveragePool", "BatchNormalization", "Conv", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool",
-    "GroupNormalization", "InstanceNormalization", "MaxPool",
+    "GroupNormalization", "InstanceNormalization", "LRN", "MaxPool",
 }  # fmt: skip
 
 
-def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, int] | None:
-    """For each value that depends on the input, the axis of its rows. None if rows may be mixed."""
+def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, tuple[int, int]] | None:
+    """For each value that depends on the input, the axis of its rows and k. None if rows may be mixed."""
     few, more = (probe(graph, {name: (n, *shape) for name, shape in samples.items()}) for n in (2, 3))
-    rows, sizes = dict.fromkeys(samples, 1), set()
+    rows, rounds, sizes = dict.fromkeys(samples, 1), dict.fromkeys(samples, 1), set()
     for node in graph.nodes:
         if any(name not in few or name not in more for name in node.outputs):
             return None
@@ -53,15 +54,16 @@ def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, int] | Non
                 if (axis := _growing_axis(few[name].shape, more[name].shape)) is None:
                     return None
                 rows[name] = axis
-            if not _leaves_rows_apart(node, rows, few):
+            if not _leaves_rows_apart(node, rows, few) or not (k := _rounds(node, rows, rounds, few)):
                 return None
-    return {name: axis - 1 for name, axis in rows.items()}
+            rounds.update(dict.fromkeys(node.outputs, k))
+    return {name: (axis - 1, rounds[name]) for name, axis in rows.items()}
 
 
 def independent(graph: Graph, samples: Mapping[str, Shape]) -> bool:
     """Whether the outputs for a batch are those for its parts, joined along their first axis."""
     axes = row_axes(graph, samples)
-    return axes is not None and all(axes.get(name) == 0 for name in graph.outputs)
+    return axes is not None and all(axes.get(name) == (0, 1) for name in graph.outputs)
 
 
 def sure_shape(graph: Graph, name: str) -> Shape | None:
@@ -76,7 +78,7 @@ def sure_shape(graph: Graph, name: str) -> Shape | None:
     if name not in rows:
         return None
     return tuple(
-        None if i == rows[name] else n for i, n in enumerate(shapes_of(before, filled(graph, 2))[name])
+        None if i == rows[name][0] else n for i, n in enumerate(shapes_of(before, filled(graph, 2))[name])
     )
 
 
@@ -104,6 +106,17 @@ def _keeps_monomials(
     )
 
 
+def _rounds(node: Node, rows: Mapping[str, int], rounds: Mapping[str, int], few: Mapping[str, Value]) -> int:
+    """The k of a node's results, or 0 if they have none."""
+    given = {rounds[name] for name in node.inputs if name in rows} or {1}
+    if len(given) > 1 or node.op not in _RESHAPES:
+        return given.pop() if len(given) == 1 else 0
+    # Laid flat, the elements are [before, N, after] on both sides of a reshape.
+    old, new = (math.prod(few[name].shape[: rows[name]]) for name in (node.inputs[0], node.outputs[0]))
+    k, rest = divmod(old * given.pop(), new or 1)
+    return k if k and not rest and few[node.outputs[0]].shape[rows[node.outputs[0]]] % (2 * k) == 0 else 0
+
+
 def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str, Value]) -> bool:
     """Given that each result has a row axis. Axes count the sample axis."""
     op, operator, first = node.op, OPERATORS[node.op], node.inputs[0]
@@ -119,8 +132,8 @@ def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str,
         return position(attributes["axis"], len(shape)) != axis
     if not rows.keys().isdisjoint(node.inputs[1:]):
         return False
-    if op in ("Flatten", "Reshape", "Unsqueeze") or (op == "Squeeze" and given[1] is not None):
-        return math.prod(shape[:axis]) == math.prod(result[: rows[node.outputs[0]]])
+    if op in _RESHAPES:
+        return op != "Squeeze" or given[1] is not None  # or else it would drop the axis of a single row
     if op in ("LayerNormalization", "RMSNormalization"):
         return axis < position(attributes["axis"], len(shape))
     if op == "Slice":

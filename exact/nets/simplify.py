@@ -99,7 +99,9 @@ def _with_fixed_reshapes(graph: Graph) -> Graph:
     for node in graph.nodes:
         if (output := node.outputs[0]) in computed and output in rows and all(shapes[output]):
             name = fresh(f"{output}.shape", graph.names)
-            constants[name] = np.array([-1 if i == rows[output] else n for i, n in enumerate(shapes[output])])
+            constants[name] = np.array(
+                [-1 if i == rows[output][0] else n for i, n in enumerate(shapes[output])]
+            )
             node = replace(node, inputs=(node.inputs[0], name), attributes={})
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes), constants=constants).pruned()

@@ -4,6 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import exact
 from exact.nets import batches
@@ -13,6 +15,7 @@ from tests.files.onnx.sketch import model, normal, runtime
 
 SIZE = "s = Shape(x) n = Gather(s, zero) "
 CONSTANTS = {
+    "column": np.int64([-1, 1]), "fours": np.int64([-1, 4]),
     "w": (4, 4),
     "table": (9, 4),
     "one": np.int64([1]),
@@ -32,12 +35,17 @@ SEPARATE = [
     SIZE + "to = Concat<axis=0>(n, one) c = ConstantOfShape(to) y = Concat<axis=1>(c, x)",
     "i = ArgMax<axis=1>(x) y = Gather(table, i)",
     "y = Slice(x, one, five, one)",
+    "t = Transpose(x) f = Reshape(t, column) g = Relu(f) h = Reshape(g, across) y = Transpose(h)",
 ]
 MIXED = [
     "m = ReduceMean(x, zero) y = Sub(x, m)",
     "y = Softmax<axis=0>(x)",
     "t = Transpose(x) y = MatMul(x, t)",
     "y = Transpose(x)",
+    "t = Transpose(x) y = Reshape(t, column)",
+    "t = Transpose(x) a = Reshape(t, column) b = Reshape(x, column) y = Add(b, a)",
+    "t = Transpose(x) y = Reshape(t, pairs)",
+    "h = Reshape(x, pairs) t = Transpose(h) y = Reshape(t, fours)",
     "y = Concat<axis=0>(x, x)",
     "y = Slice(x, zero, five, zero)",
     "y = Pad(x, shift)",
@@ -98,16 +106,16 @@ def test_several_inputs_and_outputs(tiny_chunks):
     proto = model("float[N,4] x, int64[N,1] ids", body, outputs="y best", table=(3, 4))
     x, ids = normal(7, 4), np.arange(7).reshape(7, 1) % 3
     net, (y, best) = exact.load(proto), runtime(proto, x=x, ids=ids)
-    for given in ({"ids": ids.tolist(), "x": x}, (x, ids)):
-        got = net.forward(given)
+    for inputs in ({"ids": ids.tolist(), "x": x}, (x, ids)):
+        got = net.forward(inputs)
         assert (got["y"].round("float32") == y).all() and (got["best"] == best).all()
-    for given, message in [
+    for inputs, message in [
         (x, "inputs are x, ids"),
         ((x, ids / 2), "not int64"),
         ((x, ids + 1), "leave an axis"),
     ]:
         with pytest.raises(exact.ExactError, match=message):
-            net.forward(given)
+            net.forward(inputs)
 
 
 @pytest.mark.parametrize("arithmetic", [None, exact.Floats("bfloat16", accumulate="float32")], ids=str)
@@ -155,3 +163,29 @@ def test_ten_times_the_inputs_take_about_the_same_memory(irrational, monkeypatch
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+STEPS = [
+    *(
+        "Transpose(@)",
+        "Relu(@)",
+        "Softmax<axis=0>(@)",
+        "Softmax<axis=1>(@)",
+        "Add(@, #)",
+        "Concat<axis=1>(@, #)",
+    ),
+    *(f"Reshape(@, {shape})" for shape in ("column", "pairs", "fours", "across")),
+]
+
+
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9)), min_size=1, max_size=6))
+def test_rows_said_to_be_separate_are(steps):
+    lines = [
+        f"h{i + 1} = " + step.replace("@", f"h{i}").replace("#", f"h{j % (i + 1)}")
+        for i, (step, j) in enumerate(steps)
+    ]
+    net = exact.load(model("float[N,4] h0", " ".join(lines), outputs=f"h{len(steps)}", **CONSTANTS))
+    x, floats = normal(7, 4), exact.Floats("float64")
+    if net.separates(x):
+        rows = [net.forward(row[None], floats) for row in x]
+        assert np.array_equal(net.forward(x, floats), np.concatenate(rows))

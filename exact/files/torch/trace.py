@@ -14,6 +14,7 @@ from exact.files.drafts import Draft, Unsupported
 from exact.files.torch.calls import CALLS, VIEWS
 from exact.files.torch.layers import STAND_INS
 from exact.files.torch.values import Ref, Size
+from exact.nets.checks import refuse
 from exact.nets.graph import Shape
 from exact.nets.net import Net
 from exact.nets.rows import along_last_axis
@@ -51,7 +52,9 @@ def from_module(module: Any, input_shape: Sequence[Any] | None = None, as_base: 
     weights = (str(p.dtype).removeprefix("torch.") for p in module.parameters())
     draft = Draft(shapes, dict.fromkeys(names, next(weights, "float32")))
     try:
-        net = draft.net(_Reader(root, draft).read(nodes))
+        outputs = _Reader(root, draft).read(nodes)
+        refuse(draft.unsupported, "export the module to ONNX and load that")
+        net = draft.net(outputs)
     except ExactError as error:
         raise type(error)(f"{kind.__name__}: {error}{_ASSUMED * (input_shape is None)}") from None
     shape = shapes[names[0]]

@@ -1,5 +1,6 @@
 """The operator table. Each operator is written once, against the arithmetic protocol."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from exact.nets.operators import discrete, elementwise, layout, products, reductions, windows
+from exact.nets.operators import discrete, elementwise, layout, norms, products, reductions, windows
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,13 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": elementwise.absolute,
     "Add": elementwise.add_two,
     "Cast": discrete.cast,
+    "Ceil": discrete.to_whole(np.ceil, math.ceil),
     "Clip": elementwise.clip,
     "Div": elementwise.divide,
     "Elu": elementwise.elu,
     "Erf": elementwise.applying("erf"),
     "Exp": elementwise.applying("exp"),
+    "Floor": discrete.to_whole(np.floor, math.floor),
     "Gelu": elementwise.gelu,
     "HardSigmoid": elementwise.hard_sigmoid,
     "HardSwish": elementwise.hard_swish,
@@ -94,6 +97,7 @@ _FOLDS = {
     "ReduceL2": reductions.length,
     "ReduceMax": reductions.greatest,
     "ReduceMean": reductions.average,
+    "ReduceMin": reductions.smallest,
     "ReduceProd": reductions.product,
     "ReduceSum": reductions.total,
     "ReduceSumSquare": reductions.squares,
@@ -108,11 +112,12 @@ OPERATORS = {
     "MaxPool": Operator(windows.max_pool),
     "GlobalAveragePool": Operator(reductions.pooling(reductions.average)),
     "GlobalMaxPool": Operator(reductions.pooling(reductions.greatest)),
-    "BatchNormalization": Operator(reductions.batch_norm),
-    "GroupNormalization": Operator(reductions.group_norm),
-    "InstanceNormalization": Operator(reductions.instance_norm),
-    "LayerNormalization": Operator(reductions.layer_norm),
-    "RMSNormalization": Operator(reductions.rms_norm),
+    "BatchNormalization": Operator(norms.batch_norm),
+    "GroupNormalization": Operator(norms.group_norm),
+    "InstanceNormalization": Operator(norms.instance_norm),
+    "LayerNormalization": Operator(norms.layer_norm),
+    "LRN": Operator(norms.local_response_norm),
+    "RMSNormalization": Operator(norms.rms_norm),
     "Softmax": Operator(reductions.softmax),
     "LogSoftmax": Operator(reductions.log_softmax),
     "ArgMax": Operator(reductions.argmax, discrete=True),

@@ -162,6 +162,16 @@ def where(ar: Arithmetic, condition: Value, yes: Value, no: Value) -> Value:
     return ar.store(arrange(pairs, lambda c: np.where(condition, c[..., 1], c[..., 0])))
 
 
+def to_whole(on_floats: np.ufunc, on_fractions: Callable[[Any], int]) -> Callable[[Arithmetic, Value], Value]:
+    def run(ar: Arithmetic, x: Value) -> Value:
+        if is_blank(x):
+            return x
+        floats = isinstance(x, np.ndarray) and x.dtype != object
+        return ar.store(on_floats(x) if floats else array(np.frompyfunc(on_fractions, 1, 1)(known(x))))
+
+    return run
+
+
 def mod(ar: Arithmetic, a: Value, b: Value, *, fmod: int = 0) -> Value:
     a, b = aligned(a, b)
     if is_blank(a) or is_blank(b):

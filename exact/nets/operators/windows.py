@@ -123,10 +123,11 @@ def over_windows(
             a = sliding_window_view(a, [s.reach for s in axes], tuple(range(-n, 0)))  # type: ignore[call-overload]
             moves = [slice(0, (s.count - 1) * s.stride + 1, s.stride) for s in axes]
             a = a[(..., *moves, *(slice(None, None, s.dilation) for s in axes))]
-            a = a.transpose(0, 2, 1, *range(4, 4 + n), 3, *range(4 + n, 4 + 2 * n))
-            return a.reshape(*a.shape[:2], math.prod(a.shape[2 : 3 + n]), channels // groups * taps)
+            # [group, tap, sample, window], so that whole lines of the image are copied at a time
+            a = a.transpose(2, 3, *range(4 + n, 4 + 2 * n), 0, 1, *range(4, 4 + n))
+            return a.reshape(groups, channels // groups * taps, a.shape[2 + n], math.prod(a.shape[3 + n :]))
 
-        y = work(arrange(x, gather), some)
+        y = work(arrange(arrange(x, gather), lambda a: a.transpose(2, 0, 3, 1)), some)
         split = (y.shape[0], groups, row.stop - row.start, part.stop - part.start, *counts[1:], y.shape[-1])
         shape = (split[0], split[2], groups * split[-1], *split[3:-1])
         return arrange(

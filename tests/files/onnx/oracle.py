@@ -67,7 +67,7 @@ RULES = {
     "Cast": lambda x, to: x,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Conv": conv,
-    "Flatten": lambda x, axis: x.reshape(len(x), -1),
+    "Flatten": lambda x, axis=1: x.reshape(len(x), -1),
     "Gemm": lambda a, b, c, transB, **_: product(a, b.T if transB else b) + c,
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha: np.where(x > 0, x, x * alpha),

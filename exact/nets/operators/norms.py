@@ -1,0 +1,118 @@
+"""The normalisations. A variance is taken in two passes, about the mean."""
+
+import math
+from collections.abc import Sequence
+
+from numpy.lib.stride_tricks import sliding_window_view
+
+from exact.arithmetic import Arithmetic, Value, arrange, reshape
+from exact.errors import ExactError
+from exact.nets.operators.elementwise import ONE, minus
+from exact.nets.operators.operands import EPSILON, aligned, memo, padded, position, scalar, single, view
+from exact.nets.operators.reductions import average, kept
+from exact.rational import Array, Rationals
+
+MOMENTUM, LRN_ALPHA = single(0.9), single(1e-4)
+
+
+def root(ar: Arithmetic, variance: Value, epsilon: float) -> Value:
+    return ar.apply("sqrt", ar.add(variance, scalar(epsilon)))
+
+
+def _moments(ar: Arithmetic, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean, x less the mean, and the variance, in two passes."""
+    mean = kept(ar, average, x, axes)
+    centred = minus(ar, x, mean)
+    return mean, centred, kept(ar, average, ar.multiply(centred, centred), axes)
+
+
+def _by_channel(v: Value, x: Value) -> Value:
+    if v.shape[1:] != (x.shape[2:3] or (1,)):
+        raise ExactError(f"{v.shape[1:]} values do not suit the channels of {x.shape[1:]}; check the sizes")
+    return view(v, (v.shape[0], *(1, v.shape[1], *[1] * len(x.shape))[: len(x.shape) - 1]))
+
+
+def _scaled(ar: Arithmetic, x: Value, scale: Value, bias: Value | None = None) -> Value:
+    y = ar.multiply(*aligned(x, scale))
+    return ar.store(y if bias is None else ar.add(*aligned(y, bias)))
+
+
+def _is_shared(ar: Arithmetic, scale: Value) -> bool:
+    return type(ar) is Rationals and isinstance(scale, Array) and scale.shape[0] == 1
+
+
+def batch_norm(
+    ar: Arithmetic,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    results: int,
+    epsilon: float = EPSILON,
+    momentum: float = MOMENTUM,
+    training_mode: int = 0,
+) -> tuple[Value, ...]:
+    running = []
+    if training_mode:
+        seen, centred, spread = _moments(ar, x, [i for i in range(1, len(x.shape)) if i != 2])
+        keep = scalar(momentum)
+        for old, new in ((mean, seen), (variance, spread))[: results - 1]:
+            update = ar.multiply(reshape(new, (new.shape[0], old.shape[1])), minus(ar, ONE, keep))
+            running.append(ar.store(ar.add(ar.multiply(old, keep), update)))
+    else:
+        centred, spread = minus(ar, x, _by_channel(mean, x)), _by_channel(variance, x)
+    scale = _by_channel(scale, x)
+
+    def find_gain() -> tuple[Value, Value]:
+        return scale, ar.divide(scale, root(ar, spread, epsilon))
+
+    # Irrational roots are slow, so constants keep them. The entry holds `scale`, so its id stays its own.
+    _, gain = memo(spread, (ar, id(scale), epsilon), find_gain) if _is_shared(ar, scale) else find_gain()
+    return _scaled(ar, centred, gain, _by_channel(bias, x)), *running
+
+
+def layer_norm(
+    ar: Arithmetic,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    results: int,
+    axis: int = -1,
+    epsilon: float = EPSILON,
+) -> tuple[Value, ...]:
+    mean, centred, variance = _moments(ar, x, range(position(axis, len(x.shape)), len(x.shape)))
+    deviation = root(ar, variance, epsilon)
+    y = _scaled(ar, ar.divide(centred, deviation), scale, bias)
+    return (y, ar.store(mean), ar.store(ar.divide(ONE, deviation)))[:results] if results > 1 else (y,)
+
+
+def rms_norm(ar: Arithmetic, x: Value, scale: Value, *, axis: int = -1, epsilon: float = EPSILON) -> Value:
+    square = kept(ar, average, ar.multiply(x, x), range(position(axis, len(x.shape)), len(x.shape)))
+    return _scaled(ar, ar.divide(x, root(ar, square, epsilon)), scale)
+
+
+def group_norm(
+    ar: Arithmetic, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = EPSILON
+) -> Value:
+    if x.shape[2] % num_groups:
+        raise ExactError(f"{x.shape[2]} channels do not make {num_groups} groups; check the sizes")
+    groups = reshape(x, (*x.shape[:2], num_groups, math.prod(x.shape[2:]) // num_groups))
+    _, centred, variance = _moments(ar, groups, [3])
+    y = reshape(ar.divide(centred, root(ar, variance, epsilon)), x.shape)
+    return _scaled(ar, y, _by_channel(scale, x), _by_channel(bias, x))
+
+
+def instance_norm(ar: Arithmetic, x: Value, scale: Value, bias: Value, *, epsilon: float = EPSILON) -> Value:
+    return group_norm(ar, x, scale, bias, num_groups=x.shape[2], epsilon=epsilon)
+
+
+def local_response_norm(
+    ar: Arithmetic, x: Value, *, size: int, alpha: float = LRN_ALPHA, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    widths = [((size - 1) // 2, size // 2), *[(0, 0)] * (len(x.shape) - 3)]
+    near = arrange(ar.multiply(x, x), lambda a: sliding_window_view(padded(a, widths), size, 2))
+    level = ar.add(ar.multiply(average(ar, near), scalar(alpha)), scalar(bias))
+    return ar.store(ar.divide(x, ar.power(level, scalar(beta))))
