@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 
@@ -13,53 +12,52 @@ from exact.formats import Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.causes import Guess
 from exact.verify.check.faults import narrower
-from exact.verify.check.findings import Mask, distinct, rms, same, spacing
+from exact.verify.check.findings import distinct, rms, same, spacing
 from exact.verify.check.terms import Terms
 
 ACCUMULATOR, PARTIALS = "narrow accumulator", "narrow split-k partial sums"
 NARROW_SUMS = ("bfloat16", "float16", "float32")
 ORDERS = (
-    *("sequential", "reversed", "pairwise", "halving"),
-    *(
-        f"lanes:{count}{combine}"
-        for count in (2, 4, 8, 16, 32)
-        for combine in ("", "(pairwise)", "(halving)")
-    ),
-    *(f"split:{count}" for count in (2, 3, 4, 8)),
-    *(f"blocks:{size}" for size in (8, 16, 32, 64, 128, 256)),
+    *("reversed", "pairwise", "halving"),
+    *(f"lanes:{count}{combine}" for combine in ("", "(halving)") for count in (4, 8, 16, 2, 32)),
+    *(f"blocks:{size}" for size in (16, 32, 64, 128)),
+    *(f"split:{count}" for count in (2, 4)),
 )
-SIZES = tuple(2**power for power in range(2, 13))
+SIZES = tuple(2**power for power in range(1, 13))
 
 Predictor = Callable[[Terms], Iterator[Guess]]
 
 
-def predictors(terms: Terms) -> Iterator[Predictor]:
+def predictors(terms: Terms, observed: Doubles) -> Iterator[Predictor]:
+    """Likeliest first, and only those whose errors could be of the observed size."""
     floats, n = terms.floats, terms.length
-    for format in narrower(NARROW_SUMS, floats.accumulate):
-        for order, fma in product(ORDERS, (False, True)):
-            yield partial(_accumulated, Floats(terms.container, format, format, order, fma))
-        for size in [size for size in SIZES if size < n]:
-            yield partial(_running_total, format, size)
-        for starts, label in _splits(n).items():
-            yield partial(_split, format, np.array(starts), label)
-    if floats.rounding == "nearest-even":
-        for order, fma in product(("sequential", "pairwise"), (False, True)):
-            cut = Floats(
-                terms.container, floats.accumulate, floats.accumulate, order, fma, rounding="toward-zero"
-            )
-            yield partial(_replayed, "truncating accumulator", "Each addition is cut toward zero", cut)
-    if floats.accumulate.name == "float32":
+    formats = narrower(NARROW_SUMS, floats.accumulate)
+    for format in formats:
+        yield from (partial(_accumulated, format, "sequential", fma) for fma in (False, True))
+    formats = [format for format in formats if _size(terms, observed, format) is not None]
+    for format in formats:
+        yield from (partial(_split, format, np.array(starts), label) for starts, label in _splits(n).items())
+        yield from (partial(_running_total, format, size) for size in SIZES if size < n)
+    for format in [format for format in formats if _ends_in(terms, observed, format)]:
+        yield partial(_neighbours, format)
+        yield from (partial(_accumulated, format, order, fma) for fma in (False, True) for order in ORDERS)
+
+    slight = np.abs(terms.gaps(observed)) <= 8 * (n + 2) * floats.accumulate.unit_roundoff * terms.size
+    if slight.all() and floats.rounding == "nearest-even" and n > 1:
+        wide = floats.accumulate
         for core in [name for name, core in CORES.items() if terms.container.name in core.blocks]:
-            detail = f"An undeclared tensor core cuts the low bits of the terms; declare it with tensor_core={core!r}"
-            yield partial(
-                _replayed, "tensor core", detail, Floats(terms.container, "float32", "float32", core)
-            )
+            detail = f"A tensor core cuts the low bits of the terms; declare it with tensor_core={core!r}"
+            if wide.name == "float32":
+                yield partial(_replayed, "tensor core", detail, Floats(terms.container, wide, wide, core))
+        for fma in False, True:
+            cut = Floats(terms.container, wide, wide, fma=fma, rounding="toward-zero")
+            yield partial(_replayed, "truncating accumulator", "Each addition is cut toward zero", cut)
 
 
 def _replayed(name: str, detail: str, recipe: Floats, terms: Terms) -> Iterator[Guess]:
     for bias in ("first", "last")[: 1 + (terms.bias is not None)]:
         own = replace(recipe, bias=bias)
-        yield Guess(name, f"{detail}, as in the recipe {own}", terms.run(own), 3)
+        yield Guess(name, f"{detail}. The recipe is {own}", terms.run(own), 3)
 
 
 def _with_bias(
@@ -67,18 +65,30 @@ def _with_bias(
 ) -> Iterator[Guess]:
     yield Guess(name, detail, bare + terms.addend, cost)
     if terms.bias is not None:
-        for addend in terms.bias, rounded(terms.bias, format):
-            yield Guess(name, detail, rounded(bare + addend, format), cost)
+        yield Guess(name, detail, rounded(bare + rounded(terms.bias, format), format), cost)
+        yield Guess(name, detail, rounded(bare + terms.bias, format), cost)
 
 
-def _accumulated(recipe: Floats, terms: Terms) -> Iterator[Guess]:
-    format, cost = recipe.accumulate, 2 + 3 * (recipe.order.text != "sequential")
-    detail = f"The sum is accumulated in {format}, in the order {recipe.order}"
-    for inputs in dict.fromkeys([recipe.format, format if recipe.format.holds(format) else recipe.format]):
-        own = replace(recipe, format=inputs)
-        yield from _with_bias(ACCUMULATOR, detail, format, terms.run(own, bias=False), terms, cost)
+def _accumulated(format: Format, order: str, fma: bool, terms: Terms) -> Iterator[Guess]:
+    detail, cost = (
+        f"The sum is accumulated in {format}, in the order {order}",
+        2 + 3 * (order != "sequential"),
+    )
+    narrow_too = order == "sequential" and not format.holds(terms.container)
+    for inputs in [terms.container, *[format] * narrow_too]:
+        recipe = Floats(inputs, format, format, order, fma)
+        yield from _with_bias(ACCUMULATOR, detail, format, terms.run(recipe, bias=False), terms, cost)
         if terms.bias is not None:
-            yield Guess(ACCUMULATOR, detail, terms.run(own), cost)
+            yield Guess(ACCUMULATOR, detail, terms.run(recipe), cost)
+
+
+def _neighbours(format: Format, terms: Terms) -> Iterator[Guess]:
+    """The tree that adds neighbours, level by level: the pairwise sum of the terms padded to a power of two."""
+    padded = np.pad(terms.products, [(0, 0), (0, (1 << (terms.length - 1).bit_length()) - terms.length)])
+    bare = doubles(Floats(format, order="pairwise").sum(padded))
+    yield from _with_bias(
+        ACCUMULATOR, f"The sum is accumulated in {format}, in a tree", format, bare, terms, 5
+    )
 
 
 def _running_total(format: Format, size: int, terms: Terms) -> Iterator[Guess]:
@@ -98,7 +108,7 @@ def _running_total(format: Format, size: int, terms: Terms) -> Iterator[Guess]:
 def _splits(n: int) -> dict[tuple[int, ...], str]:
     """Where the parts start, for each usual way of cutting a sum."""
     found = {}
-    for count in [count for count in (*range(2, 17), 24, 32, 64) if count < n]:
+    for count in [count for count in (2, 4, 8, 3, 16, 32, 64, 5, 6, 7, *range(9, 16), 24) if count < n]:
         whole, extra = divmod(n, count)
         cuts = (
             [i * whole + min(i, extra) for i in range(count)],
@@ -107,7 +117,7 @@ def _splits(n: int) -> dict[tuple[int, ...], str]:
             [i * n // count for i in range(count)],
         )
         found |= {tuple(starts): f"{len(starts)} parts" for starts in cuts}
-    return {tuple(range(0, n, size)): f"parts of {size} terms" for size in SIZES if size < n} | found
+    return found | {tuple(range(0, n, size)): f"parts of {size} terms" for size in SIZES[1:] if 2 * size < n}
 
 
 def _split(format: Format, starts: Doubles, label: str, terms: Terms) -> Iterator[Guess]:
@@ -125,36 +135,57 @@ def _split(format: Format, starts: Doubles, label: str, terms: Terms) -> Iterato
             yield from _with_bias(PARTIALS, detail, format, bare, rest, cost)
 
 
-def by_size(terms: Terms, observed: Doubles, off: Mask) -> dict[str, str]:
-    """When no order matches: narrow sums, if the errors are of their size and the results lie on their grid."""
-    some, observed = terms[off], observed[off]
-    if distinct(some.total).sum() < 8 or not np.isfinite(observed).all():
+def _norms(terms: Terms) -> Doubles:
+    """About the size of the partial sums."""
+    return np.hypot(rms(terms.products) * np.sqrt(terms.length), terms.total)
+
+
+def _size(terms: Terms, observed: Doubles, format: Format) -> float | None:
+    """The usual error in units of u·‖terms‖, unless no sum in this format would have one of that size."""
+    unit = _norms(terms) * format.unit_roundoff
+    plain = terms.run(Floats(terms.container, format, format))
+    error, most = (
+        float(np.median(np.nan_to_num(np.abs(v - terms.total) / unit, nan=np.inf))) for v in (observed, plain)
+    )
+    return error if (error > 0.02 or len(observed) < 4) and error <= 3 * most + 3 else None
+
+
+def _ends_in(terms: Terms, observed: Doubles, format: Format) -> bool:
+    """Whether the results could be values of the format, with or without the bias added to them."""
+    after = rounded(rounded(observed - terms.addend, format) + terms.addend, terms.floats.output)
+    return bool(np.mean(same(rounded(observed, format), observed) | same(after, observed)) > 0.8)
+
+
+def by_size(terms: Terms, observed: Doubles) -> dict[str, str]:
+    """When no order matches: narrow sums, if the errors have their size and the results their grain."""
+    if distinct(terms.total).sum() < 8 or not np.isfinite(observed).all() or not terms.length:
         return {}
-    found = []
-    norm = np.hypot(rms(some.products) * np.sqrt(some.length), some.total)
-    for format in narrower(NARROW_SUMS, terms.floats.accumulate):
-        error = np.median(np.abs(observed - some.total) / norm) / format.unit_roundoff
-        most = np.median(np.abs(some.run(Floats(some.container, format, format)) - some.total) / norm)
-        if 0.05 < error < 3 * most / format.unit_roundoff + 3 and _on_grid(some, observed, norm, format):
-            # A few roundings err by about u·‖terms‖ in all. One for every term errs by more.
-            names = (ACCUMULATOR, PARTIALS) if error > 0.6 else (PARTIALS, ACCUMULATOR)
-            found.append((abs(np.log(error)), format, names[: 1 if error > 3 else 2]))
+    sizes = {
+        format: _size(terms, observed, format) for format in narrower(NARROW_SUMS, terms.floats.accumulate)
+    }
+    found = [(size, format) for format, size in sizes.items() if size and _has_grain(terms, observed, format)]
     if not found:
         return {}
-    _, format, names = min(found, key=lambda item: item[0])
-    detail = f"No order tried gives these bits, but the errors have the size and the grain of sums rounded to {format}."
+    size, format = min(found, key=lambda item: abs(np.log(item[0])))
+    # A few roundings err by about u·‖terms‖/2 in all. One for every term errs by more.
+    names = [ACCUMULATOR, PARTIALS][: 1 if size > 3 else 2][:: 1 if size > 0.6 else -1]
+    if not _ends_in(terms, observed, format):
+        names = [PARTIALS]
+    detail = f"No order tried gives these bits, but the errors are like those of sums rounded to {format}."
     return dict.fromkeys(names, detail)
 
 
-def _on_grid(terms: Terms, observed: Doubles, norm: Doubles, format: Format) -> bool:
+def _has_grain(terms: Terms, observed: Doubles, format: Format) -> bool:
     """A sum of narrow values is a multiple of their spacing, even where it cancels to something small."""
+    norms = _norms(terms)
     if format.holds(terms.floats.output):
-        small = np.abs(observed) < norm / 8
-        if terms.bias is not None or small.sum() < 8:  # the cast hides the grain, so only ask for no trend
-            error = (observed - terms.total) / norm
-            return bool(np.std(error) > np.abs(np.mean(error * np.sign(terms.total))) / 8)
+        small = np.abs(observed) < norms / 8
+        if terms.bias is not None or small.sum() < 8:  # the cast hides the grain, so only rule out a scaling
+            error = (observed - terms.total) / norms
+            trend = np.dot(error, terms.total / norms) / np.square(terms.total / norms).sum()
+            return bool(rms(error - trend * terms.total / norms) > 0.6 * rms(error))
         return bool(np.mean(observed[small] % (2 * spacing(observed[small], format)) == 0) > 0.75)
-    grain, blur = spacing(norm, format) / 64, spacing(observed, terms.floats.output)
+    grain, blur = spacing(norms, format) / 64, spacing(observed, terms.floats.output)
     fits = same(rounded(observed, format), observed)
     for values in observed, observed - terms.addend:
         fits |= (np.abs(values - np.round(values / grain) * grain) <= blur / 2) & (blur < grain / 4)

@@ -23,8 +23,10 @@ def narrower(names: tuple[str, ...], declared: Format) -> list[Format]:
     return [FORMATS[name] for name in names if not FORMATS[name].holds(declared)]
 
 
-def narrow_inputs(terms: Terms) -> Iterator[Guess]:
-    for rank, format in enumerate(narrower(NARROW_INPUTS, terms.floats.format)):
+def narrow_inputs(terms: Terms, thorough: bool = True) -> Iterator[Guess]:
+    """Unless `thorough`, only the finest format is tried: a coarser one cannot hide among honest errors."""
+    formats = narrower(NARROW_INPUTS, terms.floats.format)
+    for rank, format in enumerate(formats if thorough else sorted(formats, key=lambda f: -f.precision)[:1]):
         modes = [
             "nearest-even",
             *["toward-zero"] * (format.emax == 127),

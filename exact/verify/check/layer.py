@@ -5,7 +5,6 @@ taken term by term: the rigorous bound decides `wrong`, and honest orders on the
 """
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 from itertools import product
 from typing import Any
@@ -25,8 +24,9 @@ from exact.verify.bounds.recipe import TF32
 from exact.verify.check import findings
 from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
 from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, read, survey
-from exact.verify.check.rulings import Sample, rule
-from exact.verify.check.terms import Terms
+from exact.verify.check.rulings import rule
+from exact.verify.check.sample import Sample
+from exact.verify.check.terms import Terms, Yardstick
 
 USUAL = 2.0
 """An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ, so it needs no second look."""
@@ -47,23 +47,22 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     def replays(recipe: Floats) -> bool:
         return bool(findings.same(doubles(net.forward(x, recipe)).ravel(), doubles(observed)).all())
 
-    kernel = (
-        net.graph.constants[node.inputs[1]].shape[2:]
-        if node.op == "Conv" and node.inputs[1] in net.graph.constants
-        else ()
-    )
+    filters = net.graph.constants.get(node.inputs[1]) if node.op == "Conv" else None
+    strides = (taps,) if (taps := math.prod(getattr(filters, "shape", ())[2:])) > 1 else ()
     stacked = [None if v is None else arrange(v, _stacked) for v in (operands.x, operands.w, operands.bias)]
+    terms, honest = Terms.of(operands, reading, floats), Honest(floats)
     sample = Sample(
-        Terms.of(operands, reading, floats),
+        terms,
         operands,
         doubles(observed[places]),
         random,
-        Honest(floats).lower(Honest(floats).dot(*stacked)).map(np.ravel),
-        taps=math.prod(kernel),
-        outputs=observed.size,
-        replays=replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
+        honest.lower(honest.dot(*stacked)).map(np.ravel),
+        Yardstick.of(terms, strides),
+        strides,
+        observed.size,
+        replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
     )
-    ruling, terms = rule(sample), sample.terms
+    ruling = rule(sample)
 
     i = int(np.lexsort([scores[places], sample.shares, ~sample.bound.contains(sample.observed)])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
@@ -75,7 +74,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     )  # type: ignore[arg-type]
 
     # The outputs that were not examined are taken to stray, for their size, as far as those that were.
-    atol = float(np.nanmax(share(reach, terms.size * 1.0), initial=0, where=terms.size > 0) * sums.size.max())
+    atol = float(np.nanmax(share(reach, terms.size), initial=0, where=terms.size > 0) * sums.size.max())
     atol = max(float(reach.max()), atol if len(places) < observed.size else 0)
     if terms.bias is not None and not floats.output.holds(floats.accumulate):
         atol += floats.output.unit_roundoff * float(np.abs(operands.biases).max())
@@ -141,7 +140,7 @@ def _best_reading(
     factors += [(TF32, mode) for mode in ("toward-zero", "nearest-away") if floats.format == TF32]
 
     def misfit(reading: Reading) -> float:
-        terms = Terms.of(operands, reading, replace(floats, accumulate=floats.accumulate))
+        terms = Terms.of(operands, reading, floats)
         usual = floats.accumulate.unit_roundoff * terms.size
         return float(np.log1p(np.minimum(share(terms.gaps(observed), usual), 1e30)).sum())
 

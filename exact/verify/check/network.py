@@ -4,6 +4,7 @@ The rigorous bound covers every output. It widens with each layer, so the second
 weight: imitations of honest kernels run on the rows that look worst and on a few others.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -36,10 +37,9 @@ from exact.verify.check.findings import (
     share,
 )
 from exact.verify.check.imitation import Imitation, Liberty, Reference
+from exact.verify.check.reach import reach_of
 from exact.verify.check.variants import variants
 
-MARGIN = 3
-"""An error is suspect at this many times the greatest imitated one."""
 ALGEBRAIC = {"dot", "square", "sqrt"}
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
@@ -67,7 +67,8 @@ class Rows:
     observed: Doubles
     reference: Doubles
     scale: Doubles
-    """The shape of the errors to expect. Imitation sets their size."""
+    level: Doubles
+    """Two guesses at the shape of the errors: that of the bound, and the size of each row."""
     used: set[str]
     allowances: bool = True
 
@@ -81,36 +82,28 @@ class Rows:
         return [liberty for liberty in Liberty if relevant[liberty]]
 
     @cached_property
-    def _imitated(self) -> dict[Liberty, Doubles]:
+    def _imitated(self) -> dict[Liberty, tuple[Doubles, Doubles]]:
         return {}
 
-    def errors(self, liberty: Liberty) -> Doubles:
-        """[run, output]: the errors of imitated kernels, in units of `scale`. Few outputs need more runs."""
+    def imitated(self, liberty: Liberty) -> tuple[Doubles, Doubles]:
+        """The errors of imitated kernels by [run, output], and the reach. Few outputs need more runs."""
         if liberty not in self._imitated:
             runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
-            results = np.array(
-                [self.run(Imitation(self.floats, liberty, seed, self.allowances)) for seed in runs]
-            )
-            self._imitated[liberty] = np.where(
-                same(results, self.reference), 0, (results - self.reference) / self.scale
-            )
+            results = np.array([self.run(Imitation(self.floats, liberty, i, self.allowances)) for i in runs])
+            errors = np.where(same(results, self.reference), 0, results - self.reference)
+            self._imitated[liberty] = errors, reach_of(errors, [self.scale, self.level])
         return self._imitated[liberty]
 
     def reach(self, liberty: Liberty) -> Doubles:
-        finite = np.isfinite(errors := self.errors(liberty))
-        most = np.abs(errors, where=finite, out=np.zeros_like(errors)).max()
-        return np.where(finite.all(0), MARGIN * most * self.scale, np.inf)
+        return self.imitated(liberty)[1]
 
     def objection(self, observed: Doubles, liberty: Liberty) -> str | None:
-        gap, reach = gaps(observed, self.reference, self.floats), self.reach(liberty)
+        gap, (errors, reach) = gaps(observed, self.reference, self.floats), self.imitated(liberty)
         if (share(gap, reach) > 1).any():
             return findings.FAR
-        use = np.isfinite(reach) & np.isfinite(gap) & distinct(self.reference)
-        spread = (
-            use.sum() >= 32
-            and rms(gap[use] / self.scale[use]) > MARGIN * rms(self.errors(liberty)[:, use]).max()
-        )
-        return findings.SPREAD if spread else None
+        use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
+        own, honest = rms(gap[use] / reach[use]), rms(errors[:, use] / reach[use]).max()
+        return findings.SPREAD if use.sum() >= 32 and own > 4 * honest else None
 
 
 def has_convolution(net: Net) -> bool:
@@ -150,12 +143,13 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
         seen[places],
         reference[places],
         scale[places],
+        np.repeat(rms(size[chosen]) + floats.accumulate.smallest, size.shape[1]),
         plain.used,
     )
     ruling, liberty = _rule(rows, outside[places], bound.contains(np.zeros(1)).all())
 
     reach = rows.reach(liberty)
-    i = int(np.lexsort([scores[places], outside[places]])[-1])
+    i = int(np.lexsort([share(gaps(rows.observed, rows.reference, floats), reach), outside[places]])[-1])
     row, column = divmod(place := int(places[i]), size.shape[1])
     cheap = plain.used <= {"dot", "square"} or size.shape[1] <= EXACT_ROW or floats.output.precision > 32
     exact = _exact(net, x if count == 1 else _rows(batch, np.array([row])), column, cheap)
@@ -198,7 +192,9 @@ def _rule(rows: Rows, outside: Mask, zeros_inside: bool) -> tuple[Ruling, Libert
     floats = rows.floats
     # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
     zeros, plain = np.zeros_like(rows.observed), min(liberty, Liberty.ONE_PASS)
-    hidden = zeros_inside and not any(r.objection(zeros, plain) for r in (rows, replace(rows, allowances=False)))
+    hidden = zeros_inside and not any(
+        r.objection(zeros, plain) for r in (rows, replace(rows, allowances=False))
+    )
     found = (
         list(islice(_reproducing(rows), 1))
         if hidden or rows.observed.size <= 64 and rows.used <= ALGEBRAIC
@@ -219,7 +215,7 @@ def _rule(rows: Rows, outside: Mask, zeros_inside: bool) -> tuple[Ruling, Libert
 
 
 def _reproducing(rows: Rows) -> Iterator[Floats]:
-    weights = sum(np.prod(value.shape) for value in rows.net.graph.constants.values())
+    weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
     for recipe in recipes.candidates(rows.floats, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
         if same(rows.run(recipe), rows.observed).all():
             yield recipe

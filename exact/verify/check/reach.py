@@ -1,0 +1,30 @@
+"""How far an honest kernel may stray at each output of a network, from a few imitated runs.
+
+A handful of runs says little about one output, so they are pooled under a guess at the errors' shape: the
+greatest error relative to the shape sets its size. Any shape gives a safe envelope, only a poor one gives a
+loose envelope, so the least of several is taken.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from exact.verify.bounds.interval import Doubles
+
+MARGIN = 3
+"""An error is suspect at this many times the greatest imitated one, where many come near that."""
+THIN_MARGIN = 8
+"""The margin where fewer than 16 do."""
+
+
+def reach_of(errors: Doubles, shapes: Iterable[Doubles]) -> Doubles:
+    """`errors` is [run, output]. Where a run gave infinity or NaN, anything goes."""
+    finite = np.isfinite(errors)
+    sizes = np.abs(errors, where=finite, out=np.zeros_like(errors))
+    # An output's own runs bound it too, with a margin that a normal deviate passes once in 10^7 draws.
+    # A run with no error at all shows a clamp, as by a ReLU, and then they say nothing.
+    reach = np.where(sizes.all(0), sizes.max(0) * (8 if len(errors) > 16 else 32), np.inf)
+    for shape in shapes:
+        most = (relative := sizes / shape).max()
+        reach = np.fmin(reach, shape * most * (MARGIN if (relative > most / 3).sum() >= 16 else THIN_MARGIN))
+    return np.where(finite.all(0), reach, np.inf)

@@ -1,0 +1,89 @@
+"""The sums of a layer that are examined term by term, and the tests that they face inside the bound."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from exact.floats import Floats
+from exact.verify.bounds import Interval
+from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.check import faults, findings
+from exact.verify.check.findings import Mask, distinct, rms, share
+from exact.verify.check.products import Operands
+from exact.verify.check.terms import Terms, Yardstick
+
+
+@dataclass(frozen=True)
+class Sample:
+    terms: Terms
+    operands: Operands
+    observed: Doubles
+    random: Mask
+    """The sums that were drawn at random. The others were picked for standing out."""
+    bound: Interval
+    yardstick: Yardstick
+    strides: tuple[int, ...]
+    """The size of a convolution's kernel, if it has more than one tap."""
+    outputs: int
+    replays: Callable[[Floats], bool] | None
+    """Whether a recipe reproduces every output of the layer, where that is cheap to find out."""
+
+    @cached_property
+    def gaps(self) -> Doubles:
+        return self.terms.gaps(self.observed)
+
+    @cached_property
+    def shares(self) -> Doubles:
+        """Above 1, an output is off."""
+        overflowed = ~np.isfinite(self.observed) & self.yardstick.overflows
+        return np.where(overflowed, 0.0, share(self.gaps, self.yardstick.reach))
+
+    def objection(self) -> str | None:
+        """Why these values are unlike those of any honest order: one by one, or taken together."""
+        if (self.shares > 1).any():
+            return findings.FAR
+        terms, stick = self.terms, self.yardstick
+        use = np.flatnonzero(self.random & np.isfinite(self.observed) & ~stick.overflows)
+        use = use[distinct(terms.total[use])]
+        if len(use) < 8:
+            return None
+        z, emulated = self.gaps[use] / stick.sigma[use], stick.errors[:, use] / stick.sigma[use]
+        if rms(z) > 2.5 * max(1, rms(emulated).max()):
+            return findings.SPREAD
+        for direction in np.sign(terms.total[use]), 1:
+            honest = np.abs(np.mean(emulated * direction, 1)).max()
+            if abs(np.mean(z * direction)) > 0.5 + 5 / np.sqrt(len(use)) + 2 * honest:
+                return findings.DRIFT
+        if len(use) < 32:
+            return None
+        some = terms[use], self.observed[use], stick.errors[:, use]
+        if _is_truncated(*some):
+            return findings.DRIFT
+        return findings.PATTERN if np.std(z) > 0.25 and _has_narrow_inputs(*some, stick.sigma[use]) else None
+
+
+# A fault may be no larger than the worst order's errors and still predict the observed ones, as chance cannot.
+# Absorption can mimic either of these two, so an honest order that does is a veto.
+
+
+def _is_truncated(terms: Terms, observed: Doubles, honest_errors: Doubles) -> bool:
+    output = terms.floats.output
+    cut, nearest = rounded(terms.total, output, "toward-zero"), rounded(terms.total, output)
+    if (
+        terms.floats.cast_mode != "nearest-even"
+        or (cut != nearest).sum() < 12
+        or np.mean(observed == cut) < 0.95
+    ):
+        return False
+    return bool(np.mean(rounded(honest_errors + terms.total, output) == cut, 1).max() < 0.8)
+
+
+def _has_narrow_inputs(terms: Terms, observed: Doubles, honest_errors: Doubles, sigma: Doubles) -> bool:
+    errors = np.vstack([observed - terms.total, honest_errors]) / sigma
+    for guess in faults.narrow_inputs(terms, thorough=False):
+        left = np.std(errors - (guess.predicted - terms.total) / sigma, 1) / np.std(errors, 1)
+        if left[0] < 0.5 and not (left[1:] < 0.8).any():
+            return True
+    return False

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import exact
+
+
+@pytest.fixture
+def files(cli):
+    rng = np.random.default_rng(0)
+    x, w, b = (rng.normal(size=shape).astype(np.float32) for shape in ((8, 40), (20, 40), 20))
+    exact.save(exact.Layer(w, b), "m.onnx")
+    for name, values in {"x": x, "good": x @ w.T + b, "bad": x @ w.T}.items():
+        np.save(f"{name}.npy", values)
+    np.savetxt("good.csv", x @ w.T + b, delimiter=",")
+    np.savetxt("short.csv", x @ w.T + b, "%.4f", delimiter=",")
+    np.save("odd.npy", (x @ w.T + b) * np.float32(1 + 2**-20))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        ("x.npy good.npy", 0, "Rounding"),
+        ("--inputs x.npy --observed bad.npy", 1, "missing bias"),
+        ("x.npy odd.npy", 3, "Suspect"),
+        ("x.npy good.npy bad.npy", 1, "The observed result is closer"),
+        ("x.npy good.npy --atol 100", 0, "Zeros would pass"),
+        ("x.npy good.csv --format float32", 0, "Assumed: float32"),
+        ("x.npy short.csv --format float32", 3, "too few digits"),
+        ("x.npy good.csv", 2, "--format"),
+        ("x.npy x.npy", 2, "has shape"),
+        ("x.npy missing.npy", 2, "missing.npy"),
+        ("", 2, "give the model"),
+    ],
+)
+def test_verdicts_and_exit_codes(cli, files, arguments, code, text):
+    result = cli("check", "m.onnx", *arguments.split())
+    assert (result.exit_code, text in " ".join(result.output.split())) == (code, True)
+
+
+def test_layer_by_layer(cli, files):
+    pytest.importorskip("onnxruntime")
+    result = cli("check", "m.onnx", "x.npy", "-o", "r.json")
+    assert result.exit_code == 0 and "1 layer checked" in result.output
+    assert "1 layer checked" in cli("show", "r.json").output
+
+
+def test_every_form_is_saved_and_json_comes_back(cli, files):
+    forms = [word for ending in ("json", "html", "md", "xml") for word in ("-o", f"r.{ending}")]
+    assert cli("check", "m.onnx", "x.npy", "bad.npy", "good.npy", *forms).exit_code == 1
+    shown = cli("show", "r.json")
+    assert shown.exit_code == 1 and "missing bias" in shown.output
