@@ -41,7 +41,7 @@ def view(record: Diff | BoxDifference) -> Page:
 
 def _headline(record: Diff) -> str:
     if record.verdict == "equal":
-        return "Equal: BEFORE and AFTER are proved to be the same function. Only evaluation rounding can part them."
+        return "Equal: they are proved to be the same function. Only evaluation rounding can part them."
     if record.verdict == "rounding":
         compared = numbers.count(sum(tensor.compared for tensor in record.tensors), "weight")
         worst = numbers.share(max((tensor.worst for tensor in record.tensors), default=0))
@@ -56,7 +56,8 @@ def _headline(record: Diff) -> str:
         return f"{'Wrong' if record.verdict == 'wrong' else 'Inconclusive'}: {record.reason}"
     first, others = record.off[0], len({tensor.layer for tensor in record.off}) - 1
     return (
-        f"Algebra error in {first.layer or 'a step without weights'}: {first.off:,} of {first.compared:,} values of "
+        f"Algebra error in {first.layer or 'a step without weights'}: "
+        f"{first.off:,} of {first.compared:,} values of "
         f"{_name(first)} {'is' if first.off == 1 else 'are'} further from the exact fold of BEFORE than "
         f"{record.format} rounding can explain."
     ) + (f" So are some in {numbers.count(others, 'later layer')}." if others else "")
@@ -109,7 +110,8 @@ def _split(split: Split) -> list[Block]:
         for name, part in parts.items()
         if part
     ]
-    caption = f"On {numbers.count(split.inputs, 'input')}; the largest output is {numbers.measure(split.largest_output)}."
+    largest = numbers.measure(split.largest_output)
+    caption = f"On {numbers.count(split.inputs, 'input')}; the largest output is {largest}."
     before, after = split.recipes
     facts = [
         ("Exact there", "BEFORE {}, AFTER {}".format(*_apart(*split.exact))),

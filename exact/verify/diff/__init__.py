@@ -1,8 +1,8 @@
 """Whether AFTER is the exact fold of BEFORE to within rounding, and where the difference comes from.
 
-`equal` is proved. `rounding` says that every weight lies within a derived bound of the exact fold. `wrong` says
-that some do not, or that the networks do not line up and are far apart; it comes with an input on which their
-exact outputs differ.
+`equal` is proved. `rounding` says that every weight lies within a derived bound of the exact fold. `wrong`
+says that some do not, or that the networks do not line up and are far apart; it comes with an input on which
+their exact outputs differ.
 """
 
 from collections.abc import Sequence
@@ -37,67 +37,64 @@ def diff(
     input_shape: Sequence[int] | None = None,
     seed: int = 0,
 ) -> Diff:
-    """Splits the difference between a network and its rewrite into algebra, weight rounding and evaluation rounding.
+    """Splits what a rewrite changed into algebra, weight rounding and evaluation rounding.
 
-    Each is a Net, a Layer, a torch module or the path of a model. The weights are compared whatever the
-    `inputs`, which only serve to measure the outputs and are drawn from `seed` if not given. `format` is the one
-    that the fold was done in, by default AFTER's. `floats` runs both networks; by default each runs in its own
-    format. `box`, as (lower, upper), adds the largest difference of two affine networks over it.
+    Each network is a Net, a Layer, a torch module or the path of a model. The `inputs` only serve to measure
+    the outputs, and are drawn from `seed` if not given. `format` is the one that the fold was done in, by
+    default AFTER's. `floats` runs both networks; by default each runs in its own format. `box`, as
+    (lower, upper), adds the largest difference of two affine networks over it.
     """
     check_seed(seed)
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):
         raise ExactError(f"box is {box!r}; give (lower, upper)")
-    whole = Pair.of(before, after, input_shape, inputs)
-    pair = whole.scores()
+    pair = Pair.of(before, after, input_shape, inputs).scores()
     x, over = flat_inputs(pair, inputs, seed), over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
         (declared, used), notes = formats_of(pair.b), []
         if format is not None:
             used = Format.of(format)
         elif used != declared:
-            notes.append(
-                f"Every weight of AFTER fits {used}, so it is judged as {used} rather than as {declared}."
-            )
-        own = formats_of(pair.a)[1], used
-        recipes = [recipe_for(each) if floats is None else Floats.of(floats) for each in own]
+            notes.append(f"Every weight of AFTER fits {used}, so it is judged as that and not as {declared}.")
+        first, second = (Floats.of(floats or recipe_for(own)) for own in (formats_of(pair.a)[1], used))
         outcome = align(pair, used)
-        found, obstacle = (None, outcome) if isinstance(outcome, str) else (outcome, "")
-        graph = found.findings.repaired() if found else None
-        repaired = pair.b if found and found.clean else graph and Net(graph)
+        found = outcome if isinstance(outcome, After) else None
+        repaired, parts, row = _repaired(pair, found), None, None
         try:
-            parts, row = split(pair, x, repaired, (recipes[0], recipes[1]))
+            parts, row = split(pair, x, repaired, (first, second))
         except ExactError as error:
-            if inputs is not None or found is None:
+            if inputs is not None:
                 raise
-            parts, row = None, None
-            notes.append(f"The outputs were not measured, since on the inputs drawn {error}.")
-    if found and (moves := ["reordered"] * found.reordered + ["rescaled"] * found.rescale):
-        notes.append(f"AFTER's neurons are {' and '.join(moves)}; each is compared with its partner.")
-    # An input that tells the networks apart saves the attempt at a proof.
-    proof = decide(pair, seed=seed) if row is None else None
-    witness = pair.shown(x[row]) if proof is None else proof.counterexample
-    verdict, reason = _verdict(found, obstacle, bool(proof), witness is not None, parts, used)
-    tensors = found.findings.results() if found and (found.clean or verdict != "equal") else ()
+            notes.append(f"The outputs could not be measured on the inputs that were drawn: {error}.")
+        # An input that tells the networks apart saves the attempt at a proof.
+        proof = decide(pair, seed=seed, search=not (found and found.clean)) if row is None else None
+        witness = pair.shown(x[row]) if proof is None else proof.counterexample
+        if proof is not None and witness is not None and inputs is None:
+            parts, _ = split(pair, flat_inputs(pair, witness, seed), repaired, (first, second))
+    if found and (moves := " and ".join(["reordered"] * found.reordered + ["rescaled"] * found.rescale)):
+        notes.append(f"Neurons or branches of AFTER are {moves}; each is compared with its partner.")
+    verdict, reason = ("equal", "") if proof else _verdict(outcome, witness is not None, parts, used)
+    tensors = found.findings.results() if found and (found.clean or not proof) else ()
     return Diff(
-        verdict, used, tensors, parts, witness if verdict == "wrong" else None, reason, tuple(notes), over
+        verdict, used, tensors, parts, witness if verdict == "wrong" else None, reason, (*notes,), over
     )
 
 
-def _verdict(
-    found: After | None, obstacle: str, proved: bool, differ: bool, parts: Split | None, format: Format
-) -> tuple[Verdict, str]:
-    if proved:
-        return "equal", ""
-    if found is not None and found.clean:
-        return "rounding", ""
-    if found is not None:
-        if differ:
-            return "wrong", ""
+def _repaired(pair: Pair, found: After | None) -> Net | None:
+    if found and found.clean:
+        return pair.b
+    graph = found.findings.repaired() if found else None
+    return None if graph is None else Net(graph)
+
+
+def _verdict(outcome: After | str, differ: bool, parts: Split | None, format: Format) -> tuple[Verdict, str]:
+    if isinstance(outcome, After):
+        if outcome.clean or differ:
+            return "rounding" if outcome.clean else "wrong", ""
         return "inconclusive", "Some weights are off, but no input was found on which that shows."
-    reason = f"The layers do not line up: {obstacle}."
+    reason = f"The layers do not line up: {outcome}."
     if parts is None or not differ:
         return "inconclusive", f"{reason} No input was found on which the outputs differ."
     noise = parts.evaluation_rounding.largest + format.unit_roundoff * parts.largest_output
     if parts.algebra.largest > min(FAR * noise, max(4 * noise, parts.largest_output / 4)):
         return "wrong", f"{reason} The outputs differ by far more than rounding moves them."
-    return "inconclusive", f"{reason} The outputs differ, but by little enough that it may be rounding."
+    return "inconclusive", f"{reason} On the inputs measured, the outputs are close enough for rounding."

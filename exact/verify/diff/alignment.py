@@ -4,7 +4,7 @@ Both networks run under `NormalForms`. BEFORE gives each of its sums an atom. A 
 partner's atom whether or not their weights agree, so an error is found in its own layer and in no later one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -14,6 +14,7 @@ from exact.formats import round_floats
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.verify.diff.findings import Comparison, Findings, compare
+from exact.verify.diff.partners import distances, factor
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
 from exact.verify.equivalence.forms import ONE, Form, Piece, pieces
@@ -43,7 +44,9 @@ class Sums:
 class Before:
     """The sums of BEFORE, sorted by what they read and then in the order that they were made."""
 
-    def __init__(self, pair: Pair, tolerances: Tolerances, layered: bool) -> None:
+    def __init__(self, pair: Pair, tolerances: Tolerances, layered: bool, sparse: bool) -> None:
+        """`layered` keeps matrix products apart. With `sparse`, a weight of zero reads nothing."""
+        self.sparse = sparse
         self.pair, self.tolerances, self.layered, self.atoms = pair, tolerances, layered, Atoms()
         self.inputs = self.atoms.fresh(pair.size)
         self.sums: list[Sums] = []
@@ -73,7 +76,7 @@ class Before:
         """Constants and bare atoms name themselves. The rest go to `of_sums`."""
         bias, biases = form.columns()[3], form.cells.biases
         names = np.empty((len(bias), 2), np.int64)
-        for piece in pieces(form, self.tolerances):
+        for piece in self._pieces(form):
             own = bias[piece.elements]
             if not piece.atoms.shape[1]:
                 names[piece.elements] = self._constants(biases, own)
@@ -85,6 +88,10 @@ class Before:
                     Sums(piece.weights, biases, piece.row[rest], own[rest], support)
                 )
         return names
+
+    def _pieces(self, form: Form) -> Iterator[Piece]:
+        for piece in pieces(form, self.tolerances):
+            yield from piece.keeping(piece.weights.size > 0) if self.sparse else [piece]
 
     def _constants(self, biases: Tracked, chosen: Ints) -> Ints:
         used, places = np.unique(chosen, return_inverse=True)
@@ -162,19 +169,19 @@ class After:
         """Each distinct pairing of rows or of biases once, and which elements fit their partners."""
         before, partner = self.before, self.before.start[sums.support] + rank
         comparisons, fits = [], np.ones(len(rank), bool)
-        factor = np.unique(scale, return_inverse=True)[1]
+        which = np.unique(scale, return_inverse=True)[1]
         for chosen in groups(before.piece[partner, None]):
             theirs, places = before.sums[before.piece[partner[chosen[0]]]], before.place[partner[chosen]]
             for a, b, a_index, b_index, axis in (
                 (theirs.weights, sums.weights, theirs.row[places], sums.row[chosen], 0),
                 (theirs.biases, sums.biases, theirs.bias[places, None], sums.bias[chosen, None], None),
             ):
-                first, kinds = combinations(a_index.ravel(), b_index.ravel(), factor[chosen])
+                first, kinds = combinations(a_index.ravel(), b_index.ravel(), which[chosen])
                 sides = take(a, a_index[first], axis), take(b, b_index[first], axis)
                 comparisons.append(
                     compare(before.tolerances, *sides, scale[chosen[first], None], self.rescale)
                 )
-                fits[chosen] &= (comparisons[-1].ratio <= 1).all(axis=1)[kinds]
+                fits[chosen] &= np.asarray((comparisons[-1].ratio <= 1).all(axis=1))[kinds]
         return comparisons, fits
 
     def _seek(self, sums: Sums, rank: Ints, scale: Reals, fits: np.ndarray) -> None:
@@ -190,40 +197,22 @@ class After:
             theirs = np.empty((len(partners), ours.shape[1]))
             for part in groups(piece[:, None]):
                 theirs[part] = before.sums[piece[part[0]]].vectors(before.place[partners[part]])
-            cost = _distances(ours, theirs) + 1e-4 * (piece != piece[new_rank[chosen], None])
+            cost = distances(ours, theirs, piece != piece[new_rank[chosen], None], before.tolerances.u)
             taken = np.isin(np.arange(len(partners)), rank[fits & (sums.support == support)])
             for i in np.argsort(cost.min(axis=1), kind="stable"):
                 new_rank[chosen[i]] = best = int(np.argmin(cost[i] + 10 * taken))
                 taken[best] = True
                 if self.rescale:
-                    new_scale[chosen[i]] = self._scale(ours[i], theirs[best], best)
+                    new_scale[chosen[i]] = self._snapped(factor(ours[i], theirs[best]), best)
         self.reordered |= bool((new_rank != rank[samples]).any())
         rank[misfits] = np.minimum(new_rank[kinds], before.count[sums.support[misfits]] - 1)
         scale[misfits] = new_scale[kinds]
 
-    def _scale(self, ours: Reals, theirs: Reals, rank: int) -> float:
-        """By least squares. A channel must have one factor at all its sites, so a near one is used again."""
-        used = slice(-1) if theirs[:-1].any() else slice(None)  # a bias may have cancelled
-        unit = theirs[used] / np.abs(theirs[used]).max()
-        estimate = float(ours[used] @ unit / (theirs[used] @ unit))
-        if not np.isfinite(estimate) or not estimate:
-            return 1
+    def _snapped(self, estimate: float, rank: int) -> float:
+        """A channel must have one factor at all its sites, so a near one is used again."""
         known = self.scales.setdefault(rank, [1.0])
         nearest = min(known, key=lambda scale: abs(scale - estimate))
         if abs(nearest / estimate - 1) <= 4 * self.before.tolerances.u:
             return nearest
         known.append(estimate)
         return estimate
-
-
-def _distances(ours: Reals, theirs: Reals) -> Reals:
-    """By the angle between weights; ties go by the angle with the bias, and then by length."""
-
-    def angles(a: Reals, b: Reals) -> Reals:
-        a, b = (v / np.abs(v).max(axis=1, keepdims=True) for v in (a, b))
-        a, b = (np.nan_to_num(v / np.linalg.norm(v, axis=1, keepdims=True)) for v in (a, b))
-        return np.asarray(np.where(~a.any(axis=1)[:, None] & ~b.any(axis=1), 0, 1 - a @ b.T))
-
-    a, b = np.abs(ours).sum(axis=1)[:, None], np.abs(theirs).sum(axis=1)
-    lengths = np.nan_to_num(np.abs(a - b) / (a + b))
-    return np.asarray(angles(ours[:, :-1], theirs[:, :-1]) + 1e-3 * angles(ours, theirs) + 1e-7 * lengths)

@@ -21,6 +21,10 @@ def align(pair: Pair, format: Format) -> After | str:
         return layered
     collapsed = _best(pair, Tolerances(format))
     if isinstance(layered, str):
+        if isinstance(collapsed, str) and isinstance(
+            sparse := _best(pair, Tolerances(format), sparse=True), After
+        ):
+            return sparse  # one network spells out zeros that the other's structure implies
         return collapsed
     if isinstance(collapsed, str) or not collapsed.clean:
         return layered  # it names the one layer, where the collapsed form names a whole run
@@ -33,16 +37,16 @@ def align(pair: Pair, format: Format) -> After | str:
     return collapsed
 
 
-def _best(pair: Pair, tolerances: Tolerances, layered: bool = False) -> After | str:
+def _best(pair: Pair, tolerances: Tolerances, layered: bool = False, sparse: bool = False) -> After | str:
     try:
-        before = Before(pair, tolerances, layered)
+        before = Before(pair, tolerances, layered, sparse)
         in_place = After(before)
     except (Unsupported, LimitError) as why:
         return str(why)
     attempts = [in_place]
     with suppress(LimitError):
         if not in_place.clean:
-            # Rescaling moves a wrong factor on to the next layer, so it counts only if it explains everything.
+            # Rescaling passes a wrong factor to the next layer, so it counts only if it explains all.
             free = After(before, reorder=True, rescale=True)
             if free.clean and free.rescaled:
                 return free

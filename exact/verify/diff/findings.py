@@ -1,17 +1,17 @@
 """Compares coefficients with their bounds, and gathers the results by the tensor of AFTER that holds them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from exact.nets.graph import Graph
 from exact.rational import array
-from exact.verify.diff.ledger import NOWHERE, Tensor
+from exact.verify.diff.ledger import NOWHERE, Origins, Tensor
 from exact.verify.diff.records import OffWeight, TensorDiff, Update
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
-from exact.verify.equivalence.indices import Ints, Unsupported
+from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.tape import Reals
 
 SHOWN = 5
@@ -22,12 +22,11 @@ RESCALING = 8
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    origin: Ints
+    origin: Origins
     ratio: Reals
     """|gap| / bound. A weight is off where this is above 1."""
     expected: Reals
     gap: Reals
-    bound: Reals
     update: Reals | None
     """expected − the stored weight that a branch was merged into."""
 
@@ -46,7 +45,7 @@ def compare(
         raise Unsupported("the bound on a fold's rounding is not finite")
     ratio = np.divide(np.abs(gap), bound, out=np.zeros_like(gap), where=gap != 0)
     update = None if before.base is None or rescaled else approximately(expected - before.base)
-    return Comparison(after.origin, ratio, approximately(expected), gap, bound, update)
+    return Comparison(after.origin, ratio, np.array(approximately(expected)), gap, update)
 
 
 class Findings:
@@ -71,29 +70,32 @@ class Findings:
         found = self._tensors.values()
         return all(np.abs(each["gap"]).max() <= np.abs(each["expected"]).max() / 100 for each in found)
 
-    def layer_of(self, origins: Ints) -> str:
+    def layer_of(self, origins: Origins) -> str:
         return self._layer(tuple(name for t in self.tolerances.ledger.tensors(origins) for name in t.sources))
 
-    def add(self, comparison: Comparison, neighbours: Ints) -> None:
+    def add(self, comparison: Comparison, neighbours: Origins) -> None:
         """`neighbours` are the origins of the layer's weights, which name a bias that AFTER lacks."""
         ledger, origin = self.tolerances.ledger, comparison.origin
         if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
             origin = np.where(missing, ledger.derive(origin.shape, neighbours), origin)
+        given = {name: getattr(comparison, name) for name in ("ratio", "expected", "gap", "update")}
+        new = {name: values.ravel() for name, values in given.items() if values is not None}
         for tensor in ledger.tensors(origin):
-            size = prod(tensor.shape)
-            inside = (origin >= tensor.start) & (origin < tensor.start + size)
-            found = self._tensors.setdefault(tensor, {})
-            if not found:
-                found["ratio"] = np.full(size, -1.0)
-            chosen = slice(None) if inside.all() else inside.ravel()
-            places, ratio = origin.ravel()[chosen] - tensor.start, comparison.ratio.ravel()[chosen]
-            np.maximum.at(found["ratio"], places, ratio)
-            worst = ratio == found["ratio"][places]
-            for name in (field.name for field in fields(Comparison)[2:]):
-                if (values := getattr(comparison, name)) is not None:
-                    if name not in found:
-                        found[name] = np.zeros(size)
-                    found[name][places[worst]] = values.ravel()[chosen][worst]
+            places, size = origin.ravel() - tensor.start, prod(tensor.shape)
+            if (
+                tensor not in self._tensors
+                and len(places) == size
+                and places[0] == 0
+                and (np.diff(places) == 1).all()
+            ):
+                self._tensors[tensor] = new  # the whole tensor in order, so nothing need be copied
+                continue
+            found = self._tensors.setdefault(tensor, {"ratio": np.full(size, -1.0)})
+            (inside,) = np.nonzero((places >= 0) & (places < size))
+            np.maximum.at(found["ratio"], places[inside], new["ratio"][inside])
+            worst = inside[new["ratio"][inside] == found["ratio"][places[inside]]]
+            for name, values in new.items():
+                found.setdefault(name, np.zeros(size))[places[worst]] = values[worst]
 
     def results(self) -> tuple[TensorDiff, ...]:
         """In the order of AFTER's layers. Coefficients computed from the same tensors are listed as one."""
@@ -138,7 +140,7 @@ class Findings:
                 tuple(int(n) for n in np.unravel_index(i, sizes)),
                 float(expected[i] + gap[i]) if not tensor.stored else self._stored(tensor, i),
                 float(expected[i]),
-                float(found["bound"][i]),
+                float(abs(gap[i]) / ratio[i]),
                 float(ratio[i]),
             )
             for i in off[np.lexsort((-np.abs(gap[off]), -ratio[off]))[:SHOWN]].tolist()

@@ -86,7 +86,7 @@ def split(
 def _measure(
     pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]
 ) -> tuple[list[Reals], list[Reals], np.ndarray]:
-    """The three parts and the total; the exact and float outputs; and where the exact ones certainly differ."""
+    """The three parts and the total; the exact and float outputs; where the exact ones certainly differ."""
     exact = pair.run(pair.a, x, rationals)
 
     def beside(outputs: Mapping[str, Value], join: Value) -> tuple[Value, Value]:

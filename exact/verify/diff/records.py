@@ -62,7 +62,7 @@ class Part(Record, subject="diff"):
 
 @dataclass(frozen=True, eq=False)
 class Split(Record, subject="diff"):
-    """AFTER − BEFORE at the outputs, as floats compute them: total = algebra + weight + evaluation rounding."""
+    """AFTER − BEFORE at the outputs, in floats: total = algebra + weight + evaluation rounding."""
 
     inputs: int
     recipes: tuple[str, str]
@@ -73,7 +73,7 @@ class Split(Record, subject="diff"):
     total: Part
     largest_output: float
     worst: tuple[int, int]
-    """The input and the flat output at which the exact results differ most; or the floats, if those never do."""
+    """The input and the flat output where the exact results differ most; or the floats, if those never do."""
     exact: tuple[float, float]
     """BEFORE and AFTER there, rounded to float64."""
     floats: tuple[float, float]

@@ -20,7 +20,7 @@ def formats_of(net: Net) -> tuple[Format, Format]:
     constants = [value for value in net.graph.constants.values() if not is_discrete(value)]
     weights = [value for value in constants if value.size > 1] or constants
     floats = [w for w in weights if isinstance(w, Array) and w.floats is not None]
-    dtypes = [Format.of(getattr(w, "stored", None) or w.floats.dtype) for w in floats]
+    dtypes = [Format.of(w.stored) for w in floats if w.stored is not None]
     declared = min(dtypes, key=lambda format: format.precision, default=Format.of("float64"))
     for narrow in map(Format.of, ("bfloat16", "float16", "float32")):
         if narrow.precision < declared.precision and len(floats) == len(weights) and _uses(floats, narrow):

@@ -14,8 +14,8 @@ import numpy as np
 from exact.arithmetic import Function, Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
-from exact.verify.diff.ledger import NOWHERE, Ledger
-from exact.verify.equivalence.indices import Ints, Unsupported
+from exact.verify.diff.ledger import NOWHERE, Ledger, Origins
+from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.tape import ROUGHLY, Reals
 
 FINE = Rationals(128)
@@ -29,7 +29,7 @@ class Tracked:
     """float64 where that is far finer than the format, and otherwise exact but for roots and quotients."""
     size: Reals
     error: Reals
-    origin: Ints
+    origin: Origins
     additions: int = 0
     base: Value | None = None
     """The stored weights that a branch, such as a LoRA update, was added to."""
@@ -100,7 +100,7 @@ class Tolerances:
                 held &= exact == floats
             error = np.where(held, 0, self.u * size + self.tiny)
         return Tracked(
-            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int64)
+            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int32)
         )
 
     def store(self, x: Value) -> Value:
@@ -155,7 +155,7 @@ class Tolerances:
         return self.multiply(a, Tracked(inverse.value, size, error, origin))
 
     def dot(self, x: Tracked, w: Tracked, bias: Tracked | None = None) -> Tracked:
-        """Sums in any order, in float32 or the format if that is finer, and then one rounding to the format."""
+        """Sums in any order, in float32 or a finer format, and then one rounding to the format."""
         size, error = self._spread(lambda a, b: a @ np.matrix_transpose(b), x, w)
         terms = x.shape[-1]
         growth = np.expm1(terms * np.log1p(self.summing) + np.log1p(self.u))
@@ -232,4 +232,4 @@ class Tolerances:
     def _short(x: Value) -> Array:
         """To 106 bits, so that products with it stay on the fast path."""
         head = array(x.round("float64"))
-        return head + (x - head).round("float64")
+        return array(head + (x - head).round("float64"))

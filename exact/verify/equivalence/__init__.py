@@ -44,7 +44,7 @@ def check_seed(seed: int) -> None:
         raise ExactError(f"seed is {seed!r}; give a whole number that is not negative")
 
 
-def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0) -> Proof:
+def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bool = True) -> Proof:
     start = time.monotonic()
     shapes = " and ".join(map(str, pair.shapes.values()))
     name, statement = (
@@ -68,10 +68,10 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0) -> Proof:
             conditions=_conditions(forms),
         )
     if forms and forms.equal:
-        reason = "They are equal on batches of 2, but may mix the rows of a batch; export them with a fixed batch size."
+        reason = "They are equal on batches of 2, but may mix the rows of a batch; give it a fixed size."
         return Proof(status="unknown", name=name, statement=statement, reason=reason)
-    search = Search(pair, seed, start + time_limit)
-    if found := search.find(forms):
+    finder = Search(pair, seed, start + time_limit)
+    if search and (found := finder.find(forms)):
         output = pair.a.graph.outputs[found.output]
         step = Step(
             f"On the counterexample, element {found.element} of output {output} differs, in exact arithmetic."
@@ -84,7 +84,7 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0) -> Proof:
             counterexample=pair.shown(found.x),
             sides=found.sides,
         )
-    reason = f"None of {search.tried:,} inputs tells the networks apart, but {obstacle}."
+    reason = f"None of {finder.tried:,} inputs tells the networks apart, but {obstacle}."
     return Proof(status="unknown", name=name, statement=statement, reason=reason)
 
 

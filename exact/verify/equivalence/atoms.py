@@ -75,7 +75,7 @@ class Atoms:
         return np.array([table.setdefault(key, len(table)) for key in row_bytes(rows)], np.int64)
 
     def intern(self, kind: str, keys: Ints, factors: Ints) -> tuple[Ints, Ints]:
-        """Names for factor × (the function that the key describes), and the elements that defined new atoms."""
+        """Names for factor × (the key's function), and the elements that defined new atoms."""
         table = self._tables.setdefault(kind, {})
         first, kinds = distinct(keys)
         packed = row_bytes(keys[first])
@@ -90,7 +90,7 @@ class Atoms:
     def greatest(self, members: Ints) -> Ints:
         """Names for the maxima of members[element, member], which are names.
 
-        A maximum ignores the order of its members and repeats among them, and max(s·a, s·b) = s·max(a, b) for s > 0.
+        A maximum ignores order and repeats, and max(s·a, s·b) = s·max(a, b) for s > 0.
         """
         atom, rank = members[..., 0], self.scalars.ranked(members[..., 1])
         sign, fixed = self.signs[atom] * np.sign(rank), atom == ONE

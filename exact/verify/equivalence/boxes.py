@@ -16,7 +16,7 @@ from exact.verify.equivalence.regions import NotAffine, affine_maps
 @dataclass(frozen=True, eq=False)
 class BoxDifference(Record, subject="diff"):
     value: Any
-    """The greatest |b(x) − a(x)| over the box and the outputs: a Fraction, or an enclosure if weights are irrational."""
+    """The greatest |b(x) − a(x)| over the box and the outputs: a Fraction, or else an enclosure."""
     output: int
     """The flat position of the output that has it."""
     corner: Any
@@ -52,7 +52,7 @@ def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
     output = int(rationals.argmax(bounds(largest)[0]))
     signs = bounds(slopes[output])[0].sign() * (1 if bounds(middle[output])[0].sign() >= 0 else -1)
     corner = centre + radius.times_units(np.where(signs < 0, -1, 1))
-    value = ends[0].item() if isinstance(largest, Array) else Enclosure(*ends)
+    value = ends[0].item() if isinstance(largest, Array) else Enclosure(ends[0], ends[1])
     return BoxDifference(value, output, pair.shown(corner), largest)
 
 

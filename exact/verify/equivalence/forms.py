@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Move, Value
-from exact.verify.equivalence.indices import Ints, gathered, groups, numbered, take
+from exact.verify.equivalence.indices import Ints, distinct, gathered, groups, numbered, take
 
 ABSENT = 0
 """The atom that is always 0: padding."""
@@ -82,6 +82,19 @@ class Piece:
     row: Ints
     site: Ints
 
+    def keeping(self, live: np.ndarray) -> Iterator["Piece"]:
+        """Split so that each row has only its live weights."""
+        if live.all():
+            yield self
+            return
+        _, kind = distinct(np.packbits(live, axis=1).astype(np.int64))
+        for chosen in groups(kind[self.row, None]):
+            rows, row = np.unique(self.row[chosen], return_inverse=True)
+            sites, site = np.unique(self.site[chosen], return_inverse=True)
+            (columns,) = np.nonzero(live[rows[0]])
+            weights = take(take(self.weights, rows, 0), columns, 1)
+            yield Piece(weights, self.atoms[np.ix_(sites, columns)], self.elements[chosen], row, site)
+
 
 def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
     """Every element once, without its bias. Constant elements make a piece with no columns."""
@@ -107,8 +120,7 @@ def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
             values, source = np.unique(target, return_index=True)
             source = source[values >= 0]
             rows, at = np.unique(row[elements[chosen]], return_inverse=True)
-            weights = own.weights if len(rows) == own.weights.shape[0] else take(own.weights, rows, 0)
-            weights = gathered(coefficients, weights, target, len(source))
+            weights = gathered(coefficients, take(own.weights, rows, 0), target, len(source))
             yield Piece(weights, atoms[np.ix_(members, source)], elements[chosen], at, local[place[chosen]])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ Ints: TypeAlias = NDArray[np.int64]
 
 MOST_ENTRIES = 1 << 27
 """The size of any one table of weights or atoms."""
+_MIX = np.random.default_rng(0).integers(1 << 62, size=4096)
 
 
 class Unsupported(Exception):
@@ -32,16 +33,16 @@ def numbered(shape: tuple[int, ...], start: int = 0) -> Ints:
 
 
 def distinct(rows: Ints) -> tuple[Ints, Ints]:
-    """The first row of each kind, in order of appearance, and each row's kind. Entries are at least -1."""
-    if not rows.size:
+    """The first row of each kind, in order of appearance, and each row's kind."""
+    if not rows.size or (rows == rows[0]).all():
         return np.zeros(min(len(rows), 1), np.int64), np.zeros(len(rows), np.int64)
-    ranges = [int(top) + 2 for top in rows.max(axis=0)] if rows.shape[1] <= 16 else [1 << 63]
-    if prod(ranges) < 1 << 63:
-        keys = (rows + 1) @ np.cumprod([1, *ranges[:-1]])
-    else:
-        seen: dict[bytes, int] = {}
-        keys = np.array([seen.setdefault(key, len(seen)) for key in row_bytes(rows)])
-    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    # Rows are grouped by a hash, which wraps round 2⁶⁴, and then compared in full.
+    mix: Any = (
+        np.random.default_rng(0).integers(1 << 62, size=rows.shape[1]) if rows.shape[1] > len(_MIX) else _MIX
+    )
+    _, first, kinds = np.unique(rows @ mix[: rows.shape[1]], return_index=True, return_inverse=True)
+    if len(first) < len(rows) and not np.array_equal(rows[first[kinds]], rows):
+        _, first, kinds = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return first[order], np.argsort(order)[kinds]
 
@@ -53,8 +54,10 @@ def combinations(*columns: Ints) -> tuple[Ints, Ints]:
 
 def groups(rows: Ints) -> Iterator[Ints]:
     """The positions of the rows of each kind."""
-    _, kinds = distinct(rows)
-    if len(kinds):
+    first, kinds = distinct(rows)
+    if len(first) == 1:
+        yield np.arange(len(rows))
+    elif len(first):
         yield from np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds))[:-1])
 
 
@@ -62,7 +65,7 @@ def row_bytes(rows: Ints) -> list[bytes]:
     if not rows.shape[1]:
         return [b""] * len(rows)
     packed = np.ascontiguousarray(rows, dtype=np.int64)
-    return list(packed.view(np.dtype((np.void, 8 * rows.shape[1]))).ravel().tolist())
+    return cast("list[bytes]", packed.view(np.dtype((np.void, 8 * rows.shape[1]))).ravel().tolist())
 
 
 def ranks(labels: Ints) -> Ints:
@@ -76,13 +79,15 @@ def ranks(labels: Ints) -> Ints:
 def take(values: Value, index: Any, axis: int | None = None) -> Value:
     """`numpy.take`, except that -1 takes a zero."""
     index = np.asarray(index)
+    if axis is not None and index.shape == (values.shape[axis],) and (index == np.arange(len(index))).all():
+        return values
     padded = bool((index < 0).any())
 
     def move(a: NDArray[Any]) -> NDArray[Any]:
         a, along = (a.ravel(), 0) if axis is None else (a, axis)
         if padded:
             a = np.concatenate([a, np.zeros((*a.shape[:along], 1, *a.shape[along + 1 :]), a.dtype)], along)
-        return np.take(a, index, along)
+        return np.asarray(np.take(a, index, along))
 
     return arrange(values, move)
 
@@ -101,4 +106,4 @@ def gathered(arithmetic: Arithmetic, matrix: Value, target: Ints, width: int) ->
         kept = np.arange(len(target))
     source = np.full(width, -1)
     source[target[kept]] = kept
-    return matrix if np.array_equal(source, np.arange(matrix.shape[1])) else take(matrix, source, 1)
+    return take(matrix, source, 1)

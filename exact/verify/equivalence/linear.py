@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, reshape
+from exact.rational import Array
 from exact.verify.equivalence.forms import ABSENT, NONE, Block, Form
 from exact.verify.equivalence.indices import (
     Ints,
@@ -115,7 +116,7 @@ def _sum(
 
 
 def _places(atoms: Ints, sites: Ints, wanted: Ints) -> Ints | None:
-    """The column of atoms[sites[i]] that holds wanted[i, j], or -1 if absent. None unless each has its own."""
+    """The column of atoms[sites[i]] that holds wanted[i, j], or -1 if absent. None unless each has one."""
     span = int(max(atoms.max(), wanted.max())) + 1
     keys = (np.arange(len(atoms))[:, None] * span + atoms).ravel()
     order = np.argsort(keys, kind="stable")
@@ -187,10 +188,11 @@ def _compose(
     for chosen in groups(np.stack([block, np.where(alone, NONE, leader)], axis=1)[live]):
         inputs = live[chosen]
         own = blocks[block[inputs[0]]]
-        outer = w if len(inputs) == w.shape[1] else take(w, inputs, 1)
-        inner = take(own.weights, row[inputs], 0)
+        outer, inner = take(w, inputs, 1), take(own.weights, row[inputs], 0)
         if alone[inputs[0]]:
-            products = coefficients.multiply(reshape(outer, (*outer.shape, 1)), inner)
+            products = reshape(outer, (*outer.shape, 1))
+            if not (isinstance(inner, Array) and inner.shape[1] == 1 and (inner == 1).all()):
+                products = coefficients.multiply(products, inner)
             weights.append(reshape(products, (w.shape[0], len(inputs) * own.atoms.shape[1])))
         else:
             weights.append(coefficients.dot(outer, inner.arrange(np.transpose)))

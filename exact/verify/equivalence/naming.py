@@ -12,7 +12,7 @@ import numpy as np
 from exact.rational import Array, array, rationals
 from exact.verify.equivalence.atoms import ZERO, Atoms
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
-from exact.verify.equivalence.indices import Ints, distinct, groups, take
+from exact.verify.equivalence.indices import Ints, groups, take
 from exact.verify.equivalence.tape import Linear
 
 
@@ -30,7 +30,7 @@ class ExactNames:
         bias = self.atoms.scalars.number(values)[places]
         names = np.empty((len(bias), 2), np.int64)
         for piece in pieces(form, rationals):
-            for part in _without_zeros(piece):
+            for part in piece.keeping(piece.weights.sign() != 0):
                 names[part.elements] = self._name(part, bias[part.elements])
         return names
 
@@ -55,7 +55,7 @@ class ExactNames:
             row, site, bias, fresh = row[new], site[new], bias[new], names[sums[new], 0]
             signs = piece.weights.sign()
             direction = np.where((signs == signs[:, :1]).all(axis=1), signs[:, 0], 0)[row]
-            never_negative = (atoms.signs[piece.atoms] > 0).all(axis=1)[site]
+            never_negative = atoms.signs[piece.atoms].min(axis=1)[site] > 0
             atoms.signs[fresh] = direction * (never_negative & (direction * scalars.ranked(bias) >= 0))
             atoms.tape.append(Linear(fresh, piece.weights, piece.atoms, row, site, bias))
         return names
@@ -89,20 +89,6 @@ def _proportional(a: Array, b: Array) -> np.ndarray:
     """Row by row. No entry is zero."""
     if a.floats is not None and b.floats is not None and np.array_equal(a.floats, b.floats):
         return np.ones(len(a), bool)
+    if (a[:, 0] == b[:, 0]).all():
+        return np.asarray((a == b).all(axis=1))
     return np.asarray((a * b[:, :1] == b * a[:, :1]).all(axis=1))
-
-
-def _without_zeros(piece: Piece) -> list[Piece]:
-    """The piece, split so that no weight is zero."""
-    live = piece.weights.sign() != 0
-    if live.all():
-        return [piece]
-    _, kind = distinct(np.packbits(live, axis=1).astype(np.int64))
-    parts = []
-    for chosen in groups(kind[piece.row, None]):
-        rows, row = np.unique(piece.row[chosen], return_inverse=True)
-        sites, site = np.unique(piece.site[chosen], return_inverse=True)
-        (columns,) = np.nonzero(live[rows[0]])
-        weights, atoms = piece.weights[np.ix_(rows, columns)], piece.atoms[np.ix_(sites, columns)]
-        parts.append(Piece(weights, atoms, piece.elements[chosen], row, site))
-    return parts

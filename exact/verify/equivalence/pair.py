@@ -39,7 +39,7 @@ def sample_shapes(nets: Sequence[Net], input_shape: Sequence[int] | None) -> dic
                 f"{', '.join(net.graph.inputs)}; give networks with the same inputs"
             )
     if input_shape is not None:
-        if len(first.graph.inputs) > 1 or not all(isinstance(n, int) and n > 0 for n in input_shape):
+        if len(first.graph.inputs) > 1 or not _sizes(input_shape):
             raise ExactError(
                 f"input_shape is {input_shape!r}; give the positive sizes of a network's one input"
             )
@@ -146,7 +146,7 @@ class Pair:
         return pairs
 
     def scores(self) -> "Pair":
-        """Where both networks turn a value into a label by the same steps, that value in place of the label."""
+        """Where both networks turn a value into a label by the same steps, that value instead."""
         graphs = self.a.graph, self.b.graph
         outputs = [list(graphs[0].outputs), list(graphs[1].outputs)]
         if len(outputs[0]) != len(outputs[1]):
@@ -163,6 +163,10 @@ class Pair:
                 outputs[0][i], outputs[1][i] = ours[0], theirs[0]
         a, b = (Net(_with_outputs(graph, names)) for graph, names in zip(graphs, outputs, strict=True))
         return replace(self, a=a, b=b)
+
+
+def _sizes(shape: object) -> bool:
+    return isinstance(shape, tuple | list) and all(isinstance(n, int | np.integer) and n > 0 for n in shape)
 
 
 def _closed(net: Net) -> Shape | None:

@@ -86,9 +86,8 @@ class Search:
         rng, shape = self.rng, (trials, self.pair.size)
         x = np.where(rng.random((trials, 1)) < 0.6, rng.standard_normal(shape), rng.random(shape))
         x *= rng.random(shape) < rng.choice([1, 1, 0.2], (trials, 1))
-        return (
-            (x * 2.0 ** rng.choice([0, 0, 0, -2, -6, 2, 5, 10], (trials, 1))).astype(np.float32).astype(float)
-        )
+        x *= 2.0 ** rng.choice([0, 0, 0, -2, -6, 2, 5, 10], (trials, 1))
+        return np.asarray(x.astype(np.float32), np.float64)
 
     def _simplest(self, found: Witness) -> Witness:
         """The same input with fewer bits, if that still tells the networks apart."""

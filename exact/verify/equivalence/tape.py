@@ -19,7 +19,7 @@ Reals: TypeAlias = NDArray[np.float64]
 
 
 def _gelu(x: Reals) -> Reals:
-    return x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2
+    return np.asarray(x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2)
 
 
 ROUGHLY: dict[str, Callable[..., Any]] = {
@@ -54,7 +54,7 @@ class Linear:
 
     @property
     def _sparse(self) -> bool:
-        return len(self.inputs) * len(self.weights) > len(self.atoms) * self.inputs.shape[1]
+        return len(self.inputs) * len(self.weights) > len(self.atoms) * int(self.inputs.shape[1])
 
     def forward(self, values: Reals, scalars: Reals) -> Reals:
         if self._sparse:

@@ -54,12 +54,13 @@ class Waker:
     def improve(self, x: Reals, rng: np.random.Generator, deadline: float) -> Reals:
         """From starting points x[trial, input]."""
         targets, sources = np.array([self._pick(rng) for _ in x]).T
+        # Steps go past the root: far, to meet many conditions at once, or barely, to land in a narrow window.
+        margins = 2.0 ** -(rng.integers(40, size=len(x)) * (rng.random(len(x)) < 0.3))
         for _ in range(STEPS):
             deficit, slopes = self._deficit(self._forward(x), targets, sources)
             if not (deficit > 0).any() or time.monotonic() > deadline:
                 break
-            # Past the root by a random margin, so that a narrow window is hit in the end.
-            size = rng.uniform(1, 2, len(x)) * deficit / (slopes**2).sum(axis=0)
+            size = (1 + margins * rng.random(len(x))) * deficit / (slopes**2).sum(axis=0)
             moved = x + (size * slopes).T
             x = np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, x)
         return x
@@ -72,7 +73,7 @@ class Waker:
         place = rng.choice(places)
         target, sources = step.atoms[place], step.inputs[step.site[place]]
         together = (self.awake[sources] & self.live[target]).sum(axis=1)
-        # A weight that one network lacks has its source outside the other's list, so some trials ask for none.
+        # A weight that one network lacks has its source outside the other's list, so some ask for none.
         source = ONE if rng.random() < 0.1 else rng.choice(sources[together == together.min()])
         return int(target), int(source)
 
