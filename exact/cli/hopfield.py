@@ -1,10 +1,14 @@
 """`exact hopfield`."""
 
+import os
+from collections.abc import Container
+from pathlib import Path
 from typing import Any
 
 import click
 
 from exact.cli.common import finish, outputs_with
+from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
 _NEEDS_SCRIPT = ("most", "margin", "seconds", "steps")
@@ -100,7 +104,7 @@ def _shape(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option(
     "--label",
     type=click.Choice(["first", "last"]),
-    help="Drop this column of labels from the memories' table.",
+    help="Drop this column of labels from a table.",
 )
 @click.option("--first", type=click.IntRange(1), metavar="N", help="Keep only the first N memories.")
 @click.option("--hit", metavar="LETTER", help="A grid's letter for a hit.  [default: one of X # * + 1]")
@@ -122,23 +126,14 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     Exits with 1 if floats decide otherwise or overflow, or a script is impossible; with 3 if the planner
     runs out of time or a run out of sweeps.
     """
-    import os
-
     import numpy as np
 
-    from exact.errors import ExactError
     from exact.files.patterns import read_patterns
     from exact.files.tensors import write_tensor
     from exact.nets.hopfield import Hopfield
     from exact.nets.hopfield.runs import SCHEDULES
     from exact.nets.hopfield.script import neurons_in
     from exact.verify.hopfield import ear, noisy, study
-
-    def refuse(names: Any, need: str) -> None:
-        context = click.get_current_context()
-        for option in context.command.params:
-            if option.name in names and context.get_parameter_source(option.name or "").name != "DEFAULT":  # type: ignore[union-attr]
-                raise ExactError(f"{option.opts[0]} needs {need}; give that too, or leave it out")
 
     def chosen(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
@@ -147,19 +142,19 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     reports = [path for path in outputs if path not in arrays]
     script, seed, noise = options["script"], options["seed"], options["noise"]
     if not (has_states := options["states"] is not None or noise is not None):
-        refuse(_NEEDS_STATE, "a state, from --states or --noise")
+        _refuse(_NEEDS_STATE, "a state, from --states or --noise")
         if arrays:
             raise ExactError(f"{arrays[0]}: there are no last states to save; give --states or --noise")
     if memories is None:
-        refuse(options, "a file of memories")
+        _refuse(options, "a file of memories")
         finish(ear(), reports)
     if script is None:
-        refuse(_NEEDS_SCRIPT, "--script")
+        _refuse(_NEEDS_SCRIPT, "--script")
     patterns = read_patterns(memories, **chosen("threshold", "shape", "label", "hit", "miss"))
     memory = Hopfield(patterns[: options["first"]], **chosen("degree", "function", "beta", "tie"))
     layout, states, plan = memory.core.layout, None, None
     if options["states"] is not None:
-        states = read_patterns(options["states"], shape=layout, **chosen("threshold", "hit", "miss"))
+        states = read_patterns(options["states"], shape=layout, **chosen("threshold", "label", "hit", "miss"))
     if noise is not None:
         states = noisy(memory.core.patterns.signs if states is None else states, noise, seed)
 
@@ -200,11 +195,17 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     finish(record, reports, [memories, options["states"], script_file], seed if drawn else None)
 
 
+def _refuse(names: Container[str | None], need: str) -> None:
+    """An option that would be ignored is an error."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
+        if given and option.name in names:
+            raise ExactError(f"{option.opts[0]} needs {need}; give that too, or leave it out")
+
+
 def _script(given: str) -> str:
     """Every statement has a space in it, so one word can only be a file's name."""
-    import os
-    from pathlib import Path
-
     from exact.files.paths import reading
     from exact.files.tensors.texts import decoded
 

@@ -59,7 +59,7 @@ def read_patterns(
 
     A value of `threshold` or more is a hit; files of ±1, 0/1 or letters need none. `shape` is that of one
     pattern, or the layout of the memories that these states are for. `label` drops a table's "first" or
-    "last" column. `hit` and `miss` name the letters of a grid, where they are not the usual ones.
+    "last" column; states need not have one. `hit` and `miss` name a grid's letters, if they are unusual.
     """
     file = split_name(path)[0]
     lines: list[str] = []
@@ -69,9 +69,11 @@ def read_patterns(
                 raise ExactError(f"{file}: this is not a plain file; save the patterns to one")
             lines = decoded(file).split("\n")
     if letters := _letters(lines, hit, miss):
+        if label is not None and not isinstance(shape, Layout):
+            raise ExactError(f"{file}: it holds letters, and label is for tables of numbers; leave it out")
         found = _drawn(file, lines, *letters)
     else:
-        found = _numeric(path, lines, threshold, label)
+        found = _numeric(path, lines, threshold, label, shape.size if isinstance(shape, Layout) else None)
     signs = found.hits.view(np.int8) * np.int8(2) - np.int8(1)
     if shape is None:
         if found.doubt:
@@ -103,7 +105,9 @@ def read_patterns(
     raise ExactError(f"{file}: a pattern here has {own}, but {wanted}; {remedy}")
 
 
-def _numeric(path: str | PathLike[str], lines: list[str], threshold: object, label: str | None) -> _Found:
+def _numeric(
+    path: str | PathLike[str], lines: list[str], threshold: object, label: str | None, neurons: int | None
+) -> _Found:
     file, name = split_name(path)
     if name is None and len(names := tensor_names(path)) > 1:
         tensors = open_tensors(file)
@@ -111,7 +115,7 @@ def _numeric(path: str | PathLike[str], lines: list[str], threshold: object, lab
         name = matrices[0] if len(matrices) == 1 else None  # images beside their labels
     values = read_tensor(path, name)
     values = values.reshape((1, values.size)) if values.ndim < 2 else values
-    if label is not None:
+    if label is not None and (neurons is None or values.shape[1:] == (neurons + 1,)):
         if label not in ("first", "last") or values.ndim != 2:
             raise ExactError(f"{file}: label is {label!r}; give first or last, and only for a table")
         values = values[:, 1:] if label == "first" else values[:, :-1]
@@ -126,12 +130,16 @@ def _numeric(path: str | PathLike[str], lines: list[str], threshold: object, lab
         if len(set(blocks)) == 1 and not _is_table(file):
             return _Found(hits.ravel(), sizes, sizes[1:] * sizes[0])
         if len(set(blocks)) == 1 or not _is_table(file):
-            doubt = (
-                f"its rows come in blocks, so a pattern could be a row or a block; give --shape {sizes[-1]} "
-                f"for rows, or --shape {blocks[0]}x{sizes[-1]} for blocks"
-            )
+            doubt = _blocks_or_rows(blocks[0], sizes[-1])
             sizes = sizes[-1:]
     return _Found(hits.ravel(), sizes, sizes[-1:] * math.prod(sizes[:-1]), doubt)
+
+
+def _blocks_or_rows(height: int, width: int) -> str:
+    return (
+        f"its rows come in blocks, so a pattern could be a row or a block; give --shape {width} for rows, "
+        f"or --shape {height}x{width} for blocks"
+    )
 
 
 def _is_table(file: Path) -> bool:
@@ -191,7 +199,8 @@ def _letters(lines: list[str], hit: str | None, miss: str | None) -> tuple[str, 
     for line in lines[:1000]:
         if parts := _PARTS.findall(_unlabelled(line[:2000], known)):
             bits = all(re.fullmatch("[01]{2,}", part) for part in parts)
-            if not (bits or hit or miss) and all(map(_NUMBER.fullmatch, parts[-3:])):
+            signed = re.search(r"[-(]1|1-", line[:2000])
+            if not (bits or hit or miss) and (signed or all(map(_NUMBER.fullmatch, parts[-3:]))):
                 numeric += 1
             elif 2 * sum(map(known.__contains__, cells := "".join(parts))) > len(cells):
                 drawn += 1
@@ -214,7 +223,7 @@ def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
         cells = "".join(parts)
         strays = cells.replace(hit, "").replace(miss, "")
         is_title = 2 * len(strays) > len(cells) and len(set(strays) - set(HITS + MISSES)) > 1
-        if not cells or is_title or (re.fullmatch("-{3,}|={3,}", strays) and strays == cells):
+        if not cells or is_title or (re.fullmatch("-{3,}|={3,}|`{3}", strays) and strays == cells):
             blocks.append([])
         elif strays:
             raise ExactError(
@@ -229,7 +238,9 @@ def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
         raise ExactError(
             f"{file}: no line is made of {hit!r} and {miss!r}; name the letters with --hit and --miss"
         )
-    if any(len(rows) > 1 for _, rows in every) or (_is_table(file) and len(blocks) == 1):
+    heights = {len(block) for block in blocks}
+    by_row = _is_table(file) and (len(blocks) == 1 or len(heights) > 1)  # a spreadsheet's stray empty rows
+    if by_row or any(len(rows) > 1 for _, rows in every):
         patterns = every
     else:
         patterns = [(block[0][0], [row for _, (row,) in block]) for block in blocks]
@@ -247,5 +258,9 @@ def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
             f"its {len(rows)} lines could be one grid or a pattern each; give --shape {len(rows)}x{rows[0]} "
             f"or --shape {rows[0]}, or part the grids with blank lines"
         )
+    elif _is_table(file) and sizes and patterns is not every and len(rows) > 1:
+        doubt = _blocks_or_rows(*sizes)
     text = "".join(row for _, drawn in patterns for row in drawn)
+    if miss not in text and any(len(_PARTS.findall(lines[number - 1])) > 1 for number, _ in every):
+        doubt = "it has no letter for a miss, and blanks are not cells; write each miss as a dot"
     return _Found(np.frombuffer(text.encode("utf-32-le"), "<u4") == ord(hit), sizes, rows, doubt)

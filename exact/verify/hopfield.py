@@ -45,6 +45,8 @@ class Study(Record, subject="hopfield"):
     last: Signs
     """The last state of every run."""
     endings: tuple[Ending, ...] = ()
+    returned: int | None = None
+    """Where there is a state for each memory, as with noisy copies: how many runs ended at their own."""
     runs: tuple[Run, ...] = ()
     """The first few in full."""
     updates: tuple[Update, ...] = ()
@@ -91,9 +93,13 @@ def study(
     last, endings, runs = np.empty_like(starts), [], []
     for i, trail in enumerate(trails(core, starts, schedule, whole(most, "most", 1), whole(seed, "seed", 0))):
         last[i] = trail.states[-1]
-        endings.append(Ending(trail.end(), len(trail.states) - 1, *trail.nearest()))
+        endings.append(Ending(trail.end(), trail.sweeps(), *trail.nearest()))
         if i < _RUNS:
             runs.append(trail.finish())
+    returned = None
+    if len(starts) == len(memory):
+        rested = np.array([ending.end == "fixed point" for ending in endings])
+        returned = int((rested & (last == core.patterns.signs).all(axis=1)).sum())
     return Study(
         core.layout,
         core.function.formula,
@@ -102,6 +108,7 @@ def study(
         core.patterns.signs[:_PICTURED],
         last,
         tuple(endings),
+        returned,
         tuple(runs),
         tuple(map(_shortened, explained)),
         comparisons,

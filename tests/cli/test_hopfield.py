@@ -47,7 +47,9 @@ def test_files_schedules_and_updates(run):
     assert "others would still change" in run("ear.txt", "--states", "start.txt", "--schedule", "(0,4) (0,0)")
     assert "still moving" in run("ear.txt", "--states", "start.txt", "--sweeps", 1, code=3)
     assert "Strict fixed points: 3 of 3" in run("ear.txt", "--function", "exponential", "--beta", "1/2")
-    assert "3 ended at a memory" in run("ear.txt", "--noise", 0.03, "--schedule", "random", "--degree", 9)
+    assert "3 ended at a memory (3 at the one of the same number)" in run(
+        "ear.txt", "--noise", 0.03, "--schedule", "random", "--degree", 9
+    )
 
 
 def test_floats_that_overflow_fail(run):

@@ -40,6 +40,7 @@ def read(tmp_path):
         "#.#\n..#\n\n.##\n#..\n",
         "# my grids\n# . #\n. . #\n\n. # #\n# . .\n",
         "101\n001\n\n011\n100\n",
+        "```\nXOX OOX\nOXX XOO\n```\n",
         "+-+\n--+\n\n-++\n+--\n",
         "x.x\n..x\n---\n.xx\nx..\n",
         "1 -1 1\n-1 -1 1\n\n-1 1 1\n1 -1 -1\n",
@@ -48,6 +49,10 @@ def read(tmp_path):
 )
 def test_grids(read, text):
     assert read("m.txt", text) == TWO
+
+
+def test_a_stray_empty_row_does_not_cut_a_table_of_letters(read):
+    assert read("m.csv", "X,O\nO,X\n,\nX,X\n") == [[1, -1], [-1, 1], [1, 1]]
 
 
 def test_jagged_grids_and_own_letters(read):
@@ -100,6 +105,9 @@ def test_states_are_cut_by_the_memories_layout(read):
         ("m.txt", "XOX\nO0X\n\nXXX\nOOO\n", {}, "line 2: '0'"),
         ("m.txt", "XOX\nOOX\n\nXX\nOOO\n", {}, "line 4: this pattern has rows of 2, 3"),
         ("m.txt", "XO\nXO\nXO\n", {"shape": Layout((3, 3))}, "the memories have 2 rows of 3"),
+        ("m.txt", "# #\n###\n", {}, "blanks are not cells"),
+        ("m.csv", "X,O\nO,X\n\nX,X\nO,O\n", {}, "a row or a block"),
+        ("m.csv", "1,(1)\n(1),1\n", {}, "not a finite number"),
         ("m.txt", "", {}, "no numbers"),
         ("m.txt", "XO XO", {"hit": "XX"}, "one visible letter"),
         ("m.csv", "1,0\n0,1\n\n1,1\n0,0\n", {}, "a row or a block"),

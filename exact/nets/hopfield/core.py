@@ -52,16 +52,16 @@ class Core:
         return signs
 
     def energy(self, overlaps: Overlaps) -> Number:
-        return rule.energy(lambda o: self.function.total(self._terms(self._tally(o))), overlaps)
+        return rule.energy(lambda o: self.function.total(*_terms(o)), overlaps)
 
     def margin(self, overlaps: Overlaps, state: Signs, neuron: int) -> Number:
         """The neuron's value times its field: positive where the field holds it as it is."""
-        return self.function.total(self.margin_terms(overlaps, state, neuron))
+        return self.function.total(*self.margin_terms(overlaps, state, neuron))
 
-    def margin_terms(self, overlaps: Overlaps, state: Signs, neuron: int) -> list[tuple[int, int]]:
-        """The margin as terms of (x, count), whatever F is: it is the energy that a flip would cost."""
+    def margin_terms(self, overlaps: Overlaps, state: Signs, neuron: int) -> tuple[list[int], list[int]]:
+        """The x and the counts of the margin Σ count·F(x): it is the energy that a flip would cost."""
         after = rule.flipped(overlaps, state[neuron], self.patterns.columns[neuron])
-        return self._terms(self._tally(overlaps) - self._tally(after))
+        return _terms(overlaps, after)
 
     def weakest(self, overlaps: Overlaps, states: Signs) -> Iterator[tuple[Number, int]]:
         """Each state's least margin, and the first neuron that has it."""
@@ -83,10 +83,17 @@ class Core:
         fields, bound = self._estimator.fields(overlaps, states, neurons, dtype)
         return (fields > 0).view(np.int8) - (fields < 0).view(np.int8), np.abs(fields) < bound
 
-    def _tally(self, overlaps: Overlaps) -> NDArray[np.intp]:
-        """How many memories lie at each level, where level k is the overlap 2k − neurons."""
-        return np.bincount((overlaps + self.patterns.neurons) >> 1, minlength=self.patterns.neurons + 1)
 
-    def _terms(self, tally: NDArray[np.intp]) -> list[tuple[int, int]]:
-        (levels,) = tally.nonzero()
-        return list(zip((2 * levels - self.patterns.neurons).tolist(), tally[levels].tolist(), strict=True))
+def _terms(plus: Overlaps, minus: Overlaps | None = None) -> tuple[list[int], list[int]]:
+    """The distinct overlaps, and how much more often each is in `plus` than in `minus`; no count is 0."""
+    every = plus if minus is None else np.concatenate([plus, minus])
+    least, most = int(every.min()), int(every.max())
+    if most - least < 16 * len(every) + 4096:
+        xs, places = np.arange(least, most + 1), every - least
+    else:
+        xs, places = np.unique(every, return_inverse=True)
+    counts = np.bincount(places[: len(plus)], minlength=len(xs))
+    if minus is not None:
+        counts -= np.bincount(places[len(plus) :], minlength=len(xs))
+    (kept,) = counts.nonzero()
+    return xs[kept].tolist(), counts[kept].tolist()

@@ -44,7 +44,7 @@ class Estimator:
         tally = np.bincount(cells.ravel(), minlength=len(states) * width).reshape(-1, width)
         if skip_equal and least + 2 * (width - 1) == self._patterns.neurons:
             tally[:, -1] = 0
-        (levels,) = tally.any(axis=0).nonzero()
+        levels = np.flatnonzero(tally.any(axis=0))
         tally = tally[:, levels]
         table = np.array([self._weight(o) for o in (least + 2 * levels).tolist()]).reshape(-1, 4)
         exponents = np.where(tally, table[:, 2], _NO_EXPONENT)

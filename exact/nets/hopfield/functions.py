@@ -1,7 +1,7 @@
 """The interaction function F, evaluated exactly at whole numbers."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -27,9 +27,12 @@ class Function:
             self._values[x] = self._evaluate(x)
         return self._values[x]
 
-    def total(self, terms: Iterable[tuple[int, int]]) -> Number:
-        """Σ count·F(x) over terms of (x, count)."""
-        return sum(count * self(x) for x, count in terms)
+    def total(self, xs: list[int], counts: list[int]) -> Number:
+        """Σ count·F(x)."""
+        try:
+            return sum(map(operator.mul, counts, map(self._values.__getitem__, xs)))
+        except KeyError:
+            return sum(map(operator.mul, counts, map(self, xs)))
 
     def within(self, neurons: int) -> Callable[[int], Number]:
         """F held constant beyond ±neurons. The two-product form reads it there only in terms that cancel."""
@@ -58,11 +61,11 @@ class Exponential(Function):
         self.beta = beta
         self.formula = "exp(x)" if beta == 1 else f"exp({beta}·x)"
 
-    def total(self, terms: Iterable[tuple[int, int]]) -> Number:
-        return ExpSum.of(terms, self.beta)
+    def total(self, xs: list[int], counts: list[int]) -> Number:
+        return ExpSum.of(zip(xs, counts, strict=True), self.beta)
 
     def _evaluate(self, x: int) -> Number:
-        return self.total([(x, 1)])
+        return self.total([x], [1])
 
 
 class Own(Function):

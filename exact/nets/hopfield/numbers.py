@@ -45,7 +45,7 @@ class ExpSum(Record, subject="hopfield"):
         return self * -1
 
     def __sub__(self, other: "Number") -> "ExpSum":
-        return self + -other
+        return self.__add__(-other)
 
     def __abs__(self) -> "ExpSum":
         return self * sign(self)

@@ -26,7 +26,7 @@ class Patterns:
 
     def __init__(self, signs: Signs, layout: Layout) -> None:
         self.signs, self.layout = signs, layout
-        self.count, self.neurons = signs.shape
+        self.count, self.neurons = len(signs), layout.size
         if self.neurons > MOST_NEURONS:
             raise LimitError(f"{self.neurons} neurons are past the limit of {MOST_NEURONS}; use fewer")
         self._floats: dict[Any, NDArray[Any]] = {}

@@ -26,7 +26,7 @@ from exact.records import Outcome, Record
 MOST_TERMS = 2_000_000
 Status: TypeAlias = Literal["found", "impossible", "out of time"]
 
-_FIRST_TURN = 2.0
+_FIRST_TURN, _AHEAD = 2.0, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +85,21 @@ def plan(
     best = draft = Plan("out of time", core.layout, text, given, most, margin, 0, nothing, start[None])
     if script.named <= given and (found := _replay(core, script, draft)):
         return replace(found, status="found")
-    from exact.nets.hopfield.solver import OutOfTime
+    from exact.nets.hopfield.solver import OutOfTime, limbs_needed
+
+    updates = len(script.moves) + len(script.rests) + len(script.held)
+    limbs = limbs_needed(core.function, neurons)
+    room = MOST_TERMS // (neurons * updates * limbs) - given
 
     # The counts take turns, with more time each round, so that one hard count does not hide an easy plan.
     fewest, turn, ruled_out = max(script.named - given, 1), _FIRST_TURN, set()
     while fewest <= most and time.monotonic() < deadline:
-        for added in range(fewest, most + 1):
+        if fewest > room:
+            raise LimitError(
+                f"{given + fewest} memories × {neurons} neurons × {updates} updates × {limbs} words for F is "
+                f"past the planner's limit of {MOST_TERMS}; use fewer memories or moves, or a lower degree"
+            )
+        for added in range(fewest, min(most, room, fewest + _AHEAD) + 1):
             if (now := time.monotonic()) >= deadline or added > most:
                 break
             if added in ruled_out:
@@ -110,19 +119,12 @@ def plan(
 
 def _search(core: Core, script: Script, draft: Plan, added: int, stop: float) -> Plan | None:
     """A replayed plan with just this many additions, or None if there is none."""
-    from exact.nets.hopfield.solver import Model, Table, limbs_needed
+    from exact.nets.hopfield.solver import Model, Table
 
-    memories, neurons = core.patterns.count + added, core.patterns.neurons
-    updates = len(script.moves) + len(script.rests) + len(script.held)
-    if memories * neurons * updates * (limbs := limbs_needed(core.function, neurons)) > MOST_TERMS:
-        raise LimitError(
-            f"{memories} memories × {neurons} neurons × {updates} updates × {limbs} words for a value of F is "
-            f"past the planner's limit of {MOST_TERMS}; use fewer memories, a shorter script or a lower degree"
-        )
-    table = Table(core.function, neurons)
+    table = Table(core.function, core.patterns.neurons)
     for generous in (False, True) if table.error else (False,):
-        model = Model(core, draft.states[0], script, added, draft.demanded, table, generous)
-        while (additions := model.solve(stop - time.monotonic())) is not None:
+        model = Model(core, draft.states[0], script, added, draft.demanded, table, generous, stop)
+        while (additions := model.solve()) is not None:
             if found := _replay(core, script, replace(draft, additions=additions)):
                 return found
             if not table.error:

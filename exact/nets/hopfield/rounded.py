@@ -110,7 +110,6 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
     memories = array(patterns.signs.astype(np.float32))
     # A vote depends only on the overlap, on V and on ξ, so a table as [V, memory, ξ] holds them all.
     v, xi = np.array([-1.0, 1.0]).reshape(2, 1, 1), np.array([-1.0, 1.0])
-    picks = (patterns.columns > 0) + np.arange(0, 2 * patterns.count, 2)
     for span in spans(len(states), 2**18 // patterns.count):
         overlaps = floats.dot(floats.lift(states[span].astype(np.float32)), memories)
         levels, level_of = np.unique(np.asarray(overlaps, np.float64), return_inverse=True)
@@ -125,12 +124,23 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
             fields, overflows = np.empty(len(state)), np.zeros(len(state), bool)
             for side, rows in enumerate((state < 0, state > 0)):
                 if rows.any():
-                    chosen = picks[rows]
-                    fields[rows] = floats.store(floats.sum(votes[side, own].take(chosen)))
+                    misses = patterns.columns[rows] >> 1
+                    fields[rows] = floats.store(floats.sum(_choose(votes[side, own], misses)))
                     if (ends := at_end[side, own]).any():
-                        overflows[rows] = ends.all(axis=1).any() or ends.take(chosen).any(axis=1)
+                        overflows[rows] = ends.all(axis=1).any() or _choose(ends, misses).any(axis=1)
             overflows |= _at_end(fields, min(floats.output.largest, floats.accumulate.largest))
             yield fields, overflows, bool(vanished[:, own].all())
+
+
+def _choose(pairs: NDArray[Any], misses: Signs) -> NDArray[Any]:
+    """For each neuron and memory, the first of its pair where `misses` is −1 and the second where it is 0.
+
+    Masking the bits is several times as fast as `numpy.where`, which branches.
+    """
+    first, second = np.ascontiguousarray(pairs.T).view(f"i{pairs.itemsize}")
+    chosen: NDArray[Any] = misses & (first ^ second)
+    chosen ^= second
+    return chosen.view(pairs.dtype)
 
 
 def _at_end(values: Any, largest: float) -> NDArray[np.bool_]:

@@ -46,6 +46,8 @@ class Run(Record, subject="hopfield"):
     steps: tuple[Step, ...]
     end: End
     """`settled`: a schedule that leaves some neurons out changes nothing more, but those would change."""
+    sweeps: int
+    """How many sweeps it took to reach that end."""
     period: int
     """1 for a fixed point, the length of a cycle, and otherwise 0."""
     nearest: int
@@ -107,6 +109,9 @@ class Trail:
                 return "settled"
         return "fixed point"
 
+    def sweeps(self) -> int:
+        return len(self.states) - 1 - self.period
+
     def nearest(self) -> tuple[int, int]:
         """The nearest memory, and its distance."""
         return int(self.overlaps.argmax()), (self.core.patterns.neurons - int(self.overlaps.max())) // 2
@@ -120,6 +125,7 @@ class Trail:
             self.start_energy,
             tuple(self.steps),
             end,
+            self.sweeps(),
             0 if end == "settled" else self.period,
             *self.nearest(),
             np.array([confusion(core.patterns.signs, self.states[i]) for i in (0, -1)]),

@@ -6,6 +6,7 @@ a `generous` model allows for the rounding, so that every plan is among its solu
 """
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import pairwise
@@ -75,8 +76,10 @@ class Model:
         margin: Fraction,
         table: Table,
         generous: bool,
+        stop: float,
     ) -> None:
         self._model, self._tie, self._n = cp_model.CpModel(), core.tie, core.patterns.neurons
+        self._stop = stop
         self._added = [[self._model.new_bool_var("") for _ in range(self._n)] for _ in range(added)]
         self._memories: list[list[Bit]] = [*(core.patterns.signs > 0).tolist(), *self._added]
         self._differs: dict[tuple[int, int], Bit] = {}
@@ -89,10 +92,10 @@ class Model:
         self._least = least - terms * table.error if generous else least or None
         self._follow(script, (start > 0).tolist())
 
-    def solve(self, seconds: float) -> Signs | None:
+    def solve(self) -> Signs | None:
         """The added memories of one solution, or None if there is none."""
         solver = cp_model.CpSolver()
-        solver.parameters.max_time_in_seconds = max(seconds, 0)
+        solver.parameters.max_time_in_seconds = self._seconds_left()
         solver.parameters.num_workers = 1  # the same plan on every run
         # The model is mostly XORs and look-ups, on which relaxations and probing cost more than they find.
         solver.parameters.linearization_level = solver.parameters.cp_model_probing_level = 0
@@ -108,7 +111,14 @@ class Model:
 
     def exclude(self, added: Signs) -> None:
         bits = (bit for memory in self._added for bit in memory)
-        self._model.add_bool_or([_is(bit, -value) for bit, value in zip(bits, added.flat, strict=True)])
+        self._model.add_bool_or(
+            [_is(bit, -value) for bit, value in zip(bits, added.ravel().tolist(), strict=True)]
+        )
+
+    def _seconds_left(self) -> float:
+        if (left := self._stop - time.monotonic()) <= 0:
+            raise OutOfTime
+        return left
 
     def _follow(self, script: Script, start: list[Bit]) -> None:
         states, distances = [start], [self._distances(start)]
@@ -126,12 +136,12 @@ class Model:
                 state[neuron] = self._model.new_bool_var("")
                 distances.append(self._update(neuron, states[-1][neuron], distances[-1], state[neuron]))
             states.append(state)
-        for time, neuron, value in script.values:
-            self._model.add_bool_or([_is(states[time][neuron], value)])
-        for time, memory in script.visits:
-            self._model.add(distances[time][memory] == 0)
-        for time in script.rests:
-            self._lockstep(states[time], distances[time], states[time])
+        for t, neuron, value in script.values:
+            self._model.add_bool_or([_is(states[t][neuron], value)])
+        for t, memory in script.visits:
+            self._model.add(distances[t][memory] == 0)
+        for t in script.rests:
+            self._lockstep(states[t], distances[t], states[t])
         for pattern in (self._memories[memory] for memory in script.held):
             self._lockstep(pattern, self._distances(pattern), pattern)
         self._events(script, states)
@@ -140,14 +150,14 @@ class Model:
         model, previous = self._model, 0
         for event in script.events:
             when, fires = model.new_int_var(1, event.by, ""), []
-            for time in range(1, event.by + 1):
-                if script.moves[time - 1] in (None, event.neuron):
-                    before, after = states[time - 1], states[time]
+            for t in range(1, event.by + 1):
+                if script.moves[t - 1] in (None, event.neuron):
+                    before, after = states[t - 1], states[t]
                     turn = [_is(before[event.neuron], -event.value), _is(after[event.neuron], event.value)]
                     early, fire = model.new_bool_var(""), model.new_bool_var("")
-                    model.add(when <= time).only_enforce_if([*turn, ~early])
-                    model.add(previous + event.gap > time).only_enforce_if(early)
-                    model.add(when == time).only_enforce_if(fire)
+                    model.add(when <= t).only_enforce_if([*turn, ~early])
+                    model.add(previous + event.gap > t).only_enforce_if(early)
+                    model.add(when == t).only_enforce_if(fire)
                     model.add_bool_and([*turn, *(_is(before[i], v) for i, v in event.once)]).only_enforce_if(
                         fire
                     )
@@ -225,6 +235,7 @@ class Model:
 
     def _decide(self, field: Callable[[int], Limbs], times: int, old: Bit, new: Bit) -> None:
         """`field(v)` is this many times the field of a neuron whose value is v."""
+        self._seconds_left()  # a large model takes long to build
         most = 4 * len(self._memories) + 4
         carries = [self._model.new_int_var(-most, most, "") for _ in range(self._limbs - 1)]
         for v, w in ((-1, -1), (-1, 1), (1, -1), (1, 1)):

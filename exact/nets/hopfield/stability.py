@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import mul
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -105,9 +106,10 @@ def lowest_degree(core: Core) -> LowestDegree:
         state = patterns.signs[suspects[:1]]
         overlaps = patterns.overlaps(state)
         ((_, neuron),) = trial.weakest(overlaps, state)
-        terms = [(x, c * trial.function(x)) for x, c in trial.margin_terms(overlaps[0], state[0], neuron)]
-        while degree <= MOST_DEGREE and sum(value for _, value in terms) <= 0:
-            degree, terms = degree + 1, [(x, value * x) for x, value in terms]
+        xs, counts = trial.margin_terms(overlaps[0], state[0], neuron)
+        terms = list(map(mul, counts, map(trial.function, xs)))
+        while degree <= MOST_DEGREE and sum(terms) <= 0:
+            degree, terms = degree + 1, list(map(mul, terms, xs))
     raise LimitError(
         f"no degree up to the limit of {MOST_DEGREE} holds these memories; drop the closest ones"
     )

@@ -21,7 +21,7 @@ from exact.report.numbers import count
 from exact.report.page import Block, Chart, Code, Facts, Grid, Grids, Page, Section, Series, Table, Text
 from exact.verify.hopfield import Ending, Study
 
-_ROWS, _GRIDS, _POINTS = 20, 10, 1000
+_ROWS, _WORST, _GRIDS, _POINTS = 20, 10, 10, 1000
 _SCHEDULES = {
     "lockstep": "all neurons at once",
     "sequential": "one neuron at a time, in reading order",
@@ -60,7 +60,7 @@ def _study(study: Study) -> Page:
     said = [] if plan is None else [_planned(plan)]
     said += map(_strayed, study.comparisons)
     if study.endings:
-        said.append(_ending(study.runs[0]) if len(study.endings) == 1 else _endings(study.endings))
+        said.append(_ending(study.runs[0]) if len(study.endings) == 1 else _endings(study))
     if study.stability:
         said.append(_held(study.stability))
     size = f"{count(study.count, 'memory', 'memories')} of {count(layout.size, 'neuron')}"
@@ -69,22 +69,16 @@ def _study(study: Study) -> Page:
     blocks.append(Facts([("Holds", size), ("F(x)", study.formula), ("On a tie", f"the neuron {tie}")]))
     memories = [_grid(layout, f"memory {i}", memory) for i, memory in enumerate(study.memories)]
     title = "Memories" if len(memories) == study.count else f"The first {len(memories)} memories"
-    blocks.append(
-        Section("", [Grids(title, memories)], detail=True) if layout.size > 100 else Grids(title, memories)
-    )
+    pictures = Grids(title, memories)
+    blocks.append(Section("What it holds", [pictures], detail=True) if layout.size > 100 else pictures)
     if plan is not None:
         blocks.append(Section("Plan", _plan(plan)))
     blocks += [Section(f"In {c.floats}", _comparison(c)) for c in study.comparisons if len(c.places)]
-    if len(study.endings) > 1:
-        rows = [
-            [str(i), e.end, str(e.sweeps), str(e.nearest), str(e.distance)]
-            for i, e in enumerate(study.endings)
-        ]
-        header = ["State", "Ends in", "Sweeps", "Nearest memory", "Neurons from it"]
-        blocks.append(Section("Recall", [_short(header, rows, "Every state", "states")]))
     for i, run in enumerate(study.runs):
         title, lead = (f"State {i}", [Text(_ending(run))]) if len(study.endings) > 1 else ("The run", [])
         blocks.append(Section(title, [*lead, *_run(run)], detail=i > 0))
+    if len(study.endings) > 1:
+        blocks.append(Section("Recall", [_recall(study.endings)]))
     if study.updates:
         blocks.append(Section("One neuron at a time", _updates(study.updates, study.count)))
     if study.stability:
@@ -93,10 +87,9 @@ def _study(study: Study) -> Page:
 
 
 def _ending(run: Run) -> str:
-    sweeps = len(run.states) - 1
     unit = "step" if run.schedule == "lockstep" else "sweep"
     place = f"{count(run.distance, 'neuron')} from " * bool(run.distance) + f"memory {run.nearest}"
-    after = count(sweeps - max(run.period, run.end == "settled"), unit)
+    after = count(run.sweeps, unit)
     ties = sum(len(step.ties) for step in run.steps)
     return {
         "fixed point": f"After {after} the state is {place}, a fixed point.",
@@ -106,7 +99,15 @@ def _ending(run: Run) -> str:
     }[run.end] + (f" The tie rule made {count(ties, 'decision')}." if ties else "")
 
 
-def _endings(endings: Sequence[Ending]) -> str:
+def _recall(endings: Sequence[Ending]) -> Table:
+    worst = sorted(enumerate(endings), key=lambda pair: (pair[1].end == "fixed point", -pair[1].distance))
+    rows = [[str(i), e.end, str(e.sweeps), str(e.nearest), str(e.distance)] for i, e in worst[:_WORST]]
+    caption = f"The {_WORST} of {len(endings):,} that ended farthest from a memory." * (len(endings) > _WORST)
+    return Table(["State", "Ends in", "After sweeps", "Nearest memory", "Neurons from it"], rows, caption)
+
+
+def _endings(study: Study) -> str:
+    endings = study.endings
     kinds = Counter("memory" if e.end == "fixed point" and not e.distance else e.end for e in endings)
     words = {
         "fixed point": "at a fixed point that is no memory",
@@ -115,7 +116,8 @@ def _endings(endings: Sequence[Ending]) -> str:
         "limit": "at the limit, still moving",
     }
     rest = "".join(f", {kinds[kind]:,} {where}" for kind, where in words.items() if kinds[kind])
-    return f"Of {len(endings):,} runs, {kinds['memory']:,} ended at a memory{rest}."
+    own = "" if study.returned is None else f" ({study.returned:,} at the one of the same number)"
+    return f"Of {len(endings):,} runs, {kinds['memory']:,} ended at a memory{own}{rest}."
 
 
 def _run(run: Run) -> list[Block]:
@@ -228,14 +230,14 @@ def _lowest(lowest: LowestDegree) -> str:
 
 
 def _stability(stability: Stability) -> list[Block]:
-    weakest = sorted(enumerate(stability.holds), key=lambda pair: pair[1].margin)[:_ROWS]
+    weakest = sorted(enumerate(stability.holds), key=lambda pair: pair[1].margin)[:_WORST]
     rows = [[str(i), hold.status, _number(hold.margin), str(hold.neuron)] for i, hold in weakest]
     caption = "Weakest first. A margin is the least value × field over a memory's neurons."
     if len(rows) < len(stability.holds):
         caption += f" {len(rows)} of {len(stability.holds):,} memories are shown."
     said = _lowest(stability.lowest)
     if stability.capacity is not None:
-        said += f" At this degree it allows {_number(stability.capacity)}."
+        said += f" At the present degree it allows {_number(stability.capacity)}."
     return [Text(said), Table(["Memory", "Fixed point", "Margin", "Weakest neuron"], rows, caption)]
 
 

@@ -1,3 +1,4 @@
+import math
 from fractions import Fraction
 from itertools import combinations_with_replacement, product
 from types import SimpleNamespace
@@ -100,7 +101,7 @@ def test_a_plan_that_may_not_be_the_smallest_says_so(memory, monkeypatch):
         if added == 1:
             clock[0] = stop
             raise OutOfTime
-        return search(core, script, draft, added, stop + 60)
+        return search(core, script, draft, added, math.inf)
 
     monkeypatch.setattr(planner, "_search", stuck_on_one)
     monkeypatch.setattr(planner, "time", SimpleNamespace(monotonic=lambda: clock[0]))

@@ -164,6 +164,19 @@ def test_large_memories_whose_votes_nearly_cancel(count, neurons, function, degr
         assert after[:40].tolist() == np.where(fields == 0, state[:40], np.sign(fields)).tolist()
 
 
+def test_a_few_memories_of_very_many_neurons():
+    memories = np.ones((3, 100_000), np.int8)
+    memories[1, :30_000] = memories[2, 20_000:] = -1
+    memory, state = Hopfield(memories, 9, function="polynomial"), np.where(np.arange(100_000) < 2, -1, 1)
+    run = memory.run(state, "sequential")
+    assert run.energies == tuple(
+        -sum(o**9 for o in (100_000 - k, 40_000 + k, -60_000 - k)) for k in (4, 2, 0)
+    )
+    assert memory.stability().holds[0].margin == min(
+        memory.explain(memories[0], i).field for i in (0, 25_000, 50_000)
+    )
+
+
 def test_slices_of_a_batch_agree_with_the_whole(monkeypatch):
     rng = np.random.default_rng(0)
     memories, states = rng.choice([-1, 1], (9, 20)), rng.choice([-1, 1], (11, 20))
