@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="Gather the results of exact.testing's assertions: .html, .md, .json, .xml or .txt. Can be repeated.",
+        help="Gather exact.testing's results: .html, .md, .json, .xml or .txt. Can be repeated.",
     )
 
 

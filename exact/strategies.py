@@ -115,7 +115,7 @@ def _trees(draw: st.DrawFn, terms: int) -> Order:
 def recipes(
     draw: st.DrawFn, format: Choice[Any] = None, *, roundings: Sequence[str] = ("nearest-even",)
 ) -> Floats:
-    """Recipes as kernels have them: the accumulator is the format, or else a float32 or float64 that holds it."""
+    """Recipes as kernels have them: the accumulator is the format, or a float32 or float64 that holds it."""
     own = Format.of(_pick(draw, st.sampled_from(_COMMON) if format is None else format))
     if not roundings or not set(roundings) <= set(ROUNDINGS):
         raise ExactError(f"roundings is {roundings!r}; give some of: {', '.join(ROUNDINGS)}")

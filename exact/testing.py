@@ -4,6 +4,7 @@ Each returns its result. A failure's message is the result's whole summary, with
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from exact.errors import ExactError
@@ -38,9 +39,9 @@ def assert_rounding(net: Any, x: Any, observed: Any, *args: Any, **options: Any)
     """
     from exact.verify.check import check
 
-    result = check(net, x, observed, *args, **options)
+    result: Check | LayerChecks = check(net, x, observed, *args, **options)
     if result.outcome == "holds" and (given := getattr(result, "given", None)) and given.passes_zeros:
-        note = f"Zeros would pass atol={given.atol:g}, rtol={given.rtol:g}. Leave the tolerance out: none is needed."
+        note = f"Zeros would pass atol={given.atol:g}, rtol={given.rtol:g}. Leave it out: none is needed."
         return _conclude(result, False, note)
     return assert_holds(result)
 
@@ -55,7 +56,7 @@ def assert_equivalent(a: Any, b: Any, **options: Any) -> Proof:
 
 
 def assert_rewrite(before: Any, after: Any, inputs: Any = None, **options: Any) -> "Diff":
-    """`after` is the exact fold of `before`, up to rounding of its weights. Takes the options of `exact.diff`."""
+    """`after` is the exact fold of `before`, up to weight rounding. Takes the options of `exact.diff`."""
     from exact.verify.diff import diff
 
     return assert_holds(diff(before, after, inputs, **options))
@@ -78,11 +79,13 @@ def _conclude(result: R, passes: bool, note: str = "") -> R:
         listener(result)
     if passes:
         return result
-    from exact.report import page_of
+    from exact.report import page_of, text
 
-    # pytest's one-line summary shows the first line, so the verdict goes there.
-    undecided = "Undecided counts as a failure." if result.outcome == "undecided" else ""
-    headline = page_of(result).headline
-    first = note if result.outcome == "holds" and note else headline
-    parts = [first, str(result), undecided, note if note != first else ""]
+    # pytest's one-line summary shows the first line, so what is wrong goes there.
+    page = page_of(result)
+    parts = [page.headline, text.render(replace(page, headline="")), note]
+    if result.outcome == "holds":
+        parts = [note, str(result)]
+    if result.outcome == "undecided":
+        parts.append("Undecided counts as a failure.")
     raise AssertionError("\n\n".join(filter(None, parts)))

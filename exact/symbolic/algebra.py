@@ -111,7 +111,7 @@ class Algebra(Field):
             result = self.multiply(result, Term({poly.monomial({g: e // 2}): ONE}))
             if e % 2:
                 generator = self.ring.generators[g]
-                inner = generator.argument if generator.kind == "divisor" else {(g,): ONE}
+                inner: Polynomial = generator.argument if generator.kind == "divisor" else {(g,): ONE}
                 result = self.multiply(result, self._atom("sqrt", inner, sign.POSITIVE))
         squares = {g: e // 2 for g, e in poly.common(rest).items() if e // 2}
         remainder = poly.scale(rest, by=poly.monomial({g: -2 * e for g, e in squares.items()}))
@@ -124,7 +124,8 @@ class Algebra(Field):
 
     def _rational_root(self, c: fmpq) -> Term:
         """√(n/d) = √(n·d)/d, with a generator for each small prime that is left under the root."""
-        n, outside, inside = c.p * c.q, fmpq(1, c.q), []
+        n, outside = c.p * c.q, fmpq(1, c.q)
+        inside: list[int] = []
         for prime in _SMALL_PRIMES:
             while n % prime**2 == 0:
                 n, outside = n // prime**2, outside * prime
@@ -157,7 +158,8 @@ class Algebra(Field):
         reason = "takes the logarithm of {}, which may not be positive"
         factor, rest, _ = self._need(x, sign.POSITIVE, reason, sign.POSITIVE)
         lead = abs(rest[poly.leading(rest)])
-        parts = [(poly.scale(rest, 1 / lead), 1), ({(): fmpq(lead.p)}, 1), ({(): fmpq(lead.q)}, -1)]
+        parts = [(poly.scale(rest, 1 / lead), 1)]
+        parts += [(poly.constant(fmpq(lead.p)), 1), (poly.constant(fmpq(lead.q)), -1)]
         parts += [({(g,): ONE}, e) for g, e in poly.powers(factor).items()]
         return Term(poly.total([poly.scale(self._log(p), fmpq(e)) for p, e in parts]))
 

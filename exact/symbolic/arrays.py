@@ -1,5 +1,6 @@
 """Arrays of real scalars that behave as NumPy's do, views and writes in place included."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -95,8 +96,12 @@ class Symbols(NDArrayOperatorsMixin):
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
     ) -> Any:
         name, operands = ufunc.__name__, [self._lift(x).entries for x in inputs]
-        if method == "reduce" and name in functions.FOLDS and set(options) <= {"axis", "keepdims"}:
-            result = self._wrap(functions.fold(self.field, name, *operands, **options))
+        if not any(
+            getattr(sys.modules.get(home), name, None) is ufunc for home in ("numpy", "scipy.special")
+        ):
+            self.field.stuck(f"calls {name}, a ufunc that is not NumPy's; write it as a plain function")
+        elif method == "reduce" and name in functions.FOLDS and set(options) <= {"axis", "keepdims"}:
+            result = self._wrap(functions.fold(self.field, name, operands[0], **options))
         elif method != "__call__" or options or name not in ("matmul", *functions.ELEMENTWISE):
             called = name if method == "__call__" else f"{name}.{method}"
             self.field.stuck(

@@ -1,4 +1,4 @@
-"""How a file declares its theorems: `exact prove` runs every `Theorem` that the file defines."""
+"""How a file declares its theorems: `exact prove` runs every `Theorem` in the file."""
 
 import inspect
 from collections.abc import Callable

@@ -1,9 +1,11 @@
 """Polynomials as SymPy expressions: whole and exact, or cut short for reading."""
 
+import re
 from heapq import nsmallest
 from typing import Any
 
 import sympy
+from sympy.printing.latex import LatexPrinter, translate
 
 from exact.symbolic import polynomials as poly
 from exact.symbolic.polynomials import Polynomial
@@ -11,6 +13,7 @@ from exact.symbolic.ring import Generator, Ring
 
 _TERMS = 8
 _FACTORS = 12
+_BITS = 32
 
 
 class _Cut(sympy.Function):  # type: ignore[misc]
@@ -28,6 +31,25 @@ class _Cut(sympy.Function):  # type: ignore[misc]
         return f"({inner})" + (f"^{{{exp}}}" if exp else "")
 
 
+class _Latex(LatexPrinter):  # type: ignore[misc]
+    """Words are set upright, so that they do not read as products, and indices stay as users write them."""
+
+    def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
+        word = re.fullmatch(r"([A-Za-z]{2,}(?:_[A-Za-z]+)*)(\d*)", symbol.name)
+        if not word or translate(word[1].split("_")[0]).startswith("\\"):
+            return str(super()._print_Symbol(symbol, style))
+        return rf"\mathrm{{{word[1]}}}".replace("_", r"\_") + (f"_{{{word[2]}}}" if word[2] else "")
+
+    def _print_Indexed(self, entry: Any) -> str:
+        if not all(index.is_Integer for index in entry.indices):
+            return str(super()._print_Indexed(entry))
+        return f"{{{self._print(entry.base)}[{','.join(map(str, entry.indices))}]}}"
+
+
+def latex(expression: Any) -> str:
+    return str(_Latex().doprint(expression))
+
+
 def expression(ring: Ring, p: Polynomial) -> Any:
     """The exact expression. An array's entries are `sympy.Indexed`."""
     return _convert(ring, p, None)
@@ -36,14 +58,16 @@ def expression(ring: Ring, p: Polynomial) -> Any:
 def brief(ring: Ring, p: Polynomial, factored: bool = False) -> Any:
     """Only for reading: "…" stands for what is left out, and long coefficients are shown as decimals."""
     short = _convert(ring, p, _TERMS)
-    return sympy.factor_terms(short) if factored and not short.has(_Cut, sympy.Float) else short
+    if factored and len(p) <= _TERMS and all(c.height_bits() <= _BITS for c in p.values()):
+        return sympy.factor_terms(short)
+    return short
 
 
 def _convert(ring: Ring, p: Polynomial, most: int | None) -> Any:
     terms = []
     for m in p if most is None else nsmallest(most, p):
         term, powers = sympy.Rational(int(p[m].p), int(p[m].q)), poly.powers(m)
-        if most is not None and p[m].height_bits() > 32:
+        if most is not None and p[m].height_bits() > _BITS:
             term = sympy.Float(term, 6)
         if most is not None and len(powers) > _FACTORS:
             term, powers = term * _Cut(0, 0, sympy.Dummy()), {}

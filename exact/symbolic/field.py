@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from flint import fmpq
 
+from exact.errors import ExactError
 
-class Stuck(Exception):
+
+class Stuck(ExactError):
     """This run cannot go on soundly. The message completes "The left side ..."."""
 
 

@@ -139,9 +139,12 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
     return function
 
 
+_sum = _reduction(np.add)
+
+
 def mean(a: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
     count = a.size if axis is None else math.prod(a.shape[i] for i in normalize_axis_tuple(axis, a.ndim))
-    return np.add.reduce(a, axis=axis, keepdims=keepdims) / max(count - ddof, 0)
+    return _sum(a, axis, keepdims=keepdims) / max(count - ddof, 0)
 
 
 def var(a: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
@@ -151,10 +154,10 @@ def var(a: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> A
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     of_vectors = isinstance(axis, int) or a.ndim == 1
     if ord == 1 and of_vectors:
-        return np.add.reduce(abs(a), axis=axis, keepdims=keepdims)
+        return _sum(abs(a), axis, keepdims=keepdims)
     if ord not in (None, 2 if of_vectors else "fro"):
         a.field.stuck(f"takes a norm of order {ord}; write it with sums")
-    return np.sqrt(np.add.reduce(a * a, axis=axis, keepdims=keepdims))
+    return np.sqrt(_sum(a * a, axis, keepdims=keepdims))
 
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -166,7 +169,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 COMPOSED: dict[str, Callable[..., Any]] = {
-    "sum": _reduction(np.add),
+    "sum": _sum,
     "prod": _reduction(np.multiply),
     "max": _reduction(np.maximum),
     "amax": _reduction(np.maximum),

@@ -90,7 +90,8 @@ def common(p: Polynomial) -> dict[int, int]:
 
 def quotient(p: Polynomial, q: Polynomial) -> Polynomial | None:
     """p / q if long division by a non-zero q leaves nothing, and needs no reciprocal that p lacks."""
-    top, result, steps = leading(q), [], len(p)
+    top, steps = leading(q), len(p)
+    result: list[Polynomial] = []
     while p and len(result) < steps:
         m = leading(p)
         if not Counter(top) <= Counter(m):

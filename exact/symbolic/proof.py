@@ -1,5 +1,6 @@
 """What a proof attempt returns. `proved` holds for all real values; `refuted` carries a checked witness."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -19,7 +20,7 @@ class Step(Record, subject="proof"):
     @classmethod
     def of(cls, reason: str, *sides: Any) -> "Step":
         """The step that shows SymPy expressions, joined by equals signs."""
-        from sympy import latex
+        from exact.symbolic.display import latex
 
         return cls(reason, " = ".join(map(str, sides)), " = ".join(map(latex, sides)))
 
@@ -44,7 +45,7 @@ class FloatGap(Record, subject="proof"):
     """The median gap on standard normal inputs."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Proof(Record, subject="proof"):
     """A statement about real numbers, and what became of it. Its truth value is `status == "proved"`."""
 
@@ -77,6 +78,9 @@ class Proof(Record, subject="proof"):
     def __bool__(self) -> bool:
         return self.status == "proved"
 
+    def __repr__(self) -> str:
+        return f"<Proof{f' {self.name}' if self.name else ''}: {self.status}>"
+
     def after(self, *steps: Step) -> "Proof":
         """With these steps shown first."""
         return replace(self, steps=(*steps, *self.steps))
@@ -96,6 +100,9 @@ class Proofs(Record, subject="proof"):
 
     def __getitem__(self, name: str) -> Proof:
         return {proof.name: proof for proof in self.proofs}[name]
+
+    def __iter__(self) -> Iterator[Proof]:
+        return iter(self.proofs)
 
     def __bool__(self) -> bool:
         return self.outcome == "holds"

@@ -25,7 +25,7 @@ def real(field: Field, value: object) -> "Real":
 
 def _operator(function: Callable[["Real", "Real"], "Real"]) -> Any:
     def method(self: "Real", other: Any) -> Any:
-        if (not isinstance(other, Real) and getattr(other, "ndim", 0)) or isinstance(other, np.ndarray):
+        if isinstance(other, np.ndarray) or getattr(other, "ndim", 0) > 0:
             return NotImplemented
         return function(self, real(self.field, other))
 
@@ -174,7 +174,10 @@ class Condition(Real):
             return False
         if all(sign.within(possible, wanted) for possible, wanted in found):
             return True
-        self.field.stuck(f"branches on whether {self}; use np.maximum, np.minimum or np.where")
+        self.field.stuck(
+            f"branches on whether {self}; use np.maximum, np.minimum or np.where, "
+            "on arrays that have not been through np.array or np.asarray"
+        )
 
     def __and__(self, other: object) -> "Condition":
         if not isinstance(other := real(self.field, other), Condition):

@@ -36,7 +36,9 @@ def _tally(record: Proofs) -> str:
 def _folded(page: Page) -> Page:
     if page.outcome != "holds":
         return page
-    return replace(page, blocks=[Section("The proof", page.blocks, detail=True)])
+    return replace(
+        page, blocks=[replace(b, detail=True) if isinstance(b, Section) else b for b in page.blocks]
+    )
 
 
 def _verdict(proof: Proof) -> str:
@@ -52,7 +54,7 @@ def _page(proof: Proof) -> Page:
         headline += f" {proof.reason[0].upper()}{proof.reason[1:].removesuffix('.')}."
     facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
-    facts += [("Left − right", proof.residual)] if proof.residual else []
+    facts += [("Residual", proof.residual)] if proof.residual else []
     blocks: list[Block] = [Facts(facts)] if facts else []
     if proof.counterexample is not None:
         given = (
@@ -110,4 +112,4 @@ def _value(value: Any) -> str:
         return str(nested).replace("'", "")
     move = value.arrange if hasattr(value, "arrange") else lambda move: move(value)
     first = ", ".join(numbers.cells(move(lambda a: a.ravel()[:_ENTRIES])))
-    return f"{first}, … (the first {_ENTRIES} of {size:,}, shape {numbers.shape(value.shape)}; JSON keeps them all)"
+    return f"{first}, … ({size:,} in all, shape {numbers.shape(value.shape)}; saved JSON has them whole)"

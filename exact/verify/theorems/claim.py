@@ -176,7 +176,9 @@ def _parts(side: str, name: str, result: Any) -> Iterator[tuple[str, Any]]:
         for key, part in result.items():
             plain = name == "result" and isinstance(key, str) and key.isidentifier()
             yield from _parts(side, key if plain else f"{name}[{key!r}]", part)
-    elif isinstance(result, tuple) or (isinstance(result, list) and any(getattr(x, "ndim", 0) for x in result)):
+    elif isinstance(result, tuple) or (
+        isinstance(result, list) and any(getattr(x, "ndim", 0) for x in result)
+    ):
         for i, part in enumerate(result):
             yield from _parts(side, f"{name}[{i}]", part)
     else:

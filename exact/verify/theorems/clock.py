@@ -54,6 +54,10 @@ def checked(seconds: object) -> float:
     return seconds
 
 
+def late(seconds: float) -> str:
+    return f"the time limit of {round(seconds, 1) or seconds:g} s ran out; raise it, or use smaller shapes"
+
+
 def remaining() -> float | None:
     """The seconds left to the `within` that this code runs in, if it runs in one."""
     worker = threading.current_thread()

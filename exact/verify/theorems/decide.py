@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
@@ -50,8 +51,7 @@ def prove(
     if not isinstance(seed, int) or seed < 0:
         raise ExactError(f"seed is {seed!r}; give a whole number of 0 or more")
     seconds = (clock.remaining() or TIME_LIMIT) if time_limit is None else clock.checked(time_limit)
-    attempt = _Attempt(time.monotonic() + seconds, None if floats is None else numpy_format(floats), seed)
-    attempt.late = f"the time limit of {seconds:.3g} s ran out; raise it, or use smaller shapes"
+    attempt = _Attempt(seconds, None if floats is None else numpy_format(floats), seed)
     proof = attempt.all_sizes(claim) if claim.sizes else attempt.fixed(claim)
     names = [getattr(side, "__name__", "") for side in (left, right)]
     sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
@@ -59,8 +59,9 @@ def prove(
 
 
 class _Attempt:
-    def __init__(self, deadline: float, format: Format | None, seed: int) -> None:
-        self.deadline, self.format, self.seed, self.late = deadline, format, seed, ""
+    def __init__(self, seconds: float, format: Format | None, seed: int) -> None:
+        self.deadline, self.format, self.seed = time.monotonic() + seconds, format, seed
+        self.late = clock.late(seconds)
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
@@ -98,10 +99,8 @@ class _Attempt:
     def fixed(self, claim: Claim) -> Proof:
         """The best verdict that was reached in time."""
         verdicts = [Proof(status="unknown", reason=self.late)]
-        try:
+        with suppress(clock.OutOfTime):
             clock.within(self._left(), lambda: self._decide(claim, verdicts))
-        except clock.OutOfTime:
-            pass
         return verdicts[-1]
 
     def _decide(self, claim: Claim, verdicts: list[Proof]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -11,6 +11,7 @@ import numpy as np
 from flint import fmpq
 
 from exact.errors import ExactError
+from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.arrays import Symbols
@@ -39,6 +40,7 @@ class Domain:
         start = 0
         for name, shape in claim.shapes.items():
             self.spans[name] = range(start, start := start + math.prod(shape))
+        self.assumed: list[tuple[poly.Polynomial, int]] = []
         self.texts: list[str] = []
         self.bounds: dict[int, list[tuple[fmpq, int]]] = defaultdict(list)
         """For an entry, pairs (c, signs): the entry minus c has one of these signs."""
@@ -66,7 +68,7 @@ class Domain:
         }
 
     def violated(self, point: Point) -> list[int]:
-        """The entries read by conditions that are not certain to hold at this point; −1 for none."""
+        """The entries read by each condition that is not certain to hold here, after a −1."""
         field = Points()
         try:
             clauses = [c for f in self.claim.given for group in self._groups(f, field, point) for c in group]
@@ -116,6 +118,7 @@ class Domain:
         ring = self.algebra.ring
         for (p, _), signs in clauses:
             ring.learn(p, signs)
+            self.assumed.append((p, signs))
             self._readers.append([g - 1 for g in sorted(ring.variables(p))])
             terms = [m for m in p if m]
             if len(terms) == 1 and len(m := terms[0]) == 1 and 0 < m[0] <= self.size:
@@ -126,6 +129,6 @@ class Domain:
         self.texts += [(", " if len(clauses) < 3 else ", …, ").join(shown)] if shown else []
 
     def _text(self, x: Term, signs: int) -> str:
-        moved: Mapping[Any, fmpq] = {(): -c for m, c in x.polynomial.items() if not m}
+        right = brief(self.algebra.ring, poly.constant(-x.polynomial.get((), fmpq(0))))
         left = brief(self.algebra.ring, {m: c for m, c in x.polynomial.items() if m})
-        return f"{left} {sign.RELATIONS[signs]} {brief(self.algebra.ring, dict(moved))}"
+        return f"{left} {sign.RELATIONS[signs]} {right}"

@@ -9,6 +9,7 @@ from exact.errors import ExactError
 from exact.symbolic import Step
 from exact.symbolic import polynomials as poly
 from exact.symbolic.arrays import Symbols
+from exact.symbolic.cases import vanishes_in_every_case
 from exact.symbolic.display import brief
 from exact.symbolic.field import Failed, Stuck
 from exact.symbolic.polynomials import ONE, Polynomial
@@ -34,10 +35,10 @@ class Expansion:
     """By the name of the entry."""
     open: str
     """The first entry whose difference was not shown to vanish, if there is one."""
+    by_cases: bool = False
 
     def residual(self, place: str) -> Polynomial:
-        left, right = self.sides[place]
-        return self.domain.algebra.ring.reduce(poly.total([left, poly.scale(right, -ONE)]))
+        return self.domain.algebra.ring.reduce(_minus(*self.sides[place]))
 
     def steps(self, place: str) -> tuple[Step, ...]:
         """The working for one entry."""
@@ -55,7 +56,11 @@ class Expansion:
         if rules := [rule for kind, rule in _RULES.items() if kind in kinds]:
             steps.append(Step(f"The rules used: {'; '.join(rules)}."))
         if self.open:
-            return (*steps, Step.of("Left minus right:", brief(ring, self.residual(place), factored=True)))
+            return (*steps, Step("Left minus right leaves the residual."))
+        if self.by_cases:
+            steps.append(
+                Step("Take each relu and step on and off, in every way that the inequalities allow.")
+            )
         where = f" in each of the {len(self.sides):,} entries" if len(self.sides) > 1 else ""
         return (*steps, Step(f"Left minus right is 0{where}, whatever the symbols stand for."))
 
@@ -68,8 +73,11 @@ def expand(domain: Domain) -> Expansion:
         results = run()
     except Failed:
         raise
-    except Stuck:  # the right side may show a sign that the left needs, as a variance in two passes does
-        results = run(flip=True)
+    except Stuck as first:
+        try:  # the right side may show a sign that the left needs, as a variance in two passes does
+            results = run(flip=True)
+        except Stuck:
+            raise first from None
     sides = {}
     for name, pair in results.items():
         if not pair[0].size:
@@ -77,10 +85,17 @@ def expand(domain: Domain) -> Expansion:
         for index in np.ndindex(pair[0].shape):
             left, right = (real(algebra, side.entries[index]).value.polynomial for side in pair)
             sides[entry(name, index)] = left, right
+    by_cases = False
     try:
         for place, (left, right) in sides.items():
-            if left != right and not algebra.ring.vanishes(poly.total([left, poly.scale(right, -ONE)])):
+            if left == right or algebra.ring.vanishes(residual := _minus(left, right)):
+                continue
+            if not (by_cases := vanishes_in_every_case(algebra.ring, residual, domain.assumed)):
                 return Expansion(domain, sides, place)
     except Stuck as stuck:
         raise Stuck(f"the difference of the sides {stuck}") from None
-    return Expansion(domain, sides, "")
+    return Expansion(domain, sides, "", by_cases)
+
+
+def _minus(left: Polynomial, right: Polynomial) -> Polynomial:
+    return poly.total([left, poly.scale(right, -ONE)])

@@ -1,9 +1,13 @@
 """Finds theorems by name or path, and runs them. A theorem file is a program, and runs as pytest's do."""
 
+import ast
+import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
@@ -33,20 +37,23 @@ def bundled() -> dict[str, list[Theorem]]:
 
 
 def find(targets: Iterable[str | PathLike[str]] = ()) -> list[tuple[Path, Theorem]]:
-    """Each theorem with its folder. A target is FILE, FILE::NAME, a folder, or a bundled subject or theorem."""
+    """Each theorem with its folder. A target is FILE, FILE::NAME, a folder, or a bundled name."""
     found = []
-    for target in map(fspath, targets) if targets else [None]:
+    known = cache(lambda: [(subject, t) for subject, theorems in bundled().items() for t in theorems])
+    named: list[str | None] = [fspath(target) for target in targets]
+    for target in named or [None]:
         file, _, name = (target or "").partition("::")
-        path = Path(file)
-        if target is not None and (path.suffix == ".py" or path.name != file or name or path.is_dir()):
-            found += _from_path(path, name)
-        else:
-            known = [(subject, t) for subject, theorems in bundled().items() for t in theorems]
-            chosen = [t for _, t in known if t.name == target] or [t for s, t in known if target in (s, None)]
-            if not chosen:
-                names = ", ".join(dict.fromkeys(n for subject, t in known for n in (subject, t.name)))
-                raise ExactError(f"{target}: there is no such theorem; give a .py file, or one of: {names}")
+        if target is None or target.isidentifier() or not target:
+            chosen = [t for _, t in known() if t.name == target] or [
+                t for s, t in known() if target in (s, None)
+            ]
             found += [(Path(t.function.__code__.co_filename).parent, t) for t in chosen]
+            if chosen:
+                continue
+            if not os.path.isdir(file):
+                names = ", ".join(dict.fromkeys(n for subject, t in known() for n in (subject, t.name)))
+                raise ExactError(f"{target}: there is no such theorem; give a .py file, or one of: {names}")
+        found += _from_path(Path(file), name)
     return found
 
 
@@ -66,7 +73,7 @@ def _run(folder: Path, theorem: Theorem, seconds: float | None) -> Proof:
         try:
             return clock.within(seconds, theorem, _GRACE)
         except clock.OutOfTime:
-            late = Proof(status="unknown", reason=f"the time limit of {seconds:.3g} s ran out; raise it")
+            late = Proof(status="unknown", reason=clock.late(seconds))
             return replace(late, name=theorem.name, statement=theorem.statement, expected=theorem.expected)
 
 
@@ -88,8 +95,13 @@ def _load(path: Path) -> list[Theorem]:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with _users_code(path.parent, str(path)):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Theorem)))
+        tree = ast.parse(path.read_bytes(), str(path))
+        exec(compile(tree, path, "exec"), vars(module))
+    theorems = {name: value for name, value in vars(module).items() if isinstance(value, Theorem)}
+    defined = Counter(node.name for node in tree.body if isinstance(node, ast.FunctionDef))
+    if twice := [name for name in theorems if defined[name] > 1]:  # the first would be skipped in silence
+        raise ExactError(f"{path}: two theorems are called {twice[0]}; rename one")
+    return list(dict.fromkeys(theorems.values()))
 
 
 @contextmanager

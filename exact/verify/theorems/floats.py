@@ -82,7 +82,7 @@ def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
 def _rows(
     domain: Domain, format: Format, rng: np.random.Generator, count: int, trials: list[_Trial]
 ) -> Iterator[NDArray[np.float64]]:
-    """Ordinary inputs; then each argument far from the others in scale or offset; then steps from the best."""
+    """Ordinary inputs; then arguments far apart in scale or offset; then small steps from the best."""
     reach = min(format.precision, format.emax // 3)
     for i in range(count):
         row = rng.standard_normal(domain.size)
@@ -119,7 +119,7 @@ def _try(domain: Domain, row: NDArray[Any]) -> _Trial | None:
         return None
     try:
         results = on_floats(domain, row)
-    except (Stuck, ExactError):
+    except ExactError:
         return None
     found = []
     for name, (left, right) in results.items():

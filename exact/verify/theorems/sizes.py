@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from exact.errors import ExactError
 from exact.symbolic import Step
-from exact.symbolic.field import Stuck
 from exact.symbolic.matrices import Matrix
 from exact.symbolic.sizes import Size, Sizes
 from exact.verify.theorems.claim import Claim
@@ -32,13 +31,13 @@ def for_all_sizes(claim: Claim) -> tuple[Step, ...]:
     yes to one, and belong to a narrower case, which is run as well.
     """
     cases: list[dict[str, str | int]] = [{name: name for name in claim.sizes}]
-    shown = {}
+    shown: dict[str, tuple[Matrix, Matrix]] = {}
     for case in cases:
         run = Sizes()
         sized = claim.at({name: Size(run, n) if isinstance(n, str) else n for name, n in case.items()})
         try:
             results = sized.results(run, partial(_variables, run, sized), partial(_result, run))
-        except (Stuck, ExactError) as obstacle:
+        except ExactError as obstacle:
             raise Open(str(obstacle), case) from None
         for name, (left, right) in results.items():
             if not (difference := left - right).is_zero():

@@ -1,0 +1,61 @@
+"""Each job proves that two affine layers equal their collapse, entry by entry, from making the symbols to the
+verdict. Ours runs the library's `forward` and `flatten`, rechecks one exact point and writes the steps. The
+peer multiplies SymPy matrices of symbols and expands their difference. SymPy's cache is cleared for both. The
+theorem for all sizes, which reports rest on, does not depend on the network.
+"""
+
+import sympy
+
+import exact
+from proofs import collapse, rewrites
+from tests.benchmarks.harness import Case, Process, command
+
+PEER = """
+import sympy
+from sympy.core.cache import clear_cache
+
+def expand(n, m, k):
+    clear_cache()
+    sizes = {"u": (m, n), "b": (m, 1), "v": (k, m), "c": (k, 1), "x": (n, 1)}
+    w1, b1, w2, b2, x = (
+        sympy.Matrix(*size, lambda i, j: sympy.Symbol(f"{name}{i}_{j}")) for name, size in sizes.items()
+    )
+    assert (w2 * (w1 * x + b1) + b2 - (w2 * w1 * x + w2 * b1 + b2)).expand().is_zero_matrix
+"""
+
+
+def proved(theorem, *sizes):
+    def run():
+        sympy.core.cache.clear_cache()
+        assert theorem(*sizes).status == "proved"
+
+    return run
+
+
+def refuted():
+    wrong = exact.prove(
+        collapse.two_layers, lambda W1, W2, b2, x: W2 @ W1 @ x + b2, collapse.shapes(64, 32, 10)
+    )
+    assert wrong.status == "refuted"
+
+
+def cases():
+    peer = {}
+    exec(PEER, peer)
+    for sizes, target in [((4, 3, 2), None), ((24, 12, 6), 2), ((64, 32, 10), 10), ((13, 50, 17), 10)]:
+        name = f"Collapse, entry by entry, {'-'.join(map(str, sizes))}"
+        ours = proved(collapse.collapse_entries, *sizes)
+        yield Case(name, ours, "SymPy `expand`", lambda sizes=sizes: peer["expand"](*sizes), target)
+    yield Case("A wrong collapse at 64-32-10, refuted and shrunk", refuted)
+    yield Case("Collapse, all sizes", proved(collapse.collapse_all_sizes))
+    yield Case(
+        "BatchNorm fold, 64 inputs and 32 channels, with the float search",
+        proved(rewrites.batchnorm_fold, 64, 32),
+    )
+    yield Case(
+        "`exact prove collapse_entries`",
+        command("prove", "collapse_entries"),
+        "SymPy script",
+        Process("-c", PEER + "expand(4, 3, 2)"),
+    )
+    yield Case("`exact prove`, every bundled theorem", command("prove"))
