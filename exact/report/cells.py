@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from exact.report.page import Formula, Picture, Section, Table
+from exact.report.page import Block, Formula, Picture, Section, Table
 
 MARKS = {"holds": "✓", "fails": "✗", "undecided": "?"}
 VERDICTS = {"holds": "Holds", "fails": "Does not hold", "undecided": "Undecided"}
@@ -25,7 +25,13 @@ def visible_lines(text: str) -> list[str]:
 
 def starts_open(section: Section) -> bool:
     """Pictures and proofs are details only to a terminal. A page shows them without a click."""
-    return any(isinstance(block, Picture | Formula) for block in section.blocks)
+    return any(isinstance(block, Formula) or _shows_a_picture(block) for block in section.blocks)
+
+
+def _shows_a_picture(block: Block) -> bool:
+    if isinstance(block, Section) and not block.detail:
+        return any(map(_shows_a_picture, block.blocks))
+    return isinstance(block, Picture)
 
 
 def numeric_columns(table: Table) -> list[bool]:

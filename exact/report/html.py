@@ -33,7 +33,7 @@ def fragment(page: Page, provenance: Provenance | None = None) -> str:
 def _fill(page: Page, provenance: Provenance | None, whole: bool) -> str:
     if provenance:
         page = replace(page, blocks=[*page.blocks, provenance.section()])
-    parts = [(i, b.title) for i, b in enumerate(page.blocks) if isinstance(b, Section | Page)]
+    parts = [(i, b.title) for i, b in enumerate(page.blocks) if isinstance(b, Section | Page) and b.title]
     anchors = {id(page.blocks[i]): f"part-{i}" for i, _ in parts} if whole else {}
     contents = parts if whole and 4 <= len(parts) <= 14 else []
     return _template().render(page=page, whole=whole, anchors=anchors, contents=contents)

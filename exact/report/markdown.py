@@ -54,6 +54,8 @@ def _block(block: Block, level: int) -> list[str]:
                 return [escape(block.reason), _fenced(cells.visible_lines(block.text))]
             latex = block.latex.replace(r"\operatorname", r"\mathrm")  # GitHub refuses the first
             return [escape(block.reason), _fenced(cells.visible_lines(latex), "math")]
+        case Section(title=""):
+            return _blocks(block.blocks, level)
         case Section():
             body = _blocks(block.blocks, level + 1)
             if block.detail and body:

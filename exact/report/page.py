@@ -75,6 +75,8 @@ class Heatmap:
     y_label: str
     unit: str
     cells: Sequence[Sequence[float]]
+    shape: tuple[int, int] | None = None
+    """The rows and columns that the cells stand for, where the view has already pooled them."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Section:
     """The terminal leaves out sections marked `detail`, and every chart and heatmap.
 
     A page folds a detail away, unless it holds a picture or a formula.
+    A section with no title is not set apart.
     """
 
     title: str

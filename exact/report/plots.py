@@ -121,13 +121,13 @@ def chart(picture: Chart) -> Plot:
 
 def heatmap(picture: Heatmap) -> Plot:
     cells = pictures.pooled(picture.cells, 96, 128)
-    rows, columns = (len(picture.cells), len(picture.cells[0])) if cells.size else (1, 1)
+    rows, columns = (picture.shape or (len(picture.cells), len(picture.cells[0]))) if cells.size else (1, 1)
     finite = cells[np.isfinite(cells)]
     most, signed = float(np.abs(finite).max(initial=0)), bool((finite < 0).any())
     colours = (*_COLD, *_RAMP) if signed else _RAMP
     ramp = LinearSegmentedColormap.from_list("error", colours, 33).with_extremes(bad="#b000e6")
     with _settings():
-        axes = _axes(_indices(columns), _indices(rows), min(_HEIGHT, 24 + 24 * rows))
+        axes = _axes(_indices(columns), _indices(rows), min(_HEIGHT, 24 + 24 * len(cells)))
         if cells.size:
             shares = cells / (most or 1)
             pixels = ramp(np.ma.masked_invalid((shares + 1) / 2 if signed else shares), bytes=True)

@@ -39,12 +39,15 @@ class Provenance:
 
     def section(self) -> Section:
         """The last section of a report, which ends on the command."""
-        facts = [(path, f"SHA-256 {digest}") for path, digest in self.inputs.items()]
-        if self.seed is not None:
-            facts.append(("Seed", str(self.seed)))
-        facts.append(("Versions", ", ".join(f"{name} {number}" for name, number in self.versions.items())))
-        command: list[Block] = [Text("This command gives the same result:"), Code(self.command)]
-        return Section("Reproduce", [Facts(facts), *(command if self.command else ())])
+        versions = ", ".join(f"{name} {number}" for name, number in self.versions.items())
+        seed = [] if self.seed is None else [("Seed", str(self.seed))]
+        blocks: list[Block] = [Facts([("Versions", versions), *seed])]
+        if self.inputs:
+            sums = "\n".join(f"{digest}  {path}" for path, digest in self.inputs.items())
+            blocks += [Text("The inputs, as sha256sum lists them:"), Code(sums)]
+        if self.command:
+            blocks += [Text("The command:"), Code(self.command)]
+        return Section("Reproduce", blocks)
 
 
 def _sha256(path: Path) -> str:

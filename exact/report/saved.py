@@ -1,7 +1,7 @@
 """Saved results: versioned JSON that a person can read, with every exact value whole.
 
 Loading runs nothing from the file. It builds only the record classes that the views declare.
-A value that JSON lacks is an object whose first key starts with "$", such as {"$fraction": "1/3"}.
+A value that JSON lacks is an object with a key that starts with "$", such as {"$fraction": "1/3"}.
 """
 
 import json

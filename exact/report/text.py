@@ -62,7 +62,7 @@ class _Writer:
                 return [*self.wrap(block.title), *_indent(sketches.sketch(block, inner.width))]
             case Section() if self.details or not block.detail:
                 title, body = self.wrap(block.title), self.blocks(block.blocks)
-                return [*title, "-" * max(map(len, title)), *body] if body else []
+                return [*title, "-" * max(map(len, title)), *body] if body and block.title else body
             case Page():
                 first, *rest = inner.wrap(block.title)
                 body = inner.blocks(block.blocks)

@@ -2,15 +2,16 @@
 
 import gzip
 from fractions import Fraction as F
+from unittest import mock
 
 import gmpy2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, LimitError
-from exact.files.tensors import cells, is_text, read_tensor, texts
+from exact.files.tensors import cells, is_text, read_tensor, tables, texts
 from exact.formats import Format
 
 TABLE = [[F(1, 10), F(-1, 4), F(5003, 4)], [F(3), F(1, 1000), F(-7, 2)]]
@@ -30,7 +31,7 @@ def read(tmp_path):
 def either_route(request, monkeypatch):
     if request.param == "in bulk":
         monkeypatch.setattr(cells, "BULK", 0)
-        monkeypatch.setattr("exact.files.tensors.tables.BULK", 0)
+        monkeypatch.setattr(tables, "BULK", 0)
 
 
 SAVED = {
@@ -201,3 +202,21 @@ def test_twenty_digits_are_left_to_the_other_reader(read, either_route):
 def test_the_digits_file(data):
     path = data / "patterns" / "digits.csv.gz"
     assert np.array_equal(read_tensor(path).round("float64"), np.loadtxt(path, delimiter=","))
+
+
+PIECES = ["0", "1", "25", "0.5", "-", "e", "a", "nan", '"', "#", " ", "\t", ";", "|", "[", "]", *",,,\n\n\n"]
+
+
+@settings(max_examples=max(settings().max_examples, 400))
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join), st.sampled_from([None, "float32"]))
+def test_any_text_gives_one_answer_by_both_routes_or_a_clear_error(tmp_path_factory, text, format):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(text)
+    answers = []
+    for bulk in (10**9, 0):
+        with mock.patch.object(cells, "BULK", bulk), mock.patch.object(tables, "BULK", bulk):
+            try:
+                answers.append(repr(read_tensor(path, format=format).tolist()))
+            except ExactError as error:
+                answers.append(str(error))
+    assert answers[0] == answers[1]

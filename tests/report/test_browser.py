@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from exact.report import html
@@ -62,3 +63,29 @@ def test_a_notebooks_own_styles_are_left_alone(browser, tmp_path):
         page = visit(browser, tmp_path / "n.html")
         styles.append(page.evaluate("[own, document.body].map(e => getComputedStyle(e).font)"))
     assert styles[0] == styles[1]
+
+
+COMMANDS = {
+    "report": "",  # the tour, which has the theorems in it
+    "run": "m.npz --activations tanh --inputs x.npy --working",
+    "flatten": "m.npz --activations none",
+    "check": "m.npz --layer fc1 --inputs x.npy --observed y.npy",
+    "diff": "m.npz changed.npz --activations relu",
+    "orders": "--terms 16777216,1,-16777216,1",
+    "reveal": "numpy.sum -n 20",
+    "hopfield": "",
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_commands_page_opens_and_survives_saving(browser, cli, tmp_path, command):
+    w, v, x = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32)
+    np.savez("m.npz", **{"fc1.weight": w, "fc2.weight": v})
+    np.savez("changed.npz", **{"fc1.weight": w, "fc2.weight": v.T})
+    np.save("x.npy", x)
+    np.save("y.npy", x @ w)
+    first = cli(command, *COMMANDS[command].split(), "-o", "r.html", "-o", "r.json")
+    assert first.exit_code in (0, 1), first.stderr
+    assert visit(browser, tmp_path / "r.html").locator(".verdict").inner_text()
+    assert cli("show", "r.json", "-o", "again.html").stdout == first.stdout
+    assert (tmp_path / "again.html").read_bytes() == (tmp_path / "r.html").read_bytes()

@@ -153,6 +153,27 @@ def test_a_table_wraps_its_words_and_never_its_numbers():
     ]
 
 
+def test_a_pooled_map_is_labelled_with_the_indices_that_it_stands_for():
+    shown = Parsed(html.render(Page("", "", [Heatmap("", "", "", "", [[1, 2], [3, 4]], (2, 5000))]))).text
+    assert "4,000" in shown and "the worst of the cells under it" in shown
+
+
+def test_a_section_with_no_title_only_keeps_its_blocks_from_the_terminal():
+    page, plain = (
+        Page("T", "H", [Section("", [Text("Detail")], detail=True)]),
+        Page("T", "H", [Text("Detail")]),
+    )
+    assert all(render(page) == render(plain) for render in (html.render, markdown.render, text.whole))
+    assert "Detail" not in text.render(page)
+
+
+def test_series_side_by_side_are_a_table_in_markdown():
+    chart = Chart("bars", "", "ulps", "outputs", [Series(name, ["≤1", "more"], [9, 1]) for name in "ab"])
+    assert "| ulps | ≤1 | more |\n| :-- | --: | --: |\n| a | 9 | 1 |" in markdown.render(
+        Page("", "", [chart])
+    )
+
+
 def cases(page):
     root = ElementTree.fromstring(junit.render(page).encode())
     found = {case.get("name"): case[0].get("type", "holds") for case in root.iter("testcase")}

@@ -112,6 +112,7 @@ def _npz(path: Path, format: Format | None) -> Readers:
             file.seek(0)
             return numeric(place, np.lib.format.read_array(file, allow_pickle=False), format)
 
+    @cache
     def shape(member: zipfile.ZipInfo) -> Sequence[int]:
         with damaged(path, ".npz"), zipfile.ZipFile(path) as archive, archive.open(member) as file:
             return check_npy(path, file, member.file_size)
@@ -158,6 +159,7 @@ def _shards(path: Path) -> Readers:
         tensors = shard(homes[name])
         return tensors[pick(homes[name], list(tensors), name)]
 
+    @cache
     def shape(name: str) -> Sequence[int]:
         return read(name).shape  # mapping reads nothing
 
