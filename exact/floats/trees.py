@@ -162,7 +162,7 @@ class Outline:
     def text(self) -> str:
         parts: list[str] = []
         closers: list[str] = []
-        for depth, _, label, step in self._walk():
+        for depth, _, label, step in self._walk(0):
             while len(closers) > depth:
                 parts.append(closers.pop())
             if parts and not parts[-1].endswith("("):
@@ -175,7 +175,7 @@ class Outline:
     def drawing(self, most: int) -> str:
         lines: list[str] = []
         margins: list[str] = []
-        for depth, last, label, step in self._walk():
+        for depth, last, label, step in self._walk(24):
             if len(lines) == most:
                 return "\n".join([*lines, "…"])
             del margins[depth:]
@@ -187,8 +187,11 @@ class Outline:
             margins.append("   " if last else "│  ")
         return "\n".join(lines)
 
-    def _walk(self) -> Iterator[tuple[int, bool, str, Step | None]]:
-        """Depth first: depth, whether it is a last child, label, and the step if children follow."""
+    def _walk(self, nested: int) -> Iterator[tuple[int, bool, str, Step | None]]:
+        """Depth first: depth, whether it is a last child, label, and the step if children follow.
+
+        A chain of up to `nested` operands that ends in a partial sum keeps its brackets.
+        """
         labels: dict[int, str] = {}
         stack = [(0, True, self._runs([self._terms + len(self._steps) - 1])[0])]
         while stack:
@@ -199,7 +202,10 @@ class Outline:
             if node in self._shared:
                 labels[node] = f"#{len(labels) + 1}"
             yield depth, last, f"{labels[node]}=" if node in labels else "", self._steps[node - self._terms]
-            children = reversed(self._runs(self._operands(node)))
+            operands = self._operands(node)
+            if len(operands) <= nested and operands[-1] >= self._terms:
+                operands = list(self._steps[node - self._terms].operands)
+            children = reversed(self._runs(operands))
             stack += [(depth + 1, not i, child) for i, child in enumerate(children)]
 
     def _operands(self, node: int) -> list[int]:

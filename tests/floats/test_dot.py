@@ -109,6 +109,27 @@ def test_programs_with_mixed_steps_match_the_scalar_loop(floats, own_formats, te
     assert Floats.parse(str(floats)) == floats
 
 
+@pytest.mark.parametrize("wide", ["float32", "float64"])
+@pytest.mark.parametrize("narrow", ["float32", "tf32", "bfloat16", "float16", "float8_e5m2", "e8m40"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_tie_broken_from_far_below_is_rounded_once(wide, narrow, mode):
+    """Any route through a wider format would lose the small term, and then see a tie."""
+    unit = Format.of(narrow).unit_roundoff
+    x = [
+        [sign * (1 + odd * unit), side * 2.0**-90]
+        for sign in (1, -1)
+        for odd in (1, 2, 3)
+        for side in (1, -1)
+    ]
+    for head in "unfused", "fma", "exact":
+        floats = Floats(wide, order=f"{head}(bias,round(0))@{narrow}", rounding=mode)
+        for large, small in x:
+            expected = layer(floats, [[small]], [[1]], [large])
+            assert_same(floats.dot([[small]], [[1]], [large]), expected, floats)
+            fused = replace(floats, order=f"{head}(bias,0)@{narrow}")
+            assert_same(fused.dot([[large]], [[1]], [small]), expected, fused)
+
+
 @MANY
 @given(common, common, st.sampled_from(list(MPFR_MODES)), st.booleans(), seeds)
 def test_the_plain_loop_matches_mpfr(format, accumulate, mode, fma, seed):

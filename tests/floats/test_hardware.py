@@ -78,6 +78,7 @@ def test_every_row_measured_on_tensor_cores(data):
         ("h100", "bfloat16", "float32", "Hopper", "m64n8k16.f32.bf16.bf16"),
         ("h100", "float16", "float16", "Hopper", "m64n8k16.f16.f16.f16"),
         ("h100", "float8_e5m2", "float32", "Hopper", "m64n8k32.f32.e5m2.e5m2"),
+        ("h100", "float8_e4m3fn", "float16", "Hopper", "m64n8k32.f16.e4m3.e4m3"),
         ("b200", "tf32", "float32", "Blackwell", "m16n8k8.f32.tf32.tf32.f32"),
     ],
 )

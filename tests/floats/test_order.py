@@ -75,6 +75,8 @@ def test_depth_is_no_limit(to_the_right):
 
 
 def test_a_drawing():
+    assert Order("pairwise").draw(4).count("+") == 3
+    assert Order("sequential").draw(999) == "+\n└─ 0..998"
     steps = [
         Step("add", (BIAS, 0), fused=True),
         Step("add", (1, 2), Format.of("float64")),
