@@ -29,8 +29,8 @@ def sketch(picture: Picture, width: int) -> list[str]:
 
 def as_table(chart: Chart) -> Table | None:
     """Several series over the same few places compare better as numbers than as bars."""
-    places = list(chart.series[0].x)
-    if chart.diagonal or not 0 < len(places) <= _ROWS or any(list(s.x) != places for s in chart.series):
+    places = chart.series[0].x
+    if chart.diagonal or not 0 < len(places) <= _ROWS or any(list(s.x) != list(places) for s in chart.series):
         return None
     rows = [[chart.x_label, *pictures.distinct_labels(places)]]
     rows += [[s.name, *map(numbers.measure, pictures.floats(s.y))] for s in chart.series]

@@ -17,7 +17,7 @@ from exact.files.state_dict import read_state_dict
 from exact.files.tensors import read_tensor, write_tensor
 from exact.report import html
 from exact.report.page import Chart, Heatmap
-from tests.benchmarks.harness import Case, Process, command, scratch
+from tests.benchmarks.harness import Case, command, scratch
 from tests.report.samples import every_block
 
 
@@ -87,5 +87,4 @@ def cases():
     w, x = floats[:, :64], np.random.default_rng(4).normal(size=(3400, 64)).astype(np.float32)
     exact.check(exact.Layer(w), x, x @ w.T).save(scratch() / "check.json")
     yield Case("`exact show`, a check of a million outputs", command("show", "check.json"))
-    peer = "importing pyplot", Process("-c", "import matplotlib.pyplot")
-    yield Case("The same, saved as HTML", command("show", "check.json", "-o", "check.html"), *peer)
+    yield Case("The same, saved as HTML", command("show", "check.json", "-o", "check.html"))

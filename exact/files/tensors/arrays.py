@@ -83,9 +83,9 @@ def numeric(place: object, values: NDArray[Any], format: Format | None) -> NDArr
     dtype = values.dtype
     if dtype.type is np.void and dtype.names is None and dtype.itemsize <= 2:
         if dtype.itemsize == 2 and sys.byteorder == "little":
-            return values.view(ml_dtypes.bfloat16)
+            return np.asarray(values.view(ml_dtypes.bfloat16))
         if format is not None and np.dtype(format.dtype).itemsize == dtype.itemsize:
-            return values.view(format.dtype)
+            return np.asarray(values.view(format.dtype))
         raise ExactError(
             f"{place}: NumPy did not save which 8-bit format this is; state it, or use safetensors"
         )
@@ -93,4 +93,4 @@ def numeric(place: object, values: NDArray[Any], format: Format | None) -> NDArr
         raise ExactError(f"{place}: it holds {dtype}, not real numbers; save an array of floats or integers")
     if not dtype.isnative:
         return np.asarray(values, dtype.newbyteorder("="))
-    return values if values.flags.aligned else values.copy()
+    return np.require(values, requirements="A")
