@@ -31,7 +31,7 @@ def flatten(graph: Graph, arithmetic: Arithmetic) -> Graph:
 
 def collapse(graph: Graph, arithmetic: Arithmetic) -> Collapse:
     merger = Merger(_precomputed(graph, arithmetic), arithmetic)
-    graph, sources, left = merger.result(), merger.sources, defaultdict(list)
+    graph, sources, left = merger.result(), merger.sources, defaultdict[str, list[str]](list)
     merged_pairs = graph
     for region in (region for region in regions(merged_pairs) if len(region.work) > 1):
         layer = as_one_layer(merged_pairs, region, arithmetic)

@@ -1,9 +1,9 @@
 """Whether a model with an open batch size treats each row by itself, so that a batch may be split.
 
 True is established for every batch size; False only means that it was not. The graph is probed with 2 and 3
-rows. Each value that depends on the input must have one axis of size k·N·m, which read as [k, N, m] has the row
-in the middle, and no operator may work along that axis. An integer that depends on N must be a monomial in N
-(so that two sizes settle it), and may only serve as the target shape of Reshape or Expand.
+rows. Each value that depends on the input must have one axis of size k·N·m, which read as [k, N, m] has the
+row in the middle, and no operator may work along that axis. An integer that depends on N must be a monomial
+in N (so that two sizes settle it), and may only serve as the target shape of Reshape or Expand.
 """
 
 import math
@@ -37,7 +37,7 @@ _BY_IMAGE = {
 def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, tuple[int, int]] | None:
     """For each value that depends on the input, the axis of its rows and k. None if rows may be mixed."""
     few, more = (probe(graph, {name: (n, *shape) for name, shape in samples.items()}) for n in (2, 3))
-    rows, rounds, sizes = dict.fromkeys(samples, 1), dict.fromkeys(samples, 1), set()
+    rows, rounds, sizes = dict.fromkeys(samples, 1), dict.fromkeys(samples, 1), set[str]()
     for node in graph.nodes:
         if any(name not in few or name not in more for name in node.outputs):
             return None

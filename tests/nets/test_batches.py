@@ -15,7 +15,8 @@ from tests.files.onnx.sketch import model, normal, runtime
 
 SIZE = "s = Shape(x) n = Gather(s, zero) "
 CONSTANTS = {
-    "column": np.int64([-1, 1]), "fours": np.int64([-1, 4]),
+    "column": np.int64([-1, 1]),
+    "fours": np.int64([-1, 4]),
     "w": (4, 4),
     "table": (9, 4),
     "one": np.int64([1]),
@@ -157,7 +158,7 @@ def test_ten_times_the_inputs_take_about_the_same_memory(irrational, monkeypatch
     weights = rationals.apply("exp", normal(1, 1024)) if irrational else normal(1, 1024)
     net = exact.Net([exact.Layer(normal(1024, 1)), "relu", exact.Layer(weights)])
     peaks = []
-    for count in (32, 32, 320):
+    for count in (320, 32, 320):  # the first run loads kernels
         tracemalloc.start()
         net.forward(normal(count, 1))
         peaks.append(tracemalloc.get_traced_memory()[1])

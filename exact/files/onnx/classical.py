@@ -50,7 +50,7 @@ def _scores(draft: Draft, node: Node, count: int, outputs: tuple[str, ...]) -> s
     if (op := {"NONE": "Identity", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}.get(transform)) is None:
         raise Unsupported(f"{node.op} with post_transform {transform}")
     weights = draft.constant(np.reshape(np.float32(node.attributes["coefficients"]), (count, -1)), "weight")
-    bias = draft.constant(np.float32(node.attributes.get("intercepts") or [0] * count), "bias")
+    bias = draft.constant(node.attributes.get("intercepts") or [0.0] * count, "bias")
     scores = draft.add("Dense", _real(draft, node), weights, bias)
     draft.add(op, scores, outputs=outputs)
     return scores

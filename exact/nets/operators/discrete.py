@@ -29,8 +29,12 @@ REAL_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}
 """By their numbers in ONNX."""
 
 
-def _like(x: Value, model: NDArray[Any]) -> NDArray[Any]:
-    return x if is_discrete(x) else known(x).astype(model.dtype)
+def _like(x: Value, model: NDArray[Any]) -> Value:
+    if is_discrete(x) or is_blank(x):
+        return np.ones(x.shape, model.dtype) if is_blank(x) else x
+    if (known(x) % 1).any():
+        raise ExactError("integers meet a fraction; cast them to a float type first")
+    return known(x).astype(model.dtype)
 
 
 class Whole:
@@ -45,8 +49,8 @@ class Whole:
     lower = store
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
-        y = x @ w.swapaxes(-1, -2)
-        return y if bias is None else y + bias
+        y = x @ _like(w, x).swapaxes(-1, -2)
+        return y if bias is None else self.add(y, bias)
 
     def sum(self, x: Value) -> Value:
         return x.sum(-1, dtype=x.dtype)
@@ -66,8 +70,6 @@ class Whole:
         return (a - np.fmod(a, b)) // b
 
     def power(self, base: Value, exponent: Value) -> Value:
-        if not is_discrete(exponent) and (known(exponent) % 1).any():
-            raise ExactError("an integer is raised to a fractional power; cast it to a float type first")
         return base ** _like(exponent, base).astype(base.dtype)
 
     def maximum(self, a: Value, b: Value) -> Value:

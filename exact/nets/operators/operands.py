@@ -131,5 +131,5 @@ def padded(a: NDArray[Any], widths: Sequence[tuple[int, int]]) -> NDArray[Any]:
     inner = [slice(before, before + n) for n, (before, _) in zip(a.shape[lead:], widths, strict=True)]
     sizes = [n + sum(width) for n, width in zip(a.shape[lead:], widths, strict=True)]
     out = np.zeros((*a.shape[:lead], *holdable(sizes)), a.dtype)
-    out[(..., *inner)] = a
+    out[(*[slice(None)] * lead, *inner)] = a
     return out

@@ -117,10 +117,10 @@ def over_windows(
             (s.before, max(0, (s.count - 1) * s.stride + s.reach - s.size - s.before)) for s in axes[1:]
         ]
 
-        def gather(a: NDArray[Any]) -> NDArray[Any]:
+        def gather(a: Any) -> Any:
             a = padded(a[some, row, :, low:high], widths)
             a = a.reshape(*a.shape[:2], groups, channels // groups, *a.shape[3:])
-            a = sliding_window_view(a, [s.reach for s in axes], tuple(range(-n, 0)))  # type: ignore[call-overload]
+            a = sliding_window_view(a, [s.reach for s in axes], tuple(range(-n, 0)))
             moves = [slice(0, (s.count - 1) * s.stride + 1, s.stride) for s in axes]
             a = a[(..., *moves, *(slice(None, None, s.dilation) for s in axes))]
             # [group, tap, sample, window], so that whole lines of the image are copied at a time
@@ -219,7 +219,9 @@ def _winners(ar: Arithmetic, x: Value, axes: Sequence[Sweep], storage_order: int
     ]
     holdable([*x.shape[1:3], *counts, *(s.kernel for s in axes)])
     flat = np.ravel_multi_index(places, sizes, order="F" if storage_order else "C").reshape(*counts, -1)
-    taps = ar.argmax(arrange(x, lambda a: a[(..., *places)].reshape(*x.shape[:3], *flat.shape)))
+    taps = ar.argmax(
+        arrange(x, lambda a: a[(*[slice(None)] * 3, *places)].reshape(*x.shape[:3], *flat.shape))
+    )
     planes = np.arange(x.shape[1] * x.shape[2]).reshape(*x.shape[1:3], *[1] * n) * math.prod(sizes)
     return np.take_along_axis(flat[None, None, None], taps[..., None], -1)[..., 0] + planes
 

@@ -1,5 +1,6 @@
 """ONNX's own test cases, for every operator that is listed as supported: exactly, and under a recipe."""
 
+import copy
 import re
 import warnings
 from collections import defaultdict
@@ -10,6 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import exact
 from exact.files.onnx.opsets import SUPPORTED
+from exact.nets.evaluate import evaluate
+from exact.nets.operators.operands import is_discrete
 
 REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(FLOAT[864]E|INT[42])"
 """Random results, values that are no numbers, and quantising casts: docs/models.md lists them."""
@@ -54,6 +57,37 @@ def test_onnx_node_cases(op, cases):
             compare(case, net.forward(x, exact.Floats("float64")), ys, np.ndarray.astype)
 
 
+@pytest.mark.parametrize("op", [op for op in SUPPORTED if op != "Range"])  # its size is its input
+def test_samples_and_constants_change_nothing(op, cases):
+    """Two samples at once give what each gives alone, whichever inputs are constants instead."""
+    floats = exact.Floats("float64")
+    for case in (case for case in cases[op] if not re.search(REFUSED, case.name)):
+        xs = arrays(case.data_sets[0][0])
+        for kept in (
+            range(len(xs)) if all(np.isfinite(x).all() for x in xs) and "empty_set" not in case.name else ()
+        ):
+            whole, model = exact.load(case.model).graph, copy.deepcopy(case.model)
+            names = list(whole.inputs)
+            others = (numpy_helper.from_array(x, names[i]) for i, x in enumerate(xs) if i != kept)
+            model.graph.initializer.extend(others)
+            pair = [xs[kept], xs[kept] if is_discrete(xs[kept]) else xs[kept] / 2]
+            together = evaluate(
+                exact.load(model).graph, {names[kept]: lifted(np.stack(pair), floats)}, floats
+            )
+            for i, x in enumerate(pair):
+                given = {
+                    name: lifted((x if j == kept else xs[j])[None], floats) for j, name in enumerate(names)
+                }
+                for both, alone in zip(together, evaluate(whole, given, floats), strict=True):
+                    both = both if is_discrete(both) else floats.store(both)
+                    alone = alone if is_discrete(alone) else floats.store(alone)
+                    np.testing.assert_array_equal(both[i % len(both)], alone[0], case.name, strict=True)
+
+
+def lifted(x, floats):
+    return x if is_discrete(x) else floats.lift(x)
+
+
 def compare(case, results, expected, rounded):
     for got, want in zip(results.values() if isinstance(results, dict) else [results], expected, strict=True):
         assert got.shape == want.shape, case.name
@@ -63,3 +97,9 @@ def compare(case, results, expected, rounded):
             with np.errstate(over="ignore"):
                 got, want = rounded(got, want.dtype).astype(float), want.astype(float)
             np.testing.assert_allclose(got, want, case.rtol, case.atol, err_msg=case.name)
+
+
+def test_the_manual_lists_what_is_supported(request):
+    page = (request.config.rootpath / "docs/models.md").read_text()
+    table = page.split("## ONNX operators")[1].split("\n\n")[1]
+    assert sorted(re.findall(r"`(\w+)`", table)) == SUPPORTED
