@@ -1,6 +1,6 @@
 """Layers are rows × terms × outputs, on seeded normal data, with the weights given once as an exact array.
 The NumPy loop adds one outer product at a time, in place, from operands that were rounded and transposed
-beforehand; for narrow formats its arrays are ml_dtypes'. Each result is first checked against its peer's,
+beforehand; for narrow formats its arrays are ml_dtypes'. Each result is then checked against its peer's,
 except where the peer is another order, or ml_dtypes' cast (which rounds a float64 twice). Tensor-core rows
 have no peer unless `mmasim` is installed.
 """
@@ -39,8 +39,8 @@ def numpy_loop(x_terms, w_terms, start):
 
 
 def checked(name, ours, peer, theirs, target):
+    yield Case(name, ours, peer, theirs, target)
     assert np.array_equal(np.ravel(ours()).astype(float), np.ravel(np.asarray(theirs())).astype(float)), name
-    return Case(name, ours, peer, theirs, target)
 
 
 def size(shape):
@@ -58,14 +58,16 @@ def layers():
         for shape in SHAPES if name in ("bfloat16", "float32") else [(32, 768, 768)]:
             ours, x, w, bias = layer(name, shape)
             loop = partial(numpy_loop, x.T.copy()[..., None], w.T.copy(), np.tile(bias, (len(x), 1)))
-            yield checked(
+            yield from checked(
                 f"{name} layer, {size(shape)}", ours, "NumPy loop", loop, target if w.size > 400 else 2
             )
     for name in "float32", "bfloat16":
         floats = Floats(name)
         x, w = floats.lift(normal(2048, 1, 768)), floats.lift(normal(2048, 1, 768)[::-1])
         theirs = lambda x=x, w=w: np.cumsum(x * w, axis=-1)[..., -1]  # noqa: E731
-        yield checked(f"{name}, 2,048 separate sums of 768", partial(floats.dot, x, w), "cumsum", theirs, 2)
+        yield from checked(
+            f"{name}, 2,048 separate sums of 768", partial(floats.dot, x, w), "cumsum", theirs, 2
+        )
 
 
 def orders():
@@ -95,7 +97,7 @@ def orders():
         return total
 
     theirs = lambda: [[mpfr_sum(row, *pair) for pair in zip(w, bias, strict=True)] for row in x]  # noqa: E731
-    yield checked("float64,fma,rounding=up, 4×256×128", ours, "MPFR loop", theirs, 2)
+    yield from checked("float64,fma,rounding=up, 4×256×128", ours, "MPFR loop", theirs, 2)
 
 
 def tensor_cores():
@@ -110,7 +112,7 @@ def tensor_cores():
 
         a, b, c = map(torch.tensor, (x, w.T, np.tile(bias.astype(np.float32), (len(x), 1))))
         unit = WGMMA("Hopper", "m64n256k16.f32.f16.f16")
-        yield checked(name, ours, "mmasim", partial(unit, a, b, c), 20)
+        yield from checked(name, ours, "mmasim", partial(unit, a, b, c), 20)
 
 
 def elementwise():
@@ -125,7 +127,7 @@ def elementwise():
     for function in "exp", "erf":
         ours = partial(Floats("float64").apply, function, values)
         theirs = lambda function=function: [*map(getattr(gmpy2, function), values.tolist())]  # noqa: E731
-        yield checked(f"{function} of 20,000 float64, correctly rounded", ours, "MPFR", theirs, 2)
+        yield from checked(f"{function} of 20,000 float64, correctly rounded", ours, "MPFR", theirs, 2)
 
 
 def cases():
