@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -53,4 +54,4 @@ def command(
     nets = [load_model(path, **options) for path in (before, after)]
     x = read_inputs(nets[0], inputs) if inputs else None
     record = diff(nets[0], nets[1], x, format=format, floats=floats, box=box, input_shape=shape, seed=seed)
-    finish(record, outputs, [before, after, *inputs], seed)
+    finish(replace(record, names=(before, after)), outputs, [before, after, *inputs], seed)

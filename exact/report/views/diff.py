@@ -21,6 +21,8 @@ def view(record: Diff | BoxDifference) -> Page:
         )
         return Page("Largest difference", headline, [Code(f"Reached at {_entries(record.corner)}")])
     blocks: list[Block] = [Text(note) for note in record.notes]
+    if record.names:
+        blocks.append(Facts(list(zip(("BEFORE", "AFTER"), record.names, strict=True))))
     if record.off:
         blocks.append(Section("Weights that are off", _off(record)))
     if record.lost is not None:
@@ -77,7 +79,7 @@ def _off(record: Diff) -> list[Block]:
     ]
     count = sum(tensor.off for tensor in record.off)
     caption = f"The worst {len(rows)} of {count:,}." if count > len(rows) else ""
-    return [Table(["Layer", "Weight", "AFTER has", "The exact fold", "Rounding allows"], rows, caption)]
+    return [Table(["Layer", "Weight", "AFTER has", "The fold gives", "Rounding allows"], rows, caption)]
 
 
 def _updates(record: Diff) -> list[Block]:
@@ -114,11 +116,20 @@ def _split(split: Split) -> list[Block]:
     caption = f"On {numbers.count(split.inputs, 'input')}; the largest output is {largest}."
     before, after = split.recipes
     facts = [
-        ("Exact there", "BEFORE {}, AFTER {}".format(*_apart(*split.exact))),
-        ("Floats there", "BEFORE {}, AFTER {}".format(*_apart(*split.floats))),
+        ("Exact there", "BEFORE ≈{}, AFTER ≈{}".format(*_apart(*split.exact))),
+        ("Floats there", "BEFORE ≈{}, AFTER ≈{}".format(*_apart(*split.floats))),
         ("Recipe", before if before == after else f"BEFORE {before}; AFTER {after}"),
     ]
-    return [Table(["Part", "Largest", f"At {place}"], rows, caption), Facts(facts)]
+    blocks: list[Block] = [Table(["Part", "Largest", f"At {place}"], rows, caption), Facts(facts)]
+    sizes = {
+        name: part.largest for name, part in list(parts.items())[:3] if part and math.isfinite(part.largest)
+    }
+    if any(sizes.values()):
+        series = Series("largest", list(sizes), list(sizes.values()))
+        blocks.append(
+            Chart("bars", "Where the difference comes from", "part", "largest at any output", [series])
+        )
+    return blocks
 
 
 def _tensors(record: Diff) -> list[Block]:
@@ -143,7 +154,11 @@ def _tensors(record: Diff) -> list[Block]:
 
 def _name(tensor: TensorDiff) -> str:
     return (
-        tensor.name if tensor.stored else f"(computed from {tensor.name})" if tensor.name else "(no tensor)"
+        tensor.name
+        if tensor.stored
+        else f"(computed from {tensor.name})"
+        if tensor.name
+        else "(a term that AFTER lacks)"
     )
 
 

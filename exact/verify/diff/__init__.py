@@ -72,7 +72,9 @@ def diff(
             parts, _ = split(pair, flat_inputs(pair, witness, seed), repaired, (first, second))
     if found and (moves := " and ".join(["reordered"] * found.reordered + ["rescaled"] * found.rescale)):
         notes.append(f"Neurons or branches of AFTER are {moves}; each is compared with its partner.")
-    verdict, reason = ("equal", "") if proof else _verdict(outcome, witness is not None, parts, used)
+    verdict, reason = _verdict(outcome, witness is not None, parts, used)
+    if proof:
+        verdict, reason = "equal", ""
     tensors = found.findings.results() if found and (found.clean or not proof) else ()
     return Diff(
         verdict, used, tensors, parts, witness if verdict == "wrong" else None, reason, (*notes,), over
@@ -97,4 +99,4 @@ def _verdict(outcome: After | str, differ: bool, parts: Split | None, format: Fo
     noise = parts.evaluation_rounding.largest + format.unit_roundoff * parts.largest_output
     if parts.algebra.largest > min(FAR * noise, max(4 * noise, parts.largest_output / 4)):
         return "wrong", f"{reason} The outputs differ by far more than rounding moves them."
-    return "inconclusive", f"{reason} On the inputs measured, the outputs are close enough for rounding."
+    return "inconclusive", f"{reason} The outputs differ, but rounding cannot be ruled out."

@@ -4,119 +4,16 @@ Both networks run under `NormalForms`. BEFORE gives each of its sums an atom. A 
 partner's atom whether or not their weights agree, so an error is found in its own layer and in no later one.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
-from exact.formats import round_floats
-from exact.nets.net import Net
-from exact.nets.operators.operands import is_discrete
+from exact.verify.diff.before import Before, Sums
 from exact.verify.diff.findings import Comparison, Findings, compare
 from exact.verify.diff.partners import distances, factor
-from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
-from exact.verify.equivalence.atoms import UNIT, Atoms
-from exact.verify.equivalence.forms import ONE, Form, Piece, pieces
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
-from exact.verify.equivalence.normal import Namer, NormalForms
-from exact.verify.equivalence.pair import Pair
-from exact.verify.equivalence.proving import real
 from exact.verify.equivalence.tape import Reals
-
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """Elements of one piece: their weights, and for each its row, its bias and the label of what it reads."""
-
-    weights: Tracked
-    biases: Tracked
-    row: Ints
-    bias: Ints
-    support: Ints
-
-    def vectors(self, chosen: Ints) -> Reals:
-        """Weights, and last the bias."""
-        weights = approximately(take(self.weights.value, self.row[chosen], 0))
-        return np.hstack([weights, approximately(take(self.biases.value, self.bias[chosen, None]))])
-
-
-class Before:
-    """The sums of BEFORE, sorted by what they read and then in the order that they were made."""
-
-    def __init__(self, pair: Pair, tolerances: Tolerances, layered: bool, sparse: bool) -> None:
-        """`layered` keeps matrix products apart. With `sparse`, a weight of zero reads nothing."""
-        self.sparse = sparse
-        self.pair, self.tolerances, self.layered, self.atoms = pair, tolerances, layered, Atoms()
-        self.inputs = self.atoms.fresh(pair.size)
-        self.sums: list[Sums] = []
-        self._atoms: list[Ints] = []
-        self.outputs = self.run(pair.a, lambda form: self.name(form, self._record))
-        nothing = [np.zeros(0, np.int64)]
-        support = np.concatenate([sums.support for sums in self.sums] + nothing)
-        order = np.argsort(support, kind="stable")
-        self.count = np.bincount(support)
-        self.start = np.cumsum(self.count) - self.count
-        self.atom = np.concatenate(self._atoms + nothing)[order]
-        self.piece = np.repeat(np.arange(len(self.sums)), [len(sums.row) for sums in self.sums])[order]
-        self.place = np.concatenate([np.arange(len(sums.row)) for sums in self.sums] + nothing)[order]
-
-    def run(self, net: Net, namer: Namer) -> dict[str, Ints]:
-        """The names of a network's outputs, each as atom·2³² + scalar."""
-        constants = {
-            name: value if is_discrete(value) else self.tolerances.stored(name, value)
-            for name, value in net.graph.constants.items()
-        }
-        arithmetic = NormalForms(self.tolerances, self.atoms, namer, self.layered)
-        tracked = Net(replace(net.graph, constants=constants))
-        outputs = self.pair.run(tracked, arithmetic.variables(self.inputs[None]), arithmetic)
-        return {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
-
-    def name(self, form: Form, of_sums: Callable[[Sums], Ints]) -> Ints:
-        """Constants and bare atoms name themselves. The rest go to `of_sums`."""
-        bias, biases = form.columns()[3], form.cells.biases
-        names = np.empty((len(bias), 2), np.int64)
-        for piece in self._pieces(form):
-            own = bias[piece.elements]
-            if not piece.atoms.shape[1]:
-                names[piece.elements] = self._constants(biases, own)
-                continue
-            names[piece.elements] = np.stack([piece.atoms[piece.site, 0], np.full_like(own, UNIT)], axis=1)
-            if len(rest := np.flatnonzero(~_bare(piece, biases, own))):
-                support = self.atoms.label("support", piece.atoms)[piece.site[rest]]
-                names[piece.elements[rest]] = of_sums(
-                    Sums(piece.weights, biases, piece.row[rest], own[rest], support)
-                )
-        return names
-
-    def _pieces(self, form: Form) -> Iterator[Piece]:
-        for piece in pieces(form, self.tolerances):
-            yield from piece.keeping(piece.weights.size > 0) if self.sparse else [piece]
-
-    def _constants(self, biases: Tracked, chosen: Ints) -> Ints:
-        used, places = np.unique(chosen, return_inverse=True)
-        values = approximately(take(biases.value, used))
-        rounded = round_floats(values, self.tolerances.format).astype(np.float64)
-        if not np.isfinite(values).all():
-            raise Unsupported("a constant is too large for float64")
-        scalars = self.atoms.scalars.number(
-            map(Fraction, np.where(np.isfinite(rounded), rounded, values).tolist())
-        )
-        return np.stack([np.full_like(chosen, ONE), scalars[places]], axis=1)
-
-    def _record(self, sums: Sums) -> Ints:
-        self.sums.append(sums)
-        self._atoms.append(atoms := self.atoms.fresh(len(sums.row)))
-        return np.stack([atoms, np.full_like(atoms, UNIT)], axis=1)
-
-
-def _bare(piece: Piece, biases: Tracked, bias: Ints) -> np.ndarray:
-    """The elements that are one atom, with no stored weight or bias."""
-    if piece.atoms.shape[1] > 1:
-        return np.zeros(len(bias), bool)
-    weights = piece.weights
-    ones = (approximately(weights.value) == 1) & (weights.origin == 0)
-    return np.asarray(ones[piece.row, 0] & (take(biases.origin, bias) == 0) & (take(biases.size, bias) == 0))
 
 
 class After:
@@ -148,9 +45,10 @@ class After:
         return any(not 0.8 < scale < 1.25 for scales in self.scales.values() for scale in scales)
 
     def _match(self, sums: Sums) -> Ints:
-        before, support = self.before, sums.support
+        weights = sums.weights()
+        before, support, sums = self.before, sums.support, replace(sums, weights=lambda: weights)
         if support.max() >= len(before.count) or not before.count[support].all():
-            layer = self.findings.layer_of(sums.weights.origin) or "a step"
+            layer = self.findings.layer_of(weights.origin) or "a step"
             raise Unsupported(f"{layer} in AFTER reads values that no layer in BEFORE reads together")
         rank = np.minimum(self._seen[support] + ranks(support), before.count[support] - 1)
         np.add.at(self._seen, support, 1)
@@ -159,8 +57,10 @@ class After:
         if self.reorder and not fits.all():
             self._seek(sums, rank, scale, fits)
             comparisons, fits = self._compare(sums, rank, scale)
+        if self.rescale and not fits.all():
+            raise Unsupported("rescaling does not explain the weights")
         for comparison in comparisons:
-            self.findings.add(comparison, sums.weights.origin)
+            self.findings.add(comparison, weights.origin)
         scales, which = np.unique(scale, return_inverse=True)
         scalars = before.atoms.scalars.number(map(Fraction, scales.tolist()))
         return np.stack([before.atom[before.start[support] + rank], scalars[which]], axis=1)
@@ -173,7 +73,7 @@ class After:
         for chosen in groups(before.piece[partner, None]):
             theirs, places = before.sums[before.piece[partner[chosen[0]]]], before.place[partner[chosen]]
             for a, b, a_index, b_index, axis in (
-                (theirs.weights, sums.weights, theirs.row[places], sums.row[chosen], 0),
+                (theirs.weights(), sums.weights(), theirs.row[places], sums.row[chosen], 0),
                 (theirs.biases, sums.biases, theirs.bias[places, None], sums.bias[chosen, None], None),
             ):
                 first, kinds = combinations(a_index.ravel(), b_index.ravel(), which[chosen])

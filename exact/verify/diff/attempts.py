@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from exact.errors import LimitError
 from exact.formats import Format
-from exact.nets.net import Net
-from exact.nets.operators import OPERATORS
-from exact.verify.diff.alignment import After, Before
+from exact.verify.diff.alignment import After
+from exact.verify.diff.before import Before
 from exact.verify.diff.tolerance import Tolerances
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
@@ -14,20 +13,19 @@ from exact.verify.equivalence.pair import Pair
 
 def align(pair: Pair, format: Format) -> After | str:
     """The comparison to report, or why there is none."""
-    layered = (
-        _best(pair, Tolerances(format), layered=True) if _products(pair.a) == _products(pair.b) > 1 else ""
-    )
+    layered = _best(pair, Tolerances(format), layered=True)
     if isinstance(layered, After) and layered.clean:
         return layered
     collapsed = _best(pair, Tolerances(format))
-    if isinstance(layered, str):
-        if isinstance(collapsed, str) and isinstance(
-            sparse := _best(pair, Tolerances(format), sparse=True), After
-        ):
-            return sparse  # one network spells out zeros that the other's structure implies
-        return collapsed
-    if isinstance(collapsed, str) or not collapsed.clean:
-        return layered  # it names the one layer, where the collapsed form names a whole run
+    if isinstance(layered, str) and isinstance(collapsed, str):
+        sparse = _best(
+            pair, Tolerances(format), sparse=True
+        )  # one may spell out zeros that the other implies
+        return sparse if isinstance(sparse, After) else collapsed
+    if isinstance(layered, str) or isinstance(collapsed, str):
+        return collapsed if isinstance(layered, str) else layered
+    if not collapsed.clean:  # the layered form names one layer where the collapsed form names a whole run
+        return layered if layered.findings.blamed <= collapsed.findings.blamed else collapsed
     # A factor may have moved from one layer into the next, or a small error may hide under the allowance for
     # long sums. No fold that keeps every layer and changes the weights so little needs that allowance.
     if layered.findings.slight:
@@ -45,16 +43,12 @@ def _best(pair: Pair, tolerances: Tolerances, layered: bool = False, sparse: boo
         return str(why)
     attempts = [in_place]
     with suppress(LimitError):
-        if not in_place.clean:
+        if in_place.findings.off:  # otherwise every neuron has found its partner
             # Rescaling passes a wrong factor to the next layer, so it counts only if it explains all.
             free = After(before, reorder=True, rescale=True)
             if free.clean and free.rescaled:
                 return free
-            if free.reordered:
+            if free.reordered or in_place.obstacle or len(in_place.findings.blamed) > 2:
                 attempts.append(After(before, reorder=True))
     lined_up = [attempt for attempt in attempts if not attempt.obstacle]
     return min(lined_up, key=lambda attempt: attempt.findings.off) if lined_up else in_place.obstacle
-
-
-def _products(net: Net) -> int:
-    return sum(bool(OPERATORS[node.op].factors) for node in net.graph.nodes)

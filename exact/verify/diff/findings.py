@@ -54,6 +54,7 @@ class Findings:
     def __init__(self, tolerances: Tolerances, graph: Graph) -> None:
         self.tolerances, self.graph = tolerances, graph
         self._tensors: dict[Tensor, dict[str, Reals]] = {}
+        self._lacking: set[Tensor] = set()
         self._readers = {
             name: (i, node.label)
             for i, node in reversed(list(enumerate(graph.nodes)))
@@ -63,6 +64,13 @@ class Findings:
     @property
     def off(self) -> int:
         return sum(int((found["ratio"] > 1).sum()) for found in self._tensors.values())
+
+    @property
+    def blamed(self) -> set[str]:
+        """The stored tensors behind the weights that are off."""
+        return {
+            name for t, found in self._tensors.items() if (found["ratio"] > 1).any() for name in t.sources
+        }
 
     @property
     def slight(self) -> bool:
@@ -77,7 +85,9 @@ class Findings:
         """`neighbours` are the origins of the layer's weights, which name a bias that AFTER lacks."""
         ledger, origin = self.tolerances.ledger, comparison.origin
         if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
-            origin = np.where(missing, ledger.derive(origin.shape, neighbours), origin)
+            stand_ins = ledger.derive(origin.shape, neighbours)
+            origin = np.where(missing, stand_ins, origin)
+            self._lacking.update(ledger.tensors(stand_ins))
         given = {name: getattr(comparison, name) for name in ("ratio", "expected", "gap", "update")}
         new = {name: values.ravel() for name, values in given.items() if values is not None}
         for tensor in ledger.tensors(origin):
@@ -126,7 +136,7 @@ class Findings:
         """Leaves out computed coefficients that only repeat a stored tensor, such as a leaky ReLU's α·w."""
         off = {t.sources[0]: (f["ratio"] > 1).any() for t, f in self._tensors.items() if t.stored}
         for tensor, found in self._tensors.items():
-            repeats = not tensor.stored and set(tensor.sources) <= set(off)
+            repeats = not tensor.stored and tensor not in self._lacking and set(tensor.sources) <= set(off)
             explained = not (found["ratio"] > 1).any() or any(off.get(name) for name in tensor.sources)
             if not (repeats and explained):
                 yield tensor, found
@@ -147,7 +157,7 @@ class Findings:
         )
         return TensorDiff(
             layer=self._layer(tensor.sources),
-            name=tensor.sources[0] if tensor.stored else ", ".join(tensor.sources),
+            name="" if tensor in self._lacking else ", ".join(tensor.sources),
             stored=tensor.stored,
             compared=int((ratio >= 0).sum()),
             off=len(off),

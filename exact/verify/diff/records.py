@@ -41,6 +41,7 @@ class TensorDiff(Record, subject="diff"):
     layer: str
     """The node of AFTER that reads it."""
     name: str
+    """Empty for a term that AFTER lacks, such as a dropped bias."""
     stored: bool
     """False where AFTER is not folded either: these are coefficients computed from the tensors in `name`."""
     compared: int
@@ -94,6 +95,8 @@ class Diff(Record, subject="diff"):
     """Why the weights could not be compared, or why that settles nothing."""
     notes: tuple[str, ...] = ()
     box: BoxDifference | None = None
+    names: tuple[str, ...] = ()
+    """The two files, from the command line."""
 
     @property
     def off(self) -> tuple[TensorDiff, ...]:

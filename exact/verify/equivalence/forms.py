@@ -7,8 +7,9 @@ An atom is a number that names a real function of the network's input. An elemen
 for the weights and atoms of its block. A dense layer is one site; a convolution has a site for each window.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -75,12 +76,17 @@ class Form:
 class Piece:
     """Elements whose terms line up: at every site the atoms rise strictly, and none is absent."""
 
-    weights: Value
+    make: Callable[[], Value]
+    """Makes the weights. Each edge of a padded convolution has its own, so they are not all kept."""
     atoms: Ints
     elements: Ints
     """Flat positions in the form."""
     row: Ints
     site: Ints
+
+    @cached_property
+    def weights(self) -> Value:
+        return self.make()
 
     def keeping(self, live: np.ndarray) -> Iterator["Piece"]:
         """Split so that each row has only its live weights."""
@@ -92,7 +98,7 @@ class Piece:
             rows, row = np.unique(self.row[chosen], return_inverse=True)
             sites, site = np.unique(self.site[chosen], return_inverse=True)
             (columns,) = np.nonzero(live[rows[0]])
-            weights = take(take(self.weights, rows, 0), columns, 1)
+            weights = partial(take, take(self.weights, rows, 0), columns, 1)
             yield Piece(weights, self.atoms[np.ix_(sites, columns)], self.elements[chosen], row, site)
 
 
@@ -103,7 +109,11 @@ def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
         if block[elements[0]] == NONE:
             first = np.zeros(len(elements), np.int64)
             yield Piece(
-                coefficients.lift(np.zeros((1, 0))), np.zeros((1, 0), np.int64), elements, first, first
+                partial(coefficients.lift, np.zeros((1, 0))),
+                np.zeros((1, 0), np.int64),
+                elements,
+                first,
+                first,
             )
             continue
         own = form.cells.blocks[block[elements[0]]]
@@ -120,7 +130,7 @@ def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
             values, source = np.unique(target, return_index=True)
             source = source[values >= 0]
             rows, at = np.unique(row[elements[chosen]], return_inverse=True)
-            weights = gathered(coefficients, take(own.weights, rows, 0), target, len(source))
+            weights = partial(gathered, coefficients, take(own.weights, rows, 0), target, len(source))
             yield Piece(weights, atoms[np.ix_(members, source)], elements[chosen], at, local[place[chosen]])
 
 

@@ -7,7 +7,7 @@ Every value is the same real function of the input as the step that made it, whe
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -52,8 +52,6 @@ class NormalForms:
     coefficients: Arithmetic
     atoms: Atoms
     namer: Namer
-    layered: bool = False
-    """Keeps each matrix product apart from the one before it."""
 
     def variables(self, atoms: Ints) -> Form:
         return self.named(np.stack([atoms, np.ones_like(atoms)], axis=-1))
@@ -87,7 +85,7 @@ class NormalForms:
     def form(self, x: Value) -> Form:
         if isinstance(x, Peak):
             used, places = np.unique(x.index, return_inverse=True)
-            return take(self.named(self.atoms.greatest(x.members[used])), places.reshape(x.shape))  # type: ignore[no-any-return]
+            return cast(Form, take(self.named(self.atoms.greatest(x.members[used])), places.reshape(x.shape)))
         return x if isinstance(x, Form) else linear.constant(self._constant(x))
 
     def lift(self, values: object) -> Value:
@@ -124,7 +122,7 @@ class NormalForms:
         try:
             return linear.add(self.coefficients, a, b, BUDGET)
         except linear.Costly:
-            return linear.add(self.coefficients, self._sealed(a), self._sealed(b), inf)
+            return linear.add(self.coefficients, self.sealed(a), self.sealed(b), inf)
 
     def negate(self, x: Value) -> Value:
         return self.multiply(x, self.coefficients.lift(-1))
@@ -170,6 +168,10 @@ class NormalForms:
             return self.coefficients.join([self._constant(part) for part in parts], axis)
         return linear.join(self.coefficients, [self.form(part) for part in parts], axis)
 
+    def factor(self, rows: Form) -> Form:
+        """What a matrix product multiplies out, given its input."""
+        return rows
+
     def _constant(self, values: object) -> Value:
         lifted = self.coefficients.lift(values)
         if isinstance(lifted, Enclosure):
@@ -193,20 +195,22 @@ class NormalForms:
         names = [np.broadcast_to(self.names(x), (*shape, 2)).reshape(-1, 2) for x in operands]
         return self.named(self.atoms.call(function, *names).reshape(*shape, 2))
 
-    def _sealed(self, form: Form) -> Form:
-        wide = any(block.atoms.shape[1] > 1 for block in form.cells.blocks)
-        return self.named(self.names(form)) if wide else form
+    def sealed(self, form: Form, narrow: bool = False) -> Form:
+        """The same values as multiples of single atoms. Unless `narrow`, one term is left as it is."""
+        if not narrow and all(block.atoms.shape[1] == 1 for block in form.cells.blocks):
+            return form
+        used, places = np.unique(form.index, return_inverse=True)
+        return cast(Form, take(self.named(self.names(Form(form.cells, used))), places.reshape(form.shape)))
 
     def _stacked(self, x: Form, w: Value) -> Value:
         """x against each matrix of the stack w in turn."""
         n, k = w.shape[-2:]
         if len(w.shape) == 2:
-            rows = reshape(x, (prod(x.shape[:-1]), k))
-            rows = self._sealed(rows) if self.layered else rows
+            rows = self.factor(reshape(x, (prod(x.shape[:-1]), k)))
             try:
                 products = linear.dot(self.coefficients, rows, w, BUDGET)
             except linear.Costly:
-                products = linear.dot(self.coefficients, self._sealed(rows), w, inf)
+                products = linear.dot(self.coefficients, self.sealed(rows), w, inf)
             return reshape(products, (*x.shape[:-1], n))
         lead = np.broadcast_shapes(x.shape[:-2], tuple(w.shape[:-2]))
         index = np.broadcast_to(x.index, (*lead, *x.shape[-2:])).reshape(prod(lead), *x.shape[-2:])

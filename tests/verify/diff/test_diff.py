@@ -238,3 +238,23 @@ def test_bad_input_is_named(options, message):
 def test_lora_checks_its_shapes():
     with pytest.raises(exact.ExactError, match=r"give \(rank, 2\) and \(1, rank\)"):
         lora([[1, 2]], [[1], [2]], [[1]])
+
+
+def test_the_bounds_in_the_manual():
+    def bounds(before, after, u):
+        return {tensor.name: tensor.weights[0].bound / u for tensor in diff(before, after).off}
+
+    w, b, gamma, beta, mean, variance = (np.array([v], np.float32) for v in (3, 5, 7, 11, 13, 4))
+    before = chain((1, 1), *unfolded(w[None], b, gamma, beta, mean, variance))
+    found = bounds(before, Layer(0 * w[None], 0 * b), 2**-24)
+    assert found["0.weight"] == pytest.approx(5.5 * 10.5, rel=0.01)
+    assert 6 < found["0.bias"] / (18 * 3.5 + 11) < 8
+    w, down, up = (np.array([[v]], BF16) for v in (100, 3, 5))
+    found = bounds(lora(w, down, up, 3), Layer(0 * w), 2**-8)
+    assert found["0.weight"] == pytest.approx(100 + 3 * 45, rel=0.01)
+
+
+def test_a_difference_that_the_drawn_inputs_miss_is_still_measured():
+    result = diff(mlp([([[1]], [-500]), ([[1]],)]), Layer([[0]]))
+    assert (result.verdict, result.counterexample.item() > 500) == ("wrong", True)
+    assert result.split.exact[0] > result.split.exact[1] == 0

@@ -113,3 +113,43 @@ def test_onnxruntime_on_dronet_right_and_with_a_bias_left_unscaled(data, tmp_pat
 def test_onnxruntime_on_published_models(data, tmp_path, name, verdict):
     source = data / "models" / f"{name}.onnx"
     assert exact.diff(source, optimised(source, tmp_path / "after.onnx")).verdict == verdict
+
+
+def test_lora_merges_inside_an_attention_block(torch):
+    nn = torch.nn
+
+    class Adapted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.base, self.down, self.up = nn.Linear(8, 8), nn.Linear(8, 2, False), nn.Linear(2, 8, False)
+
+        def forward(self, x):
+            return self.base(x) + self.up(self.down(x)) * 0.5
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.q, self.k, self.v, self.o = nn.LayerNorm(8), *(Adapted() for _ in range(4))
+
+        def forward(self, x):
+            h = self.norm(x)
+            return x + self.o(torch.softmax(self.q(h) @ self.k(h).transpose(-1, -2), -1) @ self.v(h))
+
+    def merged(**scales):
+        after = copy.deepcopy(before)
+        for name in "qkvo":
+            layer = getattr(after, name)
+            layer.base.weight += layer.up.weight @ layer.down.weight * scales.get(name, 0.5)
+            setattr(after, name, layer.base)
+        return after
+
+    torch.manual_seed(0)
+    before = Block().to(torch.bfloat16).requires_grad_(False)
+    before.norm.weight.normal_()
+    result = exact.diff(before, merged(), input_shape=(3, 8))
+    assert result.verdict == "rounding"
+    assert [tensor.name for tensor in result.tensors if tensor.update] == [
+        f"{name}.weight" for name in "qkvo"
+    ]
+    (wrong,) = exact.diff(before, merged(v=1), input_shape=(3, 8)).off
+    assert (wrong.name, round(wrong.update.applied, 1)) == ("v.weight", 2)

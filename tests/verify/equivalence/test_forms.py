@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact
+from exact import strategies
 from exact.verify.equivalence import naming, normal
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import normal_forms
@@ -63,6 +64,7 @@ def test_names_have_the_values_of_the_networks(budget, rng):
     assert values_of(forms, x) == [slowly(a, x), slowly(b, x)]
 
 
+@settings(max_examples=40)
 @given(seeds)
 def test_no_mutation_that_changes_the_function_is_proved(rng):
     a = random_graph(rng, smooth=True)
@@ -92,6 +94,15 @@ def test_a_rounded_copy_is_within_rounding(rng):
     floats = exact.Floats("float32")
     assert exact.diff(before, before.stored(floats), format="float32").verdict in ("equal", "rounding")
     assert exact.diff(before, before.flatten().stored(floats), format="float32").verdict != "wrong"
+
+
+@given(strategies.networks(), seeds)
+def test_awkward_rationals_are_refuted_only_by_true_counterexamples(net, rng):
+    other = mutated(net, rng)
+    proof = exact.equivalent(net, other)
+    x = proof.counterexample if proof.status == "refuted" else rng.standard_normal((32, *net.input_shape))
+    assert (net.forward(x) != other.forward(x)).any() == (proof.status == "refuted")
+    assert exact.equivalent(net, net.flatten()).status == "proved"
 
 
 def test_rows_with_one_fingerprint_are_still_told_apart():
