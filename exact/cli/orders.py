@@ -24,7 +24,7 @@ from exact.cli.common import finish, load_model, model_options, output_option
     "--value", metavar="NAME", help="Study this value of a model.  [default: its first float output]"
 )
 @click.option("--trace", is_flag=True, help="Show every step of the sum, however long.")
-@click.option("--samples", type=click.IntRange(0), default=32, show_default=True, help="Random trees to try.")
+@click.option("--samples", type=click.IntRange(0), help="Random trees to try.  [default: up to 32]")
 @click.option("--searches", type=click.IntRange(0), default=16, show_default=True, help="For a model.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For trees and drawn inputs.")
 @model_options
@@ -41,7 +41,7 @@ def command(
     trace: bool,
     outputs: tuple[str, ...],
     decide: str | None,
-    samples: int,
+    samples: int | None,
     searches: int,
     seed: int,
     **options: Any,
@@ -62,10 +62,10 @@ def command(
     if bool(inputs) + (typed is not None) + (count is not None) > 1:
         raise ExactError("give the inputs once: --inputs FILE, -x NUMBERS or --count N")
     recipe, x, biases = Floats.of(floats), _numbers(typed), _numbers(bias)
-    subject = _numbers(terms) if file is None else _tensor(file, recipe)
+    subject: Any = _numbers(terms) if file is None else _tensor(file, recipe)
     if subject is None and file is not None:
         subject = load_model(file, **options)
-    elif len(getattr(subject, "shape", ())) == 2:
+    elif file is not None and subject.ndim == 2:
         ones = x is None and not inputs and not count
         subject, x, biases = Net([Layer(subject, biases)]), [1] * subject.shape[1] if ones else x, None
     if isinstance(subject, Net):

@@ -7,7 +7,8 @@ import numpy as np
 
 from exact.floats import Floats, Order
 from exact.report import numbers
-from exact.report.page import Block, Chart, Code, Facts, Page, Section, Series, Table, Text
+from exact.report.page import Block, Chart, Facts, Page, Section, Series, Table, Text
+from exact.report.summation import picture
 from exact.verify.orders.records import (
     STATUSES,
     Decision,
@@ -109,15 +110,19 @@ def _sum(study: Extremes) -> Page:
         share = [(i + 1) / len(errors) for i in range(len(errors))]
         marks = [(name, r.value - float(study.stored)) for name, r, _ in reached if math.isfinite(r.value)]
         series = [Series("random trees", errors, share)]
-        blocks.append(Chart("points", "Sampled orders and extremes", "error", "share", series, marks=marks))
+        axes = "result − exact", "share of sampled orders at or below"
+        blocks.append(Chart("points", "Sampled orders and extremes", *axes, series, marks=marks))
     if study.trace:
         blocks.append(Section("Trace", [Text(_trace_summary(study.trace)), *_trace(study.trace)]))
     named = Table(("Order", "Value"), [(name, _value(value)) for name, value in study.named.items()])
     blocks.append(Section("Named orders", [named], detail=True))
-    for name, r, _ in reached[:-1]:
-        blocks.append(
-            Section(f"The order for: {name}", [Code(r.order.draw(study.terms, lines=60))], detail=True)
-        )
+    ends = {"the least": study.least, "the greatest": study.greatest, "NaN": study.nan}
+    trees = [
+        picture(f"The order that gives {name}", r.order, study.terms, r.recipe.fma)
+        for name, r in ends.items()
+        if r
+    ]
+    blocks.append(Section("Trees", trees, detail=True))
     return Page("Order study", f"{headline} The sign {_decision(study.sign)}.", blocks)
 
 

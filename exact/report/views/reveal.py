@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from exact.report import numbers
 from exact.report.page import Block, Code, Facts, Heatmap, Page, Section, Table, Text
+from exact.report.summation import picture
 from exact.verify.reveal.records import Comparison, Parting, Revealed, Variant
 
 SHOWN, TEXT_WIDTH, MAP_SIDE = 8, 600, 128
@@ -38,7 +39,7 @@ def _revealed(record: Revealed) -> Page:
     variants = sorted(record.variants, key=lambda variant: -variant.outputs)
     headline = (
         f"A recipe with {numbers.count(len(variants), 'order')} reproduces {record.kernel} bit for bit: "
-        f"it matched all {numbers.count(record.confirmed, 'output')} on the given and on fresh inputs."
+        f"it matched all {numbers.count(record.confirmed, 'result')} from the given and from fresh inputs."
     )
     text = str(record.recipe)
     cut = f"…\n({len(text):,} characters; --save RECIPE.json keeps them all)" * (len(text) > TEXT_WIDTH)
@@ -46,20 +47,8 @@ def _revealed(record: Revealed) -> Page:
         (str(i), f"{v.outputs:,}", f"{v.fused:,}", f"{v.wide:,}") for i, v in enumerate(variants[:SHOWN])
     ]
     caption = f"The commonest {SHOWN} of {len(variants):,}." * (len(variants) > SHOWN)
-    blocks: list[Block] = [
-        Facts(facts),
-        Table(
-            (
-                "Order",
-                "Outputs",
-                "Fused products",
-                "Steps in float64" if record.format == "float32" else "Wider steps",
-            ),
-            counts,
-            caption,
-        ),
-        Code(text[:TEXT_WIDTH] + cut),
-    ]
+    header = "Order", "Outputs", "Fused products", "Wider steps"
+    blocks: list[Block] = [Facts(facts), Table(header, counts, caption), Code(text[:TEXT_WIDTH] + cut)]
     if (table := record.recipe.order.table) is not None:
         number = {variant.order: i for i, variant in enumerate(variants)}
         own = np.array([number[order] for order in record.recipe.order.choices])[table]
@@ -68,27 +57,23 @@ def _revealed(record: Revealed) -> Page:
             np.r_[: MAP_SIDE // 2, n - MAP_SIDE // 2 : n] if n > MAP_SIDE else np.arange(n) for n in own.shape
         )
         name = "Each output's order" + " (the middle is left out)" * (max(own.shape) > MAP_SIDE)
-        blocks.append(
-            Section(
-                "Outputs",
-                [Heatmap(name, "output", "batch row", "order", own[np.ix_(*ends)].tolist())],
-                detail=True,
-            )
-        )
-    for i, variant in enumerate(variants[:SHOWN]):
-        blocks.append(Section(f"Order {i}", [Code(variant.order.draw(lines=80))], detail=True))
+        heatmap = Heatmap(name, "output", "batch row", "order", own[np.ix_(*ends)].tolist())
+        blocks.append(Section("Outputs", [heatmap], detail=True))
+    trees = [picture(f"Order {i}", variant.order, terms) for i, variant in enumerate(variants[:SHOWN])]
+    blocks.append(Section("Trees", trees, detail=True))
     return Page(title, headline, blocks)
 
 
 def _comparison(record: Comparison) -> Page:
     names = [kernel.kernel for kernel in record.kernels]
     names = names if len(set(names)) == 2 else ["the first", "the second"]
-    both, outputs = " and ".join(names), numbers.count(record.outputs, "output")
-    if record.same:
-        headline = f"The recipes of {both} take the same steps on {'all ' * (record.outputs > 1)}{outputs}."
-    else:
-        headline = f"The recipes of {both} take different steps on {record.differing:,} of {outputs}"
-        headline += "." if record.outcome == "fails" else ", but no input was found on which they differ."
+    share = f"{record.differing:,} of" if 0 < record.differing < record.outputs else "all"
+    where = f" on {share} {record.outputs:,} outputs" * (record.outputs > 1)
+    headline = f"The recipes of {' and '.join(names)} take {'the same' if record.same else 'different'} steps{where}."
+    if results := next((parting.results for parting in record.partings if parting.results), None):
+        headline += " On one small input they give {!r} and {!r}.".format(*results)
+    elif not record.same:
+        headline += " No input was found on which their results differ."
     blocks: list[Block] = [
         Section(
             f"Output {list(p.output)}" + f" and {p.outputs - 1:,} more" * (p.outputs > 1),

@@ -14,7 +14,6 @@ from exact.floats import Floats
 from exact.formats.rounding import checked_seed
 from exact.nets.net import Layer, Net, constant
 from exact.rational import as_numpy
-from exact.verify.orders.networks import study_net
 from exact.verify.orders.records import (
     Decision,
     Extremes,
@@ -24,7 +23,6 @@ from exact.verify.orders.records import (
     Stability,
     Trace,
 )
-from exact.verify.orders.sums import study_sum
 from exact.verify.orders.tracing import trace_of
 
 __all__ = ["Decision", "Extremes", "NetExtremes", "Reached", "Stability", "Trace", "extremes", "trace"]
@@ -45,7 +43,7 @@ def extremes(  # type: ignore[misc]
     rounding: str | None = None,
     decide: Question | None = None,
     output: str | None = None,
-    samples: int = 32,
+    samples: int | None = None,
     searches: int = 16,
     seed: int = 0,
     whole_trace: bool = False,
@@ -57,23 +55,27 @@ def extremes(  # type: ignore[misc]
     """
     recipe, seed = Floats.of(floats), checked_seed(seed)
     recipe = replace(recipe, rounding=rounding) if rounding else recipe
-    for name, count in {"samples": samples, "searches": searches}.items():
-        if not isinstance(count, int | np.integer) or count < 0:
+    for name, count in {"samples": 0 if samples is None else samples, "searches": searches}.items():
+        if not isinstance(count, int) or count < 0:
             raise ExactError(f"{name} is {count!r:.80}; give a whole number, 0 or more")
         if count > MOST_SAMPLES:
             raise LimitError(f"{name} is {count:,}, over the limit of {MOST_SAMPLES:,}; ask for fewer")
     if decide not in (None, "argmax", "sign"):
         raise ExactError(f"decide is {decide!r:.80}; choose from: argmax, sign")
     if not isinstance(terms, Layer | Net):
+        from exact.verify.orders.sums import study_sum
+
         if decide == "argmax" or output:
             raise ExactError("one sum has no argmax and no named output; give a Layer or a Net")
-        return study_sum(recipe, *_operands(recipe, terms, x, bias), int(samples), seed, whole_trace)
+        return study_sum(recipe, *_operands(recipe, terms, x, bias), samples, seed, whole_trace)
+
+    from exact.verify.orders.networks import study_net
 
     if x is None or bias is not None or whole_trace:
         raise ExactError("a network takes its input as x, and no bias or trace; those are for one sum")
     net = terms if isinstance(terms, Net) else Net([terms])
     return study_net(
-        net, x, recipe, question=decide, output=output, samples=int(samples), searches=searches, seed=seed
+        net, x, recipe, question=decide, output=output, samples=samples, searches=searches, seed=seed
     )
 
 
@@ -93,10 +95,11 @@ def _operands(floats: Floats, terms: object, x: object, bias: object) -> tuple[A
     second = np.ones(first.shape) if x is None else _numbers(floats, x, "x")
     if second.shape != first.shape:
         raise ExactError(f"terms has shape {first.shape} but x has {second.shape}; give rows of one length")
-    if bias is not None and (bias := _numbers(floats, bias, "bias")).size != 1:
-        raise ExactError(f"bias has shape {bias.shape}; one sum takes one bias")
-    operands = (first, second) if x is None else (second, first)
-    return *operands, None if bias is None else reshape(bias, ())
+    if bias is not None:
+        if (own := _numbers(floats, bias, "bias")).size != 1:
+            raise ExactError(f"bias has shape {own.shape}; one sum takes one bias")
+        bias = reshape(own, ())
+    return (first, second, bias) if x is None else (second, first, bias)
 
 
 def _numbers(floats: Floats, values: object, place: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from exact.compiled import inline, kernel
 from exact.floats.scalars import fused, two_sum
-from exact.formats.rule import rule_of
+from exact.formats.rule import NEAREST_EVEN, rule_of
 
 LEAST, GREATEST, NAN = range(3)
 
@@ -27,6 +27,19 @@ def _packed(part: int, state: int, other: int) -> int:
     return part << 16 | state << 8 | other
 
 
+@inline
+def _screen(whole: int, others: int, plain: Any) -> tuple[int, int]:
+    """The splits with the least and the greatest float64 sum, or 0. This is the loop that takes the time."""
+    least, greatest, low, high, part = math.inf, -math.inf, 0, 0, others
+    while part:
+        a, b = np.uint64(2 * part), np.uint64(2 * (whole ^ part))  # unsigned, so that no index wraps round
+        lower, upper = plain[a] + plain[b], plain[a + np.uint64(1)] + plain[b + np.uint64(1)]
+        least, low = (lower, part) if lower < least else (least, low)
+        greatest, high = (upper, part) if upper > greatest else (greatest, high)
+        part = (part - 1) & others
+    return low, high
+
+
 @kernel
 def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice: Any) -> bool:
     """Fills ends[LEAST or GREATEST, S], passing over NaN. False if an overflow to NaN broke monotonicity.
@@ -35,17 +48,22 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
     exception: if the least a is −∞ and every b is ∞, then ∞ is the only number, and the greatest a gives it.
     """
     rule, n, sound, special = rule_of(row), len(x), True, False
+    # To nearest, a sum may go by way of float64 if 53 ≥ 2p + 2 (Figueroa), so float64 sums rank the splits.
+    ranked = mode == NEAREST_EVEN and (rule[0] <= 25 or rule[0] == 53)
+    plain = np.full(2 << n, math.nan)  # both ends of each subset side by side, fused products left out
     for i in range(n):
         ends[0, 1 << i] = ends[1, 1 << i] = value = fused(x[i], w[i], 0.0, rule, mode, 0)
         choice[1 << i, NAN] = math.isnan(value)
         special |= not math.isfinite(value)
+        plain[2 << i] = plain[(2 << i) + 1] = math.nan if fusing >> i & 1 else value
     for whole in range(3, 1 << n):
         others = whole & (whole - 1)
         if not others:
             continue
+        picks = _screen(whole, others, plain) if ranked and not special else (0, 0)
         for side in range(2):
             own, sign = ends[side], 1.0 - 2 * side
-            best, high, low, part = math.nan, math.nan, math.nan, others
+            best, high, low, part = math.nan, math.nan, math.nan, picks[side] or others
             while part:
                 a, b, state = own[part], own[whole ^ part], side
                 # high + low is the least unrounded sum so far, so only a sum below it needs rounding.
@@ -61,7 +79,7 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
                         sound &= not math.isnan(value)
                         if not sign * value >= sign * best and not math.isnan(value):
                             best, choice[whole, side] = value, _packed(part, state, state)
-                part = (part - 1) & others
+                part = 0 if picks[side] else (part - 1) & others
             for i in range(n):
                 for state in range(2 * ((whole & fusing) >> i & 1)):
                     b = ends[state, whole ^ 1 << i]
@@ -75,7 +93,7 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
                         )
                     elif not sign * value >= sign * best:
                         best, choice[whole, side] = value, _packed(1 << i, 0, state)
-            own[whole] = best
+            own[whole] = plain[2 * whole + side] = best
             special |= not math.isfinite(best)
         part = whole if special else 0
         while part and not choice[whole, NAN]:

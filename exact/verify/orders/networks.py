@@ -52,11 +52,12 @@ def study_net(
     *,
     question: Question | None,
     output: str | None,
-    samples: int,
+    samples: int | None,
     searches: int,
     seed: int,
 ) -> NetExtremes:
     net, plain = _with_output(net, output), replace(floats, order=Order("sequential"))
+    samples = search.SAMPLES if samples is None else samples
     given = net.forward(x, floats).astype(np.float64)
     shape, size = given.shape, given.size
     if not size:

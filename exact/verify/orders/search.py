@@ -19,6 +19,7 @@ MOST_EXHAUSTIVE_TERMS = 20
 MOST_ENUMERATED_TERMS = 16
 MOST_STEERED_TERMS = 2**17
 
+SAMPLES = 32
 FIXED = ("sequential", "reversed", "pairwise", "halving", "lanes:2", "lanes:4", "lanes:8")
 NAMED = (*FIXED, "lanes:16", "split:2", "split:4", "ascending", "descending")
 
@@ -87,7 +88,7 @@ def exhaustive(total: Sum) -> tuple[Reached, Reached, Reached | None] | None:
         for state in states
     )
     if least is None or greatest is None:
-        return nan and (nan, nan, nan)
+        return None if nan is None else (nan, nan, nan)
     if (
         n > 1 and np.isnan([least.value, greatest.value]).any()
     ):  # by the output cast, which is then not monotone

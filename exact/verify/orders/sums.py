@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.errors import ExactError
+from exact.errors import ExactError, LimitError
 from exact.floats import Floats, Order
 from exact.rational import array
 from exact.verify.bounds import Bounds
@@ -16,14 +16,17 @@ from exact.verify.orders.decisions import Decisions
 from exact.verify.orders.records import Decision, Extremes, Reached
 from exact.verify.orders.tracing import trace_of
 
-MOST_TRACED_TERMS = 2**17
+MOST_TERMS, MOST_TRACED_TERMS = 2**21, 2**17
 TRACE_LINES = 40
 
 
 @np.errstate(all="ignore")
 def study_sum(
-    floats: Floats, x: Any, w: Any, bias: Any, samples: int, seed: int, whole_trace: bool
+    floats: Floats, x: Any, w: Any, bias: Any, samples: int | None, seed: int, whole_trace: bool
 ) -> Extremes:
+    if x.size > MOST_TERMS:
+        raise LimitError(f"the sum has {x.size:,} terms, over the limit of {MOST_TERMS:,}; study it in parts")
+    samples = min(max(2**21 // x.size, 4), search.SAMPLES) if samples is None else samples
     plain = replace(floats, order=Order("sequential"))
     total = search.Sum.of(plain, x, w, bias)
     bounds = Bounds(plain).dot(total.x, total.w[None], total.bias)
@@ -64,7 +67,7 @@ def study_sum(
 
 def _exact(x: Any, w: Any, bias: Any) -> Fraction | None:
     try:
-        return (array(x) @ array(w)).item() + (0 if bias is None else array(bias).item())  # type: ignore[no-any-return]
+        return (array(x) @ array(w)).item() + (0 if bias is None else array(bias).item())
     except ExactError:  # an operand is infinite or NaN
         return None
 

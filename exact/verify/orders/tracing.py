@@ -16,87 +16,90 @@ DRIFT_POINTS = 256
 
 def trace_of(floats: Floats, x: object, w: object, bias: object, lines: int | None) -> Trace:
     """`lines` is how many steps to keep, the largest errors first. None keeps all."""
-    run = floats.trace(x, w, bias)
-    n, values, plain = len(run.x), run.values.tolist(), bool((run.w == 1).all())
-    known = [
-        Fraction(a) * Fraction(b) if math.isfinite(a) and math.isfinite(b) else None
-        for a, b in zip(run.x.tolist(), run.w.tolist(), strict=True)
-    ]
-    known += [Fraction(v) if math.isfinite(v) else None for v in (*values, 0.0, run.bias)]  # ZERO, BIAS last
-    names = {BIAS: "bias", ZERO: "0"}
-    shown: list[tuple[Step, int, Fraction | None]] = []
-    errors, overflow = list[Fraction](), None
-    for s, step in enumerate(run.steps):
-        exact, value = _unrounded(step, known), known[n + s]
-        if (
-            step.op == "round"
-            and 0 <= step.operands[0] < n
-            and exact == value is not None
-            and s < len(values) - 1
-        ):
-            names[n + s] = f"{'term' if plain else 'product'} {step.operands[0]}"  # it needed no rounding
-            continue
-        if (
-            overflow is None
-            and exact is not None
-            and _overflows(exact, values[s], step.format, floats.rounding)
-        ):
-            overflow = len(shown)
-        names[n + s] = f"step {len(shown)}"
-        shown.append((step, n + s, exact))
-        errors.append(Fraction(0) if exact is None or value is None else value - exact)
-
-    def line(number: int) -> Line:
-        step, node, exact = shown[number]
-        format, value = step.format or floats.accumulate, values[node - n]
-        operands = [known[i] or Fraction(0) for i in step.operands]
-        lost = cancelled = 0
-        if exact and math.isfinite(value):
-            lowest = (exact.numerator & -exact.numerator).bit_length() - exact.denominator.bit_length()
-            last_place = max(_exponent(exact), format.emin) - format.precision + 1
-            lost = min(max(last_place - lowest, 0), _exponent(exact) - lowest + 1)
-            cancelled = max(_exponent(max(map(abs, operands))) - _exponent(exact), 0)
-        elif exact == 0 and any(operands):
-            cancelled = format.precision
-        labels = tuple(names.get(i) or f"{'term' if plain else 'product'} {i}" for i in step.operands)
-        absorbed = bool(errors[number]) and len(operands) > 1 and known[node] in operands
-        return Line(number, step.op, labels, format.name, exact, value, lost, cancelled, absorbed)
-
-    kept = set(heapq.nlargest(lines or len(shown), range(len(shown)), key=lambda s: abs(errors[s])))
-    kept |= set() if overflow is None else {overflow}
+    steps = _Steps(floats, x, w, bias)
+    errors, overflow = steps.errors, steps.first_overflow()
+    kept = heapq.nlargest(lines or len(errors), range(len(errors)), key=lambda s: abs(errors[s]))
     totals = list(accumulate(errors))
-    points = [span.stop - 1 for span in spans(len(shown), -(-len(shown) // DRIFT_POINTS))]
-    drift = array([totals[s] for s in points]).round("float64").tolist()
+    points = [span.stop - 1 for span in spans(len(errors), -(-len(errors) // DRIFT_POINTS))]
+    drift = array([totals[s] * steps.unit for s in points]).round("float64").tolist()
     return Trace(
         floats,
-        values[-1],
-        len(shown),
+        steps.values[-1],
+        len(errors),
         sum(map(bool, errors)),
-        tuple(map(line, sorted(kept))),
-        None if overflow is None else line(overflow),
+        tuple(map(steps.line, sorted({*kept, *([] if overflow is None else [overflow])}))),
+        None if overflow is None else steps.line(overflow),
         tuple(zip(points, drift, strict=True)),
     )
 
 
-def _unrounded(step: Step, known: list[Fraction | None]) -> Fraction | None:
-    first, *rest = (known[i] for i in step.operands)
-    for operand in rest:
-        if first is None or operand is None:
+class _Steps:
+    """Exact values are whole multiples of `unit`, or None where they are not finite."""
+
+    def __init__(self, floats: Floats, x: object, w: object, bias: object) -> None:
+        run = floats.trace(x, w, bias)
+        self.floats, self.terms, self.values = floats, len(run.x), run.values.tolist()
+        self.word = "term" if (run.w == 1).all() else "product"
+        formats = {floats.format, floats.accumulate, *(step.format or floats.format for step in run.steps)}
+        self.places = 2 * max(0, *(format.precision - format.emin for format in formats))
+        self.unit = Fraction(1, 1 << self.places)
+        products = zip(*(map(self._units, factors.tolist()) for factors in (run.x, run.w)), strict=True)
+        self.known = [None if a is None or b is None else a * b >> self.places for a, b in products]
+        self.known += map(self._units, (*self.values, 0.0, run.bias))  # ZERO and BIAS count from the end
+        self.names, self.errors = {BIAS: "bias", ZERO: "0"}, list[int]()
+        self.shown: list[tuple[Step, int, int | None]] = []
+        for node, step in enumerate(run.steps, self.terms):
+            exact, value, first = self._unrounded(step), self.known[node], step.operands[0]
+            idle = step.op == "round" and 0 <= first < self.terms and exact == value is not None
+            if idle and node < len(self.known) - 3:  # unless it is the result, it is not worth a line
+                self.names[node] = self._name(first)
+                continue
+            self.names[node] = f"step {len(self.shown)}"
+            self.shown.append((step, node, exact))
+            self.errors.append(0 if exact is None or value is None else value - exact)
+
+    def _units(self, value: float) -> int | None:
+        if not math.isfinite(value):
             return None
-        first = first - operand if step.op == "subtract" else first + operand
-    return first
+        numerator, denominator = value.as_integer_ratio()
+        return numerator << self.places + 1 - denominator.bit_length()
 
+    def _unrounded(self, step: Step) -> int | None:
+        total = self.known[step.operands[0]]
+        for i in step.operands[1:]:
+            if total is None or (operand := self.known[i]) is None:
+                return None
+            total = total - operand if step.op == "subtract" else total + operand
+        return total
 
-def _exponent(value: Fraction) -> int:
-    """⌊log₂ |value|⌋, for a denominator that is a power of two."""
-    return value.numerator.bit_length() - value.denominator.bit_length()
+    def _name(self, node: int) -> str:
+        return self.names.get(node) or f"{self.word} {node}"
 
+    def first_overflow(self) -> int | None:
+        """As IEEE 754 has it: rounding with no limit on the exponent would pass the largest number."""
+        for number, (step, node, exact) in enumerate(self.shown):
+            format, value = step.format or self.floats.accumulate, self.values[node - self.terms]
+            if exact is None or abs(value) < format.largest:
+                continue
+            scale, free = Fraction(2) ** format.emax, Format.custom(format.precision, -8, 8)
+            mode = self.floats.rounding if self.floats.rounding != "stochastic" else "toward-zero"
+            unlimited = abs(float(array(exact * self.unit / scale).round(free, mode)))
+            if not math.isfinite(value) or unlimited > format.largest / scale:
+                return number
+        return None
 
-def _overflows(exact: Fraction, value: float, format: Format | None, rounding: str) -> bool:
-    """As IEEE 754 has it: rounding with no limit on the exponent would pass the largest number."""
-    if format is None or abs(value) < format.largest:
-        return False
-    if not math.isfinite(value) or _exponent(exact) > format.emax:
-        return True
-    scale, free = Fraction(2) ** format.emax, Format.custom(format.precision, -8, 8)
-    return abs(float(array(exact / scale).round(free, rounding))) > Fraction(format.largest) / scale
+    def line(self, number: int) -> Line:
+        step, node, exact = self.shown[number]
+        format, value = step.format or self.floats.accumulate, self.values[node - self.terms]
+        operands = [self.known[i] or 0 for i in step.operands]
+        lost = cancelled = 0
+        if exact and math.isfinite(value):
+            length, zeros = exact.bit_length(), (exact & -exact).bit_length() - 1
+            last_place = max(length - 1, format.emin + self.places) - format.precision + 1
+            lost = max(min(last_place, length) - zeros, 0) if value else length - zeros
+            cancelled = max(max(operand.bit_length() for operand in operands) - length, 0)
+        elif exact == 0 and any(operands):
+            cancelled = format.precision
+        absorbed = bool(self.errors[number]) and len(operands) > 1 and self.known[node] in operands
+        labels, whole = tuple(map(self._name, step.operands)), None if exact is None else exact * self.unit
+        return Line(number, step.op, labels, format.name, whole, value, lost, cancelled, absorbed)

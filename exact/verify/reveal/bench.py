@@ -37,6 +37,7 @@ class Bench:
         buffers = [_twin(a) for a in self.given]
         self.x = np.atleast_2d(buffers[0])
         self.w = np.ones((1, self.terms), self.dtype) if w is None else np.atleast_2d(buffers[1])
+        self.shape = len(self.x), len(self.w)
         self.calls, self.sums = 0, w is None
         """`sums`: the kernel multiplies by nothing, so w stays all ones."""
         self._kernel, self._buffers, self._overwrites = kernel, buffers, False
@@ -44,7 +45,8 @@ class Bench:
         self._arguments = [wrap(a) for wrap, a in zip(self._wrappers, buffers, strict=True)]
         self._study_habits()
         self._by_w = not self.sums and len(self.w) >= len(self.x)
-        self.lines, self.common = (self.w, self.x) if self._by_w else (self.x, self.w)
+        self.lines: NDArray[Any] = self.w if self._by_w else self.x
+        self.common: NDArray[Any] = self.x if self._by_w else self.w
 
     def call(self) -> NDArray[Any]:
         """The kernel's result for what `x` and `w` now hold, as [batch, out]."""
@@ -60,10 +62,9 @@ class Bench:
                 "it must take kernel(x, w), or kernel(x) for a sum, for any finite values"
             ) from error
         y = _to_numpy(y, "the kernel's result")
-        shape = len(self.x), len(self.w)
-        if y.shape != shape and (y.size != shape[0] * shape[1] or min(shape) > 1):
-            raise ExactError(f"the kernel's result has shape {y.shape}; x @ w.T has shape {shape}")
-        return y.reshape(shape)
+        if y.shape != self.shape and (y.size != self.shape[0] * self.shape[1] or min(self.shape) > 1):
+            raise ExactError(f"the kernel's result has shape {y.shape}; x @ w.T has shape {self.shape}")
+        return y.reshape(self.shape)
 
     def by_line(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """Turns [batch, out] into [line, place], and back."""
@@ -75,27 +76,38 @@ class Bench:
         """Runs askers side by side. Each has slots on lines of its own, and asks one query a slot."""
         self.common.fill(factor)
         self.lines.fill(background)
-        lines = list(self.lines)
         found: list[Any] = [None] * len(tasks)
-        answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
-        while True:
-            asked = []
-            for number, answer in answers.items():
-                slots, asker = tasks[number]
+        live: list[Any] = [
+            (
+                number,
+                asker,
+                [self.lines[line] for line, _ in slots],
+                [s[:: -1 if self._by_w else 1] for s in slots],
+                None,
+            )
+            for number, (slots, asker) in enumerate(tasks)
+        ]
+        while True:  # plain loops, since a small kernel's call costs no more than these lines do
+            asked, changed = [], []
+            for number, asker, lines, outputs, answers in live:
                 try:
-                    asked.append((number, list(zip(slots, asker.send(answer), strict=False))))
+                    queries = asker.send(answers)
                 except StopIteration as stop:
                     found[number] = stop.value
                 except NotATreeError as error:
                     found[number] = error
+                else:
+                    asked.append((number, asker, lines, outputs, outputs[: len(queries)]))
+                    for i, query in enumerate(queries):
+                        for position, value in query:
+                            lines[i][position] = value
+                            changed.append((lines[i], position))
             if not asked:
                 return found
-            changes = [(lines[s[0]], i, v) for _, pairs in asked for s, query in pairs for i, v in query]
-            for line, position, value in changes:
-                line[position] = value
-            read = self.by_line(self.call()).item
-            answers = {number: [read(slot) for slot, _ in pairs] for number, pairs in asked}
-            for line, position, _ in changes:
+            read, live = self.call().item, asked
+            for *_, answers in live:
+                answers[:] = map(read, answers)  # each output's place gives way to its value
+            for line, position in changed:
                 line[position] = background
 
     def _study_habits(self) -> None:
@@ -110,13 +122,10 @@ class Bench:
 
 
 def _to_numpy(values: object, name: str) -> NDArray[Any]:
-    if type(values) is np.ndarray:
-        found = values
-    else:
-        try:
-            found = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)  # type: ignore[attr-defined]
-        except (TypeError, ValueError) as error:
-            raise ExactError(f"{name} is not an array of float32 or float64 ({error})") from None
+    try:
+        found = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (TypeError, ValueError) as error:
+        raise ExactError(f"{name} is not an array of float32 or float64 ({error})") from None
     if found.dtype.char not in "fd":
         raise ExactError(f"{name} holds {found.dtype}; reveal probes kernels in float32 or float64")
     return found

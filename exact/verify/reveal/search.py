@@ -33,7 +33,7 @@ class _Job:
 
 def examine_bench(bench: Bench, name: str, seed: int) -> Revealed:
     random = np.random.default_rng(seed)
-    sizes = (len(bench.x), len(bench.w), bench.terms)
+    sizes = (*bench.shape, bench.terms)
     base = None
     try:
         base = formats_of(bench, random)

@@ -72,8 +72,8 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
 
     doubtful, queries = [], []
     for step, pair in enumerate(shape.pairs, n):
-        child = next((child for child in pair if child in fused or child in wide), None)
-        if child is not None and step not in wide and precision < 53:
+        child = pair[pair[1] in fused or pair[1] in wide]
+        if (child in fused or child in wide) and step not in wide and precision < 53:
             halfway: Query = ((child, b),)
             if child >= n:  # a·1 + a·(b − 1) is the same tie, made inside the wide child
                 left, right = shape.pairs[child - n]

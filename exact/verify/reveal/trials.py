@@ -1,6 +1,7 @@
 """Calls with random data. They sort the outputs into groups that add alike, and they confirm recipes."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,7 +32,7 @@ def split(group: Group, marks: Marks) -> list[Group]:
 
 def sort_outputs(bench: Bench, random: np.random.Generator) -> list[Group]:
     """When every output adds the same products, those that share an order give the same bits."""
-    marks = np.zeros(len(bench.x) * len(bench.w), np.uint64)
+    marks = np.zeros(math.prod(bench.shape), np.uint64)
     for _ in range(SORTING_TRIALS if marks.size > 1 else 0):
         bench.common[:] = factors = _factors(bench, random)
         terms = random.standard_normal(bench.terms)
@@ -59,7 +60,7 @@ def tailored(
         for result in recipe.dot(factors[None], patterns[-1]).reshape(-1, 1):
             mark = _mark(mark, result)
         predicted.append(mark[0])
-    marks = np.zeros(len(bench.x) * len(bench.w), np.uint64)
+    marks = np.zeros(math.prod(bench.shape), np.uint64)
     for trial in range(TAILORED_TRIALS):
         for (lines, *_), pattern in zip(claims, patterns, strict=True):
             bench.lines[lines] = pattern[trial]
@@ -73,7 +74,7 @@ def fresh(bench: Bench, random: np.random.Generator) -> Iterator[str]:
     bench.w[:] = 1 if bench.sums else bench.given[1]
     yield "the given inputs"
     least = 2.0 ** Format.of(bench.dtype).emin
-    kinds = {
+    kinds: dict[str, Callable[[tuple[int, ...]], NDArray[np.float64]]] = {
         "normal": lambda shape: random.standard_normal(shape),
         "heavy-tailed": lambda shape: random.standard_normal(shape) * 4 ** random.normal(0, 2, shape),
         "positive": lambda shape: random.random(shape),
@@ -101,7 +102,9 @@ def _factors(bench: Bench, random: np.random.Generator) -> NDArray[Any]:
 
 def _mark(marks: Marks, results: NDArray[Any]) -> Marks:
     """One-to-one in each argument, so a single differing result always changes the mark."""
-    mixed = (marks ^ (results.astype(np.float64) + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed: Marks = (marks ^ (results.astype(np.float64) + 0.0).view(np.uint64)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
     return mixed ^ (mixed >> np.uint64(32))
 
 

@@ -59,7 +59,9 @@ def test_the_directed_search_finds_a_flip_that_sampling_misses():
     net, x = network("relu", sizes=(200, 32, 2))
     first, last = net.layers
     a, b = net.forward(x[0]).tolist()
-    tuned = Net([first, "relu", Layer(last.weights, last.bias + [Fraction(25, 10**7) + b - a, 0])])
+    tuned = Net(
+        [first, "relu", Layer(last.weights, last.bias + exact.array([Fraction(25, 10**7) + b - a, 0]))]
+    )
     assert exact.extremes(tuned, "float32", x[0], searches=0).decision().status == "unknown"
     study = exact.extremes(tuned, "float32", x[0], searches=1)
     decision = loads(render(study, "json")).decision()

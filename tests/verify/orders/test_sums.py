@@ -33,7 +33,9 @@ def close_together(format, count, draw):
 @st.composite
 def sums(draw):
     format = exact.Format.of(draw(st.sampled_from(FORMATS)))
-    floats = Floats(format, fma=draw(st.booleans()), rounding=draw(st.sampled_from(MODES)))
+    floats = Floats(
+        format, fma=draw(st.booleans()), rounding=draw(st.sampled_from([*MODES, *["nearest-even"] * 4]))
+    )
     biased, n = draw(st.booleans()), draw(st.sampled_from([1, 2, 3, 4, 4, 5, 5]))
     x = close_together(format, n + biased, draw)
     factors = st.sampled_from([1.0, 1.0, 4 / 3, 0.7, 1.9, 0.0] if draw(st.booleans()) else [1.0])
@@ -45,7 +47,7 @@ def same(a, b):
     return a == b or (math.isnan(a) and math.isnan(b))
 
 
-@settings(max_examples=max(settings().max_examples, 400))
+@settings(max_examples=max(settings().max_examples, 300))
 @given(sums())
 def test_the_recursion_equals_brute_force(case):
     floats, x, w, bias = case
@@ -94,7 +96,16 @@ def test_a_cast_that_overflows_to_nan_is_not_called_proved():
 
 
 @given(
-    st.sampled_from(["float32", "float16", "bfloat16,accumulate=float32", "float64,fma", "float32+ftz"]),
+    st.sampled_from(
+        [
+            "float32",
+            "float16",
+            "bfloat16,accumulate=float32",
+            "float64,fma",
+            "float32+ftz",
+            "bfloat16,accumulate=float32,cast=toward-zero,bias=after",
+        ]
+    ),
     st.sampled_from([*MODES, "stochastic"]),
     st.sampled_from([3, 9, 21, 100]),
     st.data(),

@@ -117,6 +117,12 @@ def test_a_kernel_may_overwrite_its_inputs_and_the_users_are_untouched():
     assert x.tolist() == list(range(1, 9))
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="long double is float64 here")
+def test_an_accumulator_wider_than_float64_is_refused():
+    with pytest.raises(NotATreeError, match="wider than float64"):
+        exact.reveal(lambda x: float(np.cumsum(x, dtype=np.longdouble)[-1]), np.ones(9))
+
+
 def shuffling(random=np.random.default_rng(0)):  # noqa: B008
     return lambda x: np.cumsum(random.permutation(x))[-1]
 
