@@ -218,7 +218,8 @@ class Array:
         from exact.formats import round_floats, round_scaled
 
         if self.floats is not None:
-            return round_floats(self.floats, format, rounding, seed)
+            rounded = round_floats(self.floats, format, rounding, seed)
+            return rounded.copy() if np.may_share_memory(rounded, self.floats) else rounded
         if self.size <= PIECE or rounding == "stochastic":  # whose draws go by position in the whole array
             return round_scaled(*self.scaled(), format, rounding, seed)
         flat = self.reshape(-1)

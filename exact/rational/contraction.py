@@ -11,6 +11,9 @@ from exact.rational.arrays import Array, array
 TERMS_PER_ELEMENT = 32
 """FLINT multiplies and adds this many terms in the time that one Python object takes."""
 
+SMALL_MATRIX = 1 << 17
+"""Terms for each matrix of a stack, below which one call for the whole stack is faster than one for each."""
+
 
 def dot(x: Array, w: Array, bias: Array | None) -> Array:
     if not x.ndim or w.ndim < 2 or x.shape[-1] != w.shape[-1]:
@@ -42,16 +45,20 @@ def dot(x: Array, w: Array, bias: Array | None) -> Array:
 
 def _stacked(x: Array, w: Array) -> Array:
     """One product for each matrix of w. Matrices of x that share it are multiplied together."""
-    if x.shape[-2] * w.shape[-2] * w.shape[-1] <= 512 and w.size > x.size // 64:  # many tiny products
-        return (x[..., :, None, :] * w[..., None, :, :]).sum(-1)
     try:
         stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
     except ValueError:
         raise ExactError(
             f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
         ) from None
-    if not math.prod(stack):
+    if not x.size or not w.size:
         return array(np.zeros((*stack, x.shape[-2], w.shape[-2])))
+    work = math.prod(stack) * x.shape[-2] * w.shape[-2] * w.shape[-1]
+    if work <= SMALL_MATRIX * math.prod(w.shape[:-2]) and (pair := operations.bulk(work, x, w)):
+        from exact.rational import product
+
+        if x.shape[-1] <= product.LONGEST and min(len(side.planes) for side in pair) <= product.MOST_PLANES:
+            return Array(product.stacked(*pair))
     rank = len(stack) + 2
     x, rows = (a[(None,) * (rank - a.ndim)] for a in (x, w))
     axes = [axis for axis in range(rank - 2) if rows.shape[axis] > 1]

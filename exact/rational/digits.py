@@ -84,18 +84,18 @@ class Digits:
         return Digits(out.reshape(len(out), *self.shape), exponent, self.denominator)
 
     def sum(self, axis: int) -> "Digits":
-        return _carried(self.planes.sum(axis + 1, dtype=np.int64), self.exponent, self.denominator)
+        return carried(self.planes.sum(axis + 1, dtype=np.int64), self.exponent, self.denominator)
 
     def bound(self, exponent: int, up: bool) -> "Digits":
         """A bound from above or below, without the planes that lie wholly under 2^exponent."""
         count = min((exponent + self.denominator.bit_length() - 1 - self.exponent) // WIDTH, len(self.planes))
         if count <= 0:
             return self
-        tail = replace(self, planes=self.planes[:count]).sign()
-        head = replace(self, planes=self.planes[count:], exponent=self.exponent + WIDTH * count)
-        return add(
-            head, replace(head, planes=np.array([tail == (1 if up else -1)], np.int32)), 1 if up else -1
-        )
+        flat, step = self.flat(), 1 if up else -1
+        out = blank(len(flat) - count + 1, self.shape)
+        outward = (kernels.signs(flat[:count]) == step).astype(np.int32)[None]
+        kernels.add(flat[count:], 0, outward, 0, step, out)
+        return trimmed(out, self.shape, self.exponent + WIDTH * count, self.denominator)
 
     def integers(self) -> NDArray[Any]:
         """Σ_p planes[p]·2^(WIDTH·p), as Python integers."""
@@ -155,10 +155,10 @@ def trimmed(planes: Planes, shape: tuple[int, ...], exponent: int, denominator: 
 
 
 def _empty(plane: Planes) -> bool:
-    return not (np.count_nonzero(plane[:4096]) or np.count_nonzero(plane))
+    return not (np.count_nonzero(plane[:4096]) or (plane.size > 4096 and np.count_nonzero(plane)))
 
 
-def _carried(sums: NDArray[np.int64], exponent: int, denominator: int) -> Digits:
+def carried(sums: NDArray[np.int64], exponent: int, denominator: int) -> Digits:
     out = blank(len(sums) + 3, sums.shape[1:])
     kernels.carry(np.ascontiguousarray(sums).reshape(len(sums), out.shape[1]), out)
     return trimmed(out, sums.shape[1:], exponent, denominator)
@@ -194,12 +194,16 @@ def from_integers(numerators: NDArray[Any], denominator: int = 1, exponent: int 
     for word in range(words - 1):
         sums[2 * word], rest = rest & (1 << 2 * WIDTH) - 1, rest >> 2 * WIDTH
     sums[-1] = rest
-    return _carried(sums.reshape(len(sums), *numerators.shape), exponent - twos, denominator >> twos)
+    return carried(sums.reshape(len(sums), *numerators.shape), exponent - twos, denominator >> twos)
+
+
+def _shape(a: Digits, b: Digits) -> tuple[int, ...]:
+    return a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
 
 
 def add(a: Digits, b: Digits, sign: int = 1) -> Digits:
     """a + sign·b."""
-    shape, denominator = np.broadcast_shapes(a.shape, b.shape), math.lcm(a.denominator, b.denominator)
+    shape, denominator = _shape(a, b), math.lcm(a.denominator, b.denominator)
     a, b = a.over(denominator), b.over(denominator)
     exponent = min((d.exponent for d in (a, b) if len(d.planes)), default=0)
     i, j = (d.exponent - exponent if len(d.planes) else 0 for d in (a, b))
@@ -209,7 +213,7 @@ def add(a: Digits, b: Digits, sign: int = 1) -> Digits:
 
 
 def multiply(a: Digits, b: Digits) -> Digits:
-    shape, drop = np.broadcast_shapes(a.shape, b.shape), a.spare + b.spare
+    shape, drop = _shape(a, b), a.spare + b.spare
     if not len(a.planes) or not len(b.planes):
         return trimmed(blank(0, shape), shape, 0)
     out = blank(len(a.planes) + len(b.planes) - drop // WIDTH, shape)

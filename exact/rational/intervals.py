@@ -4,7 +4,9 @@ Bounds are cut back outward after each product, so that they stay about `precisi
 """
 
 import math
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,40 +30,46 @@ def _unit(tops: NDArray[np.int64], precision: int) -> int:
     return max(int(tops.min()), int(tops.max()) - 2 * precision) - precision if tops.size else 0
 
 
-def _tops(a: Array) -> NDArray[np.int64]:
-    significands, exponents = a.scaled()
-    return np.asarray(exponents[significands != 0] + 62)
-
-
 def _shortened(x: Bounds, precision: int) -> Bounds:
     # Any unit gives valid bounds, so a sample may choose it.
-    sample = [bound.reshape(-1)[:: 1 + 2 * (bound.size >> 11)] for bound in x]
-    tops = np.concatenate([_tops(part) for part in sample])
-    if not tops.size:
+    sample = x[1].arrange(lambda a: a.flat[:: 1 + 2 * (a.size >> 9)])
+    significands, exponents = sample.scaled()
+    if not significands.any():
         return x
-    unit = _unit(tops, precision)
+    unit = _unit(exponents[significands != 0] + 62, precision)
     return Array(operations.bound(x[0], unit, up=False)), Array(operations.bound(x[1], unit, up=True))
 
 
 def bilinear(product: Callable[[Array, Array], Array], precision: int, x: Bounds, y: Bounds) -> Bounds:
     """(x₀ + a)(y₀ + b) = x₀y₀ + a·y₀ + x₀·b + a·b, where a and b run from zero to the widths."""
-    lower = upper = product(x[0], y[0])
     a, b = (None if low is high else high - low for low, high in (x, y))
+    falls: list[tuple[Array | None, Array | None]] = []
+    rises: list[tuple[Array | None, Array | None]] = []
     if a is not None:
         positive, negative = _parts(y[0])
-        lower, upper = lower + product(a, negative), upper + product(a, positive)
+        falls.append((a, negative))
+        rises.append((a, positive))
     if b is not None:
         positive, negative = _parts(x[0])
-        lower, upper = (
-            lower + product(negative, b),
-            upper + product(positive if a is None else positive + a, b),
-        )
-    return (lower, upper) if lower is upper else _shortened((lower, upper), precision)
+        falls.append((negative, b))
+        rises += [(positive, b), (a, b)]
+    base = product(x[0], y[0])
+    if not rises:
+        return base, base
+
+    def moved(terms: list[tuple[Array | None, Array | None]]) -> Array:
+        small = [product(p, q) for p, q in terms if p is not None and q is not None]
+        return base + reduce(operator.add, small) if small else base
+
+    return _shortened((moved(falls), moved(rises)), precision)
 
 
-def _parts(a: Array) -> tuple[Array, Array]:
-    """The positive and negative elements apart."""
-    return a.cached("parts", lambda: (a.times_units((signs := a.sign()) > 0), a.times_units(signs < 0)))
+def _parts(a: Array) -> tuple[Array, Array | None]:
+    """The positive elements, and the negative ones if there are any."""
+    signs = a.cached("signs", a.sign)
+    if not (signs < 0).any():
+        return a, None
+    return a.cached("parts", lambda: (a.times_units(signs > 0), a.times_units(signs < 0)))
 
 
 def magnitude(x: Bounds) -> Bounds:
@@ -85,8 +93,12 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
             raise ExactError(f"the {function} of {what} has no real value; avoid this input")
         if (x[0].sign() < least).any():
             raise TooWide(f"the sign of an argument of {function}")
-    if function == "exp" and x[0].round("float64").max(initial=0) > MOST_BITS:
-        check_bits(MOST_BITS + 1)
+    if function == "exp":
+        # A wide argument would come out exponentially wider; one far below zero does no harm.
+        least, most = (bound.round("float64").clip(-MOST_BITS, 2 * MOST_BITS) for bound in x)
+        check_bits(int(least.max(initial=0)))
+        if (most > np.maximum(least, 0) + 1).any():
+            raise TooWide("an argument of exp")
     if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots
     evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]

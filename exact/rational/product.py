@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from exact.rational import digits, tiles
 from exact.rational.digits import Digits
 from exact.rational.kernels import WIDTH
+from exact.rational.limits import check_bytes
 from exact.threads import spans, spread, workers
 
 LONGEST = 1 << 11
@@ -117,6 +118,18 @@ def _dot(x: Factor, w: Factor, bias: Digits | None) -> Digits:
 
     spread(run, _tiles(m, n, length, max(count, 1), paired))
     return digits.trimmed(out, (m, n), lowest, x.digits.denominator * w.digits.denominator)
+
+
+def stacked(x: Digits, w: Digits) -> Digits:
+    """x·wᵀ for stacks of small matrices, which broadcast. Every plane counts as dense."""
+    stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+    shape = (*stack, x.shape[-2], w.shape[-2])
+    check_bytes(8 * (len(x.planes) + len(w.planes)) * max(math.prod(shape), math.prod(x.shape)))
+    sums = np.zeros((len(x.planes) + len(w.planes), *shape), np.int64)
+    rows = w.planes.reshape(len(w.planes), *[1] * (len(shape) - len(w.shape)), *w.shape).astype(np.float64)
+    for p, plane in enumerate(x.planes):
+        sums[p : p + len(rows)] += (plane.astype(np.float64) @ rows.mT).astype(np.int64)
+    return digits.carried(sums, x.exponent + w.exponent, x.denominator * w.denominator)
 
 
 def _tiles(m: int, n: int, length: int, products: int, paired: bool) -> list[tuple[slice, slice]]:

@@ -5,7 +5,6 @@ import sys
 from decimal import Decimal
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from flint import fmpq, fmpz
 from numpy.typing import NDArray
@@ -23,7 +22,11 @@ def as_numpy(values: object) -> Any:
     tensor, name = values.detach().cpu(), str(values.dtype).removeprefix("torch.")
     if tensor.is_quantized or tensor.layout != torch.strided:
         raise ExactError("this tensor is quantised or sparse; pass its dequantize() or to_dense()")
-    if hasattr(ml_dtypes, name):
+    if tensor.is_floating_point() and not hasattr(np, name):
+        import ml_dtypes
+
+        if not hasattr(ml_dtypes, name):
+            raise ExactError(f"a tensor of {name} cannot be read; convert it to float32 first")
         bits = tensor.resolve_neg().contiguous().view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
         return bits.numpy().view(getattr(ml_dtypes, name))
     return tensor.numpy(force=True)

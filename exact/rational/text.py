@@ -27,30 +27,33 @@ def parse(text: str) -> Fraction:
 
 def parse_cell(text: str) -> fmpq:
     word = text.strip().replace("−", "-")
-    shown = repr(word if len(word) <= 40 else word[:37] + "...")
     if len(word) > MOST_BITS:
-        raise LimitError(f"{shown} has over {MOST_BITS:,} characters; round it first")
+        raise LimitError(f"{_shown(word)} has over {MOST_BITS:,} characters; round it first")
+    whole_number = int if len(word) < 600 else fmpz
     if found := _DECIMAL.fullmatch(word):
         sign, whole, part, exponent = found.groups("")
-        value = fmpz(whole + part) * fmpq(10) ** (_exponent(exponent, shown) - len(part))
-    elif found := _RATIO.fullmatch(word):
-        sign, above, below = found.groups()
-        if not fmpz(below):
-            raise ExactError(f"{shown} divides by zero; give a finite number")
-        value = fmpq(fmpz(above), fmpz(below))
+        above, base, places = whole_number(whole + part), 10, len(part)
     elif found := _HEX.fullmatch(word):
         sign, whole, part, exponent = found.groups("")
-        value = int(whole + part, 16) * fmpq(2) ** (_exponent(exponent, shown) - 4 * len(part))
+        above, base, places = int(whole + part, 16), 2, 4 * len(part)
+    elif found := _RATIO.fullmatch(word):
+        sign, above, below = found[1], whole_number(found[2]), whole_number(found[3])
+        if not below:
+            raise ExactError(f"{_shown(word)} divides by zero; give a finite number")
+        return fmpq(-above if sign == "-" else above, below)
     else:
-        raise ExactError(f"{shown} is not a finite number; write it like 0.25, 2.5e-1, 1/4 or 0x1p-2")
-    return -value if sign == "-" else value
+        raise ExactError(f"{_shown(word)} is not a finite number; write it like 0.25, 2.5e-1, 1/4 or 0x1p-2")
+    power = whole_number(exponent.lstrip("+")) if exponent else 0
+    if abs(power) > MOST_EXPONENT:
+        raise LimitError(
+            f"{_shown(word)} has an exponent past the limit of ±{MOST_EXPONENT:,}; rescale the data"
+        )
+    above, power = -above if sign == "-" else above, int(power) - places
+    return fmpq(above, base**-power) if power < 0 else fmpq(above * base**power)
 
 
-def _exponent(digits: str, shown: str) -> int:
-    exponent = fmpz(digits.lstrip("+") or 0)
-    if abs(exponent) > MOST_EXPONENT:
-        raise LimitError(f"{shown} has an exponent past the limit of ±{MOST_EXPONENT:,}; rescale the data")
-    return int(exponent)
+def _shown(word: str) -> str:
+    return repr(word if len(word) <= 40 else word[:37] + "...")
 
 
 def to_fraction(cell: fmpq) -> Fraction:

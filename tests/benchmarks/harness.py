@@ -25,22 +25,26 @@ class Case:
 
 
 class Process:
-    """A fresh Python process to time, such as Process("-m", "exact", "--help"). It records its peak memory."""
+    """A fresh Python process to time, such as Process("-m", "exact", "--help")."""
 
     def __init__(self, *args):
-        self.args, self.peak = [str(arg) for arg in args], 0
+        self.args = [sys.executable, *map(str, args)]
 
     def __call__(self):
-        with tempfile.TemporaryFile() as errors:
-            child = subprocess.Popen(
-                [sys.executable, *self.args], cwd=scratch(), stdout=subprocess.DEVNULL, stderr=errors
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            child.returncode, self.peak = os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024
-            errors.seek(0)
-            message = errors.read().decode()
-        if child.returncode not in (0, 1, 3) or "Traceback" in message:
-            raise RuntimeError(f"{self.args} failed: {message}")
+        done = subprocess.run(
+            self.args, cwd=scratch(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        if done.returncode not in (0, 1, 3) or "Traceback" in done.stderr:
+            raise RuntimeError(f"{self.args} failed: {done.stderr}")
+
+    @property
+    def peak(self):
+        """Measured through a small go-between, since a child starts with its parent's peak as its own."""
+        script = (
+            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], capture_output=True);"
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        return 1024 * int(subprocess.check_output([sys.executable, "-c", script, *self.args], cwd=scratch()))
 
 
 def command(*args):

@@ -123,7 +123,7 @@ def test_containers():
 def test_later_changes_to_the_source_do_not_reach_the_array():
     source = np.ones(3)
     a = exact.array(source)
-    source[0] = 2
+    source[0] = a.round("float64")[1] = 2
     assert a.tolist() == [1, 1, 1]
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact
-from exact.rational import Rationals, bounds, rationals
+from exact.rational import Rationals, bounds, exponentials, rationals
 from tests.rational.samples import plain, sample
 
 ORACLES = {
@@ -97,6 +97,24 @@ def test_every_operation_keeps_the_true_value_inside(seed, rows, precision, kind
     assert np.array_equal(do.argmax(x), p.argmax(-1))
 
 
+@pytest.mark.parametrize("function", ["exp", "sigmoid"])
+def test_the_compiled_route_stays_within_its_stated_error(function):
+    rng = np.random.default_rng(0)
+    near_ties = (np.arange(-18000, 18000, 97) + 0.5) * np.log(2) / 64
+    x = exact.array(np.concatenate([rng.uniform(-199, 199, 2000), rng.normal(size=500) ** 9 % 9, near_ties]))
+    x = x + Fraction(1, 3 * 2**45)
+    lower, upper = exponentials.enclose(function, (x, x))
+    assert max(abs(precise(lower + upper) / 2 / oracle(function, precise(x)) - 1)) < 2**-92
+
+
+@pytest.mark.parametrize("function", ["exp", "sigmoid", "tanh"])
+@pytest.mark.parametrize("width", [0, 2.0**-70, 0.4, 0.9])
+def test_the_compiled_route_holds_wide_and_far_arguments(function, width):
+    x = exact.array(np.concatenate([np.linspace(-700, 190 if function == "exp" else 700, 140), [0, 1e-200, -200]]))
+    found = rationals.apply(function, exact.Enclosure(x, x + width))
+    assert holds(found, oracle(function, precise(x))) and holds(found, oracle(function, precise(x + width)))
+
+
 def test_rational_values_stay_exact():
     assert rationals.apply("sqrt", ["1/9", 0, 4]).tolist() == [Fraction(1, 3), 0, 2]
     assert rationals.apply("exp", [0]).tolist() == [1]
@@ -120,6 +138,15 @@ def test_values_far_below_the_others_round_to_signed_zeros():
 )
 def test_huge_arguments_saturate(function, expected):
     assert rationals.apply(function, [-1e300, 1e300]).round("float64").tolist() == expected
+
+
+def test_a_deep_network_takes_more_bits_rather_than_blow_up():
+    x = exact.array(sample("float32", (2, 8), 0))
+    w = exact.array(sample("float32", (8, 8), 1) * 300)
+    for _ in range(20):
+        x = rationals.apply("tanh", rationals.multiply(rationals.dot(x, w), "1/30"))
+        x = rationals.add(rationals.dot(x, w), rationals.negate(rationals.dot(x, w * "0.999")))
+    assert np.isfinite(rationals.apply("exp", x).round("float32")).all()
 
 
 def test_a_deep_chain_refines_without_recursion():

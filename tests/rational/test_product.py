@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
-from exact.rational import operations
+from exact.rational import contraction, operations
 from tests.rational.samples import KINDS, plain, same, sample
 
 kinds = st.sampled_from(sorted(KINDS))
@@ -66,6 +66,8 @@ def test_large_products_equal_flint(x_kind, w_kind, m, k, n):
         ((0, 12, 9), (0, 9, 8)),
     ],
 )
-def test_shapes_follow_numpy(left, right):
+@pytest.mark.parametrize("small", [0, 1 << 17])
+def test_shapes_follow_numpy(left, right, small, monkeypatch):
+    monkeypatch.setattr(contraction, "SMALL_MATRIX", small)
     a, b = sample("float32", left, 1), sample("thirds", right, 2)
     assert same(exact.array(a) @ exact.array(b), np.matmul(plain(a), plain(b)))

@@ -14,11 +14,15 @@ UNIT = "u·Σ|w·x|"
 def view(record: Comparison | Tour) -> Page:
     if isinstance(record, Tour):
         pages = [page_of(part) for part in record.parts]
-        return Page("A tour of exact-nn", pages[0].headline, pages)
+        verdict = "Everything here holds." if record.outcome == "holds" else "Something here does not hold."
+        parts = "a network run exactly and in floats, a Hopfield memory step by step, and the theorems"
+        return Page("A tour of exact-nn", f"Three examples, computed just now: {parts}. {verdict}", pages)
     gap = record.recipes[0].gap
     parted = gap is not None and gap.size > 0
-    blocks: list[Block] = [_facts(record), _arithmetic(record), *_storage(record), *_decisions(record)]
+    blocks: list[Block] = [_facts(record), _arithmetic(record), *_decisions(record)]
     blocks.append(Section("Where the errors are", list(_pictures(record)), detail=True))
+    if storage := list(_storage(record)):
+        blocks.append(Section("Storing the numbers", storage))
     blocks.append(Section("Exact outputs", list(_outputs(record)), detail=True))
     blocks.append(Section("The collapse", list(_collapse(record)), detail=not parted))
     headline = _headline(record)
@@ -38,9 +42,9 @@ def _headline(record: Comparison) -> str:
         return f"Do not trust this report: two exact routes disagree at {place}, a fault in exact-nn."
     if not math.isfinite(worst.observed):
         lost = count(errors.own.not_finite, "output")
-        return f"{errors.floats} leaves {lost} without a finite value, such as {worst.observed} at {place}."
+        return f"{errors.floats} leaves {lost} without a finite value: {place} is {worst.observed}."
     if not worst.units:
-        return "The arithmetic makes no error: every recipe gives the exact result for the numbers it stores."
+        return "The arithmetic makes no error: each recipe gives the exact result for what it stores."
     return (
         f"The worst arithmetic error is {measure(abs(worst.units))} {UNIT} ({measure(abs(worst.ulps))} ulps), "
         f"under {errors.floats}, at {place}."
@@ -58,13 +62,14 @@ def _facts(record: Comparison) -> Facts:
     operators = ", ".join(f"{n} {op}" for op, n in record.operators.items())
     drawn = "" if record.seed is None else f", drawn uniformly from 0 to 1 with seed {record.seed}"
     route = "plain Fractions" if record.recheck == "Fractions" else "plain ball arithmetic"
+    stored = " for the numbers as stored" * (record.worst.storage is not None)
     verdict = "confirmed" if record.confirmed else "CONTRADICTED"
     return Facts(
         [
             ("Network", f"{operators}; {count(record.weights, 'weight')}"),
             ("Inputs", f"{record.inputs:,}{drawn}"),
-            ("Worst element", f"{numbers.floating(worst.observed)} for {numbers.cells(worst.exact)[0]}"),
-            ("Its exact value", f"{verdict} in {route}"),
+            ("Worst element", f"computed as {numbers.floating(worst.observed)}"),
+            ("Its exact value", f"{numbers.cells(worst.exact)[0]}{stored}, {verdict} in {route}"),
         ]
     )
 
@@ -111,13 +116,11 @@ def _storage(record: Comparison) -> Iterator[Block]:
 
 
 def _decisions(record: Comparison) -> Iterator[Block]:
-    for errors in record.recipes:
-        if errors.flipped:
-            yield Text(
-                f"{errors.floats} changes which output is largest for {count(errors.flipped, 'input')}."
-            )
-        if errors.changed:
-            yield Text(f"{errors.floats} changes {count(errors.changed, 'label')}.")
+    flips = [f"{count(e.flipped, 'input')} under {e.floats}" for e in record.recipes if e.flipped]
+    if flips:
+        yield Text(f"Another output comes out largest for {'; '.join(flips)}.")
+    if changes := [f"{count(e.changed, 'label')} under {e.floats}" for e in record.recipes if e.changed]:
+        yield Text(f"Rounding changes {'; '.join(changes)}.")
 
 
 def _pictures(record: Comparison) -> Iterator[Block]:
@@ -131,9 +134,8 @@ def _pictures(record: Comparison) -> Iterator[Block]:
         lines = [Series(str(errors.floats), record.layers, detail.by_layer) for errors, detail in pairs]
         yield Chart("lines", "Error by layer, on the first inputs", "", "error / (u · largest value)", lines)
     if (patches := record.worst.map).size > 1:
-        yield Heatmap(
-            f"Errors over the outputs: {record.worst.floats}", "outputs", "inputs", UNIT, patches.tolist()
-        )
+        title = f"Errors over the outputs: {record.worst.floats}"
+        yield Heatmap(title, "outputs", "inputs", UNIT, patches.tolist(), record.worst.mapped)
 
 
 def _outputs(record: Comparison) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from exact.report import numbers
 from exact.report.page import Block, Code, Page, Section, Table, Text
 from exact.verify.run import Run, Working
 
-SHOWN = 200
+SHOWN = 100
 
 
 def view(record: Run) -> Page:

@@ -96,6 +96,8 @@ class Errors(Record, subject="network"):
     """Rows of scores whose largest float is not at a largest exact value."""
     map: NDArray[np.float64]
     """The worst |units| in each patch of the first output, inputs down and elements across."""
+    mapped: tuple[int, int]
+    """The rows and columns that the map covers."""
     gap: Gap | None
 
     @property

@@ -161,8 +161,10 @@ def measure(prepared: Prepared, chunk: Chunk) -> list[Errors]:
             gap = _widest(*(_gap(observed[n], other[n], floats, n, first(n)) for n in names))
         changed = sum(int((v != runs.written[n]).sum()) for n, v in observed.items() if is_discrete(v))
         flipped = _flipped(observed[names[0]], runs.written[names[0]])
-        patches = _map(units, first(names[0]), max(chunk.total * len(np.atleast_1d(units)) // rows, 1))
-        results.append(Errors(floats, total, arithmetic, storage, changed, flipped, patches, gap))
+        table = abs(units).reshape(len(np.atleast_1d(units)), -1)
+        mapped = chunk.total * len(table) // rows, table.shape[1]
+        patches = _map(table, first(names[0]), mapped[0])
+        results.append(Errors(floats, total, arithmetic, storage, changed, flipped, patches, mapped, gap))
     return results
 
 
@@ -174,13 +176,12 @@ def _flipped(observed: NDArray[Any], exact: Any) -> int:
     return int((lower > upper.arrange(lambda a: np.take_along_axis(a, chosen, 1))).any(1).sum())
 
 
-def _map(units: NDArray[np.float64], first: int, rows: int) -> NDArray[np.float64]:
-    table = abs(units).reshape(len(np.atleast_1d(units)), -1)
+def _map(table: NDArray[np.float64], first: int, rows: int) -> NDArray[np.float64]:
     down, across = min(rows, MAP[0]), min(table.shape[1], MAP[1])
     patches = np.zeros((down, across))
     strips = np.maximum.reduceat(table, -(-np.arange(across) * table.shape[1] // across), 1)
     np.maximum.at(patches, (first + np.arange(len(table))) * down // rows, strips)
-    return patches.astype(np.float32).astype(np.float64)
+    return patches
 
 
 def _gap(a: NDArray[Any], b: NDArray[Any], floats: Floats, output: str, first: int) -> Gap | None:
