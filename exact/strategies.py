@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -58,12 +57,16 @@ def networks(
 ) -> Net:
     """Dense layers, with or without biases and activations. `activations=()` gives affine networks."""
     _at_least(1, max_layers=max_layers, max_width=max_width)
-    sizes = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
+    # The structure is drawn before any weight, so that shrinking a width leaves the rest of it as it is.
+    widths = st.integers(1, max_width)
+    layers = st.tuples(widths, st.sampled_from([None, *activations]), st.booleans())
+    n = draw(widths)
     steps: list[Layer | str] = []
-    for n, m in pairwise(sizes):
-        if steps and (activation := draw(st.sampled_from([None, *activations]))):
+    for m, activation, biased in draw(st.lists(layers, min_size=1, max_size=max_layers)):
+        if steps and activation:
             steps.append(activation)
-        steps.append(Layer(draw(arrays((m, n), elements)), draw(st.none() | arrays((m,), elements))))
+        steps.append(Layer(draw(arrays((m, n), elements)), draw(arrays((m,), elements)) if biased else None))
+        n = m
     return Net(steps)
 
 

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from random import Random
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from exact.errors import ExactError
 
 
 def simplest(strategy, condition=lambda _: True):
-    return find(strategy, condition)
+    return find(strategy, condition, random=Random(0))
 
 
 def product(x, w):

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 import exact
-from exact import testing
+from exact import strategies, testing
 from exact.errors import ExactError
 from proofs.collapse import collapse_entries, collapse_through_relu
 
@@ -47,6 +48,11 @@ def test_equivalence():
     assert "assert_rewrite" in message(testing.assert_equivalent, net, rounded)
     assert testing.assert_rewrite(net, rounded).verdict == "rounding"
     assert message(testing.assert_rewrite, net, exact.Layer(rounded.weights))
+
+
+@given(strategies.networks())
+def test_every_network_is_equivalent_to_its_collapse(net):
+    testing.assert_equivalent(net, net.flatten())
 
 
 def test_rounding(kernel):

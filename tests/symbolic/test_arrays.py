@@ -5,8 +5,12 @@ import copy
 import numpy as np
 import pytest
 from flint import arb
+from hypothesis import given
+from hypothesis import strategies as st
 
 import exact
+from exact import strategies
+from exact.symbolic.algebra import Algebra
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.points import Points
 from exact.symbolic.reals import real
@@ -118,3 +122,10 @@ def test_the_arithmetic_agrees_with_the_exact_one(activation):
     x, field = np.array([[0.5, -1], [2, 3]]), Points()
     found = [float(arb(y.value)) for y in net.forward(Symbols.of(field, x)).entries.flat]
     np.testing.assert_allclose(found, net.forward(x).round("float64").ravel(), 1e-9)
+
+
+@given(st.data(), strategies.networks())
+def test_networks_give_the_same_rationals_on_symbols(data, net):
+    x, algebra = data.draw(strategies.inputs(net)), Algebra()
+    found = net.forward(Symbols.of(algebra, x)).to_sympy()
+    assert found == net.forward(x, exact.fractions).to_sympy()

@@ -55,6 +55,7 @@ def _page(proof: Proof) -> Page:
     facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
     facts += [("Residual", proof.residual)] if proof.residual else []
+    facts += [(f"In {proof.floats.format}", _parting(proof.floats))] if proof.floats else []
     blocks: list[Block] = [Facts(facts)] if facts else []
     if proof.counterexample is not None:
         given = (
@@ -67,7 +68,7 @@ def _page(proof: Proof) -> Page:
         blocks.append(Section("Counterexample", [Facts(values)]))
     if proof.steps:
         blocks.append(Section("Steps", [_step(i, step) for i, step in enumerate(proof.steps, 1)]))
-    if proof.floats:
+    if proof.floats and proof.floats.gap:
         blocks.append(_floats(proof.floats))
     return Page(proof.name or "Proof", headline, blocks, proof.outcome)
 
@@ -77,17 +78,18 @@ def _step(number: int, step: Step) -> Block:
     return Formula(reason, step.text, step.latex) if step.text else Text(reason)
 
 
-def _floats(found: FloatGap) -> Section:
-    opening = f"The proof is about real numbers. On {numbers.count(found.trials, f'{found.format} input')}, "
+def _parting(found: FloatGap) -> str:
+    tried = f"on {numbers.count(found.trials, 'input')}"
     if not found.gap:
-        return Section("In floats", [Text(opening + "NumPy gave both sides the same values.")])
+        return f"NumPy gave both sides the same values {tried}"
     widest = (
         f"a relative {numbers.measure(found.gap)}" if math.isfinite(found.gap) else "an overflow or a NaN"
     )
-    text = (
-        f"{opening}the sides as NumPy ran them parted by as much as {widest}; on standard normal inputs, "
-        f"typically by {numbers.measure(found.typical)}. This is a search, and not a bound. The widest:"
-    )
+    return f"the sides part by up to {widest} {tried}; by {numbers.measure(found.typical)} on a typical one"
+
+
+def _floats(found: FloatGap) -> Section:
+    text = "The proof is about real numbers. The widest gap that a search found in NumPy, which is no bound:"
     values = [(name, _value(value)) for name, value in found.inputs.items()]
     values += [("Entry", found.place)] if found.place != "result" else []
     values += [
