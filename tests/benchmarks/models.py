@@ -107,7 +107,7 @@ def cases():
         np.save(inputs := scratch() / f"{name}.npy", x)
         flags = [f"--{key}={value}" for key, value in options.items()]
         yield Case(f"`exact run` {label}", command("run", path, "--inputs", inputs, *flags))
-        if name in ("acasxu_1_1.onnx", "mnist_cntk_8.onnx"):
+        if name in ("acasxu_1_1.onnx", "mnist_keras_sigmoid.onnx"):
             part = np.concatenate([x] * 4)
             tenths = lambda net=net, part=part: [run(net, part) for _ in range(10)]  # noqa: E731
             whole = partial(run, net, np.concatenate([part] * 10))

@@ -89,8 +89,11 @@ def test_algebraic_operators_run_over_symbols():
 
     body = """h = Conv<pads=[1,0,0,0]>(x, k, c) p = AveragePool<kernel_shape=[2,1]>(h) f = Flatten(p)
               t = Transpose(f) g = Gemm<alpha=0.5>(f, t) y = ReduceMean(g)"""
-    net, x = exact.load(model("float[N,1,2,2] x", body, k=(1, 1, 2, 2), c=(1,))), integers(1, 1, 2, 2)
+    net, x = (
+        exact.load(model("float[N,1,2,2] x", body, k=integers(1, 1, 2, 2), c=integers(1))),
+        integers(1, 1, 2, 2),
+    )
     (unknowns,) = symbols(x=x.shape)
     polynomial = net.forward(unknowns).to_sympy()[0, 0]
-    point = dict(zip(sorted(polynomial.free_symbols, key=str), map(int, x.flat), strict=True))
+    point = {entry: int(x[entry.indices]) for entry in polynomial.free_symbols if entry.is_Indexed}
     assert polynomial.subs(point) == net.forward(x).to_sympy()[0, 0]

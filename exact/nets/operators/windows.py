@@ -219,9 +219,8 @@ def _winners(ar: Arithmetic, x: Value, axes: Sequence[Sweep], storage_order: int
     ]
     holdable([*x.shape[1:3], *counts, *(s.kernel for s in axes)])
     flat = np.ravel_multi_index(places, sizes, order="F" if storage_order else "C").reshape(*counts, -1)
-    taps = ar.argmax(
-        arrange(x, lambda a: a[(*[slice(None)] * 3, *places)].reshape(*x.shape[:3], *flat.shape))
-    )
+    index: Any = (..., *places)
+    taps = ar.argmax(arrange(x, lambda a: a[index].reshape(*x.shape[:3], *flat.shape)))
     planes = np.arange(x.shape[1] * x.shape[2]).reshape(*x.shape[1:3], *[1] * n) * math.prod(sizes)
     return np.take_along_axis(flat[None, None, None], taps[..., None], -1)[..., 0] + planes
 

@@ -70,7 +70,7 @@ def test_samples_and_constants_change_nothing(op, cases):
             names = list(whole.inputs)
             others = (numpy_helper.from_array(x, names[i]) for i, x in enumerate(xs) if i != kept)
             model.graph.initializer.extend(others)
-            pair = [xs[kept], xs[kept] if is_discrete(xs[kept]) else xs[kept] / 2]
+            pair = [xs[kept], xs[kept] if is_discrete(xs[kept]) else xs[kept] * 2]
             together = evaluate(
                 exact.load(model).graph, {names[kept]: lifted(np.stack(pair), floats)}, floats
             )
