@@ -38,7 +38,8 @@ def _check(record: Check) -> Page:
     tolerances = [("Justified here", _tolerance(record.justified))]
     tolerances += [("Yours", _tolerance(record.given))] if record.given else []
     blocks.append(Section("Tolerance, against the exact result", [Facts(tolerances)]))
-    blocks += _pictures(record)
+    if pictures := _pictures(record):
+        blocks.insert(-1, Section("The errors", pictures))
     if record.other and record.distance and record.other.distance:
         rows = [
             (name, r.verdict, numbers.measure(d.greatest), numbers.measure(d.rms), f"{d.closer_at:,}")
@@ -75,11 +76,7 @@ def _headline(record: Check) -> str:
     parts = [f"{opening}{verdict}: {record.reason}.", f"The worst output, {_position(worst)}, {error}."]
     if record.verdict in ("wrong", "suspect") and not record.causes:
         parts.append("No known cause fits.")
-    elif named := [
-        cause
-        for cause in record.causes
-        if record.recipe is None or "," not in cause and cause != str(record.recipe)
-    ]:
+    elif named := [cause for cause in record.causes if " " in cause or cause == "overflow"]:  # not recipes
         parts.append(f"Cause: {named[0]}." if len(named) == 1 else f"Candidates: {', '.join(named)}.")
     if record.given and record.given.passes_zeros:
         parts.append("Zeros would pass the given tolerance.")
@@ -93,8 +90,8 @@ def _assumed(floats: Floats) -> str:
     core = next((f" on {core} tensor cores" for core in CORES if core in floats.order.text), "")
     modes = dict.fromkeys([floats.rounding, floats.cast_mode])
     return (
-        f"Assumed: {floats.format} inputs and weights, sums in {floats.accumulate}{core}, {floats.output} results, "
-        f"{' and '.join(modes)} rounding; any order, with or without FMA."
+        f"Assumed: {floats.format} inputs and weights, sums in {floats.accumulate}{core}, "
+        f"{floats.output} results, {' and '.join(modes)} rounding; any order, with or without FMA."
     )
 
 
@@ -138,7 +135,7 @@ def _causes(record: Check) -> Section:
         advice = "Check that the weights, the layout and the declared formats are the kernel's own."
         return Section("Cause", [Text(f"No known cause fits the evidence. {advice}")])
     title = "Cause" if len(record.causes) == 1 else "Causes that fit, best first"
-    return Section(title, [Text(f"{name}: {detail}") for name, detail in record.explanations.items()])
+    return Section(title, [Facts(list(record.explanations.items()))])
 
 
 def _tolerance(tolerance: Tolerance) -> str:
@@ -155,8 +152,9 @@ def _pictures(record: Check) -> list[Block]:
         series = Series("outputs", [*(f"≤{edge:g}" for edge in edges), "more"], counts.tolist())
         pictures.append(Chart("bars", f"Errors of {len(ulps)} sampled outputs", "ulps", "outputs", [series]))
     if record.errors.size >= 16:
+        grid = math.prod(record.shape[:-1]), record.shape[-1]
         title, unit = "The greatest error in each part of the output", "× what is usual for rounding"
-        pictures.append(Heatmap(title, "last axis", "other axes", unit, record.errors.tolist()))
+        pictures.append(Heatmap(title, "last axis", "other axes", unit, record.errors.tolist(), grid))
     return pictures
 
 

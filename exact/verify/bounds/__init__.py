@@ -1,4 +1,4 @@
-"""Rigorous float64 intervals around everything that a float kernel can return. docs/bounds.md derives them."""
+"""Rigorous float64 intervals around all that a float kernel can return. docs/bounds.md derives them."""
 
 from exact.verify.bounds.honest import Honest
 from exact.verify.bounds.interval import Interval

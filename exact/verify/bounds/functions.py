@@ -31,7 +31,7 @@ def _erf(x: Doubles, complement: bool = False) -> Doubles:
 
 
 def _sigmoid(x: Doubles) -> Doubles:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 IN_FLOAT64: dict[Function, Callable[[Doubles], Doubles]] = {
@@ -84,4 +84,4 @@ def allowance(function: Function, x: Doubles, y: Doubles, accumulate: Format) ->
     if function == "exp":  # 2^(x·log₂e) rounds its argument, and kernels clamp or flush at the normal range
         return (RELATIVE_ALLOWANCE + 2 * np.minimum(x, 750)) * u * y + 2.0 ** (min(accumulate.emin, -126) + 2)
     scale = x if function in ("gelu", "gelu_tanh") else 1.0
-    return u * (RELATIVE_ALLOWANCE * y + ABSOLUTE_ALLOWANCE * scale)
+    return np.asarray(u * (RELATIVE_ALLOWANCE * y + ABSOLUTE_ALLOWANCE * scale))

@@ -128,7 +128,7 @@ class Honest(Bounds):
 
     @quietly
     def add(self, a: Value, b: Value) -> Interval:
-        """(a + b)·c may be computed as a·c + b·c, so the error is relative to the operands, not to their sum."""
+        """(a + b)·c may be computed as a·c + b·c, so the error is relative to the operands."""
         first, second = self._operand(a), self._operand(b)
         size, terms = first.magnitude + second.magnitude, _terms(a, b)
         share = 2 * self.unit + (self.summation.growth(terms) if terms else 0)

@@ -1,4 +1,4 @@
-"""`Bounds`: an arithmetic whose results hold what a recipe computes under every order, with or without FMA."""
+"""`Bounds`: an arithmetic whose results hold what a recipe computes in any order, with or without FMA."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ def alignment_bits(floats: Floats) -> int | None:
 
 
 class Bounds:
-    """The formats, the rounding mode and whether the bias follows the cast are the recipe's; the order is free.
+    """The formats, the rounding mode and whether the bias follows the cast are the recipe's own.
 
     Every partial sum is taken to be at least as wide as `floats.accumulate`. A tensor core stands for every
     chain or tree of its blocks. Values are `Interval`s.
@@ -143,7 +143,7 @@ class Bounds:
         least, places = np.take_along_axis(ends.lower, best, -1), np.arange(ends.shape[-1])
         if not np.all((ends.upper < least) | (ends.upper == least) & (places > best) | (places == best)):
             raise UndecidedError("rounding could change an ArgMax; bound the values that it reads instead")
-        return best[..., 0].astype(np.int64)
+        return np.asarray(best[..., 0], np.int64)
 
     def join(self, parts: Sequence[Value], axis: int) -> Interval:
         """Joining may round to the accumulator, or leave that to the next step."""

@@ -1,4 +1,4 @@
-"""Faults of the accumulator. Their results depend on the order too, so many orders are tried on a few sums."""
+"""Faults of the accumulator. Their results depend on the order too, so many are tried on a few sums."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from exact.formats import Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.causes import Guess
 from exact.verify.check.faults import narrower
-from exact.verify.check.findings import distinct, rms, same, spacing
+from exact.verify.check.findings import Places, distinct, rms, same, spacing
 from exact.verify.check.terms import Terms
 
 ACCUMULATOR, PARTIALS = "narrow accumulator", "narrow split-k partial sums"
@@ -83,7 +83,7 @@ def _accumulated(format: Format, order: str, fma: bool, terms: Terms) -> Iterato
 
 
 def _neighbours(format: Format, terms: Terms) -> Iterator[Guess]:
-    """The tree that adds neighbours, level by level: the pairwise sum of the terms padded to a power of two."""
+    """The tree that adds neighbours, level by level, is the pairwise sum padded to a power of two."""
     padded = np.pad(terms.products, [(0, 0), (0, (1 << (terms.length - 1).bit_length()) - terms.length)])
     bare = doubles(Floats(format, order="pairwise").sum(padded))
     yield from _with_bias(
@@ -107,7 +107,7 @@ def _running_total(format: Format, size: int, terms: Terms) -> Iterator[Guess]:
 
 def _splits(n: int) -> dict[tuple[int, ...], str]:
     """Where the parts start, for each usual way of cutting a sum."""
-    found = {}
+    found: dict[tuple[int, ...], str] = {}
     for count in [count for count in (2, 4, 8, 3, 16, 32, 64, 5, 6, 7, *range(9, 16), 24) if count < n]:
         whole, extra = divmod(n, count)
         cuts = (
@@ -120,7 +120,7 @@ def _splits(n: int) -> dict[tuple[int, ...], str]:
     return found | {tuple(range(0, n, size)): f"parts of {size} terms" for size in SIZES[1:] if 2 * size < n}
 
 
-def _split(format: Format, starts: Doubles, label: str, terms: Terms) -> Iterator[Guess]:
+def _split(format: Format, starts: Places, label: str, terms: Terms) -> Iterator[Guess]:
     parts = np.add.reduceat(terms.products, starts, 1)
     detail, cost = (
         f"The sum is split into {label}, and each is rounded to {format}",
@@ -137,7 +137,7 @@ def _split(format: Format, starts: Doubles, label: str, terms: Terms) -> Iterato
 
 def _norms(terms: Terms) -> Doubles:
     """About the size of the partial sums."""
-    return np.hypot(rms(terms.products) * np.sqrt(terms.length), terms.total)
+    return np.asarray(np.hypot(rms(terms.products) * np.sqrt(terms.length), terms.total))
 
 
 def _size(terms: Terms, observed: Doubles, format: Format) -> float | None:

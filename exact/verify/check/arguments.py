@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
-from exact.floats import Floats
+from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import FORMATS, Format, round_floats, widen
 from exact.nets.net import Layer, Net
@@ -164,7 +164,7 @@ def _narrowest_sums(recipe: Floats) -> Floats:
     return replace(
         recipe,
         accumulate=common,
-        order=recipe.order.at(recipe.accumulate) if recipe.order.table is None else "sequential",
+        order=recipe.order.at(recipe.accumulate) if recipe.order.table is None else Order("sequential"),
     )
 
 

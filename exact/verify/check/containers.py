@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from exact.formats import FORMATS, Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.arguments import fits
-from exact.verify.check.findings import Finding, Ruling, same, spacing
+from exact.verify.check.findings import Finding, Mask, Ruling, same, spacing
 
 LOOKED_AT = 2**16
 
@@ -23,8 +23,13 @@ def narrower_homes(observed: NDArray[Any], format: Format) -> list[Format]:
 def is_widened(observed: NDArray[Any], reference: Doubles, home: Format) -> bool:
     """Whether fitting the format is more than chance. Any format holds 0, 1 and 1024."""
     seen, exact = doubles(observed[:LOOKED_AT]), reference[:LOOKED_AT]
-    significands = np.abs(np.frexp(seen[~same(rounded(exact, home), exact) & np.isfinite(seen)])[0])
-    return len(np.unique(significands[significands * 16 % 1 != 0])) >= 2
+    telling = ~same(rounded(exact, home), exact) & np.isfinite(seen) & _is_longer(seen, 4)
+    # One value is enough only if the exact one is no short number either: 777 ones may well sum to 776.
+    return len(np.unique(np.abs(seen[telling]))) >= 2 or bool(_is_longer(exact[telling], 14).any())
+
+
+def _is_longer(values: Doubles, bits: int) -> Mask:
+    return np.asarray(np.frexp(values)[0] * 2.0**bits % 1 != 0)
 
 
 def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Ruling | None:
@@ -45,14 +50,14 @@ def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Ruling 
             )
 
         # A value that is a short binary fraction too, such as 0.5, is no evidence.
-        telling = some[np.frexp(some)[0] * 2.0 ** (format.precision - 4) % 1 != 0]
+        telling = some[_is_longer(some, format.precision - 4)]
         bits = np.log2(np.maximum(unit(telling) / spacing(telling, format), 1)).sum()
         seen = doubles(observed)
         if (
             bits >= 8 + 4 * (len(some) > 8)
             and (np.abs(seen - finding.reference) <= 0.51 * unit(seen) + finding.atol).all()
         ):
-            detail = f"Every value has {digits} {noun}, which is too few for {format}. Save the array itself, or hex floats."
+            detail = f"Every value has {digits} {noun}, too few for {format}. Save the array, or hex floats."
             return Ruling(
                 "inconclusive",
                 "it is right to the digits given, and those could hide a fault",

@@ -30,7 +30,7 @@ class Reference:
     def __init__(self, format: Format | None = None) -> None:
         self.format = format
         self.used: set[str] = set()
-        """The names of the functions applied so far, with "dot", "square" and "power"."""
+        """The names of the functions applied so far, with "dot", "sum", "square" and "power"."""
 
     def _operand(self, x: Value) -> Doubles:
         if isinstance(x, np.ndarray) and x.dtype == np.float64:
@@ -59,6 +59,7 @@ class Reference:
         return contract(x, w)
 
     def sum(self, x: Value) -> Doubles:
+        self.used.add("sum")
         return np.asarray(self._operand(x).sum(-1))
 
     def add(self, a: Value, b: Value) -> Doubles:
@@ -110,9 +111,14 @@ class Liberty(IntEnum):
 ORDERS = ("sequential", "reversed", "lanes:2", "sequential", "lanes:8", "lanes:3")
 
 
+def narrowest(floats: Floats) -> Format:
+    """The format in which values may pass between operators."""
+    return min(floats.format, floats.output, key=lambda format: format.precision)
+
+
 class Imitation(Reference):
     def __init__(self, floats: Floats, liberty: Liberty, seed: int, allowances: bool = True) -> None:
-        narrow = min(floats.format, floats.output, key=lambda format: format.precision)
+        narrow = narrowest(floats)
         super().__init__(narrow if liberty >= Liberty.STORES and seed % 2 == 0 else None)
         self.liberty, self.seed, self.random = liberty, seed, np.random.default_rng(seed)
         self.wide = (

@@ -1,6 +1,7 @@
 """`check`: picks the trial that suits the network, and turns what it finds into a record."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, overload
 
@@ -155,10 +156,8 @@ def _record(
     error = float(((value - reference) / spacing(reference, floats.output))[0])
     if worst.exact is not None:
         exact = worst.exact if hasattr(worst.exact, "arrange") else array(worst.exact)
-        try:
+        with suppress(ExactError):  # if an enclosure cannot be refined, the float64 figure stands
             error = float(ulps(value.reshape(()), exact, floats.output))
-        except ExactError:  # an enclosure that cannot be refined; the float64 figure stands
-            pass
     unit = (worst.size or math.nan) * floats.output.unit_roundoff
     scaled = abs(error) * float(spacing(reference, floats.output)[0]) / unit if unit > 0 else None
     index = tuple(int(i) for i in np.unravel_index(worst.place, observed.shape))
@@ -215,7 +214,7 @@ def _map(scores: NDArray[Any], shape: tuple[int, ...]) -> Doubles:
 def _distances(net: Net, x: object, first: NDArray[Any], second: NDArray[Any]) -> tuple[Distance, Distance]:
     results = [doubles(first), doubles(second)]
     with np.errstate(all="ignore"):
-        reference, rest = net.forward(x, Reference()).ravel(), 0.0
+        reference, rest = net.forward(x, Reference()).ravel(), np.zeros(())
         if (
             min(first.itemsize, second.itemsize) == 8 and np.isfinite(reference).all()
         ):  # float64 cannot measure itself

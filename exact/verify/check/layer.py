@@ -14,22 +14,24 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Value, arrange
 from exact.floats import Floats
+from exact.formats import Format
 from exact.nets.graph import Node
 from exact.nets.net import Net
 from exact.rational import Enclosure, array, rationals
 from exact.threads import spans
 from exact.verify.bounds import Honest
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import Doubles, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check import findings
+from exact.verify.check.arguments import fits
 from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
-from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, read, survey
+from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, survey
 from exact.verify.check.rulings import rule
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
 
 USUAL = 2.0
-"""An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ, so it needs no second look."""
+"""An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ: it needs no more looks."""
 SAMPLE, SAMPLED_TERMS = 128, 2**21
 CONFIRMED_WORK = 2**25
 """Up to this many products, a recipe is replayed on every output before it is named."""
@@ -66,12 +68,11 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
 
     i = int(np.lexsort([scores[places], sample.shares, ~sample.bound.contains(sample.observed)])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
-    stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]])
+    changed = _is_changed(operands, floats.format)
+    stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]]) if changed else None
     bound, reach = (float(sample.bound.lower[i]), float(sample.bound.upper[i])), sample.yardstick.reach
-    changed = isinstance(given, Fraction) and isinstance(stored, Fraction) and stored != given
-    worst = Worst(
-        int(places[i]), given, bound, float(reach[i]), float(terms.size[i]), stored if changed else None
-    )  # type: ignore[arg-type]
+    stored = stored if isinstance(stored, Fraction) and stored != given else None
+    worst = Worst(int(places[i]), given, bound, float(reach[i]), float(terms.size[i]), stored)
 
     # The outputs that were not examined are taken to stray, for their size, as far as those that were.
     atol = float(np.nanmax(share(reach, terms.size), initial=0, where=terms.size > 0) * sums.size.max())
@@ -81,7 +82,13 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     ulps = ((sample.observed - terms.total) / spacing(terms.total, floats.output))[random]
     note = f"The operands do not all fit {floats.format}; the result fits best with {_describe(reading)}."
     return Finding(
-        ruling, worst, sums.total, scores, atol, ulps, (note,) if _is_changed(operands, floats) else ()
+        ruling,
+        worst,
+        sums.total,
+        scores,
+        atol,
+        ulps,
+        (note,) if changed and floats.format.precision < 24 else (),
     )
 
 
@@ -121,20 +128,17 @@ def _screen(
     return sums, scores, places, np.isin(places, random)
 
 
-def _is_changed(operands: Operands, floats: Floats) -> bool:
-    """Whether rounding the operands to a narrow format changes them."""
-    given = [v for v in (operands.x, operands.w, operands.bias) if v is not None]
-    conversion = floats.format, "nearest-even"
-    return floats.format.precision < 24 and any(
-        not np.array_equal(read(v, conversion), read(v, None)) for v in given
-    )
+def _is_changed(operands: Operands, format: Format) -> bool:
+    """Whether rounding the operands to the format changes them."""
+    given = (floats_of(v) for v in (operands.x, operands.w, operands.bias) if v is not None)
+    return not all(values is not None and fits(values, format) for values in given)
 
 
 def _best_reading(
     operands: Operands, observed: Doubles, random: findings.Mask, floats: Floats, first: Reading
 ) -> Reading:
     """A kernel may round each operand to the format or take it as given. Both are honest."""
-    if not _is_changed(operands, floats):
+    if floats.format.precision >= 24 or not _is_changed(operands, floats.format):
         return first
     factors: list[Conversion] = [first[0], None]
     factors += [(TF32, mode) for mode in ("toward-zero", "nearest-away") if floats.format == TF32]

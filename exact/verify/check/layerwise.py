@@ -63,7 +63,7 @@ def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
 def _check(declaration: tuple[Any, Any, Any], call: Call | Skip) -> tuple[str, str, Check | str]:
     if isinstance(call, Skip):
         return call.name, call.kind, call.why
-    format, *rest = declaration
+    format, accumulate, core = declaration
     # The dtype is the layer's own, so values that all fit a narrower format are a finding, not an excuse.
-    result, _ = judge(call.net, call.x, call.observed, (format or call.observed.dtype, *rest))
+    result, _ = judge(call.net, call.x, call.observed, (format or call.observed.dtype, accumulate, core))
     return call.name, call.kind, replace(result, notes=(call.note, *result.notes)) if call.note else result

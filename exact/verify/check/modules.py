@@ -68,7 +68,7 @@ def _record(model: Any, x: object, leaves: list[Any]) -> list[tuple[Any, list[An
         except Exception as error:  # the user's own code runs here, and may raise anything
             cause = " ".join(str(error).split())[:200]
             raise ExactError(
-                f"{type(model).__name__} fails on x ({cause}); give a tensor, a tuple of arguments or a dict of them"
+                f"{type(model).__name__} fails on x ({cause}); give a tensor, or a tuple or dict of them"
             ) from error
     return runs
 
@@ -92,7 +92,7 @@ def _call(name: str, module: Any, given: list[Any], result: Any) -> Call | Skip:
         return Skip(name, kind, "it takes or returns something other than plain tensors")
     if not result.is_floating_point():
         return Skip(name, kind, "it returns integers")
-    base = next(cls for cls in type(module).__mro__ if cls.__module__.startswith("torch.nn.modules"))
+    base: Any = next(cls for cls in type(module).__mro__ if cls.__module__.startswith("torch.nn.modules"))
     own = {name for name, _ in module.named_parameters(recurse=False)} - {"weight", "bias"}
     overrides = getattr(module.forward, "__func__", None) is not base.forward
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from exact.floats import Floats
+from exact.floats import Floats, Order
 
 FEW = ("sequential", "pairwise", "reversed")
 MORE = (
@@ -32,4 +32,4 @@ def candidates(floats: Floats, length: int, biased: bool, thorough: bool = True)
     for order, fma, bias in product(
         dict.fromkeys(orders), [False] if exact_products else [False, True], places
     ):
-        yield replace(floats, order=order, fma=fma, bias=bias)
+        yield replace(floats, order=Order(order), fma=fma, bias=bias)

@@ -72,14 +72,16 @@ def _honest(sample: Sample) -> Ruling:
 
 
 def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:
-    """Up to three recipes. Where nearly every output is correctly rounded, a sample cannot tell them apart."""
+    """Up to three recipes. If nearly all outputs are correctly rounded, a sample cannot tell them apart."""
     terms, observed = sample.terms, sample.observed
     partial = len(observed) < sample.outputs
     if partial and not (needed or sample.replays or (~correct).sum() >= 8):
         return []
     telling = np.argsort(correct, kind="stable")[:16]
     few, floats = terms[telling], replace(terms.floats, format=terms.container)
-    thorough = needed or terms.length <= 2**14
+    thorough = needed or terms.length <= (
+        2**15 if sample.replays else 2**12
+    )  # each order takes time to build
 
     def fits(recipe: Floats) -> bool:
         return bool(

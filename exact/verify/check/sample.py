@@ -64,7 +64,7 @@ class Sample:
         return findings.PATTERN if np.std(z) > 0.25 and _has_narrow_inputs(*some, stick.sigma[use]) else None
 
 
-# A fault may be no larger than the worst order's errors and still predict the observed ones, as chance cannot.
+# A fault may be as small as the worst order's errors and yet predict the observed ones, as chance cannot.
 # Absorption can mimic either of these two, so an honest order that does is a veto.
 
 

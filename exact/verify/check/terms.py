@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from exact.floats import Floats
+from exact.floats import Floats, Order
 from exact.formats import Format
 from exact.rational import array
 from exact.verify.bounds.interval import Doubles, doubles, rounded
@@ -131,7 +131,7 @@ class Yardstick:
         inputs = inputs.variant(subnormals=not flush)
         base = Floats(inputs, accumulate, accumulate, rounding=floats.rounding)
         orders = (*PILING_ORDERS, *(f"lanes:{count}" for count in strides))
-        recipes = [replace(base, order=order, fma=i % 2 == 1) for i, order in enumerate(orders)]
+        recipes = [replace(base, order=Order(order), fma=i % 2 == 1) for i, order in enumerate(orders)]
         recipes += [replace(base, fma=True, bias="last")]
         if floats.order.text != "sequential" and floats.order.table is None:
             recipes += [replace(floats, output=floats.accumulate, bias=bias) for bias in ("first", "last")]

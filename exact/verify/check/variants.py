@@ -100,7 +100,7 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
         detail = f"The {place} term of each sum is {verb}"
         if "dot" in used:
             yield altered(name, detail, 2, product=partial(_miscounted_product, sign, index))
-        if used & {"square", "exp"} or "dot" not in used:
+        if "sum" in used and thorough:  # one number moves a whole row, as does the rounding of a narrow sum
             yield altered(name, detail, 2, total=partial(_miscounted_sum, sign, index))
     if "square" in used and "sqrt" in used:
         yield Variant("unbiased variance", "The variance is divided by n − 1, not n", net, _Unbiased)

@@ -57,7 +57,7 @@ def operands(seed, n, format):
     spread, signs = rng.choice([0, 1, 4]), rng.choice([0.0, 0.5])
 
     def draw(*shape):
-        sizes = 2.0 ** (centre + spread * rng.uniform(-1, 1, shape)) * rng.uniform(1, 2, shape[:-1] + (1,))
+        sizes = 2.0 ** (centre + spread * rng.uniform(-1, 1, shape)) * rng.uniform(1, 2, (*shape[:-1], 1))
         return sizes * np.where(rng.random(shape) < signs, -1, 1)
 
     return draw(4, n), draw(5, n), rng.normal(size=5) * 2.0 ** min(2 * centre, 1000)

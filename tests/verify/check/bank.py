@@ -1,6 +1,6 @@
-"""A bank of honest and faulty dense kernels, written in plain NumPy so that it owes nothing to the float engine.
+"""A bank of honest and faulty dense kernels, in plain NumPy so that it owes nothing to the float engine.
 
-`python -m tests.verify.check.bank` runs all of it, and prints `torch.testing.assert_close`'s counts beside ours.
+`python -m tests.verify.check.bank` runs it all, and prints the counts for `assert_close` beside ours.
 A fault *shows* if some output is further from every honest kernel's than four times the greatest error that
 any of them made before its cast, relative to Σ|w·x|.
 """
@@ -281,7 +281,7 @@ def main():
         print(f"| {group} |", *(f"{counts[key]:,} |" for key in keys))
     first, alone = counts["first", True], counts["alone", True]
     print(
-        f"\nOf {counts['varied']} faults on varied data, the true cause is first for {first}, and alone for {alone}."
+        f"\nOn varied data the true cause is first for {first} of {counts['varied']}, and alone for {alone}."
     )
 
 

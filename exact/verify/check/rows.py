@@ -1,0 +1,115 @@
+"""A few of a network's inputs, the errors of imitated kernels on them, and the faults that fit better."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from exact.arithmetic import Arithmetic
+from exact.floats import Floats
+from exact.nets.net import Net
+from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.check import faults, findings
+from exact.verify.check.causes import Evidence, Guess
+from exact.verify.check.findings import Mask, cast_error, distinct, gaps, rms, same, share
+from exact.verify.check.imitation import Imitation, Liberty, Reference, narrowest
+from exact.verify.check.reach import reach_of
+from exact.verify.check.variants import variants
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The sampled inputs, with flat arrays over their outputs."""
+
+    net: Net
+    x: object
+    floats: Floats
+    observed: Doubles
+    reference: Doubles
+    scale: Doubles
+    level: Doubles
+    """Two guesses at the shape of the errors: that of the bound, and the size of each row."""
+    used: set[str]
+    allowances: bool = True
+
+    def run(self, arithmetic: Arithmetic, net: Net | None = None) -> Doubles:
+        return doubles((net or self.net).forward(self.x, arithmetic)).ravel()
+
+    @cached_property
+    def liberties(self) -> list[Liberty]:
+        narrow = not all(f.holds(self.floats.accumulate) for f in (self.floats.format, self.floats.output))
+        relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net)
+        return [liberty for liberty in Liberty if relevant[liberty]]
+
+    @property
+    def base(self) -> Liberty:
+        """What every kernel in these formats does."""
+        return Liberty.STORES if Liberty.STORES in self.liberties else Liberty.NONE
+
+    @cached_property
+    def _imitated(self) -> dict[Liberty, tuple[Doubles, Doubles]]:
+        return {}
+
+    def imitated(self, liberty: Liberty) -> tuple[Doubles, Doubles]:
+        """The errors of imitated kernels by [run, output], and the reach. Few outputs need more runs."""
+        if liberty not in self._imitated:
+            runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
+            results = np.array([self.run(Imitation(self.floats, liberty, i, self.allowances)) for i in runs])
+            errors = np.where(same(results, self.reference), 0, results - self.reference)
+            self._imitated[liberty] = errors, reach_of(errors, [self.scale, self.level])
+        return self._imitated[liberty]
+
+    def reach(self, liberty: Liberty) -> Doubles:
+        return self.imitated(liberty)[1]
+
+    def objection(self, observed: Doubles, liberty: Liberty) -> str | None:
+        gap, (errors, reach) = gaps(observed, self.reference, self.floats), self.imitated(liberty)
+        if (share(gap, reach) > 1).any():
+            return findings.FAR
+        use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
+        own, honest = rms(gap[use] / reach[use]), rms(errors[:, use] / reach[use]).max()
+        return findings.SPREAD if use.sum() >= 32 and own > 4 * honest else None
+
+
+def has_convolution(net: Net) -> bool:
+    return any(node.op == "Conv" for node in net.graph.nodes)
+
+
+def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
+    """A fault must beat the best honest prediction, and by more if some liberty has `excused` the result."""
+    floats, observed = rows.floats, rows.observed
+    stores = [None, narrowest(floats)] if rows.base else [None]
+    honest = (gaps(observed, rows.run(Reference(format)), floats) for format in stores)
+    nearest = min(honest, key=lambda gap: rms(np.minimum(share(gap, rows.scale), 1e9)))
+    reach = np.nan_to_num(rows.reach(Liberty.NONE), posinf=0)
+    off = (share(nearest, reach) > 1) | outside
+    if not off.any() and not excused:  # only the errors together are too large
+        off = nearest != 0
+    if not off.any():
+        return {}
+    if (unique := off & distinct(rows.reference + observed * 2.0**-10)).any():
+        off = unique
+
+    blur = reach / 32 + np.nan_to_num(cast_error(observed, floats), posinf=0) / 4
+    # Stored values round the other way now and then, so a prediction through many of them is never perfect.
+    noise = rows.reach(rows.base) / 4 if rows.base and not excused and len(rows.net.graph.nodes) > 2 else 0
+    slack = 1 / 8 if excused else 1 / 4
+    evidence = Evidence(lambda p: gaps(observed, p, floats), nearest, reach + noise, blur, off, slack)
+
+    def guesses() -> Iterator[Guess]:
+        cut = faults.truncation(rows.reference, observed, floats)
+        yield Guess(cut.name, cut.detail, cut.predicted, 12 * excused)
+        for variant in variants(rows.net, floats, rows.used, thorough=not excused):
+            cost = 8 * variant.cost + 3 if excused else variant.cost
+            for format in stores:
+                yield Guess(
+                    variant.name, variant.detail, rows.run(variant.arithmetic(format), variant.net), cost
+                )
+
+    def misses(guess: Guess) -> float:
+        return float(np.mean(share(evidence.gaps_from(guess.predicted), reach) > 1))
+
+    # To overrule an excuse, a fault must be there wherever it predicts an error, not just where there is one.
+    fits = evidence.rank(guesses())
+    return evidence.explain(fit for fit in fits if not excused or misses(fit.guess) <= off.mean() / 4)

@@ -1,0 +1,80 @@
+"""The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. It gives no
+bound, cause or exact value, so the target for a large layer is to cost at most 4× as much. Every result is
+PyTorch's own, and a dense layer is built from its tensors inside the timed call. A small check costs a fixed
+few milliseconds for its emulated orders. The command's peer is a script that compares the same files."""
+
+from contextlib import suppress
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import nn
+
+import exact
+from tests.benchmarks.harness import Case, Process, command, scratch
+
+PEER = "float64 + assert_close"
+SCRIPT = """
+import numpy as np, onnx, torch
+from onnx.numpy_helper import to_array
+stored = sorted(onnx.load("m.onnx").graph.initializer, key=lambda tensor: len(tensor.dims))
+b, w = (torch.tensor(to_array(tensor)).double() for tensor in stored)
+x, y = (torch.from_numpy(np.load(name)) for name in ("x.npy", "y.npy"))
+reference = x.double() @ (w.T if w.shape[1] == x.shape[1] else w) + b
+torch.testing.assert_close(y, reference.float(), atol=1e-3, rtol=1e-3)
+"""
+
+
+def compare(observed, reference):
+    """An honest result may fail, and a failure takes longer, so the tolerance is one that passes."""
+    with suppress(AssertionError):
+        torch.testing.assert_close(observed, reference.to(observed.dtype), atol=1.0, rtol=0.1)
+
+
+def dense(rows, length, outputs, dtype, target=None, fault=False):
+    x, w, b = (torch.randn(shape).to(dtype) for shape in ((rows, length), (outputs, length), (outputs,)))
+    y = nn.functional.linear(x, w, None if fault else b)
+
+    def ours():
+        assert exact.check(exact.Layer(w, b), x, y).verdict == ("wrong" if fault else "rounding")
+
+    name = f"{'Faulty' if fault else 'Honest'} {rows}×{length}×{outputs}, {str(dtype).removeprefix('torch.')}"
+    return Case(
+        name, ours, PEER, lambda: compare(y, nn.functional.linear(x.double(), w.double(), b.double())), target
+    )
+
+
+def module(name, model, shape):
+    x = torch.randn(shape)
+    y, wide = model.requires_grad_(False)(x), deepcopy(model).double()
+    net = exact.load(model, input_shape=shape[1:])
+    return Case(name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())))
+
+
+def cases():
+    torch.manual_seed(0)
+    yield dense(512, 768, 3072, torch.float32, 1 / 4)
+    yield dense(512, 768, 3072, torch.bfloat16)
+    yield dense(512, 768, 3072, torch.float32, fault=True)
+    yield dense(333, 5000, 1001, torch.float32, 1 / 4)
+    yield dense(4, 24, 12, torch.float32)
+    yield module("Convolution, 8×64×28×28", nn.Conv2d(64, 64, 3, padding=1), (8, 64, 28, 28))
+    yield module("LayerNorm, 512×768", nn.LayerNorm(768), (512, 768))
+    yield module("Softmax, 512×1000", nn.Softmax(1), (512, 1000))
+    yield module(
+        "Network 784-256-10, 512 inputs",
+        nn.Sequential(nn.Linear(784, 256), nn.GELU(), nn.Linear(256, 10)),
+        (512, 784),
+    )
+
+    layer, x = nn.Linear(768, 3072).requires_grad_(False), torch.randn(512, 768)
+    exact.save(exact.Layer(layer.weight, layer.bias), scratch() / "m.onnx")
+    np.save(scratch() / "x.npy", x.numpy())
+    np.save(scratch() / "y.npy", layer(x).numpy())
+    yield Case(
+        "`exact check`, 512×768×3072",
+        command("check", "m.onnx", "x.npy", "y.npy"),
+        PEER,
+        Process("-c", SCRIPT),
+        1 / 4,
+    )
