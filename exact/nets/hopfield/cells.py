@@ -81,9 +81,11 @@ class Cells:
             raise ExactError("hit or miss is a function, so cells need a predicate; pass is_hit as well")
         if is_hit is not None and not callable(is_hit):
             raise ExactError(f"is_hit is {is_hit!r}; give a function from a cell to True or False")
-        if hit is None and miss is None and is_hit is None:
-            hit, miss = _usual_cells(patterns)
-        self.hit, self.miss, self.is_hit = 1 if hit is None else hit, -1 if miss is None else miss, is_hit
+        if isinstance(hit, list | np.ndarray) or isinstance(miss, list | np.ndarray):
+            raise ExactError("hit or miss is a list or an array, and those nest; give one value, or a tuple")
+        usual = _usual_cells(patterns) if is_hit is None and (hit is None or miss is None) else (1, -1)
+        self.hit, self.miss = usual[0] if hit is None else hit, usual[1] if miss is None else miss
+        self.is_hit = is_hit
         if is_hit is None and self.hit == self.miss:
             raise ExactError(f"hit and miss are both {self.hit!r}; give two different values")
         letters = [s for s in (self.hit, self.miss) if isinstance(s, str) and len(s) == 1]

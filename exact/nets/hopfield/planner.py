@@ -105,7 +105,8 @@ def plan(
             if added in ruled_out:
                 continue
             with suppress(OutOfTime):
-                stop = deadline if fewest == most else min(now + turn, deadline)
+                share = turn * (6 if added == fewest else 1)
+                stop = deadline if fewest == most else min(now + share, deadline)
                 if found := _search(core, script, draft, added, stop):
                     best, most = found, added - 1
                 else:

@@ -52,6 +52,15 @@ class Script:
     events: list[Event] = field(default_factory=list)
 
     @property
+    def neurons(self) -> set[int]:
+        """Those that a move or a condition singles out."""
+        named = [neuron for neuron in self.moves if neuron is not None]
+        named += [neuron for _, neuron, _ in self.values]
+        for event in self.events:
+            named += [event.neuron, *(neuron for neuron, _ in event.once)]
+        return set(named)
+
+    @property
     def named(self) -> int:
         """How many memories there must be for each one that is named to exist."""
         return 1 + max([*(memory for _, memory in self.visits), *self.held], default=-1)

@@ -126,6 +126,14 @@ class Model:
         free = distances[0][max(script.named, len(self._memories) - len(self._added)) :]
         for nearer, farther in pairwise(free):
             self._model.add(nearer <= farther)
+        # So can the neurons that it does not name and that start alike in the state and every given memory.
+        alike: dict[tuple[Bit, ...], Any] = {}
+        for i in sorted(set(range(self._n)) - script.neurons):
+            kind = (start[i], *(memory[i] for memory in self._memories[: -len(self._added)]))
+            bits = sum(memory[i] * 2**place for place, memory in enumerate(self._added[:16]))
+            if kind in alike:
+                self._model.add(alike[kind] <= bits)
+            alike[kind] = bits
         for neuron in script.moves:
             state = list(states[-1])
             if neuron is None:
