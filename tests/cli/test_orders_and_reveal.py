@@ -24,7 +24,7 @@ def words(result):
 def test_a_sum_in_every_form(cli):
     forms = [word for ending in ("json", "html", "md", "xml", "txt") for word in ("-o", f"sum.{ending}")]
     result = cli("orders", "--terms", "16777216,1,-16777216,1", *forms)
-    assert result.exit_code == 0 and "give from 0 to 2 (proved)" in words(result)
+    assert result.exit_code == 0 and "gives from 0 to 2 (proved)" in words(result)
     assert load("sum.json").greatest.recipe.sum([2**24, 1, -(2**24), 1]) == 2
     assert cli("show", "sum.json").stdout == result.stdout
 

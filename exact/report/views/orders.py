@@ -67,6 +67,8 @@ def _decision(decision: Decision) -> str:
         return f"is {answer(decision.exact)} under every order (proved)"
     if decision.status == "tie":
         return "is an exact tie" + (": the exact value is zero" if decision.question == "sign" else "")
+    if decision.exact is None:
+        return "is unknown: the exact answer is not finite, or too close to call"
     if decision.witness is None:
         return "is unknown: no order tried flips it, but that is not proved for all"
     cause = " (a tie made by rounding)" if decision.rounded_tie and decision.question == "argmax" else ""
@@ -76,15 +78,12 @@ def _decision(decision: Decision) -> str:
 
 def _sum(study: Extremes) -> Page:
     low, high, format = _value(study.least.value), _value(study.greatest.value), study.given.recipe.accumulate
-    subject = f"{numbers.count(study.terms, 'term')} in {format}"
-    if study.proved:
-        results = f"give {low}" if low == high else f"give from {low} to {high}"
-        headline = (
-            f"Over all orders, {subject} {results}{', or NaN' * bool(study.nan and low != 'nan')} (proved)."
-        )
-    else:
-        headline = f"A search found orders in which {subject} give from {low} to {high}"
-        headline += ", or NaN." if study.nan else "; others may go farther."
+    subject = f"the {format} sum of {numbers.count(study.terms, 'term')}"
+    results = f"gives {low}" if low == high else f"gives from {low} to {high}"
+    results += ", or NaN" * bool(study.nan and low != "nan")
+    headline = f"Over all orders, {subject} {results} (proved)."
+    if not study.proved:
+        headline = f"In the orders that a search found, {subject} {results}; others may go farther."
     kind = "true extreme" if study.proved else "found by search"
     results_shown = [
         ("Least", study.least, kind),
@@ -129,7 +128,7 @@ def _sum(study: Extremes) -> Page:
 def _trace_summary(trace: Trace) -> str:
     text = (
         f"Order {_short(trace.recipe.order)} gives {_value(trace.value)}, "
-        f"and {trace.inexact:,} of its {numbers.count(trace.steps, 'step')} lose bits."
+        f"and loses bits in {trace.inexact:,} of its {numbers.count(trace.steps, 'step')}."
     )
     if line := trace.overflow:
         text += (
@@ -177,8 +176,11 @@ def _net(study: NetExtremes) -> Page:
         return str([int(k) for k in np.unravel_index(i, study.exact.shape)])
 
     kind = "true extremes" if study.proved else "found by search"
-    headline += f" Output {place(widest[0])} varies most, from {_value(least[widest[0]])}"
-    headline += f" to {_value(greatest[widest[0]])} ({kind})."
+    ends = _value(least[widest[0]]), _value(greatest[widest[0]])
+    if widths[1][widest[0]] == 0:
+        headline += f" No order {'' if study.proved else 'tried '}changes any output."
+    else:
+        headline += f" Output {place(widest[0])} varies most, from {ends[0]} to {ends[1]} ({kind})."
     names = [f"{study.samples} random trees (sampled)", kind, "enclosure (proved)"]
     facts = [("Recipe", _short(study.recipe)), ("Outputs", numbers.shape(study.exact.shape))]
     if not study.proved:

@@ -69,7 +69,8 @@ def _comparison(record: Comparison) -> Page:
     names = names if len(set(names)) == 2 else ["the first", "the second"]
     share = f"{record.differing:,} of" if 0 < record.differing < record.outputs else "all"
     where = f" on {share} {record.outputs:,} outputs" * (record.outputs > 1)
-    headline = f"The recipes of {' and '.join(names)} take {'the same' if record.same else 'different'} steps{where}."
+    kind = "the same" if record.same else "different"
+    headline = f"The recipes of {' and '.join(names)} take {kind} steps{where}."
     if results := next((parting.results for parting in record.partings if parting.results), None):
         headline += " On one small input they give {!r} and {!r}.".format(*results)
     elif not record.same:

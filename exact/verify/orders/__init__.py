@@ -31,7 +31,7 @@ MOST_SAMPLES = 100_000
 
 
 @overload
-def extremes(terms: Net | Layer, floats: object = ..., x: object = ..., **options: Any) -> NetExtremes: ...  # type: ignore[overload-overlap]
+def extremes(terms: Net | Layer, floats: object = ..., x: object = ..., **options: Any) -> NetExtremes: ...
 @overload
 def extremes(terms: object, floats: object = ..., x: object = ..., **options: Any) -> Extremes: ...
 def extremes(  # type: ignore[misc]

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from exact.compiled import inline, kernel
-from exact.floats.scalars import fused, two_sum
+from exact.floats.scalars import fused
+from exact.formats.pairs import two_sum
 from exact.formats.rule import NEAREST_EVEN, rule_of
 
 LEAST, GREATEST, NAN = range(3)

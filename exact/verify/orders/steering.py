@@ -90,7 +90,7 @@ class Steering:
                     floats, rows[i // columns], w[i % columns], None if bias is None else bias[i]
                 )
                 proof = search.exhaustive(total) if len(total.leaves) <= SHORT else None
-                order = proof[1 if sign > 0 else 0].order if proof else search.steered(total, sign)
+                order = (proof[1] if sign > 0 else proof[0]).order if proof else search.steered(total, sign)
                 if order and sign * total.reach(order).value > gains[which[i], i]:
                     which[i] = len(orders)
                     orders.append(order)
