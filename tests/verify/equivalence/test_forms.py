@@ -42,10 +42,10 @@ def mutated(net, rng):
     if not (stored := weights(net)):
         return net
     name = list(stored)[rng.integers(len(stored))]
-    values = stored[name].round("float64").copy()
+    values = np.array(stored[name].tolist(), object)
     if (kind := rng.integers(4)) < 2:
-        values.flat[rng.integers(values.size)] += rng.choice([-1, 1, 2.0**-40])
-    return changed(net, {name: [values, values, values * rng.choice([-1, 2]), np.flip(values)][kind]})
+        values.flat[rng.integers(values.size)] += Fraction(rng.choice([-1, 1, 2.0**-40]))
+    return changed(net, {name: [values, values, values * int(rng.choice([-1, 2])), np.flip(values)][kind]})
 
 
 def slowly(net, x):
