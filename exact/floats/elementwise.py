@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from exact.compiled import inline, kernel
 from exact.errors import ExactError
 from exact.floats.inputs import salted
-from exact.floats.scalars import add_odd, fused, round_pair, to_odd, two_product, zero_sign
+from exact.floats.scalars import add_odd, fused, round_pair, to_odd, zero_sign
 from exact.formats import Format, round_floats
 from exact.formats.bits import fma, mix
+from exact.formats.pairs import two_product
 from exact.formats.rounding import mode_of, pack
 from exact.formats.rule import is_narrow, parts_of, round_any, row_of, rule_of
 from exact.threads import spans, spread

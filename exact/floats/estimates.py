@@ -1,7 +1,7 @@
 """The irrational functions in double-double arithmetic, with no help from the C library.
 
 An estimate (high, low, scale, margin) puts the true value within margin·|high| of high + low, times 2^scale.
-Each pair operation errs by under 2^−102 of its operands, and `_taylor` by under 2^−80 of its result. The
+Each pair operation errs by under 2^−102 of its operands, and `taylor` by under 2^−80 of its result. The
 worst losses are 2^27 of the first (exp 2x − 1 in tanh, at 2^−28) and 2^10 of the second (y·log x up to 800
 in a power). That leaves MARGIN a factor of 16 to spare.
 """
@@ -12,66 +12,36 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from exact.compiled import inline, kernel
-from exact.floats.scalars import round_pair, two_product, two_sum
+from exact.floats.scalars import round_pair
 from exact.formats.bits import mix, two_to
+from exact.formats.pairs import (
+    LN2_ROW,
+    Pair,
+    add,
+    divide,
+    entry,
+    exp,
+    multiply,
+    taylor,
+    times,
+    two_product,
+    two_sum,
+)
 from exact.formats.rule import parts_of, round_any, rule_of
 
-Pair: TypeAlias = tuple[float, float]
 Estimate: TypeAlias = tuple[float, float, int, float]
 
 MARGIN = 2.0**-66
-TERMS = 13
 EXP, LOG, ERF, TANH, SIGMOID, GELU, GELU_TANH, POWER = range(8)
 
-CONSTANTS, ERF_ROW, EXP_ROWS, LOG_ROWS, ERFCX_ROWS = 0, 1, 2, 27, 124
-"""Where the table holds: ln 2, √½ and the two factors of the tanh GELU; erf(x)/x as a series in x²; and the
-series of exp at (j − 12)/32, of log at (j + 96)/128 and of exp(x²)·erfc(x) at j/32."""
+CONSTANTS, ERF_ROW, LOG_ROWS, ERFCX_ROWS = 26, 27, 28, 125
+"""Where the table holds, after the rows for exp: √½ and the two factors of the tanh GELU; erf(x)/x as a
+series in x²; and the series of log at (j + 96)/128 and of exp(x²)·erfc(x) at j/32."""
 
 _ONE, _FAR = (1.0, 0.0), 3000
 _AT_ZERO = 1.0, -math.inf, 0.0, 0.0, 0.5, 0.0, 0.0
 _AT_INFINITY = math.inf, math.inf, 1.0, 1.0, 1.0, math.inf, math.inf
 _AT_MINUS_INFINITY = 0.0, math.nan, -1.0, -1.0, 0.0, -0.0, -0.0
-
-
-@inline
-def _add(a: Pair, b: Pair) -> Pair:
-    high, low = two_sum(a[0], b[0])
-    return two_sum(high, low + (a[1] + b[1]))
-
-
-@inline
-def _multiply(a: Pair, b: Pair) -> Pair:
-    high, low = two_product(a[0], b[0])
-    low += a[0] * b[1] + a[1] * b[0]
-    return high + low, low - ((high + low) - high)
-
-
-@inline
-def _times(a: Pair, power: float) -> Pair:
-    return a[0] * power, a[1] * power
-
-
-@inline
-def _divide(a: Pair, b: Pair) -> Pair:
-    first = a[0] / b[0]
-    return two_sum(first, _add(a, _multiply(b, (-first, 0.0)))[0] / b[0])
-
-
-@inline
-def _constant(table: Any, i: int) -> Pair:
-    return table[CONSTANTS, i, 0], table[CONSTANTS, i, 1]
-
-
-@inline
-def _taylor(table: Any, row: int, h: Pair) -> Pair:
-    """With |h| ≤ 2^−6 (2^−8 for log), terms from h⁵ on are below 2^−31 of the sum, and need no pairs."""
-    tail = 0.0
-    for n in range(TERMS - 1, 4, -1):
-        tail = tail * h[0] + table[row, n, 0]
-    total = tail, 0.0
-    for n in range(4, -1, -1):
-        total = _add(_multiply(total, h), (table[row, n, 0], table[row, n, 1]))
-    return total
 
 
 @inline
@@ -93,11 +63,8 @@ def _exp(z: Pair, table: Any) -> Estimate:
         return _beside(1.0, z[0])
     if abs(z[0]) > 800:
         return 1.0, 0.0, _FAR if z[0] > 0 else -_FAR, 0.0
-    twos = np.rint(z[0] / table[CONSTANTS, 0, 0])
-    rest = _add(z, _multiply(_constant(table, 0), (-twos, 0.0)))
-    node = np.rint(32 * rest[0])
-    high, low = _taylor(table, EXP_ROWS + 12 + int(node), two_sum(rest[0] - node / 32, rest[1]))
-    return high, low, int(twos), MARGIN
+    (high, low), twos = exp(z, table)
+    return high, low, twos, MARGIN
 
 
 @kernel
@@ -106,18 +73,18 @@ def _log(x: float, table: Any) -> Pair:
     if m >= 1.5:
         m, twos = m / 2, twos + 1
     node = np.rint(128 * m)
-    near = _taylor(table, LOG_ROWS - 96 + int(node), (m - node / 128, 0.0))
-    return _add(near, _multiply(_constant(table, 0), (float(twos), 0.0)))
+    near = taylor(table, LOG_ROWS - 96 + int(node), (m - node / 128, 0.0))
+    return add(near, multiply(entry(table, LN2_ROW, 0), (float(twos), 0.0)))
 
 
 @kernel
 def _erfc(t: Pair, square: Pair, table: Any) -> tuple[Pair, int]:
     """For 0 < t < 28.3, and the square given apart because it is known exactly."""
     node = np.rint(32 * t[0])
-    high, low, scale, _ = _exp(_times(square, -1.0), table)
+    high, low, scale, _ = _exp(times(square, -1.0), table)
     low = -square[0] if square[0] < 2.0**-60 else low
-    return _multiply(
-        (high, low), _taylor(table, ERFCX_ROWS + int(node), two_sum(t[0] - node / 32, t[1]))
+    return multiply(
+        (high, low), taylor(table, ERFCX_ROWS + int(node), two_sum(t[0] - node / 32, t[1]))
     ), scale
 
 
@@ -125,9 +92,9 @@ def _erfc(t: Pair, square: Pair, table: Any) -> tuple[Pair, int]:
 def _sigmoid(z: Pair, table: Any) -> Estimate:
     if abs(z[0]) < 2.0**-60 or z[0] > 42:
         return _beside(1.0, -1.0) if z[0] > 42 else _beside(0.5, z[0])
-    high, low, scale, _ = _exp(_times(z, -1.0) if z[0] > 0 else z, table)
-    below = _add(_ONE, _times((high, low), two_to(max(scale, -200))))
-    high, low = _divide(_ONE if z[0] > 0 else (high, low), below)
+    high, low, scale, _ = _exp(times(z, -1.0) if z[0] > 0 else z, table)
+    below = add(_ONE, times((high, low), two_to(max(scale, -200))))
+    high, low = divide(_ONE if z[0] > 0 else (high, low), below)
     return high, low, 0 if z[0] > 0 else scale, MARGIN
 
 
@@ -136,8 +103,10 @@ def _normal(x: float, table: Any) -> Estimate:
     """The normal distribution function, for |x| < 40."""
     if abs(x) < 2.0**-60 or x > 8.9:
         return _beside(1.0, -1.0) if x > 8.9 else _beside(0.5, x)
-    tail, scale = _erfc(_multiply(_constant(table, 1), (abs(x), 0.0)), _times(two_product(x, x), 0.5), table)
-    high, low = tail if x < 0 else _add(_ONE, _times(tail, -two_to(scale - 1)))
+    tail, scale = _erfc(
+        multiply(entry(table, CONSTANTS, 0), (abs(x), 0.0)), times(two_product(x, x), 0.5), table
+    )
+    high, low = tail if x < 0 else add(_ONE, times(tail, -two_to(scale - 1)))
     return high, low, scale - 1 if x < 0 else 0, MARGIN
 
 
@@ -158,22 +127,22 @@ def _estimate(which: int, x: float, table: Any) -> Estimate:
         return m, _beside(m, -sign)[1], scale, 0.0
     elif which == TANH:
         high, low, scale, _ = _exp((2 * size, 0.0), table)
-        grown = _times((high, low), two_to(scale))
-        value, scale = _times(_divide(_add(grown, (-1.0, 0.0)), _add(grown, _ONE)), sign), 0
+        grown = times((high, low), two_to(scale))
+        value, scale = times(divide(add(grown, (-1.0, 0.0)), add(grown, _ONE)), sign), 0
     elif which == ERF and size < 1 / 64:
-        value = _multiply((m, 0.0), _taylor(table, ERF_ROW, two_product(x, x)))
+        value = multiply((m, 0.0), taylor(table, ERF_ROW, two_product(x, x)))
     elif which == ERF:
         tail, scale = _erfc((size, 0.0), two_product(x, x), table)
-        value, scale = _times(_add(_ONE, _times(tail, -two_to(scale))), sign), 0
+        value, scale = times(add(_ONE, times(tail, -two_to(scale))), sign), 0
     elif size >= 40:
         return (m, _beside(m, -1.0)[1], scale, 0.0) if x > 0 else (-1.0, 0.0, -_FAR, 0.0)
     else:
         if which == GELU:
             high, low, more, margin = _normal(x, table)
         else:
-            slope = _add(_constant(table, 2), _multiply(_constant(table, 3), two_product(x, x)))
-            high, low, more, margin = _sigmoid(_multiply(slope, (x, 0.0)), table)
-        high, low = _multiply((m, 0.0), (high, low))
+            slope = add(entry(table, CONSTANTS, 1), multiply(entry(table, CONSTANTS, 2), two_product(x, x)))
+            high, low, more, margin = _sigmoid(multiply(slope, (x, 0.0)), table)
+        high, low = multiply((m, 0.0), (high, low))
         return high, low, scale + more, margin
     return value[0], value[1], scale, MARGIN
 
@@ -191,7 +160,7 @@ def _power(x: float, y: float, table: Any) -> Estimate:
         if low == 0:
             return sign * high, 0.0, twos * int(y), 0.0
     y = math.copysign(min(max(abs(y), 2.0**-200), 2.0**200), y)
-    high, low, scale, margin = _exp(_multiply(_log(abs(x), table), (y, 0.0)), table)
+    high, low, scale, margin = _exp(multiply(_log(abs(x), table), (y, 0.0)), table)
     return sign * high, sign * low, scale, margin
 
 

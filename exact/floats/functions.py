@@ -20,6 +20,7 @@ from exact.floats import estimates, rough
 from exact.floats.elementwise import broadcast, compute, flat_copies
 from exact.floats.inputs import salted
 from exact.formats import Format, round_scaled
+from exact.formats.pairs import TERMS, table_of
 from exact.formats.rounding import mode_of, pack
 from exact.formats.rule import is_narrow, row_of
 from exact.rational import array
@@ -103,20 +104,20 @@ def _to_odd(evaluate: Callable[[], arb]) -> tuple[int, int]:
 @cache
 def _table(with_erfc: bool) -> NDArray[np.float64]:
     """The rows that `estimates` describes, each coefficient as a pair of float64s."""
-    terms = range(estimates.TERMS)
-    with ctx.workprec(320):
-        slope, erf_slope = (8 / arb.pi()).sqrt(), 2 / arb.pi().sqrt()
-        rows = [[arb(2).log(), arb(0.5).sqrt(), slope, slope * 44715 / 1000000, *(arb(0) for _ in terms[4:])]]
-        rows.append([erf_slope * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms])
-        rows += [[arb(j / 32).exp() / math.factorial(n) for n in terms] for j in range(-12, 13)]
-        rows += [
-            [x.log(), *(-((-1 / x) ** n) / n for n in terms[1:])]
-            for x in (arb(j / 128) for j in range(96, 193))
-        ]
-        for x in (arb(j / 32) for j in range(908 * with_erfc)):
-            row = [(x * x).exp() * x.erfc()]
-            row.append(2 * x * row[0] - erf_slope)  # f′ = 2·x·f − 2/√π
-            for n in terms[2:]:
-                row.append(2 * (x * row[-1] + row[-2]) / n)
-            rows.append(row)
-        return np.array([[(float(c), float(c - float(c))) for c in row] for row in rows])
+    return np.asarray(table_of(lambda: _rows(with_erfc)))
+
+
+def _rows(with_erfc: bool) -> list[list[arb]]:
+    terms = range(TERMS)
+    slope, erf_slope = (8 / arb.pi()).sqrt(), 2 / arb.pi().sqrt()
+    rows = [[arb(0.5).sqrt(), slope, slope * 44715 / 1000000]]
+    rows.append([erf_slope * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms])
+    for x in (arb(j / 128) for j in range(96, 193)):
+        rows.append([x.log(), *(-((-1 / x) ** n) / n for n in terms[1:])])
+    for x in (arb(j / 32) for j in range(908 * with_erfc)):
+        row = [(x * x).exp() * x.erfc()]
+        row.append(2 * x * row[0] - erf_slope)  # f′ = 2·x·f − 2/√π
+        for n in terms[2:]:
+            row.append(2 * (x * row[-1] + row[-2]) / n)
+        rows.append(row)
+    return rows

@@ -11,8 +11,9 @@ import numpy as np
 from exact.compiled import inline, kernel
 from exact.floats import instructions as I
 from exact.floats.pointers import at, words
-from exact.floats.scalars import add_odd, exact_dot, fused, is_moderate, round_pair, two_sum, zero_sign
+from exact.floats.scalars import add_odd, exact_dot, fused, is_moderate, round_pair, zero_sign
 from exact.formats.bits import bits_of, fma, from_bits, mix, two_to
+from exact.formats.pairs import two_sum
 from exact.formats.rule import NEAREST_EVEN, STOCHASTIC, round_any, round_double, rule_of
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from exact.compiled import inline, kernel
 from exact.floats import estimates as E
 from exact.formats.bits import exponent_of, fma, mix, two_to
+from exact.formats.pairs import EXP_ROWS, LN2_ROW
 from exact.formats.rule import round_double, rule_of
 
 MARGIN = 2.0**-38
@@ -30,9 +31,9 @@ def _exp(z: float, table: Any) -> float:
     if not abs(z) < 128:
         return math.nan
     twos = np.rint(z * (1 / math.log(2)))
-    rest = fma(-twos, table[E.CONSTANTS, 0, 0], z) - twos * table[E.CONSTANTS, 0, 1]
+    rest = fma(-twos, table[LN2_ROW, 0, 0], z) - twos * table[LN2_ROW, 0, 1]
     node = np.rint(32 * rest)
-    return _taylor(table, E.EXP_ROWS + 12 + int(node), rest - node / 32) * two_to(int(twos))
+    return _taylor(table, EXP_ROWS + 12 + int(node), rest - node / 32) * two_to(int(twos))
 
 
 @inline
@@ -42,9 +43,7 @@ def _log(x: float, table: Any) -> float:
     twos = exponent_of(x * (4 / 3))
     m = x * two_to(-twos)
     node = np.rint(128 * m)
-    return float(
-        _taylor(table, E.LOG_ROWS - 96 + int(node), m - node / 128) + twos * table[E.CONSTANTS, 0, 0]
-    )
+    return float(_taylor(table, E.LOG_ROWS - 96 + int(node), m - node / 128) + twos * table[LN2_ROW, 0, 0])
 
 
 @inline
@@ -64,7 +63,7 @@ def estimate(which: int, x: float, y: float, table: Any) -> float:
     if which == E.ERF and size < 1 / 64:
         return x * _taylor(table, E.ERF_ROW, x * x)
     if which in (E.ERF, E.GELU):
-        tail = _erfc(size if which == E.ERF else size * table[E.CONSTANTS, 1, 0], table)
+        tail = _erfc(size if which == E.ERF else size * table[E.CONSTANTS, 0, 0], table)
         return math.copysign(1 - tail, x) if which == E.ERF else x * (tail / 2 if x < 0 else 1 - tail / 2)
     if which == E.TANH and size < 1 / 256:
         return x * (1 + x * x * (x * x * (2 / 15) - 1 / 3))  # the next term is below 2^−52
@@ -73,7 +72,7 @@ def estimate(which: int, x: float, y: float, table: Any) -> float:
         return math.copysign((grown - 1) / (grown + 1), x)
     if which == E.SIGMOID:
         return 1 / (1 + _exp(-x, table))
-    return x / (1 + _exp(-x * (table[E.CONSTANTS, 2, 0] + table[E.CONSTANTS, 3, 0] * x * x), table))
+    return x / (1 + _exp(-x * (table[E.CONSTANTS, 1, 0] + table[E.CONSTANTS, 2, 0] * x * x), table))
 
 
 @kernel

@@ -7,26 +7,13 @@ import numpy as np
 
 from exact.compiled import inline, kernel
 from exact.formats.bits import bits_of, fma, from_bits, leading_zeros, two_to
+from exact.formats.pairs import two_product, two_sum
 from exact.formats.rule import DOWN, Rule, parts_of, round_any, round_parts
 
 LIMBS, _LOWEST = 144, -2368
 """32-bit places of a fixed-point number from 2^_LOWEST up, which holds any sum of float64 products."""
 
 _MASK = 2**32 - 1
-
-
-@inline
-def two_sum(a: float, b: float) -> tuple[float, float]:
-    """The nearest float64 to a + b, and the exact remainder (Knuth)."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
-
-
-@inline
-def two_product(a: float, b: float) -> tuple[float, float]:
-    product = a * b
-    return product, fma(a, b, -product)
 
 
 @inline

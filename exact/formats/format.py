@@ -68,12 +68,7 @@ class Format:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        if not hasattr(np, self.container):
-            import ml_dtypes
-
-            kind: type[np.generic] = getattr(ml_dtypes, self.container)
-            return np.dtype(kind)
-        return np.dtype(self.container)
+        return dtype_named(self.container)
 
     @property
     def unit_roundoff(self) -> float:
@@ -105,6 +100,13 @@ class Format:
 
     def __repr__(self) -> str:
         return f"Format.of({self.name!r})"
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy's or ml_dtypes' type. The latter is slow to import, so it waits until it is needed."""
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  (adds its names)
+    return np.dtype(np.sctypeDict[name])
 
 
 def _make(name: str, precision: int, emin: int, emax: int, lost: int = 0, **more: Any) -> Format:

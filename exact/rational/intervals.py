@@ -82,7 +82,7 @@ def reciprocal(precision: int, x: Bounds) -> Bounds:
         raise ExactError("a divisor is zero, so there is no exact value; avoid this input")
     if (low != high).any():
         raise TooWide("whether a divisor is zero")
-    return _on_balls(lambda ball: 1 / ball, precision, x)
+    return _compiled("reciprocal", precision, x) or _on_balls(lambda ball: 1 / ball, precision, x)
 
 
 def apply(function: Function, precision: int, x: Bounds) -> Bounds:
@@ -102,12 +102,8 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
     if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots
     evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]
-    quick = None
-    if function in ("exp", "sigmoid", "tanh") and precision <= PRECISION and x[0].size > operations.SMALL:
-        from exact.rational.exponentials import enclose
-
-        quick = enclose(function, x)
-    lower, upper = _shortened(quick, precision) if quick else _on_balls(evaluate, precision, x)
+    quick = _compiled(function, precision, x) if function in ("exp", "sigmoid", "tanh") else None
+    lower, upper = quick or _on_balls(evaluate, precision, x)
     if lower is upper or function == "log":
         return lower, upper
     # A ball round a tiny value can reach past zero, and the sign decides which zero it rounds to.
@@ -117,6 +113,15 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
         lower.times_units((x[0].sign() < 0) | (lower.sign() > 0)),
         upper.times_units((x[1].sign() > 0) | (upper.sign() < 0)),
     )
+
+
+def _compiled(function: str, precision: int, x: Bounds) -> Bounds | None:
+    if precision > PRECISION or x[0].size <= operations.SMALL:
+        return None
+    from exact.rational.exponentials import enclose
+
+    found = enclose(function, x)
+    return found and _shortened(found, precision)
 
 
 def _rational_roots(x: Array) -> Array | None:

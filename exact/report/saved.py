@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 import exact
 from exact.errors import ExactError
 from exact.files.paths import reading
+from exact.formats.format import dtype_named
 from exact.records import KINDS, Record
 from exact.report import markdown, page_of, views
 from exact.report.provenance import Provenance
@@ -173,9 +174,7 @@ def _decode(value: Any) -> Any:
 
 
 def _numpy(name: str, items: list[Any]) -> NDArray[Any]:
-    import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow formats)
-
-    dtype = np.dtype(np.sctypeDict[name])
+    dtype = dtype_named(name)
     if dtype.kind == "O":
         return np.fromiter(map(_decode, items), dtype, len(items))
     if dtype.kind in "biuU":

@@ -110,9 +110,20 @@ def test_the_compiled_route_stays_within_its_stated_error(function):
 @pytest.mark.parametrize("function", ["exp", "sigmoid", "tanh"])
 @pytest.mark.parametrize("width", [0, 2.0**-70, 0.4, 0.9])
 def test_the_compiled_route_holds_wide_and_far_arguments(function, width):
-    x = exact.array(np.concatenate([np.linspace(-700, 190 if function == "exp" else 700, 140), [0, 1e-200, -200]]))
-    found = rationals.apply(function, exact.Enclosure(x, x + width))
+    x = exact.array(
+        np.concatenate([np.linspace(-700, 190 if function == "exp" else 700, 140), [0, 1e-200, -200]])
+    )
+    x = x + 2.0**-60  # so that the last one rounds to the edge of the reach, but lies inside it
+    found = exact.Enclosure(*exponentials.enclose(function, (x, x + width)))
     assert holds(found, oracle(function, precise(x))) and holds(found, oracle(function, precise(x + width)))
+
+
+@pytest.mark.parametrize("width", [2.0**-90, 2.0**-30, 0.9])
+def test_the_compiled_reciprocal(width):
+    lower = exact.array(np.exp(np.linspace(-60, 60, 200))) / 3
+    upper = lower + lower * width
+    found = exact.Enclosure(*exponentials.enclose("reciprocal", (lower, upper)))
+    assert holds(found, 1 / precise(lower)) and holds(found, 1 / precise(upper))
 
 
 def test_rational_values_stay_exact():

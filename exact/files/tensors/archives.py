@@ -10,7 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +17,7 @@ from exact.errors import ExactError
 from exact.files.paths import reading
 from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
+from exact.formats.format import dtype_named
 
 TORCH = (".pt", ".pth", ".ckpt", ".bin")
 ARCHIVES = (".npz", ".safetensors", *TORCH)
@@ -137,9 +137,9 @@ def _safetensors(path: Path) -> Readers:
         check_shape(place, entry["shape"])
         data = np.asarray(np.memmap(path, np.uint8, "r"))[start:][slice(*entry["data_offsets"])]
         if entry["dtype"] == "F4":  # two to a byte, the first in the low bits
-            values = np.stack([data & 15, data >> 4], axis=-1).view(ml_dtypes.float4_e2m1fn)
+            values = np.stack([data & 15, data >> 4], axis=-1).view(Format.of("float4_e2m1fn").dtype)
         elif entry["dtype"] in SAFETENSORS_DTYPES:
-            values = data.view(SAFETENSORS_DTYPES[entry["dtype"]])
+            values = data.view(dtype_named(SAFETENSORS_DTYPES[entry["dtype"]]))
         else:
             raise ExactError(f"{place}: its dtype {entry['dtype']} cannot be read; save it as float32")
         with damaged(place, "safetensors"):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
@@ -83,7 +82,7 @@ def numeric(place: object, values: NDArray[Any], format: Format | None) -> NDArr
     dtype = values.dtype
     if dtype.type is np.void and dtype.names is None and dtype.itemsize <= 2:
         if dtype.itemsize == 2 and sys.byteorder == "little":
-            return np.asarray(values.view(ml_dtypes.bfloat16))
+            return np.asarray(values.view(Format.of("bfloat16").dtype))
         if format is not None and np.dtype(format.dtype).itemsize == dtype.itemsize:
             return np.asarray(values.view(format.dtype))
         raise ExactError(
