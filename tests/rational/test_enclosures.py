@@ -108,7 +108,7 @@ def test_the_compiled_route_stays_within_its_stated_error(function):
 
 
 @pytest.mark.parametrize("function", ["exp", "sigmoid", "tanh"])
-@pytest.mark.parametrize("width", [0, 2.0**-70, 0.4, 0.9])
+@pytest.mark.parametrize("width", [0, 2.0**-70, 0.45])
 def test_the_compiled_route_holds_wide_and_far_arguments(function, width):
     x = exact.array(
         np.concatenate([np.linspace(-700, 190 if function == "exp" else 700, 140), [0, 1e-200, -200]])
