@@ -21,7 +21,7 @@ from exact.records import Outcome, Record
 if TYPE_CHECKING:
     from exact.floats import Floats
 
-_PICTURED, _RUNS, _ROWS = 12, 4, 20
+_PICTURED, _RUNS, _ROWS = 12, 2, 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Study(Record, subject="hopfield"):
     returned: int | None = None
     """Where there is a state for each memory, as with noisy copies: how many runs ended at their own."""
     runs: tuple[Run, ...] = ()
-    """The first few in full."""
+    """The first two in full, and the first two that did not recall a memory, or their own."""
+    shown: tuple[int, ...] = ()
+    """The numbers of those runs' states."""
     updates: tuple[Update, ...] = ()
     """One after another from the first state, each with the rows of its strongest votes."""
     comparisons: tuple[Comparison, ...] = ()
@@ -90,16 +92,16 @@ def study(
     explained = explain_each(core, starts[0], map(core.layout.index, updates)) if updates else ()
     tried = core.patterns.signs if states is None else starts
     comparisons = tuple(compare(core, tried, recipe) for recipe in floats)
-    last, endings, runs = np.empty_like(starts), [], []
+    last, paired = np.empty_like(starts), len(starts) == len(memory)
+    endings, runs, missed = [], {}, 0
     for i, trail in enumerate(trails(core, starts, schedule, whole(most, "most", 1), whole(seed, "seed", 0))):
         last[i] = trail.states[-1]
-        endings.append(Ending(trail.end(), trail.sweeps(), *trail.nearest()))
-        if i < _RUNS:
-            runs.append(trail.finish())
-    returned = None
-    if len(starts) == len(memory):
-        rested = np.array([ending.end == "fixed point" for ending in endings])
-        returned = int((rested & (last == core.patterns.signs).all(axis=1)).sum())
+        endings.append(ending := Ending(trail.end(), trail.sweeps(), *trail.nearest()))
+        home = (last[i] == core.patterns.signs[i]).all() if paired else not ending.distance
+        failed = not home or ending.end != "fixed point"
+        missed += failed
+        if i < _RUNS or (failed and missed <= _RUNS):
+            runs[i] = trail.finish()
     return Study(
         core.layout,
         core.function.formula,
@@ -108,7 +110,8 @@ def study(
         core.patterns.signs[:_PICTURED],
         last,
         tuple(endings),
-        returned,
+        len(starts) - missed if paired else None,
+        tuple(runs.values()),
         tuple(runs),
         tuple(map(_shortened, explained)),
         comparisons,

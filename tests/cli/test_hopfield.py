@@ -106,3 +106,10 @@ def test_every_kind_of_number_is_saved_whole_and_shown(options):
     again = report.loads(report.render(record, "json"))
     assert again.runs[1].energies == record.runs[1].energies and again.stability == record.stability
     assert "<svg" in report.render(record.runs[1], "html")
+
+
+def test_a_study_shows_the_first_runs_and_the_first_failed_recalls():
+    memories = np.random.default_rng(0).choice([-1, 1], (8, 40))
+    record = study(Hopfield(memories, 9), memories[[0, 1, 2, 4, 4, 0, 0, 7]])
+    assert (record.shown, record.returned) == ((0, 1, 3, 5), 5)
+    assert [run.nearest for run in record.runs] == [0, 1, 4, 0]

@@ -74,7 +74,7 @@ def _study(study: Study) -> Page:
     if plan is not None:
         blocks.append(Section("Plan", _plan(plan)))
     blocks += [Section(f"In {c.floats}", _comparison(c)) for c in study.comparisons if len(c.places)]
-    for i, run in enumerate(study.runs):
+    for i, run in zip(study.shown, study.runs, strict=True):
         title, lead = (f"State {i}", [Text(_ending(run))]) if len(study.endings) > 1 else ("The run", [])
         blocks.append(Section(title, [*lead, *_run(run)], detail=i > 0))
     if len(study.endings) > 1:
