@@ -29,8 +29,8 @@ Bit: TypeAlias = Any
 Limbs: TypeAlias = list[Any]
 """A number in base 2^LIMB, lowest first. Each is an int or a linear expression, of either sign."""
 
-LIMB = 32
-"""Under the planner's limit on size, no sum in the model comes near 2^63."""
+LIMB = 24
+"""Small enough that the solver can multiply two of the model's coefficients in 64 bits."""
 
 
 class OutOfTime(Exception):
@@ -93,21 +93,27 @@ class Model:
         self._follow(script, (start > 0).tolist())
 
     def solve(self) -> Signs | None:
-        """The added memories of one solution, or None if there is none."""
-        solver = cp_model.CpSolver()
-        solver.parameters.max_time_in_seconds = self._seconds_left()
-        solver.parameters.num_workers = 1  # the same plan on every run
-        # The model is mostly XORs and look-ups, on which relaxations and probing cost more than they find.
-        solver.parameters.linearization_level = solver.parameters.cp_model_probing_level = 0
-        status = solver.solve(self._model)
-        if status == cp_model.MODEL_INVALID:
-            raise RuntimeError(f"CP-SAT refused the model: {self._model.validate()}")
-        if status == cp_model.UNKNOWN:
-            raise OutOfTime
-        if status == cp_model.INFEASIBLE:
-            return None
-        bits = [[solver.boolean_value(bit) for bit in memory] for memory in self._added]
-        return np.where(bits, 1, -1).astype(np.int8).reshape(-1, self._n)
+        """The added memories of one solution, or None if there is none.
+
+        A solution gets replayed, but "none" cannot be, and CP-SAT 9.15's presolve has called a model with
+        32-bit limbs infeasible when it was not. So that answer must come again without presolve.
+        """
+        for presolve in (True, False):
+            solver = cp_model.CpSolver()
+            solver.parameters.max_time_in_seconds = self._seconds_left()
+            solver.parameters.num_workers = 1  # the same plan on every run
+            solver.parameters.cp_model_presolve = presolve
+            # The model is mostly XORs and look-ups, where relaxations and probing cost more than they find.
+            solver.parameters.linearization_level = solver.parameters.cp_model_probing_level = 0
+            status = solver.solve(self._model)
+            if status == cp_model.MODEL_INVALID:
+                raise RuntimeError(f"CP-SAT refused the model: {self._model.validate()}")
+            if status == cp_model.UNKNOWN:
+                raise OutOfTime
+            if status != cp_model.INFEASIBLE:
+                bits = [[solver.boolean_value(bit) for bit in memory] for memory in self._added]
+                return np.where(bits, 1, -1).astype(np.int8).reshape(-1, self._n)
+        return None
 
     def exclude(self, added: Signs) -> None:
         bits = (bit for memory in self._added for bit in memory)

@@ -169,6 +169,13 @@ def test_the_count_equals_brute_force(case, margin, data):
     assert fewest is None or (len(plan.additions) == fewest and works(plan.additions.tolist()))
 
 
+@pytest.mark.parametrize("limb", [24, 32])
+def test_a_model_that_presolve_misjudges_is_not_called_impossible(limb, monkeypatch):
+    monkeypatch.setattr("exact.nets.hopfield.solver.LIMB", limb)
+    plan = Hopfield([[1, 1, 1]], function=bumpy).plan([1, 1, 1], "step; update 0; 1 turns off")
+    assert (plan.status, len(plan.additions)) == ("found", 1)
+
+
 def test_memories_can_be_kept_fixed_and_margins_can_be_fractions():
     memory, state = Hopfield([[1] * 8], function="exponential"), [1, 1, 1, 1, -1, -1, -1, -1]
     plan = memory.plan(state, "step; 0 is off; memory 0 is fixed; memory 1 is a fixed point", margin="1/2")
