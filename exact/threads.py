@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
+from exact.float_mode import check_float_mode
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -23,6 +25,7 @@ def spread(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
 
     A call made while another is running (from one of its jobs, or from the user's threads) runs serially.
     """
+    check_float_mode()  # new threads would inherit it
     if len(jobs) < 2 or (count := workers()) < 2 or not _busy.acquire(blocking=False):
         return [function(job) for job in jobs]
     try:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Move
 from exact.errors import ExactError
+from exact.float_mode import check_float_mode
 from exact.rational import cells, operations
 from exact.rational.limits import check_bytes
 from exact.rational.reading import as_numpy, is_float, read
@@ -73,6 +74,7 @@ class Array:
     __array_ufunc__ = None  # so that ndarray + Array comes here
 
     def __init__(self, form: "NDArray[Any] | Digits", stored: np.dtype[Any] | None = None) -> None:
+        check_float_mode()
         self._form, self.stored = form, stored
         """The dtype of the float array that these values came in, if they did."""
         self._memo: dict[Hashable, Any] = {}

@@ -12,6 +12,7 @@ from flint import fmpq, fmpq_mat
 from numpy.typing import NDArray
 
 from exact.arithmetic import Move
+from exact.float_mode import check_float_mode
 from exact.rational.limits import check_bytes
 
 Cells: TypeAlias = NDArray[Any]
@@ -25,6 +26,7 @@ def each(function: Callable[[Any], object], values: NDArray[Any]) -> NDArray[Any
 
 
 def from_floats(values: NDArray[Any]) -> Cells:
+    check_float_mode()
     return each(lambda value: fmpq(*value.as_integer_ratio()), values.astype(np.float64))
 
 

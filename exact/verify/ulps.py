@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.float_mode import check_float_mode
 from exact.formats import Format, round_floats, round_scaled
 from exact.rational import Array, array, as_numpy
 from exact.rational.enclosure import Bounds, TooWide, real, settle
@@ -88,6 +89,7 @@ def _places(values: NDArray[np.float64], format: Format, name: str) -> NDArray[n
 
 
 def _floats(values: object, format: Any, name: str) -> tuple[NDArray[np.float64], Format]:
+    check_float_mode()
     try:
         given = np.asarray(as_numpy(values))
     except ValueError as error:
