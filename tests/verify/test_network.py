@@ -12,6 +12,7 @@ from exact import report
 from exact.nets import batches
 from exact.nets.graph import Graph, Node
 from exact.rational import contraction
+from exact.verify.network.comparison import draw_inputs
 from exact.verify.network.examples import ruler
 from exact.verify.network.scales import scale_net
 from tests.rational.samples import plain
@@ -134,3 +135,9 @@ def test_drawn_inputs_follow_the_seed():
         str(exact.compare(net, floats="float32", count=3, seed=seed)) for seed in (1, 1, 2)
     )
     assert first == again != other
+
+
+def test_drawn_inputs_stay_inside_the_limits_of_an_nnet_file(data):
+    net = exact.load(data / "models" / "acasxu_1_1.nnet")
+    (x,) = draw_inputs(net, 50, 0).values()
+    assert (net.trace(x)["clip_above"] == x).all() and x[:, 0].max() > 30_000

@@ -60,7 +60,7 @@ def _place(record: Comparison, output: str, index: tuple[int, ...]) -> str:
 def _facts(record: Comparison) -> Facts:
     worst = record.worst.own.worst
     operators = ", ".join(f"{n} {op}" for op, n in record.operators.items())
-    drawn = "" if record.seed is None else f", drawn uniformly from 0 to 1 with seed {record.seed}"
+    drawn = "" if record.seed is None else f", drawn uniformly with seed {record.seed}"
     route = "plain Fractions" if record.recheck == "Fractions" else "plain ball arithmetic"
     stored = " for the numbers as stored" * (record.worst.storage is not None)
     verdict = "confirmed" if record.confirmed else "CONTRADICTED"
@@ -149,7 +149,7 @@ def _outputs(record: Comparison) -> Iterator[Block]:
         yield Table(
             ("Element", *(f"Input {i}" for i in range(rows))),
             [(str(j), *(column[j] for column in cells)) for j in range(columns)],
-            f"The first values of {name}. `exact run` gives all of them, whole.",
+            f"The first values of {name}. The command 'exact run' gives all of them, whole.",
         )
 
 

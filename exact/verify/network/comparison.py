@@ -11,9 +11,11 @@ import numpy as np
 from exact.arithmetic import arrange
 from exact.errors import ExactError, LimitError
 from exact.floats import Floats
+from exact.nets.graph import Graph
 from exact.nets.net import Layer, Net
 from exact.nets.operators.operands import MOST_ELEMENTS
 from exact.nets.simplify import discrete_values
+from exact.rational import Array
 from exact.verify.flattening import flattening
 from exact.verify.jobs import run_jobs
 from exact.verify.network.details import details
@@ -85,7 +87,10 @@ def compare(
 
 
 def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
-    """float32 values, uniform from 0 to 1. By default 100 inputs, or fewer if they are large."""
+    """float32 values, uniform from 0 to 1, or between the limits that the model clips them to.
+
+    By default there are 100 inputs, or fewer if they are large.
+    """
     shapes = net.input_shapes
     for name, shape in shapes.items():
         if None in shape or name in discrete_values(net.graph):
@@ -102,7 +107,28 @@ def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
             f"{count:,} inputs are past the limit of {MOST_ELEMENTS:,} drawn values; ask for fewer"
         )
     generator = np.random.default_rng(seed)
-    return {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
+    drawn = {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
+    for name, values in drawn.items():
+        if limits := _clipped_to(net.graph, name):
+            low, high = (np.broadcast_to(limit, (1, *shapes[name])) for limit in limits)
+            drawn[name] = (low + values * (high - low)).astype(np.float32)
+    return drawn
+
+
+def _clipped_to(graph: Graph, name: str) -> tuple[Any, Any] | None:
+    """The limits, where a model begins with a Max and a Min of its input, as NNet files do."""
+    limits = []
+    for op in ("Max", "Min"):
+        node = next((node for node in graph.nodes if node.op == op and node.inputs[0] == name), None)
+        if (
+            node is None
+            or len(node.inputs) != 2
+            or not isinstance(graph.constants.get(node.inputs[1]), Array)
+        ):
+            return None
+        limits.append(graph.constants[node.inputs[1]].round("float64"))
+        (name,) = node.outputs
+    return (limits[0], limits[1]) if np.isfinite(limits[1] - limits[0]).all() else None
 
 
 def _input_size(batch: dict[str, Any]) -> int:
