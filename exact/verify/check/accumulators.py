@@ -37,6 +37,7 @@ def predictors(terms: Terms, observed: Doubles) -> Iterator[Predictor]:
     formats = [format for format in formats if _size(terms, observed, format) is not None]
     for format in formats:
         yield from (partial(_split, format, np.array(starts), label) for starts, label in _splits(n).items())
+        yield from (partial(_interleaved, format, count) for count in SIZES[:6] if count < n)
         yield from (partial(_running_total, format, size) for size in SIZES if size < n)
     for format in [format for format in formats if _ends_in(terms, observed, format)]:
         yield partial(_neighbours, format)
@@ -121,11 +122,16 @@ def _splits(n: int) -> dict[tuple[int, ...], str]:
 
 
 def _split(format: Format, starts: Places, label: str, terms: Terms) -> Iterator[Guess]:
-    parts = np.add.reduceat(terms.products, starts, 1)
-    detail, cost = (
-        f"The sum is split into {label}, and each is rounded to {format}",
-        2 + 2 * (len(starts) > 2),
-    )
+    return _narrow_parts(format, np.add.reduceat(terms.products, starts, 1), label, terms)
+
+
+def _interleaved(format: Format, count: int, terms: Terms) -> Iterator[Guess]:
+    return _narrow_parts(format, terms.lanes(count), f"{count} interleaved parts", terms)
+
+
+def _narrow_parts(format: Format, parts: Doubles, label: str, terms: Terms) -> Iterator[Guess]:
+    detail = f"The sum is split into {label}, and each is rounded to {format}"
+    cost = 2 + 2 * (parts.shape[1] > 2)
     variants = [(parts, terms)]
     if terms.bias is not None:  # the first part may start from the bias
         variants += [(np.column_stack([parts[:, 0] + terms.bias, parts[:, 1:]]), replace(terms, bias=None))]
@@ -158,7 +164,7 @@ def _ends_in(terms: Terms, observed: Doubles, format: Format) -> bool:
 
 def by_size(terms: Terms, observed: Doubles) -> dict[str, str]:
     """When no order matches: narrow sums, if the errors have their size and the results their grain."""
-    if distinct(terms.total).sum() < 8 or not np.isfinite(observed).all() or not terms.length:
+    if distinct(terms.total).sum() < 4 or not np.isfinite(observed).all() or not terms.length:
         return {}
     sizes = {
         format: _size(terms, observed, format) for format in narrower(NARROW_SUMS, terms.floats.accumulate)
@@ -168,7 +174,7 @@ def by_size(terms: Terms, observed: Doubles) -> dict[str, str]:
         return {}
     size, format = min(found, key=lambda item: abs(np.log(item[0])))
     # A few roundings err by about u·‖terms‖/2 in all. One for every term errs by more.
-    names = [ACCUMULATOR, PARTIALS][: 1 if size > 3 else 2][:: 1 if size > 0.6 else -1]
+    names = [ACCUMULATOR, PARTIALS][: 1 if size > 3 else 2][:: 1 if size > 0.8 else -1]
     if not _ends_in(terms, observed, format):
         names = [PARTIALS]
     detail = f"No order tried gives these bits, but the errors are like those of sums rounded to {format}."
@@ -183,7 +189,8 @@ def _has_grain(terms: Terms, observed: Doubles, format: Format) -> bool:
         if terms.bias is not None or small.sum() < 8:  # the cast hides the grain, so only rule out a scaling
             error = (observed - terms.total) / norms
             trend = np.dot(error, terms.total / norms) / np.square(terms.total / norms).sum()
-            return bool(rms(error - trend * terms.total / norms) > 0.6 * rms(error))
+            left = rms(error - trend * terms.total / norms)
+            return bool(left > min(0.6 * rms(error), rms(spacing(observed, terms.floats.output) / norms) / 2))
         return bool(np.mean(observed[small] % (2 * spacing(observed[small], format)) == 0) > 0.75)
     grain, blur = spacing(norms, format) / 64, spacing(observed, terms.floats.output)
     fits = same(rounded(observed, format), observed)

@@ -14,6 +14,10 @@ from exact.verify.check.findings import Mask
 
 LEAD = 6.0
 """A cause is dropped when another has this many more bits: odds of 64 to 1."""
+CONFINED = 10.0
+"""The bits that it costs to say that a fault spares the other outputs, as one in an edge tile does."""
+REFUTING = 2.0
+"""The bits that a cause loses to its rivals for each output that it leaves unexplained."""
 FIT = 0.85
 """The share of the outputs that are off which a cause must account for."""
 
@@ -34,6 +38,8 @@ class Fit:
     guess: Guess
     bits: float
     explained: int
+    tight: bool
+    """Whether what it leaves unexplained is no more than rounding."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,12 @@ class Evidence:
         if explained[self.off].mean() < FIT:
             return None
         bits = np.clip(np.nan_to_num(np.log2((before + self.blur) / (after + self.blur))), -30, 30)
-        # A fault in one tile leaves the other outputs honest, so they may speak for a cause but not against.
-        total = float(bits[self.off].sum() + max(bits[~self.off].sum(), 0)) - guess.cost
-        return Fit(guess, total, int(explained[self.off].sum())) if total > 0 else None
+        own, elsewhere = float(bits[self.off].sum()) - guess.cost, float(bits[~self.off].sum())
+        if own + max(elsewhere, 0) <= 0:
+            return None
+        own -= REFUTING * (~explained[self.off]).sum()
+        tight = bool(np.mean((after <= self.reach)[self.off]) > 0.95)
+        return Fit(guess, own + max(elsewhere, -CONFINED), int(explained[self.off].sum()), tight)
 
     def rank(self, guesses: Iterable[Guess]) -> list[Fit]:
         """The best variant of each cause that fits and is not far behind, best first."""

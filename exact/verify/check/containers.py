@@ -20,12 +20,14 @@ def narrower_homes(observed: NDArray[Any], format: Format) -> list[Format]:
     return [home for home in homes if home != format and format.holds(home) and fits(observed, home)]
 
 
-def is_widened(observed: NDArray[Any], reference: Doubles, home: Format) -> bool:
+def is_widened(observed: NDArray[Any], reference: Doubles, home: Format, operands_fit: bool) -> bool:
     """Whether fitting the format is more than chance. Any format holds 0, 1 and 1024."""
     seen, exact = doubles(observed[:LOOKED_AT]), reference[:LOOKED_AT]
     telling = ~same(rounded(exact, home), exact) & np.isfinite(seen) & _is_longer(seen, 4)
-    # One value is enough only if the exact one is no short number either: 777 ones may well sum to 776.
-    return len(np.unique(np.abs(seen[telling]))) >= 2 or bool(_is_longer(exact[telling], 14).any())
+    # One value is enough only for narrow operands and a long exact result: 777 ones may well sum to 776.
+    return len(np.unique(np.abs(seen[telling]))) >= 2 or (
+        operands_fit and bool(_is_longer(exact[telling], 14).any())
+    )
 
 
 def _is_longer(values: Doubles, bits: int) -> Mask:

@@ -54,9 +54,13 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
             if any(np.mean(miss <= near + late) > 0.8 for miss in misses):
                 found = evidence.rank(predictor(terms))
                 yield from (fit.guess for fit in found)
-                if found and found[0].bits > DECISIVE and found[0].explained >= 0.97 * evidence.off.sum():
+                if _is_decisive(found):
                     return
 
-    if terms.length and not (fits and fits[0].bits > DECISIVE):
+    if terms.length and not _is_decisive(fits):
         fits = evidence.rank(chain((fit.guess for fit in fits), searched()))
     return fits, evidence.explain(fits) or accumulators.by_size(sample.terms[off], sample.observed[off])
+
+
+def _is_decisive(fits: list[Fit]) -> bool:
+    return bool(fits) and fits[0].tight and fits[0].bits > DECISIVE

@@ -1,7 +1,8 @@
 """The ways in which real kernels get a sum wrong, each as a prediction for a sample of sums."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from exact.verify.check.terms import Terms
 
 NARROW_INPUTS = ("tf32", "bfloat16", "float16", "float32", "float8_e4m3fn", "float8_e5m2")
 """Commonest first: tf32 and float16 round alike in the normal range."""
+MISCOUNTS = ("missing term", "left out", -1), ("doubled term", "added twice", 1)
 TRUNCATION = "The result is cut toward zero (truncation) where it should be rounded to nearest"
 
 
@@ -108,37 +110,53 @@ def wrong_biases(
 
 def wrong_terms(terms: Terms, observed: Doubles, off: Mask, strides: tuple[int, ...]) -> Iterator[Guess]:
     """One term, a run of them or a lane of them, left out or added twice."""
-    n, some, t = terms.length, np.flatnonzero(off)[:32], terms.products
+    n, t = terms.length, terms.products
     error, blur = observed - terms.total, cast_error(observed, terms.floats)
-    prefix = np.concatenate([np.zeros((len(t), 1)), np.cumsum(t, 1)], 1)
-    every, cuts = np.arange(n), np.arange(2, n)
-    runs = [(every[-1:], every[-1:] + 1), (every[:1], every[:1] + 1), (every, every + 1)]
-    runs += [(n - cuts, np.full_like(cuts, n)), (np.zeros_like(cuts), cuts)]
-    runs += [
-        (every[::size], np.minimum(every[::size] + size, n)) for size in 2 ** np.arange(1, 11) if size < n
-    ]
-    for (name, verb, sign), (starts, stops) in product(
-        [("missing term", "left out", -1), ("doubled term", "added twice", 1)],
-        [run for run in runs if len(run[0])],
-    ):
-        i = _best(error[some], sign * (prefix[some][:, stops] - prefix[some][:, starts]), blur[some])
-        start, stop = int(starts[i]), int(stops[i])
-        which = f"Term {start} is" if stop == start + 1 else f"Terms {start} to {stop - 1} are"
-        cost = 1 if len(starts) == 1 else 4 + math.log2(len(starts))
-        detail = f"{which} {verb}, of the {n:,} that count from 0"
-        yield Guess(name, detail, terms.total + sign * t[:, start:stop].sum(1), cost)
-    for name, verb, sign in ("missing term", "left out", -1), ("doubled term", "added twice", 1):
-        for count in [count for count in (2, 4, 8, 16, 32, 64, 128, 256, *strides) if count < n]:
-            lanes = sign * np.pad(t, [(0, 0), (0, -n % count)]).reshape(len(t), -1, count).sum(1)
-            i = _best(error[some], lanes[some], blur[some])
-            detail = f"Term {i} is {verb}, and so is one in every {count} after it"
-            yield Guess(name, detail, terms.total + lanes[:, i], 7 + math.log2(count))
+    # A slight fault shows in few outputs, but the rest still help to say which term it is.
+    groups = [np.flatnonzero(off), *[np.arange(len(off))] * (not off.all())]
+    for (detail, sums, cost), (name, verb, sign), some in product(_groups(terms, strides), MISCOUNTS, groups):
+        i = _best(sign * error[some], sums[some], blur[some])
+        yield Guess(
+            name, f"{detail(i)} {verb}, of {n:,} that count from 0", terms.total + sign * sums[:, i], cost(i)
+        )
+    for name, verb, sign in MISCOUNTS:
         own = sign * t[np.arange(len(t)), np.abs(sign * t - error[:, None]).argmin(1)]
         detail = f"One term is {verb}, though not the same one in each output"
         yield Guess(name, detail, terms.total + own, len(t) * (1 + math.log2(n)) + 4)
 
 
+def _groups(
+    terms: Terms, strides: tuple[int, ...]
+) -> Iterator[tuple[Callable[[int], str], Doubles, Callable[[int], float]]]:
+    """Families of groups of terms: the words for group i, every group's total, and the bits to name it."""
+    n, t = terms.length, terms.products
+
+    def run(start: int, stop: int) -> str:
+        return f"Term {start} is" if stop == start + 1 else f"Terms {start} to {stop - 1} are"
+
+    def by_length(i: int) -> float:
+        return 1 + 2.5 * math.log2(i + 1)
+
+    def block(size: int, i: int) -> str:
+        return run(i * size, min(i * size + size, n))
+
+    def lane(count: int, i: int) -> str:
+        return f"Term {i}, and one in every {count} after it, is"
+
+    def among(count: float, _: int) -> float:
+        return 4 + math.log2(count)
+
+    shorter = max(n - 1, 1)
+    yield lambda i: run(n - 1 - i, n), np.cumsum(t[:, ::-1], 1)[:, :shorter], by_length
+    yield lambda i: run(0, i + 1), np.cumsum(t, 1)[:, :shorter], by_length
+    for size in [2**power for power in range(11) if 2**power < n]:
+        yield partial(block, size), np.add.reduceat(t, np.arange(0, n, size), 1), partial(among, n)
+    for count in [count for count in (2, 4, 8, 16, 32, 64, 128, 256, *strides) if count < n]:
+        yield partial(lane, count), terms.lanes(count), partial(among, 8 * count)
+
+
 def _best(errors: Doubles, candidates: Doubles, blur: Doubles) -> int:
     """The column that comes nearest to the errors. Logarithms keep a few outliers from deciding."""
-    misses = np.abs(candidates - errors[:, None]) + (blur + 2.0**-20 * np.abs(errors))[:, None]
+    beyond = np.maximum(np.abs(candidates - errors[:, None]) - blur[:, None], 0)
+    misses = beyond + (blur / 4 + 2.0**-20 * np.abs(errors))[:, None]
     return int(np.nan_to_num(np.log(misses)).sum(0).argmin())

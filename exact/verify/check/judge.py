@@ -96,9 +96,13 @@ def judge(
     flat, container, notes = values.reshape(-1), None, list[str]()
     with np.errstate(all="ignore"):
         finding = _trial(net, x, flat, floats)
-        if finding.ruling.verdict != "rounding" and (found := _narrower(net, x, flat, floats, declaration)):
+        found = None if finding.ruling.verdict == "rounding" else _narrower(net, x, flat, floats, declaration)
+        # Flushing excuses much, so it does not overrule a fault that was named.
+        if found and not ("flush to zero" in found[1].ruling.causes and finding.ruling.causes):
             home = found[0].output
-            if declaration[0] is None and containers.is_widened(flat, finding.reference, home):
+            if declaration[0] is None and containers.is_widened(
+                flat, finding.reference, home, found[1].operands_fit
+            ):
                 container, (floats, finding) = floats.output, found
             elif found[1].ruling.verdict == "rounding":
                 notes.append(f"Every value fits {home}, and as {home} the verdict would be rounding.")

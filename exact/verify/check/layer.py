@@ -88,6 +88,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
         scores,
         atol,
         ulps,
+        not changed,
         (note,) if changed and floats.format.precision < 24 else (),
     )
 

@@ -88,6 +88,11 @@ class Terms:
         dtype = Format.of("float32" if self.container.precision <= 24 else "float64").dtype
         return self.x.astype(dtype)[:, None], self.w.astype(dtype)[:, None]
 
+    def lanes(self, count: int) -> Doubles:
+        """[sum, j]: the total of the products whose number is j modulo `count`."""
+        padded = np.pad(self.products, [(0, 0), (0, -self.length % count)])
+        return np.asarray(padded.reshape(len(padded), -1, count).sum(1))
+
     def run(self, recipe: Floats, bias: bool = True) -> Doubles:
         addend = self.bias[:, None, None] if bias and self.bias is not None else None
         return doubles(recipe.dot(*self._packed, addend)).ravel()

@@ -18,7 +18,7 @@ from exact.verify.bounds.functions import IN_FLOAT64
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.check.accumulators import ACCUMULATOR, NARROW_SUMS, PARTIALS
-from exact.verify.check.faults import NARROW_INPUTS, narrower
+from exact.verify.check.faults import MISCOUNTS, NARROW_INPUTS, narrower
 from exact.verify.check.imitation import Reference
 
 BIASED = ("Conv", "Dense", "Gemm", "LayerNormalization")
@@ -95,7 +95,7 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
             yield Variant(name, f"Every value is stored in {format}", net, partial(_always, format), cost)
     yield from _edited(net)
     for (name, verb, sign), (place, index) in (
-        (a, b) for a in _MISCOUNTS for b in (("last", -1), ("first", 0))
+        (a, b) for a in MISCOUNTS for b in (("last", -1), ("first", 0))
     ):
         detail = f"The {place} term of each sum is {verb}"
         if "dot" in used:
@@ -113,9 +113,6 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
             yield altered(
                 name, f"Each sum is {how}", 3, product=_widened(recipe.dot), total=_widened(recipe.sum)
             )
-
-
-_MISCOUNTS = ("missing term", "left out", -1), ("doubled term", "added twice", 1)
 
 
 def _edited(net: Net) -> Iterator[Variant]:

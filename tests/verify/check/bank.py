@@ -19,7 +19,7 @@ import exact
 
 f32, f64 = np.float32, np.float64
 FORMATS = {"float32": f32, "bfloat16": bfloat16, "float16": np.float16}
-LENGTHS = (24, 100, 777, 4096)
+LENGTHS = (24, 333, 3000)
 VARIED = ("normal", "relu", "heavy", "small")
 """The kinds of data on which the true cause must come first."""
 
@@ -256,6 +256,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--every", type=int, default=1, help="run only one problem in this many")
+    parser.add_argument("--causes", action="store_true", help="list misnamed causes on every kind of data")
     options, counts = parser.parse_args(), Counter()
     for arguments in list(product(FORMATS, DATA, LENGTHS))[options.seed % options.every :: options.every]:
         p = Problem(arguments[0], arguments[2], arguments[1], options.seed)
@@ -266,7 +267,7 @@ def main():
                 counts.update(
                     ["varied", ("first", result.causes[:1] == (cause,)), ("alone", result.causes == (cause,))]
                 )
-            if mistake(p, cause, result):
+            if mistake(p, cause, result) or (options.causes and cause and result.causes[:1] != (cause,)):
                 print(f"missed: {p}, {name}: {result!r} {result.reason[:40]}", flush=True)
     verdicts = "rounding", "inconclusive", "suspect", "wrong"
     print("| Kernels | Results |", *(f"`{v}` |" for v in verdicts), "`assert_close` passes | fails |")
