@@ -111,6 +111,9 @@ def declared(
     if isinstance(values, np.ndarray | np.generic) and is_float(values.dtype) and not np.ma.is_masked(values):
         values = np.asarray(values)
         own = Format.of(values.dtype)
+        if stated and own.precision > 32 > stated.precision and not recipe and accumulate is None:
+            own = FLOAT32 if stated.name == "tf32" else stated  # doubles that were read from text
+            values = round_floats(values, own)
     elif stated is None:
         raise ExactError(f'{name} has no float dtype to give its format; declare one, as in format="float32"')
     else:

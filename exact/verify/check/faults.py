@@ -146,7 +146,7 @@ def _groups(
     def among(count: float, _: int) -> float:
         return 4 + math.log2(count)
 
-    shorter = max(n - 1, 1)
+    shorter = max(n * 7 // 8, 1)
     yield lambda i: run(n - 1 - i, n), np.cumsum(t[:, ::-1], 1)[:, :shorter], by_length
     yield lambda i: run(0, i + 1), np.cumsum(t, 1)[:, :shorter], by_length
     for size in [2**power for power in range(11) if 2**power < n]:

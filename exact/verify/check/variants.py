@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -105,14 +106,15 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
     if "square" in used and "sqrt" in used:
         yield Variant("unbiased variance", "The variance is divided by n − 1, not n", net, _Unbiased)
     for format in narrower(NARROW_SUMS, floats.accumulate) if thorough else ():
-        plain = Floats("float64", format, format)
-        recipes = [(ACCUMULATOR, replace(plain, fma=fma)) for fma in (False, True)]
-        recipes += [(PARTIALS, Floats("float64", order=f"split:{count}:{format}")) for count in (2, 4, 8)]
-        for name, recipe in recipes:
-            how = f"accumulated in {format}" if name == ACCUMULATOR else f"split and cast as {recipe.order}"
-            yield altered(
-                name, f"Each sum is {how}", 3, product=_widened(recipe.dot), total=_widened(recipe.sum)
+        for fma, bias in product((False, True), ("first", "last")):
+            recipe = Floats("float64", format, format, fma=fma, bias=bias)
+            yield Variant(
+                ACCUMULATOR, f"Each sum is accumulated in {format}", net, partial(_Summed, recipe), 3
             )
+        for count in 2, 4, 8:
+            recipe = Floats("float64", order=f"split:{count}:{format}", bias="last")
+            detail = f"Each sum is split into {count} parts, and each is rounded to {format}"
+            yield Variant(PARTIALS, detail, net, partial(_Summed, recipe), 3)
 
 
 def _edited(net: Net) -> Iterator[Variant]:
@@ -146,6 +148,19 @@ class _NarrowInput(Reference):
 
     def lift(self, values: object) -> Doubles:
         return rounded(super().lift(values), self.inputs)
+
+
+class _Summed(Reference):
+    def __init__(self, recipe: Floats, format: Format | None) -> None:
+        super().__init__(format)
+        self.recipe = recipe
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
+        addend = None if bias is None else self._operand(bias)
+        return self.store(self.recipe.dot(self._operand(x), self._operand(w), addend))
+
+    def sum(self, x: Value) -> Doubles:
+        return rounded(self.recipe.sum(self._operand(x)), "float64")
 
 
 class _Unbiased(Reference):
@@ -182,7 +197,3 @@ def _miscounted_product(sign: int, index: int, x: Doubles, w: Doubles) -> Double
 
 def _miscounted_sum(sign: int, index: int, x: Doubles) -> Doubles:
     return np.asarray(x.sum(-1) + sign * x[..., index])
-
-
-def _widened(function: Callable[..., Value]) -> Callable[..., Doubles]:
-    return lambda *operands: rounded(function(*operands), "float64")

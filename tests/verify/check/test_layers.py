@@ -1,5 +1,7 @@
 """One product: a slice of the bank, every emulated order, and what can be declared."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -163,3 +165,31 @@ def test_bad_arguments(options, message):
     layer, x, *_ = dense()
     with pytest.raises(exact.ExactError, match=message):
         exact.check(**{"net": layer, "x": x, "observed": np.zeros((12, 30), f32), **options})
+
+
+def test_an_input_that_is_not_finite_must_show():
+    layer, x, w, b = dense()
+    finite = x @ w.T + b
+    x[1, 2] = np.nan
+    assert exact.check(layer, x, x @ w.T + b).verdict == "rounding"
+    assert exact.check(layer, x, finite).verdict == "suspect"
+
+
+def test_a_network_with_a_narrow_accumulator():
+    layer, x, w, _ = dense(bfloat16)
+    net = exact.Net([layer, "relu", exact.Layer(w[:9, :30])])
+    observed = net.forward(x, exact.Floats("bfloat16"))
+    assert exact.check(net, x, observed).causes == ("narrow accumulator",)
+    assert exact.check(net, x, observed, accumulate="bfloat16").verdict == "rounding"
+
+
+def test_the_gravest_of_several_outputs_decides():
+    layer, x, w, b = dense()
+    net = exact.Net([layer, "relu"])
+    both = exact.Net(replace(net.graph, outputs=("dense0", "relu1")))
+    y = x @ w.T + b
+    assert exact.check(both, x, [y, np.maximum(y, 0)]).verdict == "rounding"
+    result = exact.check(both, x, {"dense0": y, "relu1": abs(y)})
+    assert result.verdict == "wrong" and "relu1" in str(result)
+    with pytest.raises(exact.ExactError, match="as a dict"):
+        exact.check(both, x, y)

@@ -200,3 +200,10 @@ def test_onnxruntime_is_rounding(data, name):
     observed = session.run(None, {given.name: one})
     assert exact.check(path, one, observed).verdict == "rounding"
     assert exact.check(path, one, observed[0] * np.float32(1.001)).verdict in ("suspect", "wrong")
+
+
+def test_layers_on_dask_get_the_same_verdicts():
+    distributed = pytest.importorskip("distributed")
+    model, x = seeded(mlp), torch.randn(4, 64)
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        assert str(exact.check(model, x, scheduler=client)) == str(exact.check(model, x))
