@@ -47,7 +47,7 @@ class Rationals:
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Real:
         if isinstance(x, Array) and isinstance(w, Array) and isinstance(bias, Array | None):
             return x.dot(w, bias)
-        products = self._step(Array.dot, partial(intervals.bilinear, Array.dot), x, w)
+        products = self._step(Array.dot, intervals.dot, x, w)
         return products if bias is None else self.add(products, bias)
 
     def sum(self, x: Value) -> Real:

@@ -204,6 +204,8 @@ def _shape(a: Digits, b: Digits) -> tuple[int, ...]:
 def add(a: Digits, b: Digits, sign: int = 1) -> Digits:
     """a + sign·b."""
     shape, denominator = _shape(a, b), math.lcm(a.denominator, b.denominator)
+    if not len(b.planes) and a.shape == shape:
+        return a
     a, b = a.over(denominator), b.over(denominator)
     exponent = min((d.exponent for d in (a, b) if len(d.planes)), default=0)
     i, j = (d.exponent - exponent if len(d.planes) else 0 for d in (a, b))

@@ -144,6 +144,9 @@ def derive(run: Callable[..., Bounds], precision: int, *operands: Real) -> Real:
     def bits() -> int:
         return max([precision, *(x.precision for x in operands if isinstance(x, Enclosure))])
 
+    for x in operands:  # a branch that was left behind would make the result wider than its precision says
+        if isinstance(x, Enclosure):
+            x.refine(bits())
     lower, upper = settle(lambda *given: run(bits(), *given), *operands)
     if lower is upper:
         return lower

@@ -51,12 +51,16 @@ def enclose(function: str, x: Bounds) -> Bounds | None:
 
 @kernel
 def _evaluate(which: int, high: Any, low: Any, table: Any, out: Any) -> None:
-    for i in range(high.size):
-        y = high[i], low[i]
-        if which != RECIPROCAL:
-            z = y if abs(y[0]) <= REACH else (np.copysign(REACH, y[0]), 0.0)
-            y, twos = pairs.exp(pairs.times(z, -1.0 if which == SIGMOID else 1.0), table)
-            y = pairs.times(y, two_to(twos))
-        if which != EXP:
-            y = pairs.divide((1.0, 0.0), pairs.add(y, (1.0, 0.0)) if which == SIGMOID else y)
-        out[0, i], out[1, i] = y
+    """In two loops without branches, so that each can vectorise."""
+    value, rest, sign = out[0], out[1], -1.0 if which == SIGMOID else 1.0
+    if which == RECIPROCAL:
+        value, rest = high, low
+    else:
+        for i in range(high.size):
+            z = min(max(high[i], -REACH), REACH), low[i] * (abs(high[i]) <= REACH)
+            y, twos = pairs.exp(pairs.times(z, sign), table)
+            value[i], rest[i] = pairs.times(y, two_to(twos))
+    if which != EXP:
+        one = 1.0 if which == SIGMOID else 0.0, 0.0
+        for i in range(high.size):
+            out[0, i], out[1, i] = pairs.divide((1.0, 0.0), pairs.add((value[i], rest[i]), one))

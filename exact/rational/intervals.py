@@ -22,22 +22,29 @@ from exact.rational.functions import FUNCTIONS
 from exact.rational.limits import MOST_BITS, check_bits
 
 
-def _unit(tops: NDArray[np.int64], precision: int) -> int:
+def _unit(tops: NDArray[np.int64], precision: int, reach: int = 2) -> int:
     """The last bit worth keeping, given the exponents of the non-zero elements.
 
-    The smallest element gets `precision` bits, unless it is so small that it would lengthen all the others.
+    The smallest element gets `precision` bits, unless it lies over `reach` times that many under the largest.
     """
-    return max(int(tops.min()), int(tops.max()) - 2 * precision) - precision if tops.size else 0
+    return max(int(tops.min()), int(tops.max()) - reach * precision) - precision if tops.size else 0
 
 
-def _shortened(x: Bounds, precision: int) -> Bounds:
+def _shortened(x: Bounds, precision: int, reach: int = 2) -> Bounds:
     # Any unit gives valid bounds, so a sample may choose it.
-    sample = x[1].arrange(lambda a: a.flat[:: 1 + 2 * (a.size >> 9)])
-    significands, exponents = sample.scaled()
+    step = 1 + 2 * (x[1].size >> 9)
+    significands, exponents = x[1].reshape(-1)[::step].scaled()
     if not significands.any():
         return x
-    unit = _unit(exponents[significands != 0] + 62, precision)
+    unit = _unit(exponents[significands != 0] + 62, precision, reach)
     return Array(operations.bound(x[0], unit, up=False)), Array(operations.bound(x[1], unit, up=True))
+
+
+def dot(precision: int, x: Bounds, w: Bounds) -> Bounds:
+    """A sum drowns the last bits of its small terms, so the inputs are cut at one place for all."""
+    if x[0] is not x[1]:
+        x = _shortened(x, precision, reach=0)
+    return bilinear(Array.dot, precision, x, w)
 
 
 def bilinear(product: Callable[[Array, Array], Array], precision: int, x: Bounds, y: Bounds) -> Bounds:

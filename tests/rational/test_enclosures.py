@@ -160,6 +160,11 @@ def test_a_deep_network_takes_more_bits_rather_than_blow_up():
     assert np.isfinite(rationals.apply("exp", x).round("float32")).all()
 
 
+def test_a_branch_that_was_left_behind_is_refined_too():
+    coarse, fine = Rationals(8).apply("sqrt", 2), Rationals(3072).apply("sqrt", 3)
+    assert Rationals(8).add(coarse, fine).round("float64") == float(gmpy2.sqrt(2) + gmpy2.sqrt(3))
+
+
 def test_a_deep_chain_refines_without_recursion():
     x = Rationals(8).apply("sqrt", 2)
     for _ in range(1500):

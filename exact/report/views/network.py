@@ -130,8 +130,10 @@ def _pictures(record: Comparison) -> Iterator[Block]:
     ]
     yield Chart("bars", "Arithmetic errors in ulps", "|error| in ulps", "% of outputs", shares)
     if len(record.layers) > 1:
-        pairs = zip(record.recipes, record.details, strict=True)
-        lines = [Series(str(errors.floats), record.layers, detail.by_layer) for errors, detail in pairs]
+        pairs, steps = zip(record.recipes, record.details, strict=True), list(record.layers)
+        if max(map(len, steps)) > 24:  # an axis has no room for exporters' names
+            steps = [f"{i + 1} {label.rpartition('(')[2][:-1]}" for i, label in enumerate(steps)]
+        lines = [Series(str(errors.floats), steps, detail.by_layer) for errors, detail in pairs]
         yield Chart("lines", "Error by layer, on the first inputs", "", "error / (u · largest value)", lines)
     if (patches := record.worst.map).size > 1:
         title = f"Errors over the outputs: {record.worst.floats}"
