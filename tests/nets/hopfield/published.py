@@ -63,9 +63,11 @@ class Published:
 
 
 def same(ours, theirs):
-    """Equal, or for an MPFR number as near as a double shows."""
+    """Equal, or for an MPFR number equal to 60 digits."""
     if isinstance(theirs, gmpy2.mpfr):
-        return abs(float(ours) - theirs) <= abs(theirs) * 1e-14
+        with gmpy2.context(precision=400):
+            value = sum(count * gmpy2.exp(gmpy2.mpq(ours.beta * x)) for x, count in ours.terms)
+            return abs(value - theirs) <= abs(theirs) * 1e-60
     return ours == theirs
 
 

@@ -133,6 +133,7 @@ def test_sums_of_powers_of_e_compare_exactly():
     def e(x):
         return ExpSum.of([(x, 1)], Fraction(1))
 
+    assert float(e(1) - e(0)) == pytest.approx(np.e - 1, rel=1e-15)
     assert 2 < e(1) < 3 and e(1) > Fraction(2718, 1000) and e(0) == 1 and not e(5) - e(5)
     # 28245729/10391023 is a convergent of e, nearer to it than a double can show.
     assert 10391023 * e(1) - 28245729 * e(0) < 0 < 10391023 * e(1) - 28245728
