@@ -18,7 +18,7 @@ from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.arithmetic import Symbolic
 from exact.symbolic.display import expression
 from exact.symbolic.field import Field
-from exact.symbolic.reals import Condition, Real, real
+from exact.symbolic.reals import REMEDY, Condition, Real, real
 
 
 class Symbols(NDArrayOperatorsMixin):
@@ -64,8 +64,9 @@ class Symbols(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         """Widening to float64 changes no value. A narrower cast rounds, unless it is of zeros and ones."""
-        masks = all(isinstance(x, Condition) for x in self.entries.flat)
-        if (masks and np.dtype(dtype).kind in "fO") or np.dtype(dtype) in (np.float64, object):
+        if (masks := _is_mask(self.entries)) and np.dtype(dtype) == np.bool_:
+            return self.copy()
+        if _is_wide(dtype) or (masks and (np.dtype(dtype).kind == "f" or np.dtype(dtype) == np.int64)):
             return self._map(lambda x: +x, self) if copy or masks else self
         self.field.stuck(f"casts to {np.dtype(dtype)}, which rounds; a proof is about real numbers")
 
@@ -89,13 +90,15 @@ class Symbols(NDArrayOperatorsMixin):
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         if options.get("out") is not None and np.asarray(options["out"]).dtype != object:
-            self.field.stuck("writes into a float array; start that array with np.zeros_like")
+            self.field.stuck(f"writes into a float array; {REMEDY}")
         return self._wrap(function(*self._unwrap(args), **{k: self._unwrap(v) for k, v in options.items()}))
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
     ) -> Any:
         name, operands = ufunc.__name__, [self._lift(x).entries for x in inputs]
+        if "dtype" in options and _is_wide(options["dtype"]) and not any(map(_is_mask, operands)):
+            del options["dtype"]
         if not any(
             getattr(sys.modules.get(home), name, None) is ufunc for home in ("numpy", "scipy.special")
         ):
@@ -116,16 +119,27 @@ class Symbols(NDArrayOperatorsMixin):
         if out is None:
             return result
         if np.asarray(out[0]).dtype != object or _is_mask(np.asarray(out[0])) != _is_mask(np.asarray(result)):
-            self.field.stuck("writes into an array of another type; start that array with np.zeros_like")
+            self.field.stuck(f"writes into an array of another type; {REMEDY}")
         np.copyto(np.asarray(out[0]), self._lift(result).entries)
         return out[0]
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function is np.where and len(args) == 3:
             return self._map(functions.select, *args)
-        if function.__name__ in functions.COMPOSED:
-            return functions.COMPOSED[function.__name__](self._lift(args[0]), *args[1:], **options)
+        if function is np.astype or function.__name__ in functions.COMPOSED:
+            return getattr(self._lift(args[0]), function.__name__)(*args[1:], **options)
+        if function in (np.array, np.asarray):  # called with like=
+            return self._converted(function is np.array, *args, **options)
+        if function in (np.zeros, np.ones, np.empty, np.eye):  # called with like=
+            made = (np.zeros if function is np.empty else function)(*args, **options)
+            return self._lift(made) if _is_wide(made.dtype) else made
+        if options.get("dtype") is not None and _is_wide(options["dtype"]):
+            options = {**options, "dtype": object}
         return self._call(function, *args, **options)
+
+    def _converted(self, copy: bool, values: Any, dtype: Any = None) -> Any:
+        values = self._lift(values)
+        return (values.copy() if copy else values) if dtype is None else values.astype(dtype, copy)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -183,8 +197,12 @@ def symbols(**shapes: Sequence[int]) -> tuple[Symbols, ...]:
         raise ExactError(f"the shapes are {shapes}; give tuples of sizes, such as w=(3, 4)") from None
 
 
+def _is_wide(dtype: Any) -> bool:
+    return np.dtype(dtype) in (np.float64, object)
+
+
 def _is_mask(entries: NDArray[Any]) -> bool:
-    return bool(entries.size) and isinstance(entries.flat[0], Condition)
+    return bool(entries.size) and all(isinstance(x, Condition) for x in entries.flat)
 
 
 def _decided(index: Any) -> Any:

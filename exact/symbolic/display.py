@@ -17,7 +17,7 @@ _BITS = 32
 
 
 class _Cut(sympy.Function):  # type: ignore[misc]
-    """The first terms of a sum, how many are left out, and a fresh symbol so that two cuts never cancel."""
+    """The first terms of a sum, how many are left out, and a hash so that unequal cuts never cancel."""
 
     def _sympystr(self, printer: Any) -> str:
         shown, count, _ = self.args
@@ -70,11 +70,11 @@ def _convert(ring: Ring, p: Polynomial, most: int | None) -> Any:
         if most is not None and p[m].height_bits() > _BITS:
             term = sympy.Float(term, 6)
         if most is not None and len(powers) > _FACTORS:
-            term, powers = term * _Cut(0, 0, sympy.Dummy()), {}
+            term, powers = term * _Cut(0, 0, hash(m)), {}
         factors = [_generator(ring, ring.generators[g], most) ** e for g, e in powers.items()]
         terms.append(sympy.Mul(term, *factors))
     shown = sympy.Add(*terms)
-    return shown if len(terms) == len(p) else _Cut(shown, len(p) - len(terms), sympy.Dummy())
+    return shown if len(terms) == len(p) else _Cut(shown, len(p) - len(terms), hash(poly.key(p)))
 
 
 def _generator(ring: Ring, generator: Generator, most: int | None) -> Any:

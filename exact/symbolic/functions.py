@@ -56,6 +56,9 @@ LOGICAL: dict[str, Callable[..., Any]] = {
     "invert": operator.invert,
     "equal": operator.eq,
     "not_equal": operator.ne,
+    "isfinite": lambda x: real(x.field, True),
+    "isinf": lambda x: real(x.field, False),
+    "isnan": lambda x: real(x.field, False),
 }
 """These mean the same on booleans as on 0 and 1. NumPy gives the others meanings of their own there."""
 
@@ -133,8 +136,10 @@ def matmul(field: Field, a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
-    def function(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        return ufunc.reduce(a, axis=axis, keepdims=keepdims)
+    def function(a: Any, axis: Any = None, *, out: Any = None, **options: Any) -> Any:
+        if out is not None:
+            a.field.stuck("reduces with out=; assign the result")
+        return ufunc.reduce(a, axis=axis, **options)
 
     return function
 
@@ -142,13 +147,13 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
 _sum = _reduction(np.add)
 
 
-def mean(a: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
+def mean(a: Any, axis: Any = None, *, ddof: int = 0, **options: Any) -> Any:
     count = a.size if axis is None else math.prod(a.shape[i] for i in normalize_axis_tuple(axis, a.ndim))
-    return _sum(a, axis, keepdims=keepdims) / max(count - ddof, 0)
+    return _sum(a, axis, **options) / max(count - ddof, 0)
 
 
-def var(a: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
-    return mean((a - mean(a, axis, keepdims=True)) ** 2, axis, keepdims=keepdims, ddof=ddof)
+def var(a: Any, axis: Any = None, **options: Any) -> Any:
+    return mean((a - mean(a, axis, keepdims=True)) ** 2, axis, **options)
 
 
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:

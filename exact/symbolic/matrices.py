@@ -28,6 +28,8 @@ class Matrix(NDArrayOperatorsMixin):
     def __init__(self, run: Sizes, shape: Sequence[Size | int], expression: Any) -> None:
         self.run, self.shape, self.expression = run, tuple(shape), expression
         self.ndim = len(self.shape)
+        self._shared = False
+        """Whether NumPy would have a view of its memory, which a write in place changes too."""
 
     @classmethod
     def variable(cls, run: Sizes, name: str, shape: Sequence[Size | int]) -> "Matrix":
@@ -68,8 +70,16 @@ class Matrix(NDArrayOperatorsMixin):
     def arrange(self, move: Move) -> "Matrix":
         return self.lift(move(self))  # type: ignore[arg-type]
 
+    def copy(self) -> "Matrix":
+        return Matrix(self.run, self.shape, self.expression)
+
+    def _view(self, shape: Sequence[Size | int], expression: Any) -> "Matrix":
+        view = Matrix(self.run, shape, expression)
+        self._shared = view._shared = True
+        return view
+
     def transpose(self) -> "Matrix":
-        return Matrix(self.run, self.shape[::-1], self.expression.T) if self.ndim == 2 else self
+        return self._view(self.shape[::-1], self.expression.T) if self.ndim == 2 else self
 
     T = property(transpose)
 
@@ -84,15 +94,13 @@ class Matrix(NDArrayOperatorsMixin):
             return self
         if self.ndim == 2 and 1 in old:
             row = old[0] == 1
-            return Matrix(self.run, [self.shape[row]], self.expression.T if row else self.expression).reshape(
-                new
-            )
+            return self._view([self.shape[row]], self.expression.T if row else self.expression).reshape(new)
         if self.ndim == 1 and wanted == (-1,):
             return self
         if self.ndim == 1 and wanted in ((1, *old), (1, -1)):
-            return Matrix(self.run, (1, *self.shape), self.expression.T)
+            return self._view((1, *self.shape), self.expression.T)
         if self.ndim == 1 and wanted in ((*old, 1), (-1, 1)):
-            return Matrix(self.run, (*self.shape, 1), self.expression)
+            return self._view((*self.shape, 1), self.expression)
         self._refuse(f"a reshape from {self.shape} to {new}")
 
     def __getitem__(self, index: Any) -> "Matrix":
@@ -144,7 +152,9 @@ class Matrix(NDArrayOperatorsMixin):
             self._refuse("a division by a variable")
         return self._multiply(Matrix(self.run, (), 1 / other.expression))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "Matrix":
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
+    ) -> "Matrix":
         rules: dict[np.ufunc, Any] = {
             np.add: Matrix._add,
             np.subtract: lambda a, b: a._add(-b),
@@ -154,8 +164,14 @@ class Matrix(NDArrayOperatorsMixin):
             np.divide: Matrix._divide,
         }
         if options or method != "__call__" or ufunc not in rules:
-            self._refuse(f"{ufunc.__name__}{' in place' if 'out' in options else ''}")
-        return self.lift(rules[ufunc](*map(self.lift, inputs)))
+            self._refuse(ufunc.__name__)
+        result = self.lift(rules[ufunc](*map(self.lift, inputs)))
+        if out is None or not (target := self.lift(out[0])).ndim:  # scalars are immutable
+            return result
+        if target._shared or dimensions(target.shape) != dimensions(result.shape):
+            self._refuse(f"{ufunc.__name__} in place, on an array that has a view")
+        target.expression = result.expression
+        return target
 
     def __mul__(self, other: Any) -> Any:
         return np.multiply(self, self.lift(other))
@@ -173,6 +189,12 @@ class Matrix(NDArrayOperatorsMixin):
 
     def _refuse(self, what: str = "single entries", *_: object, **__: object) -> NoReturn:
         self.run.stuck(f"uses {what if isinstance(what, str) else 'single entries'}")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """An array would have had it, so `getattr` with a default must not go on without it."""
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            self._refuse(f".{name}")
+        raise AttributeError(name)
 
     __bool__ = __float__ = __len__ = __iter__ = __array__ = __setitem__ = _refuse
 

@@ -12,6 +12,8 @@ from exact.symbolic.field import Field
 
 _MOST_EXPONENT = 1024
 
+REMEDY = "start arrays with np.zeros_like(x), or add like=x to np.zeros and np.asarray"
+
 
 def real(field: Field, value: object) -> "Real":
     if isinstance(value, Real):
@@ -107,10 +109,10 @@ class Real:
     def __float__(self) -> NoReturn:
         self.field.stuck(
             "turns an argument into a machine number (by float(), math.*, a cast, or a write into a float "
-            "array); use NumPy's functions, and start arrays with np.zeros_like"
+            f"array); use NumPy's functions, and {REMEDY}"
         )
 
-    __int__ = __complex__ = __float__
+    __int__ = __trunc__ = __complex__ = __float__
 
     def __repr__(self) -> str:
         return self.field.show(self.value)
@@ -174,10 +176,7 @@ class Condition(Real):
             return False
         if all(sign.within(possible, wanted) for possible, wanted in found):
             return True
-        self.field.stuck(
-            f"branches on whether {self}; use np.maximum, np.minimum or np.where, "
-            "on arrays that have not been through np.array or np.asarray"
-        )
+        self.field.stuck(f"branches on whether {self}; use np.maximum, np.minimum or np.where, and {REMEDY}")
 
     def __and__(self, other: object) -> "Condition":
         if not isinstance(other := real(self.field, other), Condition):

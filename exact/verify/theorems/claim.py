@@ -33,11 +33,15 @@ class Callee:
     def of(cls, label: str, function: Function, names: Sequence[str]) -> "Callee":
         if not callable(function):
             raise ExactError(f"{label} is a {type(function).__name__}; give a function over arrays")
+        if isinstance(function, np.ufunc):
+            if function.nin != len(names):  # it would take the next one as `out`
+                raise ExactError(f"{label} is a ufunc; name its arguments, as in `lambda x: np.tanh(x)`")
+            return cls(label, function, tuple(names), ())
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # a built-in function
             return cls(label, function, tuple(names), ())
-        if isinstance(function, np.ufunc) or any(p.kind is p.VAR_POSITIONAL for p in parameters[:1]):
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters[:1]):
             return cls(label, function, tuple(names), ())
         plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         for p in plain:
@@ -62,6 +66,14 @@ class Callee:
         if run.obstacle:
             raise Stuck(f"{self.label} {run.obstacle}")
         return result
+
+    def results(self, run: Run, arguments: Mapping[str, Any], lift: Callable[[Any], Any]) -> dict[str, Any]:
+        """Each array that it returns, by name."""
+        parts = dict(_parts(self.label, "result", self(run, arguments)))
+        try:
+            return {name: lift(part) for name, part in parts.items()}
+        except Stuck as stuck:
+            raise Stuck(f"{self.label} {stuck}") from None
 
 
 @dataclass(frozen=True)
@@ -120,14 +132,8 @@ class Claim:
         flip: bool = False,
     ) -> dict[str, tuple[Any, Any]]:
         """Both sides of each named result. Each side gets its own arguments, since it may change them."""
-        sides = []
-        for side in (self.right, self.left) if flip else (self.left, self.right):
-            parts = dict(_parts(side.label, "result", side(run, arguments())))
-            try:
-                sides.append({name: lift(part) for name, part in parts.items()})
-            except Stuck as stuck:
-                raise Stuck(f"{side.label} {stuck}") from None
-        left, right = reversed(sides) if flip else sides
+        order = -1 if flip else 1
+        left, right = [f.results(run, arguments(), lift) for f in (self.left, self.right)[::order]][::order]
         if left.keys() != right.keys() or not left:
             raise ExactError(
                 f"the left side returns {', '.join(left) or 'nothing'} and the right side "

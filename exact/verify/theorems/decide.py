@@ -18,7 +18,7 @@ from exact.symbolic import Proof, Step
 from exact.symbolic.display import brief
 from exact.symbolic.field import Failed, Stuck
 from exact.symbolic.points import Number, Points
-from exact.verify.theorems import clock
+from exact.verify.theorems import clock, crosscheck
 from exact.verify.theorems.claim import Claim, Function, Shapes, entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.entries import Expansion, expand
@@ -29,6 +29,10 @@ from exact.verify.theorems.sizes import Open, for_all_sizes
 TIME_LIMIT = 60
 
 _UNSTEADY = "the functions give different results on the same arguments; remove their randomness or state"
+_CHECKED = Step("As a check, each side gives on NumPy's arrays what it gives on symbols, to within rounding.")
+_UNCHECKED = Step(
+    "The sides could not be checked on NumPy's arrays, so this is for the path that symbols take."
+)
 
 
 def prove(
@@ -74,7 +78,7 @@ class _Attempt:
         if small.status != "refuted":
             try:
                 steps = clock.within(self._left(), lambda: for_all_sizes(claim))
-                return replace(small, steps=steps) if small else small
+                return replace(small, steps=(*steps, small.steps[-1])) if small else small
             except clock.OutOfTime:
                 obstacle = self.late
             except Open as found:
@@ -99,8 +103,11 @@ class _Attempt:
     def fixed(self, claim: Claim) -> Proof:
         """The best verdict that was reached in time."""
         verdicts = [Proof(status="unknown", reason=self.late)]
-        with suppress(clock.OutOfTime):
-            clock.within(self._left(), lambda: self._decide(claim, verdicts))
+        try:
+            with suppress(clock.OutOfTime):
+                clock.within(self._left(), lambda: self._decide(claim, verdicts))
+        except crosscheck.Strays as strays:
+            return Proof(status="unknown", reason=str(strays))
         return verdicts[-1]
 
     def _decide(self, claim: Claim, verdicts: list[Proof]) -> None:
@@ -115,9 +122,10 @@ class _Attempt:
         if expansion and not expansion.open:
             if search.compare(witness):
                 return verdicts.append(replace(unknown, reason=_UNSTEADY))
-            verdicts.append(
-                replace(unknown, status="proved", steps=expansion.steps(next(iter(expansion.sides))))
-            )
+            formats = filter(None, (crosscheck.FLOAT64, Format.of("float32"), self.format))
+            checked = crosscheck.at_samples(domain, witness, formats, self.seed)
+            steps = (*expansion.steps(next(iter(expansion.sides))), _CHECKED if checked else _UNCHECKED)
+            verdicts.append(replace(unknown, status="proved", steps=steps))
             if self.format:
                 verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
             return None
@@ -129,8 +137,10 @@ class _Attempt:
             return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
         if not search.repeats(found):
             return verdicts.append(replace(unknown, reason=_UNSTEADY))
+        crosscheck.at(domain, found.point)
         verdicts.append(_refuted(domain, expansion, found))
         if simpler := list(search.shrink(found)):
+            crosscheck.at(domain, simpler[-1].point)
             verdicts.append(_refuted(domain, expansion, simpler[-1]))
         return None
 
@@ -143,7 +153,8 @@ class _Attempt:
             return None, self.late
         except Failed as failure:
             try:
-                on_floats(domain, np.array([float(x) for x in witness]))
+                for side in (domain.claim.left, domain.claim.right):
+                    on_floats(domain, side, np.array([float(x) for x in witness]))
             except Failed as real_failure:
                 raise ExactError(
                     f"{real_failure}; check the function and its shapes"

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.formats import Format
+from exact.rational import Enclosure, bounds
 from exact.symbolic import FloatGap
 from exact.symbolic.field import Run, Stuck
 from exact.symbolic.reals import real
-from exact.verify.theorems.claim import entry
+from exact.verify.theorems.claim import Callee, entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.search import Search
 
@@ -43,12 +44,10 @@ def numpy_format(name: Any) -> Format:
     return format
 
 
-def on_floats(domain: Domain, row: NDArray[Any]) -> dict[str, tuple[Any, Any]]:
-    def arguments() -> dict[str, Any]:
-        return {name: a if a.ndim else a[()] for name, a in domain.cut(row.copy()).items()}
-
+def on_floats(domain: Domain, side: Callee, row: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+    arguments = {name: a if a.ndim else a[()] for name, a in domain.cut(row.copy()).items()}
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return domain.claim.results(Run(), arguments, _widened)
+        return side.results(Run(), arguments, _widened)
 
 
 def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
@@ -65,7 +64,7 @@ def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
                 return None
             typical = float(np.median([trial.gap for trial in trials]))
     for trial in sorted(trials, key=lambda trial: -trial.gap):
-        if not domain.violated(point := _exact(trial.row)):
+        if not domain.violated(point := point_of(trial.row)):
             try:
                 left = search.values(point)[trial.result][0]
             except Stuck:
@@ -104,25 +103,28 @@ def _fitted(domain: Domain, row: NDArray[np.float64], format: Format) -> NDArray
         return row.astype(format.dtype)
 
 
-def _exact(row: NDArray[Any]) -> Point:
+def point_of(row: NDArray[Any]) -> Point:
     return [fmpq(*x.as_integer_ratio()) for x in row.astype(np.float64).tolist()]
 
 
 def _widened(values: Any) -> NDArray[np.float64]:
-    if (found := np.asarray(values)).dtype.kind not in "fVbiu":
-        raise Stuck("returns something other than floats")
-    return found.astype(np.float64)
+    """Exact arrays and Fractions too, which a function gives if it calls this library."""
+    try:
+        return np.asarray(bounds(values)[0] if isinstance(values, Enclosure) else values).astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise Stuck("returns something other than floats") from None
 
 
 def _try(domain: Domain, row: NDArray[Any]) -> _Trial | None:
     if not np.isfinite(row).all():
         return None
     try:
-        results = on_floats(domain, row)
+        lefts, rights = (on_floats(domain, side, row) for side in (domain.claim.left, domain.claim.right))
     except ExactError:
         return None
     found = []
-    for name, (left, right) in results.items():
+    for name, left in lefts.items():
+        right = rights[name]
         a, b = np.isfinite(left), np.isfinite(right)
         with np.errstate(all="ignore"):
             largest = np.max(np.maximum(abs(left), abs(right)), where=a & b, initial=0) or 1

@@ -70,3 +70,28 @@ def guarded(w, x):
 def test_small_sizes_do_not_prove_all_sizes(left):
     proof = prove(left, lambda w, x: w @ x, WX)
     assert proof.status == "unknown" and "not for all sizes" in proof.reason
+
+
+def test_an_attribute_that_arrays_have_is_not_missed_in_silence():
+    proof = prove(lambda w, x: w @ x * (2 if getattr(x, "size", 0) > 99 else 1), lambda w, x: w @ x, WX)
+    assert proof.status == "unknown" and "uses .size" in proof.reason
+
+
+def test_a_merge_in_place_is_proved():
+    def merged(w, a, b, x):
+        kept, w = w, w.copy()
+        alias = w
+        w += 2 * b @ a
+        return alias @ x - kept @ x
+
+    assert prove(merged, lambda a, b, x: b @ (a @ (2 * x)), {**WX, "a": ("r", "n"), "b": ("m", "r")})
+
+
+def test_a_write_in_place_is_not_hidden_from_a_view():
+    def doubled(w, x):
+        view = w.T
+        if x.shape[0] == 7:
+            w += w
+        return x @ view
+
+    assert prove(doubled, lambda w, x: w @ x, WX).status == "refuted"
