@@ -82,6 +82,7 @@ def allowance(function: Function, x: Doubles, y: Doubles, accumulate: Format) ->
     """How far a library's function may be from a value of size y, at an argument of size x."""
     u = library_unit(accumulate)
     if function == "exp":  # 2^(x·log₂e) rounds its argument, and kernels clamp or flush at the normal range
-        return (RELATIVE_ALLOWANCE + 2 * np.minimum(x, 750)) * u * y + 2.0 ** (min(accumulate.emin, -126) + 2)
+        clamped = 2.0 ** (min(accumulate.emin, -126) + 2)
+        return np.asarray((RELATIVE_ALLOWANCE + 2 * np.minimum(x, 750)) * u * y + clamped)
     scale = x if function in ("gelu", "gelu_tanh") else 1.0
     return np.asarray(u * (RELATIVE_ALLOWANCE * y + ABSOLUTE_ALLOWANCE * scale))

@@ -14,8 +14,6 @@ from exact.verify.check.findings import Mask
 
 LEAD = 6.0
 """A cause is dropped when another has this many more bits: odds of 64 to 1."""
-CONFINED = 10.0
-"""The bits that it costs to say that a fault spares the other outputs, as one in an edge tile does."""
 REFUTING = 2.0
 """The bits that a cause loses to its rivals for each output that it leaves unexplained."""
 FIT = 0.85
@@ -31,6 +29,11 @@ class Guess:
     predicted: Doubles
     cost: float = 0.0
     """In bits."""
+
+    @property
+    def confining_cost(self) -> float:
+        """The bits to say that it spares the other outputs. Edge tiles get indices wrong, seldom formats."""
+        return 10.0 if self.name.endswith(("term", "bias")) else 20.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Evidence:
             return None
         own -= REFUTING * (~explained[self.off]).sum()
         tight = bool(np.mean((after <= self.reach)[self.off]) > 0.95)
-        return Fit(guess, own + max(elsewhere, -CONFINED), int(explained[self.off].sum()), tight)
+        return Fit(guess, own + max(elsewhere, -guess.confining_cost), int(explained[self.off].sum()), tight)
 
     def rank(self, guesses: Iterable[Guess]) -> list[Fit]:
         """The best variant of each cause that fits and is not far behind, best first."""

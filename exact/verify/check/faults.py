@@ -77,9 +77,9 @@ def wrong_biases(
         return Guess("misplaced bias", detail, bare + addend, cost)
 
     yield misplaced("The bias is subtracted", -terms.bias, 2)
-    times = np.round(np.median(np.nan_to_num((observed - bare) / terms.bias)[off]))
-    if 2 <= times <= terms.length:
-        detail = f"The bias is added {times:.0f} times, as if once for each partial sum"
+    estimate = np.round(np.median(np.nan_to_num((observed - bare) / terms.bias)[off]))
+    for times in sorted({2, 4, int(np.clip(estimate, 2, max(terms.length, 2)))}):
+        detail = f"The bias is added {times} times, as if once for each partial sum"
         yield misplaced(detail, times * terms.bias, 2 * math.log2(times))
     yield misplaced("The bias is added to each input before the products", terms.bias * terms.w.sum(1), 4)
     if count < 2:
@@ -114,10 +114,10 @@ def wrong_terms(terms: Terms, observed: Doubles, off: Mask, strides: tuple[int, 
     error, blur = observed - terms.total, cast_error(observed, terms.floats)
     # A slight fault shows in few outputs, but the rest still help to say which term it is.
     groups = [np.flatnonzero(off), *[np.arange(len(off))] * (not off.all())]
-    for (detail, sums, cost), (name, verb, sign), some in product(_groups(terms, strides), MISCOUNTS, groups):
+    for (words, sums, cost), (name, verb, sign), some in product(_groups(terms, strides), MISCOUNTS, groups):
         i = _best(sign * error[some], sums[some], blur[some])
         yield Guess(
-            name, f"{detail(i)} {verb}, of {n:,} that count from 0", terms.total + sign * sums[:, i], cost(i)
+            name, f"{words(i)} {verb}, of {n:,} that count from 0", terms.total + sign * sums[:, i], cost(i)
         )
     for name, verb, sign in MISCOUNTS:
         own = sign * t[np.arange(len(t)), np.abs(sign * t - error[:, None]).argmin(1)]

@@ -226,6 +226,8 @@ def trials(p):
     for name, result in libraries(p):
         yield "library", name, None, result
     for name, (cause, kernel) in FAULTS.items():
+        if cause == f"{p.format} inputs" or (cause == "tf32 inputs" and p.dtype != f32):
+            continue  # that format holds these inputs, so the kernel is an honest one
         with np.errstate(all="ignore"):
             result = p.cast(kernel(p))
             shows = p.shows(result)
