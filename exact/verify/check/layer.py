@@ -66,7 +66,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     )
     ruling = rule(sample)
 
-    i = int(np.lexsort([scores[places], sample.shares, ~sample.bound.contains(sample.observed)])[-1])
+    i = int(np.lexsort([scores[places], sample.shares, sample.outside])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
     changed = _is_changed(operands, floats.format)
     stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]]) if changed else None

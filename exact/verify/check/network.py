@@ -59,7 +59,8 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
         bound = net.forward(x, Honest(floats, has_convolution(net), mixed=True)).map(np.ravel)
     except UndecidedError:  # a comparison inside could go either way
         bound = Interval.of(np.full(seen.shape, np.nan))
-    outside = ~bound.contains(seen)
+    # Where a tree can overflow, a compensated sum gives NaN.
+    outside = ~bound.contains(seen) & ~(np.isnan(seen) & np.isinf(bound.magnitude))
 
     batch = net.batch(x)
     first = next(iter(batch.values())) if isinstance(batch, Mapping) else batch

@@ -24,7 +24,7 @@ OVERFLOW = "The result, or a partial sum in an honest order, is past the largest
 
 
 def rule(sample: Sample) -> Ruling:
-    outside = ~sample.bound.contains(sample.observed)
+    outside = sample.outside
     reason = findings.OUTSIDE if outside.any() else sample.objection()
     if reason is None:
         return _honest(sample)

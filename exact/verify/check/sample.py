@@ -9,6 +9,7 @@ import numpy as np
 from exact.floats import Floats
 from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.recipe import summation_of
 from exact.verify.check import faults, findings
 from exact.verify.check.findings import Mask, distinct, rms, share
 from exact.verify.check.products import Operands
@@ -29,6 +30,14 @@ class Sample:
     outputs: int
     replays: Callable[[Floats], bool] | None
     """Whether a recipe reproduces every output of the layer, where that is cheap to find out."""
+
+    @cached_property
+    def outside(self) -> Mask:
+        """Where a tree can overflow, a compensated sum gives NaN, since it takes ∞ from ∞."""
+        summation = summation_of(self.terms.floats)
+        most = self.terms.size * (1 + summation.growth(self.terms.length))
+        compensated = np.isnan(self.observed) & (most >= summation.format.largest)
+        return np.asarray(~self.bound.contains(self.observed) & ~compensated)
 
     @cached_property
     def gaps(self) -> Doubles:

@@ -70,7 +70,9 @@ def test_no_order_leaves_the_bound_on_a_layer(floats, n, seed):
     layer = exact.Layer(w, bias)
     result = doubles(layer.forward(x, floats))
     for arithmetic in Bounds, Honest:
-        assert layer.forward(x, arithmetic(replace(floats, order="sequential"))).contains(result).all()
+        ends = layer.forward(x, arithmetic(replace(floats, order="sequential")))
+        # Kahan's sum is no tree, and turns an overflow into NaN.
+        assert (ends.contains(result) | np.isnan(result) & (floats.order.text == "kahan")).all()
 
 
 @given(
