@@ -89,11 +89,9 @@ class Rationals:
             return self._power(self.apply("sqrt", base), 2 * exponent)
         if exponent.denominator > 1:
             return self._real_power(base, array(exponent))
-        if exponent < 2:
-            return base if exponent else array(np.ones(base.shape))
-        half = self._power(base, Fraction(exponent // 2))
-        square = self.multiply(half, half)
-        return self.multiply(square, base) if exponent % 2 else square
+        if not exponent:
+            return array(np.ones(base.shape))
+        return operations.whole_power(base, int(exponent), self.multiply)
 
     def _real_power(self, base: Real, exponent: Real) -> Real:
         """exp(exponent·log base), and 0 for a zero base under a positive exponent."""

@@ -5,6 +5,7 @@ bulk work, or cells for small work and unrelated denominators.
 """
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -50,7 +51,7 @@ def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Arra
     """An operator and its reflection. Values of other arithmetics get their own turn."""
 
     def forward(self: "Array", other: object) -> T:
-        if hasattr(other, "arrange") and not isinstance(other, Array):
+        if other is None or (hasattr(other, "arrange") and not isinstance(other, Array)):
             return cast(T, NotImplemented)
         return operation(self, array(other))
 
@@ -159,10 +160,9 @@ class Array:
             raise ExactError(f"the exponent is {exponent!r}; an exact array takes whole powers only")
         if exponent < 0:
             return (1 / self) ** -exponent
-        if exponent < 2:
-            return self if exponent else array(np.ones(self.shape))
-        half = self ** (exponent // 2)
-        return half * half * self if exponent % 2 else half * half
+        return (
+            operations.whole_power(self, exponent, operator.mul) if exponent else array(np.ones(self.shape))
+        )
 
     def _matmul(self, other: "Array") -> "Array":
         if not self.ndim or not other.ndim or self.shape[-1] != other.shape[-min(other.ndim, 2)]:
@@ -171,8 +171,7 @@ class Array:
             )
         if other.ndim == 1:
             return self.dot(other[None])[..., 0]
-        w = other.cached("rows", lambda: other.arrange(np.matrix_transpose))
-        return self[None].dot(w)[..., 0, :] if self.ndim == 1 and w.ndim > 2 else self.dot(w)
+        return self.dot(other.cached("rows", lambda: other.arrange(np.matrix_transpose)))
 
     def dot(self, w: "Array", bias: "Array | None" = None) -> "Array":
         """self·wᵀ + bias: a dense layer, with the weights one row to a neuron."""

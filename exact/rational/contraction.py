@@ -23,7 +23,7 @@ def dot(x: Array, w: Array, bias: Array | None) -> Array:
     if bias is not None and (w.ndim > 2 or bias.shape != w.shape[:1]):
         return dot(x, w, None) + bias
     if w.ndim > 2:
-        return _stacked(x, w)
+        return _stacked(x, w) if x.ndim > 1 else _stacked(x[None], w)[..., 0, :]
     shape = (*x.shape[:-1], len(w))
     if x.ndim != 2:
         return dot(x.reshape(math.prod(shape[:-1]), x.shape[-1]), w, bias).reshape(shape)

@@ -1,8 +1,8 @@
 """Elementwise work on exact arrays: on digits where it is large and they exist, otherwise on cells."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 from flint import fmpq
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from exact.rational.arrays import Array
     from exact.rational.digits import Digits
 
+T = TypeVar("T")
 Form: TypeAlias = "cells.Cells | Digits"
 
 SMALL = 128
@@ -100,3 +101,12 @@ def bound(a: "Array", exponent: int, up: bool) -> Form:
         return found[0].bound(exponent, up)
     unit, whole = fmpq(2) ** exponent, fmpq.ceil if up else fmpq.floor
     return cells.each(lambda cell: whole(cell / unit) * unit, a.cells)
+
+
+def whole_power(base: T, exponent: int, multiply: Callable[[T, T], T]) -> T:
+    """By repeated squaring, for an exponent of at least 1."""
+    result = base
+    for bit in f"{exponent:b}"[1:]:
+        result = multiply(result, result)
+        result = multiply(result, base) if bit == "1" else result
+    return result

@@ -1,5 +1,6 @@
 """Runs independent jobs here, or on Dask. Results come back in order either way."""
 
+import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -36,12 +37,16 @@ def run_jobs(
 def _client(scheduler: Any) -> Iterator[Any]:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise ExactError("a scheduler needs Dask; install exact-nn with its `dask` extra") from None
     if isinstance(scheduler, Client):
         yield scheduler
         return
     try:
+        if isinstance(scheduler, str) and scheduler.partition("://")[0] in ("tcp", "tls", scheduler):
+            # A Client that fails to start leaves a traceback behind it, so knock first.
+            socket.create_connection(get_address_host_port(scheduler), timeout=10).close()
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise ExactError(

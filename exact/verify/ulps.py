@@ -1,14 +1,15 @@
 """Two measures of a float's error: ulps from the exact value, and whole steps between two floats."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.errors import ExactError
+from exact.errors import ExactError, UndecidedError
 from exact.float_mode import check_float_mode
 from exact.formats import Format, round_floats, round_scaled
-from exact.rational import Array, array, as_numpy
+from exact.rational import Array, array, as_numpy, bounds
 from exact.rational.enclosure import Bounds, TooWide, real, settle
 from exact.rational.reading import is_float
 
@@ -26,27 +27,37 @@ def ulps(observed: object, exact_values: object, format: "str | Format | None" =
             f"observed has shape {values.shape} but the exact values {reference.shape}; match them"
         )
     finite = np.isfinite(values)
-    return np.where(finite, ulps_between(np.where(finite, values, 0), reference, format), values)
+    return np.where(
+        finite, settle(partial(_ulps, format), array(np.where(finite, values, 0)), reference), values
+    )
 
 
 def ulps_between(values: object, reference: object, format: Format) -> NDArray[np.float64]:
-    """`ulps` for finite values of any kind, enclosures included."""
+    """`ulps` for finite values of any kind, for reports, which must not stop at one element.
 
-    def decide(a: Bounds, b: Bounds) -> NDArray[np.float64]:
-        spacing = _spacing(b[1], format)
-        least = quotient(a[0] - b[1], spacing)
-        if a[0] is a[1] and b[0] is b[1]:
-            return least
-        other, most = _spacing(b[0], format), a[1] - b[0]
-        finest = np.where(b[0].sign() != b[1].sign(), _spacing(array(0), format), np.minimum(spacing, other))
-        with np.errstate(invalid="ignore", over="ignore"):
-            doubt = quotient(most - (a[0] - b[1]), finest) + abs(least) * abs(np.exp2(spacing - other) - 1)
-            wide = (doubt > 2.0**-24 * np.maximum(abs(least), 1)) | (np.isnan(doubt) & np.isfinite(least))
-        if wide.any():
-            raise TooWide(f"the error in ulps of element {np.argwhere(wide)[0].tolist()}")
+    Where an enclosure cannot be parted from a power of two, as for tanh(1e5), the finer spacing is taken.
+    """
+    a, b = real(values), real(reference)
+    try:
+        return settle(partial(_ulps, format), a, b)
+    except UndecidedError:
+        lower, upper = bounds(b)
+        return quotient(bounds(a)[0] - upper, np.minimum(_spacing(lower, format), _spacing(upper, format)))
+
+
+def _ulps(format: Format, a: Bounds, b: Bounds) -> NDArray[np.float64]:
+    spacing, difference = _spacing(b[1], format), a[0] - b[1]
+    least = quotient(difference, spacing)
+    if a[0] is a[1] and b[0] is b[1]:
         return least
-
-    return settle(decide, real(values), real(reference))
+    other = _spacing(b[0], format)
+    finest = np.where(b[0].sign() != b[1].sign(), _spacing(array(0), format), np.minimum(spacing, other))
+    with np.errstate(invalid="ignore", over="ignore"):
+        doubt = quotient(a[1] - b[0] - difference, finest) + abs(least) * abs(np.exp2(spacing - other) - 1)
+        wide = (doubt > 2.0**-24 * np.maximum(abs(least), 1)) | (np.isnan(doubt) & np.isfinite(least))
+    if wide.any():
+        raise TooWide(f"the error in ulps of element {np.argwhere(wide)[0].tolist()}")
+    return least
 
 
 def _spacing(values: Array, format: Format) -> NDArray[np.int64]:
@@ -84,6 +95,8 @@ def _places(values: NDArray[np.float64], format: Format, name: str) -> NDArray[n
         )
     binade = np.where(values == 0, format.emin, np.maximum(np.frexp(values)[1] - 1, format.emin))
     within = np.ldexp(abs(values), format.precision - 1 - binade).astype(np.int64)
+    if not format.subnormals:
+        within -= np.where(values == 0, 0, (1 << format.precision - 1) - 1)
     place = within + ((binade.astype(np.int64) - format.emin) << (format.precision - 1))
     return np.asarray(np.where(values < 0, -place, place))
 
@@ -96,5 +109,9 @@ def _floats(values: object, format: Any, name: str) -> tuple[NDArray[np.float64]
         raise ExactError(f"{name} is not an array of floats ({error})") from None
     if not is_float(given.dtype) and (format is None or given.dtype.kind not in "iu"):
         raise ExactError(f"{name} holds {given.dtype}; give floats, or integers together with a format")
+    if np.ma.is_masked(values):
+        raise ExactError(f"{name} has masked elements; fill them first")
+    if given.dtype.kind in "iu" and (array(given) != given.astype(np.float64)).any():
+        raise ExactError(f"{name} has integers that no float holds; give floats")
     with np.errstate(invalid="ignore"):
         return given.astype(np.float64), Format.of(format or given.dtype)

@@ -151,6 +151,7 @@ def test_torch_tensors():
         (lambda: exact.array([1, 2]) + exact.array([1, 2, 3]), "do not broadcast"),
         (lambda: exact.array([1, 2]) @ exact.array([1, 2, 3]), "inner sizes"),
         (lambda: 1 / exact.array([1, 0]), "is zero"),
+        (lambda: exact.array([1, 2]) ** 2**1100, "past the limit"),
         (lambda: exact.array([3]) ** 10**9, "past the limit"),
         (lambda: exact.array([0.5]) ** 10**9, "past the limit"),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import numpy as np
 import pytest
@@ -55,3 +56,11 @@ def test_jobs_really_leave_this_process_and_keep_their_order(client):
     found = list(run_jobs(lambda shared, job: (shared + job, os.getpid()), 1, range(100), client))
     assert [value for value, _ in found] == list(range(1, 101))
     assert os.getpid() not in {pid for _, pid in found}
+
+
+def test_an_address_with_no_scheduler(job):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for address in ("no-port", "tcp://{}:{}".format(*closed.getsockname())):
+            with pytest.raises(exact.ExactError, match="no Dask scheduler"):
+                exact.run(*job, scheduler=address)

@@ -141,3 +141,12 @@ def test_drawn_inputs_stay_inside_the_limits_of_an_nnet_file(data):
     net = exact.load(data / "models" / "acasxu_1_1.nnet")
     (x,) = draw_inputs(net, 50, 0).values()
     assert (net.trace(x)["clip_above"] == x).all() and x[:, 0].max() > 30_000
+
+
+def test_a_stochastic_recipe_is_rechecked_on_the_inputs_as_it_stored_them():
+    assert exact.compare(*network(6, "relu"), "bfloat16,rounding=stochastic").confirmed
+
+
+def test_a_saturated_value_next_to_a_power_of_two_does_not_stop_a_report():
+    found = exact.compare(exact.Net([exact.Layer([[1e5]]), "tanh"]), [1], "float32,rounding=toward-zero")
+    assert found.recipes[0].total.worst.ulps == pytest.approx(-1)

@@ -67,6 +67,10 @@ def test_steps_count_every_float(dtype):
     )
 
 
+def test_a_format_without_subnormals_steps_over_them():
+    assert exact.step_distance(np.float32(-(2**-126)), np.float32(2**-126), "float32+ftz") == 2
+
+
 def test_the_longest_distance():
     top = np.finfo(float).max
     assert exact.step_distance([top], [-top]).tolist() == [2 * int(top.view(np.int64))]
@@ -79,3 +83,7 @@ def test_bad_input():
         exact.ulps([1], [1])
     with pytest.raises(exact.ExactError, match="pass the format"):
         exact.step_distance(np.float32(1), 1.0)
+    with pytest.raises(exact.ExactError, match="no float holds"):
+        exact.ulps([2**53 + 1], [0], "float64")
+    with pytest.raises(exact.ExactError, match="masked"):
+        exact.ulps(np.ma.array([1.0], mask=[True]), [0])

@@ -52,7 +52,7 @@ def _headline(record: Comparison) -> str:
 
 
 def _place(record: Comparison, output: str, index: tuple[int, ...]) -> str:
-    if len(record.outputs) == 1 and len(index) == 2:
+    if len(record.outputs) == 1 and len(index) == 2 and record.worst.mapped[0] == record.inputs:
         return f"output {index[1]}" + f" of input {index[0]}" * (record.inputs > 1)
     return f"{output}{list(index)}"
 

@@ -21,7 +21,16 @@ from exact.verify.jobs import run_jobs
 from exact.verify.network.details import details
 from exact.verify.network.recheck import recheck
 from exact.verify.network.records import Comparison, Errors, worst_of
-from exact.verify.network.runs import Chunk, Prepared, by_name, measure, merge, prepare, stored_inputs
+from exact.verify.network.runs import (
+    Chunk,
+    Prepared,
+    by_name,
+    measure,
+    merge,
+    outputs_of,
+    prepare,
+    stored_inputs,
+)
 
 RECIPES = (
     "float64",
@@ -148,18 +157,19 @@ def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
 
 def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ...]) -> tuple[Any, bool]:
     worst, net = worst_of(errors), prepared.net
-    element, x = worst.own.worst, batch
-    index = element.index
+    element, index, span = worst.own.worst, worst.own.worst.index, slice(None)
     if net.separates(batch):
-        per_input = len(
-            by_name(net.graph.outputs, net.forward(_rows(batch, slice(1)), worst.floats))[element.output]
-        )
+        per_input = len(outputs_of(net, _rows(batch, slice(1)), Floats("float64"))[element.output])
         row, within = divmod(index[0], per_input)
-        x, index = _rows(batch, slice(row, row + 1)), (within, *index[1:])
-    if worst.arithmetic is not None:
-        net = prepared.variants[errors.index(worst)].stored or net
-        x = stored_inputs(x, discrete_values(net.graph), worst.floats) or x
-    return recheck(net, x, element, index)
+        span, index = slice(row, row + 1), (within, *index[1:])
+    if worst.arithmetic is None:
+        return recheck(net, _rows(batch, span), element, index)
+    # Stochastic rounding goes by position, so there the batch is stored before the row is picked.
+    before, after = (slice(None), span) if worst.floats.positional else (span, slice(None))
+    x = stored_inputs(_rows(batch, before), discrete_values(net.graph), worst.floats)
+    return recheck(
+        prepared.variants[errors.index(worst)].stored or net, _rows(x or batch, after), element, index
+    )
 
 
 def _collapse_proof() -> Any:
