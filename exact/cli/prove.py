@@ -24,7 +24,7 @@ def command(
     from exact.verify.theorems.files import find, run_theorems
 
     if only_list:
-        for _, theorem in find(targets):
+        for theorem in find(targets):
             click.echo(f"{theorem.name}: {theorem.statement}".removesuffix(": "))
         return
     files = [file for target in targets if (file := target.partition("::")[0]).endswith(".py")]

@@ -141,3 +141,19 @@ def test_an_installed_wheel_has_its_theorems_as_exact_proofs(tmp_path, monkeypat
     monkeypatch.setattr(exact, "__file__", str(tmp_path / "exact" / "__init__.py"))
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     assert list(bundled()) == ["tiny"] and run_theorems()["given"].status == "proved"
+
+
+@pytest.mark.parametrize("module", ["shipped.py", "shipped/__init__.py"])
+def test_a_theorem_is_about_the_module_beside_it(cli, monkeypatch, module):
+    for folder, result in {"right": "x", "wrong": "x + 1", "installed": "x"}.items():
+        Path(folder, module).parent.mkdir(parents=True)
+        Path(folder, module).write_text(f"def f(x): return {result}")
+        Path(folder, "t.py").write_text(
+            "import exact, shipped\n"
+            "@exact.theorem\n"
+            "def same(): return exact.prove(shipped.f, lambda x: x, {'x': ()})"
+        )
+    monkeypatch.syspath_prepend("installed")
+    path = list(sys.path)
+    assert [proof.status for proof in run_theorems(["right", "wrong/t.py"])] == ["proved", "refuted"]
+    assert sys.path == path and "shipped" not in sys.modules

@@ -4,8 +4,8 @@ import ast
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -36,25 +36,25 @@ def bundled() -> dict[str, list[Theorem]]:
     return {path.stem: _load(path) for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def find(targets: Iterable[str | PathLike[str]] = ()) -> list[tuple[Path, Theorem]]:
-    """Each theorem with its folder. A target is FILE, FILE::NAME, a folder, or a bundled name."""
-    found = []
+def find(targets: Iterable[str | PathLike[str]] = ()) -> Generator[Theorem, None, None]:
+    """A target is FILE, FILE::NAME, a folder, or a bundled name.
+
+    Run each theorem before asking for the next: until then, it can import from its own folder.
+    """
     known = cache(lambda: [(subject, t) for subject, theorems in bundled().items() for t in theorems])
-    named: list[str | None] = [fspath(target) for target in targets]
-    for target in named or [None]:
-        file, _, name = (target or "").partition("::")
-        if target is None or target.isidentifier() or not target:
-            chosen = [t for _, t in known() if t.name == target] or [
-                t for s, t in known() if target in (s, None)
-            ]
-            found += [(Path(t.function.__code__.co_filename).parent, t) for t in chosen]
+    if not (named := [fspath(target) for target in targets]):
+        yield from (t for _, t in known())
+    for target in named:
+        if target.isidentifier() or not target:
+            chosen = [t for _, t in known() if t.name == target] or [t for s, t in known() if s == target]
+            yield from chosen
             if chosen:
                 continue
-            if not os.path.isdir(file):
+            if not os.path.isdir(target):
                 names = ", ".join(dict.fromkeys(n for subject, t in known() for n in (subject, t.name)))
                 raise ExactError(f"{target}: there is no such theorem; give a .py file, or one of: {names}")
-        found += _from_path(Path(file), name)
-    return found
+        file, _, name = target.partition("::")
+        yield from _from_path(Path(file), name)
 
 
 def run_theorems(
@@ -62,12 +62,12 @@ def run_theorems(
 ) -> Proofs:
     """Runs the targets, or all bundled theorems. `time_limit` is in seconds, for each theorem."""
     seconds = None if time_limit is None else clock.checked(time_limit)
-    targets = [targets] if isinstance(targets, str | PathLike) else list(targets)
-    return Proofs(tuple(_run(folder, theorem, seconds) for folder, theorem in find(targets)))
+    with closing(find([targets] if isinstance(targets, str | PathLike) else targets)) as theorems:
+        return Proofs(tuple(_run(theorem, seconds) for theorem in theorems))
 
 
-def _run(folder: Path, theorem: Theorem, seconds: float | None) -> Proof:
-    with _users_code(folder, f"theorem {theorem.name}"):
+def _run(theorem: Theorem, seconds: float | None) -> Proof:
+    with _users_code(f"theorem {theorem.name}"):
         if seconds is None:
             return theorem()
         try:
@@ -77,24 +77,24 @@ def _run(folder: Path, theorem: Theorem, seconds: float | None) -> Proof:
             return replace(late, name=theorem.name, statement=theorem.statement, expected=theorem.expected)
 
 
-def _from_path(path: Path, name: str) -> list[tuple[Path, Theorem]]:
+def _from_path(path: Path, name: str) -> Iterator[Theorem]:
     if not path.is_dir() and not (path.is_file() and path.suffix == ".py"):
         raise ExactError(f"{path}: there is no such Python file or folder; give a .py file of theorems")
-    paths = sorted(path.glob("[!_]*.py")) if path.is_dir() else [path]
-    found = [(file.parent, t) for file in paths for t in _load(file) if name in ("", t.name)]
-    if not found:
-        missing = f"no theorem {name}" if name else "no theorems"
-        raise ExactError(
-            f"{path}: it defines {missing}; put @exact.theorem on a function that returns a Proof"
-        )
-    return found
+    folder, paths = (path, sorted(path.glob("[!_]*.py"))) if path.is_dir() else (path.parent, [path])
+    with _importing_from(folder.resolve()):
+        if not (found := [t for file in paths for t in _load(file) if name in ("", t.name)]):
+            missing = f"no theorem {name}" if name else "no theorems"
+            raise ExactError(
+                f"{path}: it defines {missing}; put @exact.theorem on a function that returns a Proof"
+            )
+        yield from found
 
 
 def _load(path: Path) -> list[Theorem]:
     module = ModuleType(f"_exact_theorems_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
-    with _users_code(path.parent, str(path)):
+    with _users_code(str(path)):
         tree = ast.parse(path.read_bytes(), str(path))
         exec(compile(tree, path, "exec"), vars(module))
     theorems = {name: value for name, value in vars(module).items() if isinstance(value, Theorem)}
@@ -105,10 +105,35 @@ def _load(path: Path) -> list[Theorem]:
 
 
 @contextmanager
-def _users_code(folder: Path, label: str) -> Iterator[None]:
-    """It can import from its own folder and the current one. Its errors become one line, with their place."""
-    added = [str(place) for place in (folder.resolve(), Path.cwd())]
-    sys.path += added
+def _importing_from(folder: Path) -> Iterator[None]:
+    """The folder and the current one come first, and their modules are forgotten afterwards.
+
+    Otherwise a theorem would be about a module of the same name that is installed, or in another folder.
+    """
+    added, before = [str(folder), str(Path.cwd())], set(sys.modules)
+    sys.path[:0] = added
+    try:
+        yield
+    finally:
+        new = set(sys.modules) - before
+        own = {name for name in new if "." not in name and _home(sys.modules[name]) in added}
+        for name in new:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
+        for place in added:
+            sys.path.remove(place)
+
+
+def _home(module: ModuleType) -> str:
+    """The folder in which a top-level module or package of Python files was found."""
+    found = getattr(module, "__dict__", {})
+    path = str(next(iter(found.get("__path__") or [found.get("__file__")])))
+    return os.path.dirname(path) if "__path__" in found or path.endswith(".py") else ""
+
+
+@contextmanager
+def _users_code(label: str) -> Iterator[None]:
+    """Its errors become one line, with their place."""
     try:
         yield
     except ExactError as error:
@@ -117,6 +142,3 @@ def _users_code(folder: Path, label: str) -> Iterator[None]:
         raise ExactError(
             f"{label}{place_of(error)}: {type(error).__name__}: {error}; fix the file"
         ) from error
-    finally:
-        for place in added:
-            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(place)]
