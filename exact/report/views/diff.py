@@ -1,16 +1,16 @@
 """A rewrite: the verdict, the weights that are off, and the three parts of the difference at the outputs."""
 
 import math
-from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from exact.report import numbers
 from exact.report.page import Block, Chart, Code, Facts, Page, Section, Series, Table, Text
+from exact.report.views.proof import value_text
 from exact.verify.diff.records import Diff, Split, TensorDiff
 from exact.verify.equivalence.boxes import BoxDifference
 
-_ROWS, _BARS, _ENTRIES = 12, 40, 24
+_ROWS, _BARS = 12, 40
 _NOTABLE_LOSS = 0.01
 
 
@@ -19,7 +19,7 @@ def view(record: Diff | BoxDifference) -> Page:
         headline = (
             f"Over the box the networks differ by at most {_exact(record.value)}, at output {record.output}."
         )
-        return Page("Largest difference", headline, [Code(f"Reached at {_entries(record.corner)}")])
+        return Page("Largest difference", headline, [Code(f"Reached at {value_text(record.corner)}")])
     blocks: list[Block] = [Text(note) for note in record.notes]
     if record.names:
         blocks.append(Facts(list(zip(("BEFORE", "AFTER"), record.names, strict=True))))
@@ -31,12 +31,14 @@ def view(record: Diff | BoxDifference) -> Page:
         blocks.append(Section("At the outputs", _split(record.split)))
     if record.box:
         found = [("Largest difference", _exact(record.box.value)), ("At output", str(record.box.output))]
-        blocks.append(Section("Over the box", [Facts([*found, ("Reached at", _entries(record.box.corner))])]))
+        blocks.append(
+            Section("Over the box", [Facts([*found, ("Reached at", value_text(record.box.corner))])])
+        )
     if record.tensors:
         blocks.append(Section("Every tensor", _tensors(record), detail=True))
     if record.counterexample is not None:
         blocks.append(
-            Section("An input on which they differ", [Code(_entries(record.counterexample))], detail=True)
+            Section("An input on which they differ", [Code(value_text(record.counterexample))], detail=True)
         )
     return Page("Rewrite", _headline(record), blocks, record.outcome)
 
@@ -153,13 +155,9 @@ def _tensors(record: Diff) -> list[Block]:
 
 
 def _name(tensor: TensorDiff) -> str:
-    return (
-        tensor.name
-        if tensor.stored
-        else f"(computed from {tensor.name})"
-        if tensor.name
-        else "(a term that AFTER lacks)"
-    )
+    if tensor.stored:
+        return tensor.name
+    return f"(computed from {tensor.name})" if tensor.name else "(a term with no stored weight)"
 
 
 def _apart(a: float, b: float) -> list[str]:
@@ -170,14 +168,3 @@ def _apart(a: float, b: float) -> list[str]:
 
 def _exact(value: Any) -> str:
     return numbers.fraction(value) if isinstance(value, Fraction) else numbers.cells(value)[0]
-
-
-def _entries(values: Any) -> str:
-    if isinstance(values, Mapping):
-        return "; ".join(f"{name}: {_entries(value)}" for name, value in values.items())
-    shown = ", ".join(numbers.cells(values.reshape(-1)[:_ENTRIES]))
-    return (
-        shown
-        if values.size <= _ENTRIES
-        else f"{shown}, … ({values.size:,} values; the JSON form has them all)"
-    )

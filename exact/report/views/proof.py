@@ -63,8 +63,8 @@ def _page(proof: Proof) -> Page:
             if isinstance(proof.counterexample, Mapping)
             else {"input": proof.counterexample}
         )
-        values = [(name, _value(value)) for name, value in given.items()]
-        values += zip(("Left side", "Right side"), map(_value, proof.sides), strict=False)
+        values = [(name, value_text(value)) for name, value in given.items()]
+        values += zip(("Left side", "Right side"), map(value_text, proof.sides), strict=False)
         blocks.append(Section("Counterexample", [Facts(values)]))
     if proof.steps:
         blocks.append(Section("Steps", [_step(i, step) for i, step in enumerate(proof.steps, 1)]))
@@ -90,7 +90,7 @@ def _parting(found: FloatGap) -> str:
 
 def _floats(found: FloatGap) -> Section:
     text = "The proof is about real numbers. The widest gap that a search found in NumPy, which is no bound:"
-    values = [(name, _value(value)) for name, value in found.inputs.items()]
+    values = [(name, value_text(value)) for name, value in found.inputs.items()]
     values += [("Entry", found.place)] if found.place != "result" else []
     values += [
         ("Left side", repr(found.left)),
@@ -100,11 +100,11 @@ def _floats(found: FloatGap) -> Section:
     return Section("In floats", [Text(text), Facts(values)])
 
 
-def _value(value: Any) -> str:
+def value_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "; ".join(f"{name} = {_value(part)}" for name, part in value.items())
+        return "; ".join(f"{name} = {value_text(part)}" for name, part in value.items())
     if isinstance(value, tuple):
-        return "[" + ", ".join(map(_value, value)) + "]"
+        return "[" + ", ".join(map(value_text, value)) + "]"
     if isinstance(value, int | Fraction):
         return numbers.number(value)
     if not hasattr(value, "shape"):

@@ -90,9 +90,10 @@ def _repaired(pair: Pair, found: After | None) -> Net | None:
 
 def _verdict(outcome: After | str, differ: bool, parts: Split | None, format: Format) -> tuple[Verdict, str]:
     if isinstance(outcome, After):
-        if outcome.clean or differ:
-            return "rounding" if outcome.clean else "wrong", ""
-        return "inconclusive", "Some weights are off, but no input was found on which that shows."
+        if outcome.clean:
+            return "rounding", ""
+        doubt = outcome.doubt if differ else "no input was found on which that shows"
+        return ("inconclusive", f"Some weights are off, but {doubt}.") if doubt else ("wrong", "")
     reason = f"The layers do not line up: {outcome}."
     if parts is None or not differ:
         return "inconclusive", f"{reason} No input was found on which the outputs differ."

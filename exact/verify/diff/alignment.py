@@ -27,6 +27,8 @@ class After:
         """The factors that the neurons at each rank have been given."""
         self.obstacle = ""
         """Why the networks do not line up, if they do not."""
+        self.doubt = ""
+        """How an honest rewrite could have put the weights off, if one could."""
         self._seen = np.zeros_like(before.count)
         try:
             outputs = before.run(before.pair.b, lambda form: before.name(form, self._match))
@@ -39,10 +41,8 @@ class After:
     def clean(self) -> bool:
         return not self.obstacle and not self.findings.off
 
-    @property
-    def rescaled(self) -> bool:
-        """By more than any rounding could explain."""
-        return any(not 0.8 < scale < 1.25 for scales in self.scales.values() for scale in scales)
+    def rescaled(self, by: float) -> bool:
+        return any(not 1 / by < scale < by for scales in self.scales.values() for scale in scales)
 
     def _match(self, sums: Sums) -> Ints:
         weights = sums.weights()

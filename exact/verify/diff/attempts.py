@@ -25,6 +25,8 @@ def align(pair: Pair, format: Format) -> After | str:
     if isinstance(layered, str) or isinstance(collapsed, str):
         return collapsed if isinstance(layered, str) else layered
     if not collapsed.clean:  # the layered form names one layer where the collapsed form names a whole run
+        if collapsed.doubt and not layered.findings.slight:
+            return collapsed
         return layered if layered.findings.blamed <= collapsed.findings.blamed else collapsed
     # A factor may have moved from one layer into the next, or a small error may hide under the allowance for
     # long sums. No fold that keeps every layer and changes the weights so little needs that allowance.
@@ -41,14 +43,20 @@ def _best(pair: Pair, tolerances: Tolerances, layered: bool = False, sparse: boo
         in_place = After(before)
     except (Unsupported, LimitError) as why:
         return str(why)
-    attempts = [in_place]
+    attempts, doubt = [in_place], ""
     with suppress(LimitError):
         if in_place.findings.off:  # otherwise every neuron has found its partner
             # Rescaling passes a wrong factor to the next layer, so it counts only if it explains all.
             free = After(before, reorder=True, rescale=True)
-            if free.clean and free.rescaled:
+            if free.clean and free.rescaled(by=1.25):  # more than any rounding could explain
                 return free
+            if free.clean and free.rescaled(by=1 + max(0.01, 64 * tolerances.u)):
+                doubt = "they fit if neurons were rescaled, by factors too near 1 to be accepted"
             if free.reordered or in_place.obstacle or len(in_place.findings.blamed) > 2:
                 attempts.append(After(before, reorder=True))
-    lined_up = [attempt for attempt in attempts if not attempt.obstacle]
-    return min(lined_up, key=lambda attempt: attempt.findings.off) if lined_up else in_place.obstacle
+    if not (lined_up := [attempt for attempt in attempts if not attempt.obstacle]):
+        return in_place.obstacle
+    best = min(lined_up, key=lambda attempt: attempt.findings.off)
+    moved = "by no more than a factor that was moved from one tensor to another can round them"
+    best.doubt = moved if best.findings.marginal else doubt
+    return best

@@ -78,6 +78,17 @@ class Findings:
         found = self._tensors.values()
         return all(np.abs(each["gap"]).max() <= np.abs(each["expected"]).max() / 100 for each in found)
 
+    @property
+    def marginal(self) -> bool:
+        """Whether all that is off is a product of AFTER's tensors, and within twice its bound.
+
+        A factor that was moved from one of those tensors to another rounds both.
+        """
+        return all(
+            found["ratio"].max() <= (1 if tensor.stored or tensor in self._lacking else 2)
+            for tensor, found in self._tensors.items()
+        )
+
     def layer_of(self, origins: Origins) -> str:
         return self._layer(tuple(name for t in self.tolerances.ledger.tensors(origins) for name in t.sources))
 

@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from exact.verify.equivalence.forms import ONE
-from exact.verify.equivalence.indices import Ints, combinations, distinct, groups, row_bytes
+from exact.verify.equivalence.indices import Ints, Unsupported, combinations, distinct, groups, row_bytes
 from exact.verify.equivalence.tape import Call, Greatest, Step
 
 ZERO, UNIT = 0, 1
@@ -125,7 +125,7 @@ class Atoms:
         if function in ("multiply", "divide"):
             divides = function == "divide"
             if divides and (members[:, 1, 1] == ZERO).any():
-                raise ZeroDivisionError
+                raise Unsupported("a network divides by a value that is always zero")
             factors = self.scalars.map(operator.truediv if divides else operator.mul, *members[..., 1].T)
             keys[..., 0] = members[..., 0] if divides else -np.sort(-members[..., 0], axis=1)
             keys[..., 1] = UNIT

@@ -80,6 +80,8 @@ class Search:
                     x = waker.improve(self._random(most), rng, self.deadline)
                     waker.note(x, rng)
                 yield x
+        for exponent in (20, 60):  # past a clamp that keeps values within a format's range
+            yield self._random(min(self.trials, 8)) * 2.0**exponent
 
     def _random(self, trials: int) -> Reals:
         """Signed or positive, dense or sparse, mostly of ordinary size. Each fits float32."""

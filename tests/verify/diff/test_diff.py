@@ -258,3 +258,18 @@ def test_a_difference_that_the_drawn_inputs_miss_is_still_measured():
     result = diff(mlp([([[1]], [-500]), ([[1]],)]), Layer([[0]]))
     assert (result.verdict, result.counterexample.item() > 500) == ("wrong", True)
     assert result.split.exact[0] > result.split.exact[1] == 0
+
+
+def test_a_factor_moved_between_two_tensors_is_not_called_wrong(rng):
+    gamma, w, s = normal(rng, 16), normal(rng, 16, 16), rng.uniform(0.9, 1.1, 16).astype(np.float32)
+    before = chain((16,), ("Mul", gamma), ("Dense", w))
+    result = diff(before, chain((16,), ("Mul", gamma / s), ("Dense", w * s)))
+    assert result.verdict == "inconclusive" and "moved from one tensor" in result.reason
+    assert diff(before, chain((16,), ("Mul", gamma / s), ("Dense", w * s * 1.00001))).verdict == "wrong"
+
+
+def test_a_mild_rescaling_is_not_called_wrong(rng):
+    w, v, s = normal(rng, 6, 4), normal(rng, 3, 6), rng.uniform(0.9, 1.1, 6).astype(np.float32)
+    result = diff(mlp([(w,), (v,)]), mlp([(w * s[:, None],), (v / s,)]))
+    assert result.verdict == "inconclusive" and "rescaled" in result.reason
+    assert diff(mlp([(w,), (v,)]), mlp([(w * s[:, None],), (v * s,)])).verdict == "wrong"

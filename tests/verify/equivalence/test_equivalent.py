@@ -6,6 +6,7 @@ import pytest
 
 import exact
 from exact import Layer, Net, equivalent
+from exact.nets.graph import Graph, Node
 from exact.verify.equivalence import indices
 from tests.verify.equivalence.samples import (
     Draft,
@@ -245,3 +246,15 @@ def test_limits_give_unknown(rng, monkeypatch):
 def test_bad_input_is_named(b, options, message):
     with pytest.raises(exact.ExactError, match=message):
         equivalent(Layer([[1, 2]]), b, **options)
+
+
+@pytest.mark.parametrize("limit", [65504.0, 2.0**40])
+def test_a_clamp_to_the_range_of_a_format_is_refuted(rng, limit):
+    layer = ("Dense", normal(rng, 3, 4))
+    assert_refuted(chain((4,), layer, "Relu"), chain((4,), layer, ("Clip", 0.0, limit)))
+
+
+def test_a_divisor_that_is_always_zero_is_named():
+    nodes = (Node("Sub", ("x", "x"), ("zero",)), Node("Div", ("x", "zero"), ("y",)))
+    proof = equivalent(Net(Graph({"x": (2,)}, nodes, {}, ("y",))), Layer(np.eye(2)))
+    assert proof.status == "unknown" and "always zero" in proof.reason
