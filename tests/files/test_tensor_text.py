@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exact import ExactError, LimitError
-from exact.files.tensors import cells, is_text, read_tensor, tables, texts
+from exact import ExactError, LimitError, array
+from exact.files.tensors import cells, is_text, read_tensor, tables, texts, write_tensor
 from exact.formats import Format
 
 TABLE = [[F(1, 10), F(-1, 4), F(5003, 4)], [F(3), F(1, 1000), F(-7, 2)]]
@@ -48,6 +48,7 @@ SAVED = {
     "aligned": "   0.1   -0.25\t1250.75  # first\n\n   3     .001   -3.5\n",
     "pandas": ",0,1,2\n0,0.1,-0.25,1250.75\n1,3.0,0.001,-3.5\n",
     "R": '"","V1","V2","V3"\n"1",0.1,-0.25,1250.75\n"2",3,0.001,-3.5\n',
+    "R's write.table": '"V1" "V2" "V3"\n"1" 0.1 -0.25 1250.75\n"2" 3 0.001 -3.5\n',
     "row names": "first,0.1,-0.25,1250.75\nsecond,3,0.001,-3.5\n",
     "labels": "a,b,c,kind\n0.1,-0.25,1250.75,cat\n3,0.001,-3.5,dog\n",
     "trailing commas": "0.1, -0.25, 1250.75,\n+3, 0.001, -3.5,\n",
@@ -80,6 +81,15 @@ REFUSED = [
     ("0,05\n1,25\n", "two columns or be decimal marks"),
     ("0,1,2\n0.5,1.5,2.5\n", "pandas' column numbers"),
     ("id,0,1\na,1.5,2.5\n", "pandas' column numbers"),
+    ("0,1,2\n0.5,1,2.5\n1.5,0,2.5\n", "pandas' column numbers"),
+    ("0,1,2,3\n0,255,17,3\n", "pandas' column numbers"),
+    ("0\n0.5\n0.25\n", "pandas' column numbers"),
+    ("sep=;\n2019;2020;2021\n0,5;1;2,5\n", "could be data, or titles"),
+    ("1,5\n2,25\n-3,75\n", "two columns or be decimal marks"),
+    ("1.234,5\n2.345,75\n", "two columns or be decimal marks"),
+    ("a,b\n1,5,2,5\n", "4 cells under 2 titles"),
+    ("   a    b\n0  0.5  1.5\n1  2.5  3.5\n", "row numbers or data"),
+    ("a,b,c\n,1,2\n,3,4\n", "line 2, column 1: the cell is empty"),
     ("1/0\n", "divides by zero"),
     ("a,b\n", "holds no numbers"),
     ("", "holds no numbers"),
@@ -105,7 +115,35 @@ def test_the_first_row_is_kept_when_it_may_be_data(read):
     assert read("a 5\nb 6\n").tolist() == [5, 6]
 
 
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("sep=;\n1,5\n2,25\n", [1.5, 2.25]),
+        ("sep=,\n1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("0.0\n0.5\n0.25\n", [0, 0.5, 0.25]),
+        ("1,2\n0.5,0.25\n", [[1, 2], [0.5, 0.25]]),
+        ("0,1,2,3\n4,5,6,7\n", [[0, 1, 2, 3], [4, 5, 6, 7]]),
+    ],
+)
+def test_a_table_that_leaves_no_doubt_is_read(read, either_route, content, values):
+    assert read(content).tolist() == values
+
+
+@given(
+    st.integers(1, 4), st.lists(st.sampled_from(["0", "1", "2", "3", "25", "0.5"]), min_size=8, max_size=8)
+)
+def test_a_written_table_leaves_no_doubt(tmp_path_factory, width, written):
+    path, values = (
+        tmp_path_factory.getbasetemp() / "written.csv",
+        array(written[: 2 * width]).reshape(2, width),
+    )
+    write_tensor(path, values)
+    assert read_tensor(path).tolist() == values.tolist()
+
+
 def test_a_column_by_name(read, tmp_path):
+    assert read(SAVED["R's write.table"], name="V1").tolist() == [F(1, 10), 3]
     assert read(SAVED["R"], name="V2").tolist() == [F(-1, 4), F(1, 1000)]
     assert read_tensor(f"{tmp_path}/t.csv:V1").tolist() == [F(1, 10), 3]
     assert is_text(f"{tmp_path}/t.csv:V1")

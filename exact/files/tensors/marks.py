@@ -15,7 +15,7 @@ def with_points(cells: list[str], locate: Callable[[int], str]) -> list[str]:
         return cells
     cells = [cell.strip() for cell in cells]
     digits = [cell for cell in cells if re.fullmatch(rf"[-+−]?[\d.,{_GAPS}]+([eEdD][-+]?\d+)?", cell)]
-    point, comma = (all(map(_pattern(*marks).fullmatch, digits)) for marks in (".,", ",."))
+    point, comma = (all(map(form.fullmatch, digits)) for form in (DECIMAL_POINT, DECIMAL_COMMA))
     marked = next((i for i, cell in enumerate(cells) if "," in cell), None)
     if point == comma and marked is not None:
         raise ExactError(
@@ -31,3 +31,6 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
     return re.compile(
         rf"[-+−]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+)(?:[{decimal}]\d*)?(?:[eEdD][-+]?\d+)?"
     )
+
+
+DECIMAL_POINT, DECIMAL_COMMA = _pattern(".", ","), _pattern(",", ".")

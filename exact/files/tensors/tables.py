@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from exact.errors import ExactError
+from exact.files.tensors.ambiguity import SAMPLE, counts, doubt, trimmed
 from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import check_shape
 from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
@@ -22,6 +23,8 @@ from exact.formats import Format
 # A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.
 _COMMENT = re.compile(r"""\s*(?:\#(?!N/A|[A-Z/0]+[!?]|\#{2,}\s*[,;\t]|\#{2,}\s*$)|//|%\s|```)""")
 _SHAPE = re.compile(r"# shape: \[((?:\d{1,20}(?:, )?){0,32})\]\n")
+_STATED = re.compile(r'"?sep=([,;|:\t ])"?')
+_NUMBERED = re.compile(r'"\d+"[^"]+')
 _BLANK = ' \t,;|"\xa0'
 
 
@@ -42,10 +45,7 @@ def read_table(path: Path, text: str, name: str | None, format: Format | None) -
             raise ExactError(f"{path}: it holds no numbers; check that this is the right file")
         values = from_cells([], str, format)
     else:
-        delimiter = _delimiter([row.text for row in islice(_rows(text, first), 50)], head)
-        header = _split(path, head[-1], delimiter) if head else []
-        if not declared:
-            _refuse_ambiguous(path, text, first, delimiter, header)
+        delimiter, header = _layout(path, head, list(islice(_rows(text, first), SAMPLE)), bool(declared))
         values = None
         if len(text) > BULK * 8 and name is None:
             values = from_lines(text[first.start :], delimiter, format)
@@ -77,7 +77,7 @@ def _head(text: str) -> tuple[list[_Row], _Row | None]:
     head: list[_Row] = []
     for row in _rows(text):
         cells = re.split(r"[,;\t|]", row.text)
-        counting = len(cells) > 1 and _is_unnamed(cells[0]) and _counts(cells[1:])
+        counting = len(cells) > 1 and _is_unnamed(cells[0]) and counts(cells[1:], 0)
         # Words with a number among them are a title, unless only numbers follow the first word.
         if len(cells) == 1 and not any(map(is_word, row.text.split()[1:])):
             cells = row.text.split()
@@ -87,10 +87,29 @@ def _head(text: str) -> tuple[list[_Row], _Row | None]:
     return head, None
 
 
-def _delimiter(lines: list[str], head: list[_Row]) -> str:
+def _layout(path: Path, head: list[_Row], sample: list[_Row], declared: bool) -> tuple[str, list[str]]:
+    """The delimiter and the column titles, unless the first rows leave a doubt."""
+    stated = _STATED.fullmatch(head[0].text) if head else None
+    delimiter = stated[1] if stated else _delimiter([row.text for row in sample])
+    header = _split(path, head[-1], delimiter) if head[bool(stated) :] else []
+    rows, place = [_split(path, row, delimiter) or [""] for row in sample], f"{path}, line {sample[0].line}"
+    if (
+        len(header) + 1 == len(rows[0]) > 1
+        and head[-1].text[0] == '"'
+        and _NUMBERED.fullmatch(sample[0].text)
+    ):
+        header.insert(0, "")  # R quotes its titles and row numbers, and writes no title over those
+    count = len(trimmed(header))
+    for column, (title, cell) in enumerate(zip(header, rows[0], strict=False), 1):
+        if count > 1 and column in (1, count) and title.strip() and not cell.strip():  # this is no margin
+            raise ExactError(f"{place}, column {column}: the cell is empty; fill it in")
+    if not declared and (question := doubt(rows, header, None if stated else delimiter)):
+        raise ExactError(f"{place}: {question}")
+    return delimiter, header
+
+
+def _delimiter(lines: list[str]) -> str:
     """A space stands for any run of blanks. A comma comes last, because it may be the decimal mark."""
-    if head and (stated := re.fullmatch(r'"?sep=([,;|:\t ])"?', head[0].text)):
-        return stated[1]
     sample = re.sub(r'"[^"\n]*"', "q", "\n".join(line.strip(" \t") for line in lines))
     if re.search(r",\t|\t,", sample):
         return ","
@@ -108,33 +127,10 @@ def _split(path: Path, row: _Row, delimiter: str) -> list[str]:
         raise ExactError(f"{path}, line {row.line}: {error}; mend that line") from None
 
 
-def _refuse_ambiguous(path: Path, text: str, first: _Row, delimiter: str, header: list[str]) -> None:
-    rows = [_split(path, row, delimiter) for row in islice(_rows(text, first), 50)]
-    if header and len(rows[0]) >= len(header) and header[-1].strip() and not rows[0][len(header) - 1].strip():
-        raise ExactError(f"{path}, line {first.line}, column {len(header)}: the cell is empty; fill it in")
-    top, *rest = (row[is_word(rows[0][0]) :] for row in rows)
-    numbered = not header and rest and len(top) > 1 and _counts(top)
-    if numbered and all(re.search(r"[.,e]", cell) for row in rest for cell in row):
-        raise ExactError(
-            f"{path}, line {first.line}: 0, 1, … could be data or pandas' column numbers; "
-            "save with header=False, or write the 0 as 0.0 if it is data"
-        )
-    lines = [delimiter.join(row) for row in rows]
-    pairs = delimiter == "," and all(re.fullmatch(r"-?\d+(,\d+([eE][-+]\d+)?)?", line) for line in lines)
-    if pairs and (len(header) == 1 or any(re.match(r"-0,|-?\d+,0\d", line) for line in lines)):
-        raise ExactError(
-            f"{path}, line {first.line}: the commas could part two columns or be decimal marks; "
-            "for one column put sep=; on the first line, and for two put a space after each comma"
-        )
-
-
 def _by_cell(
     path: Path, rows: list[_Row], delimiter: str, header: list[str], name: str | None, format: Format | None
 ) -> Any:
-    table = [_split(path, row, delimiter) for row in rows]
-    for cells in table:
-        while len(cells) > 1 and not cells[-1].strip():
-            cells.pop()
+    table = [trimmed(_split(path, row, delimiter)) or [""] for row in rows]
     skipped = 0
     while all(len(cells) > skipped + 1 and not cells[skipped].strip() for cells in table):
         skipped += 1
@@ -154,7 +150,7 @@ def _by_cell(
     columns = range(skipped, width)
     if name is not None:
         titles = [title.strip() for title in header[:width]]
-        titles[:0] = [""] * (width - len(titles) == 1 == skipped)  # R writes no title over its row names
+        titles[:0] = [""] * (width - len(titles) == 1 == skipped)  # row names need no title
         column = titles.index(pick(path, [title for title in titles if title], name, "column"))
         columns = range(column, column + 1)
     while (
@@ -176,7 +172,3 @@ def _has_index(header: list[str], column: int) -> bool:
 def _is_unnamed(title: str) -> bool:
     """What pandas and R write above a column of row numbers."""
     return title.strip('" ') in ("", "Unnamed: 0")
-
-
-def _counts(cells: list[str]) -> bool:
-    return all(cell.strip('" ') == str(i) for i, cell in enumerate(cells))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
+from exact.files.tensors.ambiguity import SAMPLE, doubt
 from exact.rational import Enclosure, array, as_numpy, fraction_text
 from exact.rational.reading import is_float
 
@@ -88,10 +89,10 @@ def _text(value: Fraction) -> str:
 
 
 def _csv(texts: NDArray[np.object_]) -> str:
-    """A row for each index of the first axis. A comment gives a shape that the rows would not."""
+    """A row for each index of the first axis. A comment gives the shape where the rows leave a doubt."""
     rows = texts.reshape(len(texts) if texts.ndim > 1 else 1, -1).tolist() if texts.size else []
-    is_header = len(rows) > 1 and rows[0] == [str(i) for i in range(len(rows[0]))]
-    plain = texts.size and not is_header and (texts.ndim == 1 or (texts.ndim == 2 and min(texts.shape) > 1))
+    plain = texts.size and (texts.ndim == 1 or (texts.ndim == 2 and min(texts.shape) > 1))
+    plain = plain and not doubt(rows[:SAMPLE], [], ",")
     return ("" if plain else f"# shape: {list(texts.shape)}\n") + "".join(
         ",".join(row) + "\n" for row in rows
     )
