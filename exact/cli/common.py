@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import click
 
 from exact.errors import ExactError
-from exact.files.paths import split_name
+from exact.files.paths import with_parts
 
 if TYPE_CHECKING:
     from exact.nets.net import Net
@@ -68,8 +68,8 @@ def check_output(path: File, inputs: Iterable[File] = ()) -> None:
         raise ExactError(f"{path}: there is no folder {Path(path).parent}; make it first")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise ExactError(f"{path}: its folder cannot be written; choose another")
-    for source in (split_name(name)[0] for name in inputs):
-        if os.path.exists(target) and os.path.exists(source) and os.path.samefile(source, target):
+    for source in (part for name in inputs if os.path.exists(target) for part in with_parts(name)):
+        if os.path.exists(source) and os.path.samefile(source, target):
             raise ExactError(f"{path}: this would overwrite the input {source}; choose another name")
 
 
@@ -120,7 +120,9 @@ def finish(
     sources = [path for path in inputs if path is not None]
     for path in outputs:
         check_output(path, sources)
-    deliver(record, outputs, Provenance.collect(sources, seed, _command()) if outputs else None)
+    layer = click.get_current_context().params.get("layer")
+    files = (part for source in sources for part in with_parts(source, layer))
+    deliver(record, outputs, Provenance.collect(files, seed, _command()) if outputs else None)
 
 
 def deliver(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.files.masks import remove_infinities
 from exact.nets.checks import checked, objection, refuse
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.net import Net, constant
@@ -52,6 +53,12 @@ class Draft:
     def add(self, op: str, *inputs: str, outputs: Iterable[str] = (), **attributes: Any) -> str:
         """Appends a node, and returns the name of its first result."""
         inputs = tuple(map(str, inputs))
+        if op == "Clip":  # an infinite bound is no bound
+            ends = {1: -np.inf, 2: np.inf}
+            inputs = tuple(
+                "" if i in ends and np.all(self.constants.get(name) == ends[i]) else name
+                for i, name in enumerate(inputs)
+            )
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]
         results = tuple(outputs)
@@ -76,6 +83,9 @@ class Draft:
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
         graph = checked(Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs))).pruned()
+        self.nodes, self.constants = list(graph.nodes), dict(graph.constants)
+        remove_infinities(self, graph.outputs)
+        graph = replace(graph, nodes=tuple(self.nodes), constants=self.constants).pruned()
         exact = {name: _exact(name, values) for name, values in graph.constants.items()}
         return Net(simplified(replace(graph, constants=exact, types=self.types)))
 

@@ -11,8 +11,8 @@ from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.files import networks
 from exact.files.atomic import write_atomically
-from exact.files.paths import reading
-from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, SHARDED, open_tensors
+from exact.files.paths import SHARDED, reading
+from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
 from exact.formats import Format
 from exact.nets.graph import Graph
 from exact.nets.net import Layer, Net, constant

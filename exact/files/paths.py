@@ -7,6 +7,8 @@ from pathlib import Path
 
 from exact.errors import ExactError
 
+SHARDED = ".safetensors.index.json"
+
 
 def split_name(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """ "file.npz:images" names one tensor of a file, unless a file is itself called that."""
@@ -16,6 +18,22 @@ def split_name(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
             if os.path.isfile(text[:i]):
                 return Path(text[:i]), text[i + 1 :]
     return Path(text), None
+
+
+def with_parts(path: str | os.PathLike[str], layer: str | None = None) -> list[Path]:
+    """The file, and those that hold its weights: ONNX external data, or the shards with these layers."""
+    file = split_name(path)[0]
+    name = file.name.lower() if os.path.isfile(file) else ""
+    with reading(file):
+        if name.endswith(".onnx"):
+            from exact.files.onnx.read import external_files
+
+            return [file, *external_files(file)]
+        if name.endswith(SHARDED):
+            from exact.files.state_dict import shards
+
+            return [file, *shards(file, layer)]
+    return [file]
 
 
 @contextmanager

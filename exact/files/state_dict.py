@@ -73,6 +73,17 @@ def read_state_dict(
     return Net(replace(graph, nodes=nodes))
 
 
+def shards(path: Path, layer: str | Sequence[str] | None = None) -> list[Path]:
+    """The files that hold these layers, or all of them."""
+    tensors = open_tensors(path)
+    names: list[str | None] = list(tensors)
+    if layer is not None:
+        stored = _layers(tensors)
+        chosen = (stored[_choice(path, tensors, stored, text)[0]] for text in _names(layer))
+        names = [name for parts in chosen for name in (parts.weight, parts.bias)]
+    return sorted({tensors.home(name) for name in names if name})
+
+
 def _names(given: str | Sequence[str]) -> list[str]:
     return [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
 
@@ -153,9 +164,8 @@ def _is_turned(
             f"{parts.weight}, of shape {tensors.shape(parts.weight)}; give one bias for each output"
         )
     if len(ways) == 2 and tensors.shape(parts.weight) != (1, 1):
-        nearby = (
-            other for other in stored.values() if other.bias and tensors.together(other.weight, parts.weight)
-        )
+        home = tensors.home(parts.weight)
+        nearby = (other for other in stored.values() if other.bias and tensors.home(other.weight) == home)
         proven = {
             way for other in islice(nearby, 64) if len(fit := _fits(tensors, other)) == 1 for way in fit
         }

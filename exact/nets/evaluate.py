@@ -25,12 +25,10 @@ def apply(
     try:
         operands = []
         for i, name in enumerate(node.inputs):
-            value = values[name] if name else None
-            if name in constants and i not in operator.static and i not in operator.bare:
-                value = view(value, (1, *value.shape))  # type: ignore[union-attr]
-            elif name and i in operator.static and name not in constants:
-                value = _shared(value)
-            operands.append(value)
+            value: Value = values[name] if name else None
+            if name in constants and i not in operator.bare:
+                value = view(value, (1, *value.shape))
+            operands.append(_shared(value) if name and i in operator.static else value)
         if is_discrete(operands[operator.typed]):
             arithmetic = WHOLE
         if operator.several:
@@ -49,8 +47,10 @@ def apply(
 
 
 def _shared(integers: Value) -> Value:
-    if not is_discrete(integers) or (integers != integers[0]).any():
-        raise ExactError("its sizes or axes must be integers that all samples share; pass one at a time")
+    if not is_discrete(integers):
+        raise ExactError("its sizes or axes are not integers; export the model again")
+    if len(integers) != 1 and (integers != integers[0]).any():
+        raise ExactError("its sizes or axes differ from one input to the next; pass one at a time")
     return integers[0, ...]
 
 

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import click
 import numpy as np
+import onnx
 import pytest
+from safetensors.numpy import save_file
 
 import exact.cli.run
 from exact.cli.common import finish, output_option
+from tests.files.onnx.sketch import model
 from tests.report.samples import Sample, use_sample_view
 
 
@@ -92,3 +95,27 @@ def test_the_model_options_reach_the_loaders(cli):
     assert (output("m.npz", "--activations", "relu"), output("m.npz", "--layer", "1")) == ("10", "-5,10")
     assert (output("m.nnet"), output("m.nnet", "--no-normalise")) == ("6", "15")
     assert "--activations" in cli("run", "m.npz", "-x", "5").stderr
+
+
+def hashed(cli, *arguments):
+    assert cli("run", *arguments, "-x", "5", "-o", "r.json").exit_code == 0
+    found = json.loads(Path("r.json").read_text())["provenance"]["inputs"]
+    assert all(hashlib.sha256(Path(name).read_bytes()).hexdigest() == found[name] for name in found)
+    return list(found)
+
+
+def test_external_data_is_hashed_and_never_overwritten(cli):
+    proto = model("float[1] x", "y = Mul(x, w)", w=np.float32([2]))
+    onnx.save(proto, "m.onnx", save_as_external_data=True, location="data.txt", size_threshold=0)
+    assert hashed(cli, "m.onnx") == ["m.onnx", "data.txt"]
+    assert "would overwrite the input" in cli("run", "m.onnx", "-x", "5", "-o", "data.txt").stderr
+
+
+def test_the_shards_that_were_read_are_hashed(cli):
+    homes = {f"{i}.weight": f"{i}.safetensors" for i in (1, 2)}
+    for name, home in homes.items():
+        save_file({name: np.ones((1, 1))}, home)
+    Path(index := "m.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    assert hashed(cli, index, "--activations", "relu") == [index, *homes.values()]
+    assert hashed(cli, index, "--layer", "2") == [index, "2.safetensors"]
+    assert "would overwrite the input" in cli("flatten", index, "--layer", "2", "-o", "1.safetensors").stderr

@@ -33,11 +33,21 @@ def attention(x, qkv, out):
     return out(F.scaled_dot_product_attention(q, k, v).permute(0, 2, 1, 3).flatten(2))[:, 0]
 
 
+def masks(x):
+    allowed = torch.tensor([[1, 0, 1], [0, 1, 0], [1, 1, 0]], dtype=torch.bool)
+    x = x[:, None]
+    x = F.scaled_dot_product_attention(x, x, x, is_causal=True).clamp(-1.0, torch.inf)
+    x = F.scaled_dot_product_attention(x, x, x, attn_mask=allowed)
+    hidden = torch.ones(5, 5).tril() == 0
+    return (x @ x.transpose(2, 3)).masked_fill(hidden[:3, :3], -torch.inf).softmax(-1) @ x
+
+
 def changes_its_alias(x, layer):
     y = layer(x)
     same = y
     y.relu_()
     y *= 3
+    y **= 2
     return same - x
 
 
@@ -102,6 +112,7 @@ MODELS = {
         lambda: Custom(lambda x, f: f(x), nn.TransformerEncoderLayer(4, 2, 8, 0, "gelu", batch_first=True)),
         (3, 4),
     ),
+    "masks": (lambda: Custom(masks), (3, 4)),
     "in place": (lambda: Custom(changes_its_alias, nn.Linear(3, 3)), (3,)),
     "indexing": (lambda: Custom(indexes), (3, 4)),
     "mixes rows": (lambda: Custom(lambda x, layer: layer(x - x.mean(0)), nn.Linear(3, 2)), (3,)),
@@ -138,7 +149,7 @@ def test_a_module_computes_what_pytorch_does(name):
     [
         *((name, False, 17) for name in MODELS if name != "norms"),
         *(("cnn", False, 11), ("residual", False, 9), ("mlp", False, 7)),
-        *((name, True, 20) for name in ("norms", "residual", "encoder")),
+        *((name, True, 20) for name in ("norms", "residual", "encoder", "masks")),
     ],
 )
 def test_a_fresh_export_loads(name, dynamo, opset, tmp_path):
@@ -193,6 +204,23 @@ def test_tokens_and_several_inputs_and_outputs():
     assert got["best"].tolist() == want["best"].tolist()
 
 
+def test_a_conversion_keeps_its_meaning():
+    def converted(x):
+        best = x.argmax(1, keepdim=True).to(x.device)
+        return best, x.to(best.dtype), best.to(x.dtype) / 2, x.half()
+
+    x = torch.tensor([[0.5, 2.75]])
+    net = exact.load(Custom(converted), input_shape=(2,))
+    assert [y.tolist() for y in net.forward(x).values()] == [y.tolist() for y in converted(x)]
+    assert "float16" in net.graph.types.values()
+
+
+def test_instance_norm_follows_the_channels_that_it_is_given():
+    x = torch.randn(1, 4, 3)
+    got = exact.load(nn.InstanceNorm1d(2), input_shape=(4, 3)).forward(x).round("float64")
+    assert np.allclose(got, F.instance_norm(x.double()))
+
+
 def test_softplus_is_the_identity_past_its_threshold():
     y = exact.load(nn.Softplus(2, threshold=1), input_shape=(2,)).forward([0.5, 0.75]).round("float64")
     assert y.tolist() == [pytest.approx(np.log1p(np.e) / 2), 0.75]
@@ -221,6 +249,9 @@ def stale_view(x, layer):
         (lambda: Custom(stale_view, nn.Linear(2, 2)), "changed in place"),
         (lambda: nn.Linear(2, 2, device="meta"), "holds no values"),
         (lambda: Custom(lambda x, f: f(x).argmax(1) * 0.5, nn.Linear(2, 2)), "integers with real"),
+        (lambda: Custom(lambda x, f: f(x) + torch.randn(2), nn.Linear(2, 2)), "random numbers"),
+        (lambda: Custom(lambda x, f: f(x).unsqueeze_(1), nn.Linear(2, 2)), "unsqueeze in place"),
+        (lambda: nn.Sequential(nn.Conv1d(3, 3, 1), nn.InstanceNorm2d(3)), "no batch axis"),
         (hooked, "has hooks"),
         (nn.ReLU, "input_shape"),
     ],

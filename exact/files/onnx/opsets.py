@@ -64,9 +64,6 @@ def _clip(draft: Draft, node: Node, version: int) -> None:
         bounds = [
             draft.constant(node.attributes[k], k) if k in node.attributes else "" for k in ("min", "max")
         ]
-    for i, unbounded in enumerate((-np.inf, np.inf)):
-        if bounds[i] in draft.constants and (draft.constants[bounds[i]] == unbounded).all():
-            bounds[i] = ""
     draft.add("Clip", x, *bounds, outputs=node.outputs)
 
 
@@ -84,6 +81,8 @@ def _pad(draft: Draft, node: Node, version: int) -> None:
 
 def _softmax(draft: Draft, node: Node, version: int) -> None:
     """Before opset 13, softmax ran over all the axes from `axis` on."""
+    if len(node.inputs) != 1:
+        raise Unsupported(f"{node.op} with {len(node.inputs)} inputs")
     axis = node.attributes.get("axis", 1 if version < 13 else -1)
     if version >= 13 or axis == -1 or draft.rank(node.inputs[0]) == axis + 1:
         draft.add(node.op, *node.inputs, outputs=node.outputs, axis=axis)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 from onnx import AttributeProto, external_data_helper, helper, numpy_helper
 
@@ -14,6 +14,7 @@ from exact.errors import ExactError
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx.classical import CLASSICAL
 from exact.files.onnx.opsets import translate
+from exact.files.tensors.arrays import damaged
 from exact.nets.graph import Node, Shape
 from exact.nets.net import Net
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
@@ -28,6 +29,20 @@ def read_onnx(content: bytes, folder: Path) -> Net:
     except DecodeError:
         raise ExactError("this is not an ONNX model, or it is cut short; export or copy it again") from None
     return from_proto(model, folder)
+
+
+def external_files(path: Path) -> list[Path]:
+    """The files in the model's folder that it names as holding its tensors."""
+    with damaged(path, "ONNX"):
+        found, pending = set(), [onnx.load_model_from_string(path.read_bytes())]
+    for message in pending:
+        if not isinstance(message, onnx.TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    pending += [value] if isinstance(value, Message) else value
+        elif external_data_helper.uses_external_data(message):
+            found |= {path.parent / entry.value for entry in message.external_data if entry.key == "location"}
+    return sorted(file for file in found if file.resolve().is_relative_to(path.parent.resolve()))
 
 
 def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Net:
@@ -136,7 +151,11 @@ def _dense(tensor: onnx.TensorProto, folder: Path | None) -> NDArray[Any]:
         # onnx refuses a link, a location outside the folder, and a span past the file's end
         values = numpy_helper.to_array(tensor, str(folder))
     except _FAULTS as error:
-        remedy = "keep its data file, whole, in the model's folder" if external else "export the model again"
+        remedy = (
+            "keep its data file, whole and not as a link, in the model's folder"
+            if external
+            else "export the model again"
+        )
         raise ExactError(f"tensor {tensor.name} cannot be read ({error}); {remedy}") from None
     if values.dtype.name in ("int2", "int4", "uint2", "uint4"):
         return values.astype(np.int8)

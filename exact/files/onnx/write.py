@@ -53,7 +53,7 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         if name in read
     ]
     outputs = [onnx.ValueInfoProto(name=name) for name in graph.outputs]
-    opsets = [helper.make_opsetid("", max(_LATER.get(node.op, _OPSET) for node in nodes))]
+    opsets = [helper.make_opsetid("", max((_LATER.get(node.op, _OPSET) for node in nodes), default=_OPSET))]
     model = helper.make_model(
         helper.make_graph(protos, "exact", inputs, outputs, tensors),
         opset_imports=opsets,
@@ -71,7 +71,7 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
 def _standard(
     node: Node, shapes: dict[str, Any], arrays: dict[str, Any], taken: set[str], format: Format
 ) -> Iterator[Node]:
-    """ONNX's own nodes for one of ours. A transposed matrix is added to `arrays`."""
+    """ONNX's own nodes for one of ours. The constants that they need are added to `arrays`."""
     if node.op == "Dense" and len(shapes.get(node.inputs[0], ())) == 2:
         yield replace(node, op="Gemm", attributes={"transB": 1})
     elif node.op == "Dense":
@@ -82,6 +82,12 @@ def _standard(
         yield Node("MatMul", (x, turned), (product,) if bias else node.outputs, name=node.name)
         if bias:
             yield Node("Add", (product, *bias), node.outputs, name=f"{node.name}.bias")
+    elif node.op == "Softmax" and len(node.inputs) > 1:
+        least, scores = (fresh(f"{node.outputs[0]}.{part}", taken) for part in ("least", "scores"))
+        taken.update((least, scores))
+        arrays[least] = np.array(-np.inf, format.dtype)
+        yield Node("Where", (node.inputs[1], least, node.inputs[0]), (scores,), name=scores)
+        yield replace(node, inputs=(scores,))
     elif node.op == "Cast" and node.attributes["to"] in REAL_TYPES:
         yield replace(node, attributes={"to": _NUMBERS[format.name]})
     elif node.op == "Split" and len(node.inputs) == 1:

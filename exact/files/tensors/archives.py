@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
-from exact.files.paths import reading
+from exact.files.paths import SHARDED, reading
 from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
 from exact.formats.format import dtype_named
 
 TORCH = (".pt", ".pth", ".ckpt", ".bin")
 ARCHIVES = (".npz", ".safetensors", *TORCH)
-SHARDED = ".safetensors.index.json"
 
 SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -58,9 +57,9 @@ class Tensors(Mapping[str, NDArray[Any]]):
         with reading(self._path):
             return tuple(self._readers[name].shape())
 
-    def together(self, a: str, b: str) -> bool:
-        """Whether two tensors lie in one file. A checkpoint's other shards need not be present."""
-        return self._readers[a].shard == self._readers[b].shard
+    def home(self, name: str) -> Path:
+        """The file that holds a tensor. A checkpoint's other shards need not be present."""
+        return self._readers[name].shard or self._path
 
     def __contains__(self, name: object) -> bool:
         return name in self._readers

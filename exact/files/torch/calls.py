@@ -24,7 +24,7 @@ def _binary(op: str, on_sizes: bool = True) -> Call:
                 raise Unsupported("arithmetic on a whole shape")
             return Size(draft.add(op, whole(draft, input), whole(draft, other)))
         if op == "Div":  # of integers too, it is a true division
-            input, other = (_to(draft, v) if isinstance(v, Ref) else v for v in (input, other))
+            input, other = (node(draft, "Cast", v, to=1) for v in (input, other))
         return node(draft, op, input, other)
 
     return call
@@ -77,27 +77,30 @@ def _size(draft: Draft, x: Ref, dim: int | None = None) -> Size:
 
 
 def _attribute(draft: Draft, x: Ref, name: str) -> Any:
-    if name not in ("shape", "T", "mT", "dtype", "device"):
-        raise Unsupported(f"the attribute {name}")
-    if name in ("dtype", "device"):
-        return None
-    return (
-        _size(draft, x)
-        if name == "shape"
-        else node(draft, "Transpose", x)
-        if name == "T"
-        else _swap(draft, x, -1, -2)
-    )
+    match name:
+        case "shape":
+            return _size(draft, x)
+        case "T":
+            return node(draft, "Transpose", x)
+        case "mT":
+            return _swap(draft, x, -1, -2)
+        case "dtype":  # `to` takes a tensor for its dtype
+            return x
+        case "device":
+            return None
+    raise Unsupported(f"the attribute {name}")
 
 
 def _to(draft: Draft, x: Ref, *targets: Any, dtype: Any = None, device: Any = None) -> Ref:
-    if any(isinstance(t, Ref) or not getattr(t, "is_floating_point", True) for t in (*targets, dtype)):
-        raise Unsupported("a conversion to anything but a float type")
-    result = node(draft, "Cast", x, to=1)
     for target in (*targets, dtype):
+        if isinstance(target, Ref):
+            return Ref(draft.add("CastLike", x, target))
         if isinstance(target, torch.dtype):
-            draft.types[result] = str(target).removeprefix("torch.")
-    return result
+            if not target.is_floating_point:
+                raise Unsupported(f"a conversion to {target}")
+            draft.types[result := node(draft, "Cast", x, to=1)] = str(target).removeprefix("torch.")
+            return result
+    return x
 
 
 def _reshape(draft: Draft, input: Ref, *shape: Any) -> Ref:
@@ -200,14 +203,15 @@ _UNARY = {
     "softsign": "Softsign", "sqrt": "Sqrt", "tanh": "Tanh",
 }  # fmt: skip
 _BINARY = {
-    "bmm": "MatMul", "div": "Div", "matmul": "MatMul", "maximum": "Max", "minimum": "Min", "mm": "MatMul",
-    "pow": "Pow", "truediv": "Div",
+    "bmm": "MatMul", "div": "Div", "eq": "Equal", "matmul": "MatMul", "maximum": "Max", "minimum": "Min",
+    "mm": "MatMul", "pow": "Pow", "truediv": "Div",
 }  # fmt: skip
 
 _VIEWS: dict[str, Call] = {
     **{name: partial(_to, dtype=getattr(torch, name)) for name in ("bfloat16", "double", "float", "half")},
     **dict.fromkeys(("alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d"), layers.dropout),
     **dict.fromkeys(("contiguous", "detach"), _unary("Identity")),
+    "batched": layers.batched,
     "chunk": lambda draft, input, chunks, dim=0: _split(
         draft, input, -(-_known_size(draft, input, dim) // chunks), dim
     ),
@@ -222,7 +226,7 @@ _VIEWS: dict[str, Call] = {
     "t": _unary("Transpose"),
     "to": _to,
     "transpose": _swap,
-    "type_as": lambda draft, x, other: Ref(draft.add("CastLike", x, other)),
+    "type_as": _to,
     "unflatten": lambda draft, input, dim, sizes: _replaced(draft, input, dim, dim, sizes),
     "unsqueeze": _unsqueeze,
     "view": _reshape,
@@ -256,12 +260,14 @@ CALLS: dict[str, Call] = {
     "group_norm": layers.group_norm,
     "hardsigmoid": _hard_sigmoid,
     "hardtanh": lambda draft, input, min_val=-1.0, max_val=1.0: node(draft, "Clip", input, min_val, max_val),
+    "instance_norm": layers.instance_norm,
     "layer_norm": layers.layer_norm,
     "leaky_relu": lambda draft, input, negative_slope=0.01: node(
         draft, "LeakyRelu", input, alpha=float(negative_slope)
     ),
     "linear": layers.linear,
     "log_softmax": _softmax("LogSoftmax"),
+    "masked_fill": layers.masked_fill,
     "mean": _reduction("ReduceMean"),
     "mish": lambda draft, input: node(
         draft, "Mul", input, node(draft, "Tanh", node(draft, "Softplus", input))

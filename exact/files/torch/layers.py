@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from exact.errors import ExactError
 from exact.files.drafts import Draft, Unsupported
-from exact.files.torch.values import Ref, each, node, rank
+from exact.files.torch.values import Ref, each, node, rank, real, whole
 
 _EVAL = "is in training mode; call model.eval() first"
 
@@ -155,6 +155,29 @@ def group_norm(
     return node(draft, "GroupNormalization", input, *parts, num_groups=num_groups, epsilon=float(eps))
 
 
+def instance_norm(
+    draft: Draft,
+    input: Ref,
+    *,
+    weight: Ref | None,
+    bias: Ref | None,
+    eps: float,
+    use_input_stats: bool,
+    **_: Any,
+) -> Ref:
+    if not use_input_stats:
+        raise Unsupported("instance_norm with stored statistics")
+    parts = _affine(draft, draft.shape(weight) if weight else _channels(draft, input), weight, bias)
+    return node(draft, "InstanceNormalization", input, *parts, epsilon=float(eps))
+
+
+def batched(draft: Draft, input: Ref, axes: int) -> Ref:
+    """For a layer that would take a tensor with one axis fewer as having no batch axis."""
+    if rank(draft, input) != axes:
+        raise Unsupported("a layer whose input has no batch axis")
+    return input
+
+
 def layer_norm(
     draft: Draft,
     input: Ref,
@@ -206,8 +229,8 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Ref:
-    if attn_mask is not None or dropout_p or is_causal:
-        raise Unsupported("attention with a mask or dropout")
+    if dropout_p or (attn_mask is not None and attn_mask not in draft.constants):
+        raise Unsupported("attention with dropout or a computed mask")
     n = rank(draft, key)
     scores = node(draft, "MatMul", query, node(draft, "Transpose", key, perm=(*range(n - 2), n - 1, n - 2)))
     if scale is None:
@@ -215,7 +238,18 @@ def attention(
         scores = node(draft, "Div", scores, node(draft, "Sqrt", Ref(width)))
     else:
         scores = node(draft, "Mul", scores, scale)
+    if is_causal:
+        square = draft.add("Expand", draft.constant(True, "true"), draft.add("Shape", scores, start=-2))
+        scores = masked_fill(draft, scores, Ref(draft.add("Trilu", square, whole(draft, 1))), -math.inf)
+    if attn_mask is not None and draft.constants[attn_mask].dtype == bool:  # true takes part
+        scores = node(draft, "Where", attn_mask, scores, -math.inf)
+    elif attn_mask is not None:
+        scores = node(draft, "Add", scores, attn_mask)
     return node(draft, "MatMul", node(draft, "Softmax", scores), value)
+
+
+def masked_fill(draft: Draft, input: Ref, mask: Ref, value: Any) -> Ref:
+    return Ref(draft.add("Where", draft.add("Cast", mask, to=9), real(draft, value), input))
 
 
 def _batch_norm_layer(self: Any, input: Any) -> Any:
@@ -225,9 +259,10 @@ def _batch_norm_layer(self: Any, input: Any) -> Any:
 
 
 def _instance_norm_layer(self: Any, input: Any) -> Any:
+    input = input.batched(3 + isinstance(self, nn.InstanceNorm2d) + 2 * isinstance(self, nn.InstanceNorm3d))
     if self.track_running_stats:
         return _batch_norm_layer(self, input)
-    return functional.group_norm(input, self.num_features, self.weight, self.bias, self.eps)
+    return functional.instance_norm(input, weight=self.weight, bias=self.bias, eps=self.eps)
 
 
 def _attention_layer(
@@ -237,7 +272,7 @@ def _attention_layer(
     masked = any(option is not None and option is not False for option in options.values())
     if masked or self.in_proj_weight is None or self.bias_k is not None or self.add_zero_attn:
         raise ExactError(
-            "attention with masks, extra keys or unequal widths is not supported; leave those out"
+            "MultiheadAttention has masks, extra keys or unequal widths; export it to ONNX and load that"
         )
     width, order = self.embed_dim, (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
 

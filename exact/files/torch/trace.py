@@ -20,7 +20,7 @@ from exact.nets.net import Net
 from exact.nets.rows import along_last_axis
 from exact.rational import as_numpy
 
-_IN_PLACE = ("iadd", "isub", "imul", "itruediv")
+_IN_PLACE = ("iadd", "isub", "imul", "itruediv", "ipow")
 _ASSUMED = "; if its input has other axes than were assumed, pass input_shape="
 
 
@@ -39,6 +39,7 @@ def from_module(module: Any, input_shape: Sequence[Any] | None = None, as_base: 
         "input"
     ]
     root = _Root(module, kind if as_base else None, len(names))
+    generator = torch.get_rng_state()
     try:
         nodes = list(_Tracer().trace(root).nodes)
     except ExactError:
@@ -48,6 +49,10 @@ def from_module(module: Any, input_shape: Sequence[Any] | None = None, as_base: 
         raise ExactError(
             f"cannot trace {kind.__name__} ({cause}); export it to ONNX and load that"
         ) from error
+    if not torch.equal(generator, torch.get_rng_state()):  # tracing would keep one draw as a constant
+        raise ExactError(
+            f"{kind.__name__} draws random numbers, so it is no function; pass them in as inputs"
+        )
     shapes = _assumed(root, nodes, names) if input_shape is None else _declared(input_shape, names)
     weights = (str(p.dtype).removeprefix("torch.") for p in module.parameters())
     draft = Draft(shapes, dict.fromkeys(names, next(weights, "float32")))
@@ -218,6 +223,8 @@ class _Reader:
         name = name[1:] if name in _IN_PLACE else name.removesuffix("_")
         if name not in CALLS:
             raise Unsupported(name)
+        if in_place and name in VIEWS and "dropout" not in name:
+            raise Unsupported(f"{name} in place")
         try:
             result = CALLS[name](self.draft, *args, **kwargs)
         except (TypeError, ValueError, IndexError) as error:

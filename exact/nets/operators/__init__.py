@@ -131,6 +131,7 @@ OPERATORS = {
     "Flatten": Operator(layout.flatten, "layout"),
     "Gather": Operator(layout.gather, "layout"),
     "GatherElements": Operator(layout.gather_elements, "layout"),
+    "GatherND": Operator(layout.gather_nd, "layout"),
     "Identity": Operator(layout.identity, "layout"),
     "Pad": Operator(layout.pad, "layout", static=(1, 3)),
     "Reshape": Operator(layout.reshape, "layout", static=(1,)),

@@ -155,6 +155,14 @@ def gather_elements(ar: Arithmetic, x: Value, indices: Value, *, axis: int = 0) 
     return arrange(x, lambda a: np.take_along_axis(a[box], _within(indices, x.shape[axis]), axis))
 
 
+def gather_nd(ar: Arithmetic, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    lead, depth = 1 + batch_dims, indices.shape[-1]
+    holdable([*indices.shape[1:-1], *x.shape[lead + depth :]])
+    shared = np.indices((*x.shape[:lead], *[1] * (indices.ndim - 1 - lead)), sparse=True)[:lead]
+    picked = [_within(indices[..., i], x.shape[lead + i]) for i in range(depth)]
+    return arrange(x, lambda a: a[(*shared, *picked)])
+
+
 def pad(
     ar: Arithmetic,
     x: Value,

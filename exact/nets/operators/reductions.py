@@ -10,7 +10,9 @@ from exact.errors import ExactError
 from exact.nets.operators.elementwise import ONE, magnitude, minus
 from exact.nets.operators.operands import (
     Integers,
+    aligned,
     along,
+    broadcast,
     is_discrete,
     last,
     position,
@@ -109,19 +111,29 @@ def argmin(
     return argmax(ar, turned, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
-def _exponentials(ar: Arithmetic, x: Value, axis: int) -> tuple[Value, Value, Value]:
-    """d = x − max x, eᵈ and Σeᵈ. The shift changes no exact result, and keeps floats from overflowing."""
-    axes = [position(axis, len(x.shape))]
-    shifted = minus(ar, x, kept(ar, greatest, x, axes))
-    powers = ar.apply("exp", shifted)
-    return shifted, powers, kept(ar, total, powers, axes)
+def _shifted(ar: Arithmetic, x: Value, axis: int) -> Value:
+    """x − max x. The shift changes no exact result, and keeps floats from overflowing."""
+    return minus(ar, x, kept(ar, greatest, x, [axis]))
 
 
-def softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
-    _, powers, whole = _exponentials(ar, x, axis)
-    return ar.store(ar.divide(powers, whole))
+def softmax(ar: Arithmetic, x: Value, masked: Value | None = None, *, axis: int = -1) -> Value:
+    """Where `masked` is true, x stands for −inf. ONNX has no such input."""
+    axis = position(axis, len(x.shape))
+    if masked is None:
+        powers = ar.apply("exp", _shifted(ar, x, axis))
+    else:
+        x, masked = aligned(x, masked)
+        x = broadcast(x, np.broadcast_shapes(x.shape, masked.shape))
+        masked = broadcast(masked, x.shape)
+        first = masked.argmin(axis, keepdims=True)  # copies of an element that counts leave the maximum alone
+        x = arrange(x, lambda a: np.where(masked, np.take_along_axis(a, first, axis), a))
+        powers = arrange(
+            ar.apply("exp", _shifted(ar, x, axis)), lambda a: np.where(masked, np.zeros_like(a), a)
+        )
+    return ar.store(ar.divide(powers, kept(ar, total, powers, [axis])))
 
 
 def log_softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
-    shifted, _, whole = _exponentials(ar, x, axis)
-    return ar.store(minus(ar, shifted, ar.apply("log", whole)))
+    axis = position(axis, len(x.shape))
+    shifted = _shifted(ar, x, axis)
+    return ar.store(minus(ar, shifted, ar.apply("log", kept(ar, total, ar.apply("exp", shifted), [axis]))))

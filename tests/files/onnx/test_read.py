@@ -150,6 +150,8 @@ def test_everything_unsupported_is_listed_at_once():
         ("float[2] x", "y = Add(x, c)", ExactError, r"node y \(Add\) cannot take shapes \(2,\), \(3,\)"),
         ("float[2] x", "y = Add(x, nowhere)", ExactError, "reads nowhere"),
         ("float[2] x", "y = Softmax<axis=3>(x)", ExactError, "axis 3 is outside"),
+        ("float[2] x", "y = ReduceSum(x, c)", ExactError, "axes are not integers"),
+        ("float[2] x", "y = Softmax(x, x)", ExactError, "Softmax with 2 inputs"),
         ("float[2] x", "y = Add(x)", ExactError, "Add as written"),
         ("float[99999,99999,99999] x", "y = Relu(x)", LimitError, "past the limit"),
         ("float[1] x", "h = ConstantOfShape(huge) y = Add(x, h)", LimitError, "past the limit"),

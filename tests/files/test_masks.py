@@ -1,0 +1,75 @@
+"""Masks of −inf, against onnxruntime, and against a softmax of the elements that are left."""
+
+import numpy as np
+import pytest
+
+import exact
+from tests.files.onnx.sketch import model, normal, runtime
+
+LOW = np.float32(-np.inf)
+CONSTANTS = {
+    "low": LOW,
+    "two": np.float32(2),
+    "future": np.triu(np.full((3, 3), LOW), 1),
+    "last": np.float32([0.5, 0, LOW]),
+    "keep": np.array([False, True, True]),
+    "square": np.int64([3, 3]),
+    "one": np.int64(1),
+    "pads": np.int64([0, 0, 1, 0, 0, 0]),
+}
+MASKS = [
+    "s = Add(x, future)",
+    "s = Where(keep, x, low)",
+    "a = Add(future, x) b = Add(a, last) s = Div(b, two)",
+    "a = Expand(low, square) b = Trilu(a, one) c = CastLike(b, x) s = Add(x, c)",
+    "a = Add(x, last) b = Transpose<perm=[0,2,1]>(a) s = Concat<axis=2>(b, x)",
+    "a = ReduceMax<axes=[2]>(x) b = Less(x, a) c = Where(b, x, low) s = Cast<to=1>(c)",
+    "s = Pad(x, pads, low)",
+]
+
+
+@pytest.mark.parametrize("batch", ["N", "4"])
+@pytest.mark.parametrize("body", MASKS)
+def test_a_mask_means_what_it_does_to_onnxruntime(body, batch, tmp_path):
+    proto, x = model(f"float[{batch},3,3] x", f"{body} y = Softmax(s)", 17, **CONSTANTS), normal(4, 3, 3)
+    net, (want,) = exact.load(proto), runtime(proto, x=x)
+    for ending in ("json", "safetensors", "onnx"):
+        exact.save(net.flatten(), tmp_path / f"m.{ending}")
+    results = [exact.load(path).forward(x).round("float32") for path in tmp_path.iterdir()]
+    for got in (*results, net.forward(x, exact.Floats("float32")), *runtime(tmp_path / "m.onnx", x=x)):
+        np.testing.assert_allclose(got, want, 1e-5, 0, strict=True)
+    assert net.separates(x)
+
+
+@pytest.mark.parametrize("recipe", ["float32", "bfloat16,accumulate=float32,order=pairwise"])
+def test_a_recipe_gives_the_bits_that_it_would_with_infinities(recipe):
+    x, floats = normal(5, 3, 3) * 30, exact.Floats.parse(recipe)
+    masked = exact.load(model("float[3,3] x", "s = Add(x, future) y = Softmax(s)", **CONSTANTS))
+    plain = exact.load(model("float[3,3] x", "y = Softmax(x)"))
+    assert masked.forward(x, floats).tobytes() == plain.forward(x + CONSTANTS["future"], floats).tobytes()
+
+
+def test_a_masked_element_is_exactly_zero_however_large():
+    net = exact.load(model("float[3] x", "s = Where(keep, x, low) y = Softmax(s)", **CONSTANTS))
+    assert net.forward(["1e300", -5, -5]).tolist() == [0, 0.5, 0.5]
+
+
+def test_a_row_that_is_all_masked_has_no_value():
+    net = exact.load(model("float[3] x", "s = Add(x, low) y = Softmax(s)", **CONSTANTS))
+    assert np.isnan(net.forward([1, 2, 3], exact.Floats("float32"))).all()
+    with pytest.raises(exact.ExactError, match="no exact value"):
+        net.forward([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("body", "place"),
+    [
+        ("y = Add(x, last)", "the output y"),
+        ("s = Mul(x, last) y = Softmax(s)", r"node s \(Mul\)"),
+        ("s = Sub(x, last) y = Softmax(s)", r"node s \(Sub\)"),
+        ("s = Add(x, last) y = LogSoftmax(s)", r"node y \(LogSoftmax\)"),
+    ],
+)
+def test_any_other_infinity_is_refused(body, place):
+    with pytest.raises(exact.ExactError, match=f"-inf reaches {place}"):
+        exact.load(model("float[3] x", body, **CONSTANTS))
