@@ -108,7 +108,7 @@ class _Stages(Builder):
                 part, term = part + number, term + number * size
         found = np.hstack(sums)
         if stage.partial and (lone := found < self.terms).any():
-            found[lone] = self.emit(ROUND, found[lone][:, None], format)  # a part is a sum before it is cast
+            found[lone] = self.emit(ROUND, found[lone][:, None], None)  # a part is a sum before it is cast
         return self.emit(ROUND, found[..., None], stage.partial) if stage.partial else found
 
     def halving(self, items: Indices, format: Format | None) -> Indices:

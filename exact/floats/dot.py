@@ -11,6 +11,7 @@ from exact.floats import elementwise, inputs, sums
 from exact.floats.order import Order
 from exact.floats.sums import Values
 from exact.formats import Format, widen
+from exact.formats.rounding import FEW
 from exact.threads import spans, spread, workers
 
 if TYPE_CHECKING:
@@ -22,9 +23,11 @@ _PIECE = 1 << 19
 
 
 def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
-    x, w = _factor(floats, x), w if hasattr(w, "cached") else _factor(floats, w)
+    x, w = _factor(floats, x), w if hasattr(w, "cached") else floats.lift(w)
     bias = None if bias is None else floats.working(bias, floats.accumulate)
-    if not x.ndim or len(w.shape) < 2 or x.shape[-1] != w.shape[-1]:
+    if len(w.shape) < 2:
+        raise ExactError(f"the weights have shape {w.shape}; give a matrix, with one row for each output")
+    if not x.ndim or x.shape[-1] != w.shape[-1]:
         raise ExactError(
             f"inputs of shape {x.shape} do not fit weights of shape {w.shape}; the last sizes must agree"
         )
@@ -46,7 +49,9 @@ def total(floats: "Floats", x: Any) -> Values:
 
 
 def _factor(floats: "Floats", values: Any) -> Values:
-    return (floats.working if hasattr(values, "cached") else floats.rounded)(values, floats.format)
+    if hasattr(values, "cached"):
+        return floats.working(values, floats.format)
+    return inputs.rounded(values, floats.format, floats.cast_mode, floats.seed)
 
 
 def _spread_bias(bias: Values, shape: tuple[int, ...]) -> Values:
@@ -89,7 +94,9 @@ def _sums(floats: "Floats", x: Values, w: Any, bias: Values | None, products: bo
     """x is [s, m, k]. w is [s, n, k], or a matrix, which may be an exact array."""
     shape, format = (*x.shape[:2], w.shape[-2]), floats.output if products else floats.accumulate
     if not x.size or not shape[2]:
-        return floats.rounded(np.zeros(shape) if bias is None else np.broadcast_to(bias, shape), format)
+        if bias is not None and floats.bias != "first":  # an empty sum is +0
+            bias = widen(floats.add(0.0, bias))
+        return floats.rounded(np.full(shape, 0.0 if bias is None else bias), format)
     if floats.order.table is None:
         return _one_order(floats, floats.order, x, w, bias, products, format, floats.seed)
     out, w = np.empty(shape, format.dtype), _factor(floats, w) if products else w
@@ -112,23 +119,15 @@ def _one_order(
     seed: int,
 ) -> Values:
     plan = sums.compiled(floats, order, x.shape[2], bias is not None, products)
-    (stacks, rows, terms), columns, given = x.shape, w.shape[-2], w
-    if not isinstance(w, np.ndarray):  # a constant is kept term by term, as the engine reads it
-        key = "columns", floats.format, plan.code.dtype, plan.truncates
-        w = inputs.remembered(
-            w,
-            key,
-            floats.cast_mode,
-            lambda: np.asfortranarray(plan.operand(floats.rounded(given, floats.format))),
-        )[None]
-    elif stacks == 1:
-        w = plan.operand(w.reshape(1, columns, terms))
+    (stacks, rows, terms), columns = x.shape, w.shape[-2]
+    if stacks == 1:
+        w = _weights(floats, plan, w)
 
     def part(x: Values, w: Values, bias: Values | None, salt: int) -> Values:
-        out = sums.run(
-            floats, plan, plan.operand(x), w if stacks == 1 else plan.operand(w), bias, seed ^ salt
-        )
-        return finish(floats, out, None if plan.reads_bias else bias, format)[-1]
+        w = w if stacks == 1 else plan.operand(w)
+        return finish(
+            floats, plan, sums.run(floats, plan, plan.operand(x), w, bias, seed ^ salt), bias, format
+        )[-1]
 
     if rows * stacks * (terms + columns) <= _PIECE:
         return part(x, w, bias, 0)
@@ -147,9 +146,24 @@ def _one_order(
     return whole
 
 
-def finish(floats: "Floats", sums: Values, late_bias: Values | None, format: Format) -> list[Values]:
+def _weights(floats: "Floats", plan: sums.Compiled, w: Any) -> Values:
+    """One matrix as a stack for the engine. A constant is kept term by term, as the engine reads it."""
+    if isinstance(w, np.ndarray):
+        return plan.operand(w.reshape(1, *w.shape[-2:]))
+    key = "columns", floats.format.name, plan.code.dtype.char, plan.truncates
+    return inputs.remembered(
+        w, key, floats.cast_mode, lambda: np.asfortranarray(plan.operand(floats.lift(w)))[None]
+    )
+
+
+def finish(
+    floats: "Floats", plan: sums.Compiled, out: Values, bias: Values | None, format: Format
+) -> list[Values]:
     """The cast of the sums; and then, if the bias comes after it, the result of adding that."""
-    cast = floats.rounded(sums, format)
-    if late_bias is None:
+    if out.size <= FEW and format is plan.format and format.overflow == "infinity":
+        cast = out.astype(format.dtype, copy=False)  # the last step has rounded them already
+    else:
+        cast = floats.rounded(out, format)
+    if bias is None or plan.reads_bias:
         return [cast]
-    return [cast, elementwise.compute("add", widen(cast), late_bias, format, floats.cast_mode, floats.seed)]
+    return [cast, elementwise.compute("add", widen(cast), bias, format, floats.cast_mode, floats.seed)]

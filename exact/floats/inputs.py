@@ -1,42 +1,41 @@
 """Converts whatever users and networks hand to a recipe, with one rounding from the exact value."""
 
-import math
 import zlib
 from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.errors import ExactError
-from exact.formats import FORMATS, Format, round_floats
+from exact.float_mode import check_float_mode
+from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
+from exact.formats.rounding import rounder_of
 
 T = TypeVar("T")
 
-_LEAST = math.ulp(0.0)
-
 
 def rounded(values: Any, format: Format, rounding: str, seed: int) -> NDArray[Any]:
-    if not _LEAST + _LEAST:
-        raise ExactError(
-            "this thread flushes subnormal numbers to zero, so floats cannot be emulated; "
-            "undo that first, as with torch.set_flush_denormal(False)"
-        )
     if type(values) is np.ndarray and _is_format(values.dtype):
-        return round_floats(values, format, rounding, salted(seed, rounding, values))
+        check_float_mode()
+        rounder = rounder_of(values.dtype, format.name, ROUNDINGS.index(rounding))
+        return rounder(values, salted(seed, rounding, values))
 
     from exact.rational import Array, Enclosure, array, as_numpy
 
     values = as_numpy(values)
-    if (
-        isinstance(values, np.ndarray | np.generic)
-        and _is_format(values.dtype)
-        and not np.ma.is_masked(values)
-    ):
-        return rounded(np.asarray(values), format, rounding, seed)
+    if isinstance(values, np.ndarray | np.generic) and not np.ma.is_masked(values):
+        if _is_format(values.dtype):
+            return rounded(np.asarray(values), format, rounding, seed)
+        if values.dtype.kind in "fO":
+            return _from_objects(np.array(values, object), format, rounding, seed)
     if isinstance(values, list | tuple | float):
-        return _from_objects(values, format, rounding, seed)
+        try:
+            objects = np.array(values if isinstance(values, float) else [*map(as_numpy, values)], object)
+        except ValueError:
+            pass  # ragged, which `array` puts into words
+        else:
+            return _from_objects(objects, format, rounding, seed)
     exact = values if isinstance(values, Array | Enclosure) else array(values)
     if rounding == "stochastic":
         seed = salted(seed, rounding, exact.round("float64"))
@@ -46,7 +45,9 @@ def rounded(values: Any, format: Format, rounding: str, seed: int) -> NDArray[An
 def remembered(values: Any, key: tuple[Hashable, ...], rounding: str, make: Callable[[], T]) -> T:
     """An exact array keeps its conversions, except stochastic ones, of which each seed has its own."""
     if hasattr(values, "cached") and rounding != "stochastic":
-        return cast(T, values.cached((*key, rounding), make))
+        check_float_mode()
+        kept: T = values.cached((*key, rounding), make)
+        return kept
     return make()
 
 
@@ -64,19 +65,21 @@ def _is_format(dtype: np.dtype[Any]) -> bool:
     return dtype.name in FORMATS
 
 
-def _from_objects(values: Any, format: Format, rounding: str, seed: int) -> NDArray[Any]:
-    """A list may hold infinities, NaNs and −0 beside exact numbers; an exact array may not."""
-    from exact.rational import array, as_numpy
+def _from_objects(objects: NDArray[Any], format: Format, rounding: str, seed: int) -> NDArray[Any]:
+    """These may hold infinities, NaNs and −0 beside exact numbers; an exact array may not."""
+    from exact.rational import array
 
-    try:
-        objects = np.array(
-            [as_numpy(item) for item in values] if not isinstance(values, float) else values, object
-        )
-    except ValueError:
-        return rounded(array(values), format, rounding, seed)
-    kinds = float, np.float32, np.float16
-    floating = np.array([isinstance(item, kinds) for item in objects.flat], bool).reshape(objects.shape)
+    floating = np.array([_is_double(item) for item in objects.flat], bool).reshape(objects.shape)
     floats = rounded(np.where(floating, objects, 0.0).astype(np.float64), format, rounding, seed)
     if floating.all():
         return floats
     return np.where(floating, floats, rounded(array(np.where(floating, 0, objects)), format, rounding, seed))
+
+
+def _is_double(item: Any) -> bool:
+    """Whether it is one float, of any type, that float64 holds."""
+    if isinstance(item, float):
+        return True
+    if not isinstance(item, np.generic | np.ndarray) or item.shape:
+        return False
+    return _is_format(item.dtype) or (item.dtype.kind == "f" and bool(item != item or item == float(item)))

@@ -100,7 +100,12 @@ class Order:
     @staticmethod
     def per_output(orders: Sequence[object], which: ArrayLike) -> "Order":
         """Output [row, column] follows orders[which[row, column]], or orders[which[column]]."""
-        stages, table = [Order.of(order)._stage() for order in orders], np.atleast_2d(which)
+        if isinstance(orders, str) or not (stages := [Order.of(order)._stage() for order in orders]):
+            raise ExactError(f"orders is {orders!r:.80}; give a list of orders")
+        try:
+            table = np.atleast_2d(which)
+        except ValueError:
+            raise ExactError("the rows of which differ in length; give one choice for each output") from None
         fits = table.ndim == 2 and table.size and table.dtype.kind in "iub"
         if not fits or table.min() < 0 or table.max() >= len(stages):
             raise ExactError(f"which must be a vector or a matrix of integers from 0 to {len(stages) - 1}")
@@ -127,7 +132,7 @@ class Order:
             tuple(map(Order._written, self.meaning.choices)) if isinstance(self.meaning, Choice) else (self,)
         )
 
-    @property
+    @cached_property
     def table(self) -> Indices | None:
         """Positions in `choices` by [row, column], or None if all outputs share one order."""
         return self.meaning.table if isinstance(self.meaning, Choice) else None

@@ -85,7 +85,7 @@ class _Reader:
         if name in stages.COUNTED:
             if not self.skip(":"):
                 self.fail(f"a number too, as in {name}:8")
-            count = self.number(least=name != "random")
+            count = self.number(least=0 if name == "random" else 1)
         if name in stages.PARTITIONS:
             partial = self.format_after(":")
             if self.skip("("):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,8 @@ class Floats:
         subnormals: bool | None = None,
         overflow: Overflow | None = None,
     ) -> None:
+        if isinstance(format, str) and "," in format:
+            raise ExactError(f"{format!r:.80} is a whole recipe, not a format; read it with Floats.parse")
         formats = {"format": format, "accumulate": accumulate, "output": output}
         for name, given in formats.items():
             own = Format.of(format if given is None else given)
@@ -74,7 +77,7 @@ class Floats:
         self.__dict__.update(cast=cast, seed=checked_seed(seed))
         text.check_cores(self)
 
-    @property
+    @cached_property
     def cast_mode(self) -> str:
         """The rounding mode of conversions: of inputs, weights and biases, and of results to `output`."""
         return self.cast or self.rounding
@@ -95,13 +98,9 @@ class Floats:
         """From a recipe, its text, the path of a saved one, or a format."""
         if isinstance(what, os.PathLike) or (isinstance(what, str) and what.lower().endswith(".json")):
             return Floats.load(what)
-        return (
-            what
-            if isinstance(what, Floats)
-            else Floats.parse(what)
-            if isinstance(what, str)
-            else Floats(what)
-        )
+        if isinstance(what, Floats):
+            return what
+        return Floats.parse(what) if isinstance(what, str) else Floats(what)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Floats":
@@ -122,7 +121,7 @@ class Floats:
 
     def working(self, values: Any, format: Format) -> NDArray[Any]:
         """`rounded`, as float32 or float64. An exact array remembers the result."""
-        key = "working", format
+        key = "working", format.name
         return inputs.remembered(values, key, self.cast_mode, lambda: widen(self.rounded(values, format)))
 
     def trace(self, x: object, w: object = None, bias: object = None) -> "Trace":

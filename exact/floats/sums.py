@@ -28,6 +28,8 @@ Values: TypeAlias = NDArray[Any]
 class Compiled:
     code: Code
     sorts: tuple[tuple[Indices, bool], ...]
+    format: Format | None
+    """That of the last step."""
     reads_bias: bool
     truncates: bool
     """A tensor core cuts float32 inputs to tf32."""
@@ -70,7 +72,8 @@ def _compile(
         program, inputs or accumulate, accumulate, mode_of(rounding), products=bool(inputs), traced=traced
     )
     truncates = (inputs or accumulate).precision == 24 and bool((program.ops >= FIRST_CORE).any())
-    return Compiled(code, program.sorts, placed or bool(bias), truncates, program if traced else None)
+    last = program.formats[program.format_at[-1]]
+    return Compiled(code, program.sorts, last, placed or bool(bias), truncates, program if traced else None)
 
 
 _short, _middling, _long = (lru_cache(maxsize=size)(_compile) for size in (512, 32, 1))

@@ -16,7 +16,7 @@ _RUN_BYTES, _TILE_BYTES, _SLOTS_BYTES, _PANEL_BYTES = 1024, 4096, 1 << 19, 1 << 
 _JOB = 1 << 22
 """Terms in a job: enough to hide the cost of starting it."""
 
-_NO_LOG = np.zeros(0)
+_NO_LOG, _NO_KEYS = np.zeros(0), np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def fill(
     flat, key = out.reshape(-1), seed if code.large else None
 
     def work(job: tuple[int, ...]) -> None:
-        scratch, keys = np.empty(plan.scratch, out.dtype), np.empty(_TILE_BYTES * code.large, np.int64)
+        scratch = np.empty(plan.scratch, code.dtype)
+        keys = np.empty(_TILE_BYTES, np.int64) if code.large else _NO_KEYS
         run(code.rows, code.table, x_flat, w_flat, flat, plan.geometry, job, scratch, keys, key, log)
 
     spread(work, plan.jobs)
@@ -53,8 +54,8 @@ def fill(
 def _flat(a: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, int, int]]:
     """Read-only, so that one compiled signature serves every array; and its strides."""
     _, rows, terms = a.shape
-    turned = not a.flags.c_contiguous and a.mT.flags.c_contiguous
-    flat = (a.mT if turned else a).ravel().view()
+    turned = not a.flags.c_contiguous and (across := a.mT).flags.c_contiguous
+    flat = (across if turned else a).ravel()
     flat.setflags(write=False)
     return flat, (rows * terms, 1, rows) if turned else (rows * terms, terms, 1)
 

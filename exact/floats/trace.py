@@ -53,7 +53,7 @@ def trace(floats: "Floats", x: Any, w: Any, bias: Any) -> Trace:
     values = log[plan.code.ends[running]].tolist()
 
     format = floats.output if products else floats.accumulate
-    cast, *late = dot.finish(floats, out, None if plan.reads_bias else bias, format)
+    cast, *late = dot.finish(floats, plan, out, bias, format)
     if steps[-1].format != format:
         steps.append(Step("round", (x.size + len(steps) - 1,), format))
         values.append(float(cast.item()))

@@ -58,10 +58,12 @@ class Format:
     def variant(self, *, subnormals: bool | None = None, overflow: Overflow | None = None) -> "Format":
         """The same numbers, with another treatment of underflow or overflow."""
         base = _parse(self.name.partition("+")[0])
+        if not isinstance(subnormals, bool | np.bool_ | None):
+            raise ExactError(f"subnormals is {subnormals!r:.80}; give True or False")
         subnormals = self.subnormals if subnormals is None else bool(subnormals)
         overflow = overflow or self.overflow
         allowed = dict.fromkeys([base.overflow, *["nan"] * base.has_nan, "saturate"])
-        if overflow not in allowed:
+        if not isinstance(overflow, str) or overflow not in allowed:
             raise ExactError(f"{base} cannot overflow to {overflow!r}; choose from: {', '.join(allowed)}")
         name = base.name + "+ftz" * (not subnormals) + f"+{overflow}" * (overflow != base.overflow)
         return replace(base, name=name, subnormals=subnormals, overflow=overflow)

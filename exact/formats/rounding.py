@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from exact.errors import ExactError
-from exact.formats.format import FORMATS, Format
+from exact.formats.format import Format
 from exact.threads import spans, spread
 
 ROUNDINGS = ("nearest-even", "nearest-away", "toward-zero", "up", "down", "odd", "stochastic")
 
 _SPAN = 1 << 19
+FEW = 512
+"""Elements up to which ml_dtypes' exact casts are faster than setting up our own."""
 
 
 def mode_of(rounding: object) -> int:
@@ -42,8 +44,10 @@ def _widener(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
     if name in ("float32", "float64"):
         return lambda values: values
     if name == "bfloat16":
-        return lambda values: np.asarray(np.left_shift(values.view(codes), 16, dtype=np.uint32)).view(
-            np.float32
+        return lambda values: (
+            values.astype(np.float32)
+            if values.size <= FEW
+            else np.left_shift(values.view(codes), 16, dtype=np.uint32).view(np.float32)
         )
     with np.errstate(invalid="ignore"):
         table = np.arange(256**dtype.itemsize, dtype=codes).view(dtype).astype(np.float32)
@@ -55,11 +59,12 @@ def round_floats(
 ) -> NDArray[Any]:
     """An array of any float dtype, as `format.dtype`. It is returned itself if nothing would change."""
     array = np.asarray(values)
-    return _rounder(array.dtype, Format.of(format).name, mode_of(rounding))(array, checked_seed(seed))
+    return rounder_of(array.dtype, Format.of(format).name, mode_of(rounding))(array, checked_seed(seed))
 
 
 @lru_cache(maxsize=1024)
-def _rounder(dtype: np.dtype[Any], name: str, mode: int) -> Callable[[NDArray[Any], int], NDArray[Any]]:
+def rounder_of(dtype: np.dtype[Any], name: str, mode: int) -> Callable[[NDArray[Any], int], NDArray[Any]]:
+    """`round_floats` as a function of an array and a seed, which it does not check."""
     source, target = Format.of(dtype), Format.of(name)
     if dtype == target.dtype and target.holds(source):
         return lambda array, seed: array
@@ -72,7 +77,7 @@ def _rounder(dtype: np.dtype[Any], name: str, mode: int) -> Callable[[NDArray[An
     row, layout, integers = rule.row_of(target), kernels.layout_of(target), f"i{target.dtype.itemsize}"
 
     def rounder(array: NDArray[Any], seed: int) -> NDArray[Any]:
-        flat = widen(array).ravel().view()
+        flat = widen(array).ravel()
         if not target.has_nan and np.isnan(flat).any():
             raise ExactError(f"a value is NaN, which {target} cannot hold; use a format that has NaN")
         flat.setflags(write=False)  # one compiled signature serves both kinds of array
@@ -107,4 +112,4 @@ def round_scaled(
 
 def pack(values: NDArray[Any], format: Format) -> NDArray[Any]:
     """Values that are already in the format, as `format.dtype`."""
-    return round_floats(values, FORMATS[format.container])
+    return rounder_of(values.dtype, format.container, 0)(values, 0)

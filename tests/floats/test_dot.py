@@ -260,6 +260,27 @@ def test_an_empty_sum_is_its_bias():
     floats = Floats("float16")
     assert_same(floats.dot(np.zeros((2, 0)), np.zeros((3, 0)), [1, 2, 3]), [[1, 2, 3]] * 2)
     assert_same(floats.sum(np.zeros((2, 0))), [0.0, 0.0])
+    assert floats.dot(np.zeros((2, 0)), np.zeros((3, 0)), np.ones(3, np.float16)).flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [("bias=first", -0.0), ("bias=last", 0.0), ("bias=after", 0.0), ("bias=last,rounding=down", -0.0)],
+)
+def test_a_late_bias_is_added_to_an_empty_sum_of_plus_zero(settings, expected):
+    assert_same(Floats.parse(f"float32,{settings}").dot([], [[]], [-0.0]), [expected])
+
+
+@pytest.mark.parametrize("terms", [2, 4])
+def test_an_unfused_product_rounds_to_the_accumulator_in_a_part_of_any_length(terms):
+    floats = Floats("float32", output="float64", order="split:2:float64@float64")
+    x = [1 + 2**-23] + [0] * (terms - 1)
+    assert floats.dot(x, [x]) == 1 + 2**-22
+
+
+def test_a_lone_product_is_fused_with_a_bias_that_comes_last():
+    x = 1 + 2**-12
+    assert Floats("float32", fma=True, bias="last").dot([x], [[x]], [-1]) == 2**-11 + 2**-24
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -116,18 +117,53 @@ def test_inputs_are_rounded_once_from_what_they_mean():
     assert_same(floats.lift([np.array([np.inf, -0.0], np.float32)]), [[math.inf, -0.0]])
     assert Floats("float32").lift(np.array([2**60 + 2**36 + 1])) == 2.0**60 + 2.0**37
     assert floats.lift(exact.array(just_above)).shape == floats.lift(1.5).shape == ()
-    for bad in [[1.0], [1.0, 2.0]], ["one"], None, np.array([1j]):
+    for bad in [[1.0], [1.0, 2.0]], [np.ones((2, 2)), np.ones((2, 3))], ["one"], None, np.array([1j]):
         with pytest.raises(ExactError):
             floats.lift(bad)
 
 
+@pytest.mark.parametrize("kind", [ml_dtypes.bfloat16, np.float16, np.longdouble, np.array, float])
+def test_special_values_pass_in_every_kind_of_float(kind):
+    expected = [-0.0, -math.inf, math.nan, 1.5]
+    values = [*map(kind, expected)]
+    for form in values, np.array(values), np.array(values, object):
+        assert_same(Floats("float32").lift(form), expected)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="a long double is a double here")
+def test_a_long_double_is_rounded_once():
+    value = np.longdouble(1 + 2**-24) + 2**-60
+    assert_same(Floats("float32").lift(np.array([value, np.inf])), [1 + 2**-23, math.inf])
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Floats("float32,fma"), "Floats.parse"),
+        (lambda: Floats("float32", subnormals="no"), "True or False"),
+        (lambda: Floats("float32", overflow=["nan"]), "cannot overflow"),
+        (lambda: Floats("float32", order="lanes:0"), "from 1 to"),
+        (lambda: Floats("float32").dot([1, 2], [1, 2]), "one row for each output"),
+        (lambda: Order.per_output("pairwise", [0]), "a list of orders"),
+        (lambda: Order.per_output(["pairwise", "kahan"], [[0], [0, 1]]), "differ in length"),
+    ],
+)
+def test_a_mistake_is_named(make, words):
+    with pytest.raises(ExactError, match=words):
+        make()
+
+
 def test_a_thread_that_flushes_subnormals_is_refused():
     torch = pytest.importorskip("torch")
+    floats, kept = Floats("float32"), exact.array([2**-140])
+    assert floats.add(kept, kept) == 2**-139
     if not torch.set_flush_denormal(True):
         pytest.skip("this processor cannot flush")
     try:
         with pytest.raises(ExactError, match="flushes"):
-            Floats("float32").sum(np.ones(3))
+            floats.sum(np.ones(3))
+        with pytest.raises(ExactError, match="flushes"):
+            floats.add(kept, kept)
     finally:
         torch.set_flush_denormal(False)
 
