@@ -2,16 +2,14 @@
 
 import inspect
 import math
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-import exact
 from exact.errors import ExactError, LimitError
+from exact.files.scripts import place_of
 from exact.symbolic.field import Failed, Run, Stuck
 
 MOST_SYMBOLS = 250_000
@@ -149,17 +147,6 @@ class Claim:
 
 def entry(name: str, index: Sequence[int]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
-
-
-def place_of(error: BaseException) -> str:
-    """The deepest line of the traceback that is in neither NumPy, SymPy nor this package's own machinery."""
-    package = Path(exact.__file__).parent
-    ours = (Path(np.__file__).parent, package / "symbolic", package / "verify" / "theorems")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        if not any(map(path.is_relative_to, ours)) and "sympy" not in path.parts and frame.filename[0] != "<":
-            return f" ({path.name}, line {frame.lineno})"
-    return ""
 
 
 def _shape(name: str, shape: Any) -> tuple[int | str, ...]:

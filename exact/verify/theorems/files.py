@@ -2,22 +2,20 @@
 
 import ast
 import os
-import sys
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
-from types import ModuleType
 
 import exact
 from exact.errors import ExactError
+from exact.files.scripts import importing_from, run_script, users_code
 from exact.symbolic import Proof, Proofs, Theorem
 from exact.verify.theorems import clock
-from exact.verify.theorems.claim import place_of
 
 _GRACE = 0.5
 """Seconds for `prove` to hand back what it has, before its theorem is stopped."""
@@ -67,7 +65,7 @@ def run_theorems(
 
 
 def _run(theorem: Theorem, seconds: float | None) -> Proof:
-    with _users_code(f"theorem {theorem.name}"):
+    with users_code(f"theorem {theorem.name}"):
         if seconds is None:
             return theorem()
         try:
@@ -81,7 +79,7 @@ def _from_path(path: Path, name: str) -> Iterator[Theorem]:
     if not path.is_dir() and not (path.is_file() and path.suffix == ".py"):
         raise ExactError(f"{path}: there is no such Python file or folder; give a .py file of theorems")
     folder, paths = (path, sorted(path.glob("[!_]*.py"))) if path.is_dir() else (path.parent, [path])
-    with _importing_from(folder.resolve()):
+    with importing_from(folder.resolve()):
         if not (found := [t for file in paths for t in _load(file) if name in ("", t.name)]):
             missing = f"no theorem {name}" if name else "no theorems"
             raise ExactError(
@@ -91,54 +89,9 @@ def _from_path(path: Path, name: str) -> Iterator[Theorem]:
 
 
 def _load(path: Path) -> list[Theorem]:
-    module = ModuleType(f"_exact_theorems_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look their module up
-    with _users_code(str(path)):
-        tree = ast.parse(path.read_bytes(), str(path))
-        exec(compile(tree, path, "exec"), vars(module))
+    module, tree = run_script(path)
     theorems = {name: value for name, value in vars(module).items() if isinstance(value, Theorem)}
     defined = Counter(node.name for node in tree.body if isinstance(node, ast.FunctionDef))
     if twice := [name for name in theorems if defined[name] > 1]:  # the first would be skipped in silence
         raise ExactError(f"{path}: two theorems are called {twice[0]}; rename one")
     return list(dict.fromkeys(theorems.values()))
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """The folder and the current one come first, and their modules are forgotten afterwards.
-
-    Otherwise a theorem would be about a module of the same name that is installed, or in another folder.
-    """
-    added, before = [str(folder), str(Path.cwd())], set(sys.modules)
-    sys.path[:0] = added
-    try:
-        yield
-    finally:
-        new = set(sys.modules) - before
-        own = {name for name in new if "." not in name and _home(sys.modules[name]) in added}
-        for name in new:
-            if name.partition(".")[0] in own:
-                del sys.modules[name]
-        for place in added:
-            sys.path.remove(place)
-
-
-def _home(module: ModuleType) -> str:
-    """The folder in which a top-level module or package of Python files was found."""
-    found = getattr(module, "__dict__", {})
-    path = str(next(iter(found.get("__path__") or [found.get("__file__")])))
-    return os.path.dirname(path) if "__path__" in found or path.endswith(".py") else ""
-
-
-@contextmanager
-def _users_code(label: str) -> Iterator[None]:
-    """Its errors become one line, with their place."""
-    try:
-        yield
-    except ExactError as error:
-        raise type(error)(f"{label}: {error}") from error
-    except (Exception, SystemExit) as error:
-        raise ExactError(
-            f"{label}{place_of(error)}: {type(error).__name__}: {error}; fix the file"
-        ) from error
