@@ -68,7 +68,10 @@ def command(
         operands = kernels.operands(batch, rows, terms, format or "float32", seed)[: 2 - sums]
     else:
         operands = [kernels.operand(read_tensor(path), format) for path in filter(None, (x, w))]
-    found = [examine(kernels.load(name, sums), *operands, seed=seed, name=name) for name in names]
+    found = []
+    for name in names:
+        with kernels.loaded(name, sums) as function:
+            found.append(examine(function, *operands, seed=seed, name=name))
     if failed := [result for result in found if result.recipe is None]:
         finish(failed[0], outputs, inputs, seed)
     if save and found[0].recipe:

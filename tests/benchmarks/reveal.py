@@ -33,7 +33,7 @@ def backward(x):
 
 
 def cases():
-    matmul = kernels.load("numpy.matmul", False)
+    matmul = kernels.known("numpy.matmul", False)
     jobs = {
         "numpy.sum of 8,192": (np.sum, np.ones(8192, np.float32)),
         "numpy.dot of 1,003": (np.dot, *kernels.operands(None, None, 1003, "float32", 0)),

@@ -76,6 +76,16 @@ def test_reveal_known_kernels_and_files(cli):
     assert cli("reveal", "numpy.sum", "numpy.dot", "-n", 20).exit_code in (0, 1)
 
 
+def test_a_kernel_imports_what_lies_beside_it_and_its_errors_have_a_place(cli):
+    Path("folder").mkdir()
+    Path("folder/beside.py").write_text("def dot(x, w):\n    return sum(x * w)\n")
+    Path("folder/mine.py").write_text(
+        "def late(x, w):\n    import beside\n    return beside.dot(x, w)\nbad = lambda x, w: 1 / 0\n"
+    )
+    assert cli("reveal", "folder/mine.py:late", "-n", 5).exit_code == 0
+    assert "mine.py, line 4" in cli("reveal", "folder/mine.py:bad", "-n", 5).stderr
+
+
 def test_a_kernel_that_is_no_tree(cli):
     Path("mine.py").write_text(KERNELS)
     result = cli("reveal", "mine.py:total", "--sum", "-n", 9, "--format", "float64", "-o", "a.json")
@@ -98,6 +108,8 @@ def test_a_kernel_that_is_no_tree(cli):
         "reveal numpy.what -n 3",
         "reveal missing.py:f -n 3",
         "reveal math:pi -n 3",
+        "reveal missing:f -n 3",
+        "reveal .missing:f -n 3",
         "reveal numpy.sum -n 3 --outputs 2",
         "reveal numpy.dot -n 999999999999",
         "reveal numpy.dot -n 3 --save a.txt",

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
+from exact.files.scripts import place_of
 from exact.verify.reveal.errors import NotATreeError
 
 MOST_TERMS = 2**18
@@ -58,7 +59,7 @@ class Bench:
             y = self._kernel(*arguments)
         except Exception as error:
             raise ExactError(
-                f"the kernel raised {type(error).__name__} ({error}) on call {self.calls}; "
+                f"the kernel raised {type(error).__name__} ({error}) on call {self.calls}{place_of(error)}; "
                 "it must take kernel(x, w), or kernel(x) for a sum, for any finite values"
             ) from error
         y = _to_numpy(y, "the kernel's result")
@@ -77,38 +78,33 @@ class Bench:
         self.common.fill(factor)
         self.lines.fill(background)
         found: list[Any] = [None] * len(tasks)
-        live: list[Any] = [
-            (
-                number,
-                asker,
-                [self.lines[line] for line, _ in slots],
-                [s[:: -1 if self._by_w else 1] for s in slots],
-                None,
-            )
-            for number, (slots, asker) in enumerate(tasks)
-        ]
-        while True:  # plain loops, since a small kernel's call costs no more than these lines do
-            asked, changed = [], []
-            for number, asker, lines, outputs, answers in live:
-                try:
-                    queries = asker.send(answers)
-                except StopIteration as stop:
-                    found[number] = stop.value
-                except NotATreeError as error:
-                    found[number] = error
-                else:
-                    asked.append((number, asker, lines, outputs, outputs[: len(queries)]))
-                    for i, query in enumerate(queries):
+
+        def attend(number: int, slots: Sequence[Slot], asker: Asker[T]) -> Generator[bool, Any, None]:
+            """Writes the queries, waits for a call, and takes them out again. Yields whether it waits."""
+            lines = [self.lines[line] for line, _ in slots]
+            outputs = [slot[:: -1 if self._by_w else 1] for slot in slots]
+            answers: Any = None
+            try:
+                while True:  # plain loops, since a small kernel's call costs no more than these lines do
+                    asked = [*zip(lines, outputs, asker.send(answers))]  # noqa: B905
+                    for line, _, query in asked:
                         for position, value in query:
-                            lines[i][position] = value
-                            changed.append((lines[i], position))
-            if not asked:
-                return found
-            read, live = self.call().item, asked
-            for *_, answers in live:
-                answers[:] = map(read, answers)  # each output's place gives way to its value
-            for line, position in changed:
-                line[position] = background
+                            line[position] = value
+                    read, answers = (yield True), []
+                    for line, output, query in asked:
+                        answers.append(read(output))
+                        for position, _ in query:
+                            line[position] = background
+            except StopIteration as stop:
+                found[number] = stop.value
+            except NotATreeError as error:
+                found[number] = error
+            yield False
+
+        live, read = [attend(number, *task).send for number, task in enumerate(tasks)], None
+        while live := [resume for resume in live if resume(read)]:
+            read = self.call().item
+        return found
 
     def _study_habits(self) -> None:
         """Does the kernel write to its inputs? Given a w of ones, does it read it?"""

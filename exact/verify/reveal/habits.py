@@ -40,7 +40,8 @@ def formats_of(bench: Bench, random: np.random.Generator) -> Floats:
         bench.x[:, 0] = 1
         results = np.append(y, bench.call())
         output = format if (results.astype(bench.dtype) == results).all() else Format.of(y.dtype)
-    return Floats(format, output=output, subnormals=subnormals)
+    # `Floats.sum` returns the accumulator, so that of a plain sum is as wide as its result.
+    return Floats(format, output if bench.sums else format, output, subnormals=subnormals)
 
 
 def starts_from_zero(bench: Bench) -> NDArray[np.bool_]:

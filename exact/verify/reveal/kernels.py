@@ -1,10 +1,10 @@
 """The kernels that `exact reveal` knows by name, those that a user names, and inputs for them."""
 
-import runpy
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
+from exact.files.scripts import importing_from, run_script, users_code
 from exact.rational import array
 
 MOST_ELEMENTS = 2**26
@@ -60,32 +61,40 @@ PRODUCTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def load(name: str, sums: bool) -> Callable[..., Any]:
-    """A function of x if `sums`, and otherwise of x and w. A known kernel is adapted to either."""
-    if name in SUMS or name in PRODUCTS:
-        _need(name.partition(".")[0])
+def known(name: str, sums: bool) -> Callable[..., Any]:
+    """A function of x if `sums`, and otherwise of x and w."""
+    if name not in SUMS and name not in PRODUCTS:
+        names = ", ".join([*SUMS, *PRODUCTS])
+        raise ExactError(f"kernel {name!r} is unknown; give FILE.py:NAME, MODULE:NAME or one of: {names}")
+    _need(name.partition(".")[0])
     if name in SUMS:
         return SUMS[name] if sums else lambda x, w: SUMS[name](x[..., None, :] * w)
-    if name in PRODUCTS:
-        return (lambda x: PRODUCTS[name](x, np.ones(x.shape[-1], x.dtype))) if sums else PRODUCTS[name]
+    return (lambda x: PRODUCTS[name](x, np.ones(x.shape[-1], x.dtype))) if sums else PRODUCTS[name]
+
+
+@contextmanager
+def loaded(name: str, sums: bool) -> Iterator[Callable[..., Any]]:
+    """A known kernel or the user's own, which can import what lies beside it until the block ends."""
     source, _, attribute = name.rpartition(":")
     if not source:
-        known = ", ".join([*SUMS, *PRODUCTS])
-        raise ExactError(f"kernel {name!r} is unknown; give FILE.py:NAME, MODULE:NAME or one of: {known}")
-    found = _names_in(source).get(attribute)
-    if not callable(found):
-        raise ExactError(f"{source} has no function {attribute!r}; name one that takes x and w")
-    return found  # type: ignore[no-any-return]
-
-
-def _names_in(source: str) -> dict[str, Any]:
-    """Runs the user's file or module. As for a script, what lies beside it can be imported."""
-    script = source.endswith(".py")
-    sys.path.append(str(Path(source).resolve().parent if script else Path.cwd()))
-    try:
-        return runpy.run_path(source) if script else vars(import_module(source))
-    except (Exception, SystemExit) as error:
-        raise ExactError(f"{source}: {type(error).__name__}: {error}; check the name, or fix it") from error
+        yield known(name, sums)
+        return
+    file = file_of(name)
+    if file and not Path(file).is_file():
+        raise ExactError(f"{file}: there is no such file; give the .py file that defines {attribute}")
+    with importing_from(Path(file).resolve().parent if file else Path.cwd()):
+        if file:
+            module = run_script(Path(file))[0]
+        elif not (package := source.partition(".")[0]) or not find_spec(package):
+            raise ExactError(
+                f"{source}: there is no such module; give one that can be imported, or a .py file"
+            )
+        else:
+            with users_code(source):
+                module = import_module(source)
+        if not callable(found := getattr(module, attribute, None)):
+            raise ExactError(f"{source} has no function {attribute!r}; name one that takes x and w")
+        yield found
 
 
 def file_of(name: str) -> str | None:

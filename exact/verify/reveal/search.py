@@ -62,7 +62,7 @@ def _find_orders(
             claims, claimants = [], []
             for job, program in zip(wave, _probe(bench, wave, precision), strict=True):
                 if isinstance(program, Program):
-                    order = order_of(program, precision, bool(zero[job.outputs[0]]))
+                    order = order_of(program, base, bool(zero[job.outputs[0]]))
                     claims.append((job.lines, program.shape, replace(base, order=order)))
                     claimants.append((job, program, order))
                 else:

@@ -1,4 +1,4 @@
-"""Finds how each step of a known tree rounds, with one query a term and a few more.
+"""Finds how each step of a known tree rounds, with about one test a term and many tests a query.
 
 Zeros change no sum, so a query can isolate one step. With u half an ulp of 1, take floats a and b whose
 product is the tie fl(a·b) + u, where fl rounds down. The step adds a·b to about u/4, and its parent takes
@@ -10,10 +10,15 @@ away a, which leaves the low bits in view. Beyond fl(a·b) − a, what remains i
 
 A narrow step with a wide operand may also be a wide addition and then a cast. That rounds twice, which
 shows when the tie is broken by a term too small for the wide format.
+
+Tests in disjoint subtrees share a query, whose answer is the sum of what remains. Each remainder is from 0 to
+2u, so a sum at either end of its range settles them all. Otherwise they are asked one by one.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from exact.verify.reveal.bench import Asker, Query
 from exact.verify.reveal.errors import NotATreeError
@@ -21,6 +26,11 @@ from exact.verify.reveal.shape import Shape
 
 _FUSED_AND_WIDE = {0: (False, False), 1: (False, True), 8: (True, False), 5: (True, True)}
 _BELOW_FLOAT64 = 2.0**-60
+_MOST_SHARING = 256
+"""So many times b − 1 is small enough for the narrow format to hold every multiple of u/4 up to it."""
+
+_Test: TypeAlias = tuple[Hashable, Query, float]
+"""A key that is equal only for tests in disjoint subtrees, the query, and its answer if nothing remains."""
 
 
 @dataclass(frozen=True)
@@ -45,22 +55,32 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
     """The common factor is a, or 1 for a kernel that only `sums`."""
     n, u = shape.terms, 2.0**-precision
     a, b = (1.0, 1.0) if sums else tie(precision)
-    leaf, sibling = list(range(n)), {}
+    leaf, height, sibling = list(range(n)), [0] * n, [-1] * (2 * n - 1)
     for left, right in shape.pairs:
         leaf.append(leaf[left])
+        height.append(max(height[left], height[right]) + 1)
         sibling[left], sibling[right] = right, left
 
-    tested, queries = [], list[Query]()
+    def test(step: int, child: int, query: Query, result: float) -> _Test:
+        if (other := sibling[step]) < 0:
+            return child, query, result
+        # Parents of one height are disjoint, and the rest of the key tells apart the tests under one parent.
+        key = max(height[step], height[other]), step < other, child < sibling[child], child < n
+        return key, (*query, (leaf[other], -1.0)), result - a
+
+    tested, tests = [], list[_Test]()
     for step, pair in enumerate(shape.pairs, n):
-        cancel = ((leaf[sibling[step]], -1.0),) if step in sibling else ()
         products = [] if sums else [child for child in pair if child < n]
         for child in products or pair[:1]:
             factor = b if products else 1.0
-            tested.append((step, child, (a + (factor - 1)) - a * len(cancel)))
-            queries.append(((leaf[child], factor), (leaf[sibling[child]], u / 4), *cancel))
+            tested.append((step, child))
+            tests.append(
+                test(step, child, ((leaf[child], factor), (leaf[sibling[child]], u / 4)), a + (factor - 1))
+            )
     fused, wide = set(), set()
-    for (step, child, base), answer in zip(tested, (yield from _in_turns(queries, slots)), strict=True):
-        quarters = (answer - base) * 4 / u
+    for (step, child), quarters in zip(tested, (yield from _remainders(tests, slots, u)), strict=True):
+        if not quarters:
+            continue
         if not abs(quarters) < 9 or round(quarters) not in _FUSED_AND_WIDE:
             raise NotATreeError(
                 f"the step that joins terms {leaf[child]} and {leaf[sibling[child]]} does not round to "
@@ -70,19 +90,40 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
         fused.update([child] * is_fused)
         wide.update([step] * is_wide)
 
-    doubtful, queries = [], []
-    for step, pair in enumerate(shape.pairs, n):
+    doubtful, tests = [], []
+    for step, pair in enumerate(shape.pairs if precision < 53 and (fused or wide) else (), n):
         child = pair[pair[1] in fused or pair[1] in wide]
-        if (child in fused or child in wide) and step not in wide and precision < 53:
+        if (child in fused or child in wide) and step not in wide:
             halfway: Query = ((child, b),)
             if child >= n:  # a·1 + a·(b − 1) is the same tie, made inside the wide child
                 left, right = shape.pairs[child - n]
                 halfway = (leaf[left], 1.0), (leaf[right], u if sums else b - 1)
             doubtful.append(step)
-            queries.append((*halfway, (leaf[sibling[child]], _BELOW_FLOAT64)))
-    answers = yield from _in_turns(queries, slots)
-    cast = (step for step, answer in zip(doubtful, answers, strict=True) if answer == a + (b - 1))
+            tests.append(test(step, child, (*halfway, (leaf[sibling[child]], _BELOW_FLOAT64)), a + (b - 1)))
+    remainders = yield from _remainders(tests, slots, u)
+    cast = (step for step, quarters in zip(doubtful, remainders, strict=True) if not quarters)
     return Program(shape, frozenset(fused), frozenset(wide), frozenset(cast))
+
+
+def _remainders(tests: Sequence[_Test], slots: int, u: float) -> Asker[list[float]]:
+    """What remains in each test, in units of u/4."""
+    alike = defaultdict[Hashable, list[int]](list)
+    for i, (key, _, _) in enumerate(tests):
+        alike[key].append(i)
+    groups = [own[i : i + _MOST_SHARING] for own in alike.values() for i in range(0, len(own), _MOST_SHARING)]
+    found = [0.0] * len(tests)
+    while groups:
+        answers = yield from _in_turns(
+            [[pair for i in group for pair in tests[i][1]] for group in groups], slots
+        )
+        asked, groups = groups, []
+        for group, answer in zip(asked, answers, strict=True):
+            quarters = (answer - sum(tests[i][2] for i in group)) * 4 / u / len(group)
+            if len(group) > 1 and quarters not in (0, 8):
+                groups += ([i] for i in group)
+            for i in group:
+                found[i] = quarters
+    return found
 
 
 def _in_turns(queries: Sequence[Query], slots: int) -> Asker[list[float]]:

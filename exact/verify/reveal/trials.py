@@ -16,6 +16,7 @@ Group: TypeAlias = NDArray[np.intp]
 """Outputs, as rising flat positions in [line, place]."""
 Marks: TypeAlias = NDArray[np.uint64]
 """For each output, a hash of its bits over several calls."""
+Draw: TypeAlias = Callable[[tuple[int, ...]], NDArray[np.float64]]
 
 SORTING_TRIALS = 16
 TAILORED_TRIALS = 48
@@ -73,22 +74,32 @@ def fresh(bench: Bench, random: np.random.Generator) -> Iterator[str]:
     bench.x[:] = bench.given[0]
     bench.w[:] = 1 if bench.sums else bench.given[1]
     yield "the given inputs"
-    least = 2.0 ** Format.of(bench.dtype).emin
-    kinds: dict[str, Callable[[tuple[int, ...]], NDArray[np.float64]]] = {
-        "normal": lambda shape: random.standard_normal(shape),
-        "heavy-tailed": lambda shape: random.standard_normal(shape) * 4 ** random.normal(0, 2, shape),
-        "positive": lambda shape: random.random(shape),
-        "sparse": lambda shape: random.standard_normal(shape) * (random.random(shape) < 0.3),
-    }
-    rounds = 2**22 // (bench.x.size * len(bench.w))  # a small kernel shows few outputs a call
-    for name, draw in [*kinds.items()] * min(rounds, 4) or [*kinds.items()][:2]:
-        bench.x[:] = draw(bench.x.shape)
+    normal, least = random.standard_normal, 2.0 ** Format.of(bench.dtype).emin
+
+    def heavy(shape: tuple[int, ...]) -> NDArray[np.float64]:
+        return normal(shape) * np.exp2(4 * normal(shape))
+
+    def sparse(shape: tuple[int, ...]) -> NDArray[np.float64]:
+        return normal(shape) * (random.random(shape) < 0.6)
+
+    kinds: list[tuple[str, Draw, Draw]] = [
+        ("normal inputs", normal, normal),
+        ("heavy-tailed inputs", heavy, heavy),
+        ("positive inputs", random.random, random.random),
+        ("inputs with zeros in x", sparse, normal),
+        ("inputs with zeros in w", normal, sparse),
+    ]
+    # A small kernel shows few outputs a call, and two orders often agree on one.
+    products = bench.x.size * len(bench.w)
+    rounds = min(2**22 // products, max(4, min(2**12 // products, 32)))
+    tiny: tuple[str, Draw, Draw] = "inputs near underflow", lambda shape: normal(shape) * least, normal
+    for name, x, w in (
+        kinds * rounds + [tiny] * -(-rounds // 4) or kinds[:2]
+    ):  # subnormals are slow in hardware
+        bench.x[:] = x(bench.x.shape)
         if not bench.sums:
-            bench.w[:] = draw(bench.w.shape)
-        yield f"{name} inputs"
-    if rounds:  # subnormals are slow in hardware
-        bench.x[:] = random.standard_normal(bench.x.shape) * least
-        yield "inputs near underflow"
+            bench.w[:] = w(bench.w.shape)
+        yield name
 
 
 def differences(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:

@@ -86,6 +86,46 @@ def test_a_software_fma_that_rounds_twice_is_told_from_a_true_one():
     )
 
 
+@pytest.mark.parametrize("n", [1, 2, 37])
+def test_a_float64_result_of_float32_terms_replays(n):
+    def total(x):
+        return np.cumsum(
+            np.cumsum(x, dtype=np.float32)[n // 2 : n // 2 + 1].tolist() + x[n // 2 + 1 :].tolist()
+        )[-1]
+
+    def dot(x, w):
+        return np.cumsum(x.astype(np.float64) * w)[-1]
+
+    x, w = kernels.operands(None, None, n, "float32", 0)
+    sums, dots = exact.reveal(total, x), exact.reveal(dot, x, w)
+    for x in np.random.default_rng(1).standard_normal((20, n)).astype(np.float32):
+        assert sums.sum(x) == total(x) and dots.dot(x, w[None]) == dot(x, w)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kernel_that_skips_zeros_or_flushes_only_its_result_is_no_tree(seed):
+    def skipping(x, w):
+        terms = (x * w)[x != 0]
+        return Floats("float32", order="lanes:8").sum(np.append(terms, np.zeros(37 - len(terms))))
+
+    def flushing(x, w):
+        return (y := np.cumsum(x * w)[-1]) * (abs(y) >= 2.0**-126)
+
+    for kernel, n in ((skipping, 37), (flushing, 3)):
+        assert examine(kernel, *kernels.operands(None, None, n, "float32", 0), seed=seed).recipe is None
+
+
+@pytest.mark.parametrize("step", [0, 77, 300, 600])
+@pytest.mark.parametrize("fma", [False, True])
+def test_one_odd_step_is_not_lost_among_the_tests_that_share_its_query(step, fma):
+    steps = list(Order("lanes:300(pairwise)").steps(900))
+    for odd in ({"fused": not fma}, {"format": WIDE}):
+        order = Order.from_steps([*steps[:step], steps[step]._replace(**odd), *steps[step + 1 :]], 900)
+        hidden = Floats("float32", order=order, fma=fma)
+        found = examine(hidden.dot, *kernels.operands(1, 1, 900, "float32", 0))
+        assert compare(found, hidden).outcome != "fails"
+
+
 def test_the_sign_of_a_zero_sum():
     zeros = np.full(5, -0.0)
     for kernel in (lambda x: np.cumsum(x)[-1], lambda x: np.cumsum([0.0, *x])[-1]):

@@ -26,7 +26,7 @@ def assert_replays(kernel, x, w):
 )
 def test_libraries(name, format, sizes):
     pytest.importorskip(name.partition(".")[0])
-    assert_replays(kernels.load(name, False), *kernels.operands(*sizes, format, 0))
+    assert_replays(kernels.known(name, False), *kernels.operands(*sizes, format, 0))
 
 
 @pytest.mark.parametrize("batch", [1, 33])
@@ -52,4 +52,4 @@ def test_tensors_stay_tensors():
 def test_numpy_sum_of_8192_terms_takes_few_calls(kernel):
     x = np.random.default_rng(0).standard_normal(8192).astype(np.float32)
     found = examine(kernel, x, None if kernel is np.sum else np.ones_like(x))
-    assert found.calls <= 22_000 and found.recipe.sum(x) == np.sum(x)
+    assert found.calls <= 10_000 and found.recipe.sum(x) == np.sum(x)
