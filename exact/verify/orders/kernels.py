@@ -29,16 +29,37 @@ def _packed(part: int, state: int, other: int) -> int:
 
 
 @inline
-def _screen(whole: int, others: int, plain: Any) -> tuple[int, int]:
-    """The splits with the least and the greatest float64 sum, or 0. This is the loop that takes the time."""
-    least, greatest, low, high, part = math.inf, -math.inf, 0, 0, others
-    while part:
-        a, b = np.uint64(2 * part), np.uint64(2 * (whole ^ part))  # unsigned, so that no index wraps round
-        lower, upper = plain[a] + plain[b], plain[a + np.uint64(1)] + plain[b + np.uint64(1)]
-        least, low = (lower, part) if lower < least else (least, low)
-        greatest, high = (upper, part) if upper > greatest else (greatest, high)
-        part = (part - 1) & others
-    return low, high
+def _split(plain: Any, whole: int, part: int, side: int) -> Any:
+    # Unsigned, so that no index wraps round.
+    return plain[np.uint64(2 * part + side)] + plain[np.uint64(2 * (whole ^ part) + side)]
+
+
+@inline
+def _lesser(a: Any, b: Any) -> Any:
+    return a if a < b else b
+
+
+@inline
+def _screen(plain: Any, whole: int, others: int, side: int) -> int:
+    """The split with the least float64 sum, or 0. This is the loop that takes the time.
+
+    It takes four splits at a time, since each comparison with the least so far waits for the last.
+    """
+    a = others & -others
+    b = (others ^ a) & -(others ^ a)
+    least, best, part = math.inf, 0, (rest := others ^ a ^ b)
+    while True:
+        first = _lesser(_split(plain, whole, part, side), _split(plain, whole, part | a, side))
+        second = _lesser(_split(plain, whole, part | b, side), _split(plain, whole, part | a | b, side))
+        total = _lesser(first, second)
+        least, best = _lesser(total, least), part if total < least else best
+        if not part:
+            break
+        part = (part - 1) & rest
+    for part in (best | a | b, best | b, best | a, best):
+        if _split(plain, whole, part, side) == least < math.inf:
+            return part
+    return 0
 
 
 @kernel
@@ -51,22 +72,23 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
     rule, n, sound, special = rule_of(row), len(x), True, False
     # To nearest, a sum may go by way of float64 if 53 ≥ 2p + 2 (Figueroa), so float64 sums rank the splits.
     ranked = mode == NEAREST_EVEN and (rule[0] <= 25 or rule[0] == 53)
-    plain = np.full(2 << n, math.nan)  # both ends of each subset side by side, fused products left out
+    plain = np.full(2 << n, math.inf)  # each subset's least and −greatest; ∞ leaves out fused products
     for i in range(n):
         ends[0, 1 << i] = ends[1, 1 << i] = value = fused(x[i], w[i], 0.0, rule, mode, 0)
         choice[1 << i, NAN] = math.isnan(value)
         special |= not math.isfinite(value)
-        plain[2 << i] = plain[(2 << i) + 1] = math.nan if fusing >> i & 1 else value
+        if not fusing >> i & 1:
+            plain[2 << i], plain[(2 << i) + 1] = value, -value
     for whole in range(3, 1 << n):
         others = whole & (whole - 1)
         if not others:
             continue
-        picks = _screen(whole, others, plain) if ranked and not special else (0, 0)
         for side in range(2):
-            own, sign = ends[side], 1.0 - 2 * side
-            best, high, low, part = math.nan, math.nan, math.nan, picks[side] or others
+            pick = _screen(plain, whole, others, side) if ranked and not special else 0
+            sign = 1.0 - 2 * side
+            best, high, low, part = math.nan, math.nan, math.nan, pick or others
             while part:
-                a, b, state = own[part], own[whole ^ part], side
+                a, b, state = ends[side, part], ends[side, whole ^ part], side
                 # high + low is the least unrounded sum so far, so only a sum below it needs rounding.
                 if not sign * (a + b) > high and not (
                     _is_fused(part, fusing) or _is_fused(whole ^ part, fusing)
@@ -80,8 +102,8 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
                         sound &= not math.isnan(value)
                         if not sign * value >= sign * best and not math.isnan(value):
                             best, choice[whole, side] = value, _packed(part, state, state)
-                part = 0 if picks[side] else (part - 1) & others
-            for i in range(n):
+                part = 0 if pick else (part - 1) & others
+            for i in range(n if whole & fusing else 0):
                 for state in range(2 * ((whole & fusing) >> i & 1)):
                     b = ends[state, whole ^ 1 << i]
                     value = fused(x[i], w[i], b, rule, mode, 0)
@@ -94,7 +116,7 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
                         )
                     elif not sign * value >= sign * best:
                         best, choice[whole, side] = value, _packed(1 << i, 0, state)
-            own[whole] = plain[2 * whole + side] = best
+            ends[side, whole], plain[2 * whole + side] = best, sign * best
             special |= not math.isfinite(best)
         part = whole if special else 0
         while part and not choice[whole, NAN]:

@@ -74,7 +74,7 @@ def study_net(
         decisions.observe(results.reshape(-1, width), way, first // width)
 
     decisions.observe(given.reshape(-1, width), Reached(math.nan, floats))
-    named = [replace(plain, order=Order(name)) for name in search.NAMED]
+    named = [replace(plain, order=order) for order in search.NAMED]
     for i, recipe in enumerate([*named, *search.sampled(plain, samples, seed)]):
         observe(
             results := net.forward(x, recipe).astype(np.float64).ravel(), way := Reached(math.nan, recipe)
@@ -146,7 +146,8 @@ def _enclosure(net: Net, x: object, floats: Floats, size: int) -> NDArray[np.flo
 
 def _short_layer(net: Net, batch: Any, floats: Floats, size: int) -> list[tuple[Reached, Reached]]:
     """Each output's true extremes, if the network is one short layer that cannot give NaN. Else nothing."""
-    if [node.op for node in net.graph.nodes] != ["Dense"] or size > MOST_PROVED_OUTPUTS:
+    nodes = [(node.op, node.outputs) for node in net.graph.nodes]
+    if nodes != [("Dense", net.graph.outputs)] or isinstance(batch, dict) or size > MOST_PROVED_OUTPUTS:
         return []
     w, *bias = net.layers[0].constants
     if not 0 < w.shape[1] <= SHORT - len(bias):

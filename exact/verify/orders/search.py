@@ -1,6 +1,7 @@
 """Extreme orders for one sum: the true ones where it is short, and well-aimed ones where it is long."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ MOST_ENUMERATED_TERMS = 16
 MOST_STEERED_TERMS = 2**17
 
 SAMPLES = 32
-FIXED = ("sequential", "reversed", "pairwise", "halving", "lanes:2", "lanes:4", "lanes:8")
-NAMED = (*FIXED, "lanes:16", "split:2", "split:4", "ascending", "descending")
+FIXED = tuple(map(Order, ["sequential", "reversed", "pairwise", "halving", "lanes:2", "lanes:4", "lanes:8"]))
+NAMED = (*FIXED, *map(Order, ["lanes:16", "split:2", "split:4", "ascending", "descending"]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,14 @@ class Sum:
         own = None if bias is None else floats.working(bias, floats.accumulate).astype(np.float64).reshape(1)
         return Sum(floats, x, w, own)
 
+    @cached_property
+    def _stored(self) -> list[NDArray[Any]]:
+        """In the format's own dtype, which the engine need not round again for each order."""
+        return [self.floats.lift(self.x), self.floats.lift(self.w[None])]
+
     def under(self, recipe: Floats) -> Reached:
-        return Reached(float(recipe.dot(self.x, self.w[None], self.bias).item()), recipe)
+        x, w = self._stored
+        return Reached(float(recipe.dot(x, w, self.bias).item()), recipe)
 
     def reach(self, order: Order) -> Reached:
         return self.under(replace(self.floats, order=order))
@@ -135,4 +142,4 @@ def sampled(floats: Floats, samples: int, seed: int) -> list[Floats]:
     """Random trees. Under stochastic rounding each has its own draws as well."""
     seeds = [(seed * samples + i) % 2**63 for i in range(samples)]
     own = floats.rounding == "stochastic"
-    return [replace(floats, order=Order.random(s), seed=s if own else floats.seed) for s in seeds]
+    return [replace(floats, order=Order.of(f"random:{s}"), seed=s if own else floats.seed) for s in seeds]

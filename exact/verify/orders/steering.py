@@ -18,7 +18,7 @@ from exact.nets.net import Net
 from exact.verify.orders import search
 from exact.verify.orders.schedule import intercepted
 
-POOL = (*map(Order, search.FIXED), *map(Order.random, range(9)))
+POOL = (*search.FIXED, *map(Order.random, range(9)))
 AIMED_NEURONS, MOST_AIMED_TERMS, SHORT = 4, 4096, 14
 """Per product: how many neurons get an order of their own, if they have no more terms than this. Up to SHORT
 terms it is the true extreme."""

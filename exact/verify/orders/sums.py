@@ -31,7 +31,7 @@ def study_sum(
     total = search.Sum.of(plain, x, w, bias)
     bounds = Bounds(plain).dot(total.x, total.w[None], total.bias)
     enclosure = float(bounds.lower.item()), float(bounds.upper.item())
-    named = [total.reach(Order(name)) for name in search.NAMED]
+    named = [total.reach(order) for order in search.NAMED]
     drawn = [total.under(recipe) for recipe in search.sampled(plain, samples, seed)]
     if (proof := search.exhaustive(total)) is not None:
         least, greatest, nan = proof
@@ -76,7 +76,8 @@ def _sign(exact: Fraction | None, results: list[Reached], ends: tuple[float, flo
     if exact is None:
         return Decision("sign", "unknown", None)
     decisions = Decisions("sign", array([[exact]]))
-    for reached in results:
-        decisions.observe(np.array([[reached.value]]), reached)
+    sign = (exact > 0) - (exact < 0)
+    if flip := next((reached for reached in results if not reached.value * sign > 0), None):
+        decisions.observe(np.array([[flip.value]]), flip)
     decisions.enclose(*np.reshape(ends, (2, 1, 1)))
     return decisions.first()

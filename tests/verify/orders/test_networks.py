@@ -88,3 +88,9 @@ def test_a_convolutional_network(data):
     assert (study.enclosure[0] <= study.least.value).all()
     widest = np.unravel_index((study.greatest.value - study.least.value).argmax(), study.exact.shape)
     assert study.least[widest].replay(net, x)[widest] == study.least.value[widest]
+
+
+def test_the_extremes_of_a_layer_are_not_taken_for_those_of_its_input():
+    net = Net([Layer([[1, 1], [-1, -1]])])
+    study = exact.extremes(net, "float32", [3, 4], output=next(iter(net.graph.inputs)))
+    assert study.least.value.tolist() == study.greatest.value.tolist() == [3, 4]
