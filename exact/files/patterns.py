@@ -186,6 +186,10 @@ def _unlabelled(line: str, letters: str) -> str:
     return line[label.end() :] if label and len(set(label[1]) - set(letters + " ")) > 1 else line
 
 
+def _mostly(cells: Sequence[str], letters: str) -> bool:
+    return 2 * sum(map(set(letters).__contains__, cells)) > len(cells)
+
+
 def _letters(lines: list[str], hit: str | None, miss: str | None) -> tuple[str, str] | None:
     """The hit and the miss, if more lines are drawn than are rows of numbers."""
     for name, letter in (("hit", hit), ("miss", miss)):
@@ -202,7 +206,7 @@ def _letters(lines: list[str], hit: str | None, miss: str | None) -> tuple[str, 
             signed = re.search(r"[-(]1|1-", line[:2000])
             if not (bits or hit or miss) and (signed or all(map(_NUMBER.fullmatch, parts[-3:]))):
                 numeric += 1
-            elif 2 * sum(map(known.__contains__, cells := "".join(parts))) > len(cells):
+            elif _mostly(cells := "".join(parts), known) or _mostly(parts, known):
                 drawn += 1
                 counts.update(cells)
     if drawn <= numeric:
@@ -223,6 +227,10 @@ def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
         cells = "".join(parts)
         strays = cells.replace(hit, "").replace(miss, "")
         is_title = 2 * len(strays) > len(cells) and len(set(strays) - set(HITS + MISSES)) > 1
+        if len(parts) > 2 and len(parts[-1]) > 1 and set(parts[:-1]) <= {hit, miss} and strays:
+            raise ExactError(
+                f"{file}, line {number}: {parts[-1][:40]!r} follows the cells; put a name before them"
+            )
         if not cells or is_title or (re.fullmatch("-{3,}|={3,}|`{3}", strays) and strays == cells):
             blocks.append([])
         elif strays:

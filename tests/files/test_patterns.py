@@ -123,3 +123,10 @@ def test_states_are_cut_by_the_memories_layout(read):
 def test_what_is_ambiguous_or_damaged_is_refused(read, name, content, options, words):
     with pytest.raises(ExactError, match=words):
         read(name, content, **options)
+
+
+@pytest.mark.parametrize("name", ["cat", "elephant"])
+def test_a_name_after_the_letters_is_pointed_out(tmp_path, name):
+    (file := tmp_path / "named.csv").write_text(f"X,O,X,O,{name}\nX,X,O,O,giraffe\n")
+    with pytest.raises(ExactError, match=f"line 1: '{name}' follows the cells"):
+        read_patterns(file)

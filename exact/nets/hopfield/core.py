@@ -47,8 +47,11 @@ class Core:
             )
         if unsure.any():
             indices = np.arange(self.patterns.neurons)[neurons]
-            for s, i in zip(*np.nonzero(unsure), strict=True):
-                signs[s, i] = states[s, indices[i]] * sign(self.margin(overlaps[s], states[s], indices[i]))
+            for s in np.flatnonzero(unsure.any(axis=1)):
+                own = indices[unsure[s]]
+                twins = self._twins(overlaps[s], states[s], own)
+                found = {i: sign(self.margin(overlaps[s], states[s], i)) for i in set(twins)}
+                signs[s, unsure[s]] = states[s, own] * [found[i] for i in twins]
         return signs
 
     def energy(self, overlaps: Overlaps) -> Number:
@@ -70,11 +73,24 @@ class Core:
         margins = fields * states
         close = margins <= margins.min(axis=1, keepdims=True) + 2 * bound
         for o, state, near, inexact in zip(overlaps, states, close, bound[:, 0], strict=True):
-            # Neurons have equal margins if the same memories disagree with the state there.
-            distinct: dict[bytes, int] = {}
-            for i in np.flatnonzero(near)[: None if inexact else 1].tolist():
-                distinct.setdefault((self.patterns.columns[i] * state[i]).tobytes(), i)
-            yield min((self.margin(o, state, i), i) for i in distinct.values())
+            twins = self._twins(o, state, np.flatnonzero(near)[: None if inexact else 1])
+            yield min((self.margin(o, state, i), i) for i in set(twins))
+
+    def _twins(self, overlaps: Overlaps, state: Signs, neurons: NDArray[np.intp]) -> list[int]:
+        """For each neuron, the first of them that is sure to have the same margin.
+
+        A margin depends only on how many memories of each overlap agree with the state at that neuron.
+        """
+        if len(neurons) == 1:
+            return [int(neurons[0])]
+        order = overlaps.argsort()
+        starts = np.unique(overlaps[order], return_index=True)[1]
+        pulls = np.add.reduceat(
+            self.patterns.columns[neurons].take(order, axis=1), starts, axis=1, dtype=np.int32
+        )
+        first: dict[bytes, int] = {}
+        pulls *= state[neurons, None]
+        return [first.setdefault(row.tobytes(), i) for row, i in zip(pulls, neurons.tolist(), strict=True)]
 
     def _estimated_signs(
         self, overlaps: Overlaps, states: Signs, neurons: Any, dtype: Any

@@ -11,6 +11,7 @@ from exact.nets.hopfield.cells import Signs
 from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.layout import Layout, Neuron
 from exact.nets.hopfield.numbers import Number, sign
+from exact.nets.hopfield.patterns import Patterns
 from exact.records import Record
 
 
@@ -57,14 +58,16 @@ class Update(Record, subject="hopfield"):
         return abs(self.field)
 
 
-def confusion(memories: Signs, state: Signs) -> NDArray[np.int64]:
-    """A row of TP, FP, TN and FN for each memory."""
-    return np.stack([np.count_nonzero(found, axis=1) for found in rule.outcomes(state, memories)], axis=1)
+def confusion(patterns: Patterns, state: Signs) -> NDArray[np.int64]:
+    """A row of TP, FP, TN and FN for each memory. A 0 in the state leaves its neuron out."""
+    hit, miss = (np.array(rule.outcomes(state, xi), np.int8) for xi in (1, -1))
+    # A neuron counts hit·(1 + ξ)/2 + miss·(1 − ξ)/2.
+    return np.asarray(((hit + miss).sum(axis=1) + patterns.overlaps(hit - miss).T) // 2, np.int64)
 
 
 def roc(core: Core, state: Signs, neuron: int) -> tuple[Row, ...]:
     memories = core.patterns.signs
-    counts = confusion(np.delete(memories, neuron, axis=1), np.delete(state, neuron))
+    counts = confusion(core.patterns, state * (np.arange(len(state)) != neuron))
     rows = []
     for memory, ((tp, fp, tn, fn), xi) in enumerate(
         zip(counts.tolist(), memories[:, neuron].tolist(), strict=True)

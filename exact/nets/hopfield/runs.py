@@ -128,7 +128,7 @@ class Trail:
             self.sweeps(),
             0 if end == "settled" else self.period,
             *self.nearest(),
-            np.array([confusion(core.patterns.signs, self.states[i]) for i in (0, -1)]),
+            np.array([confusion(core.patterns, self.states[i]) for i in (0, -1)]),
         )
 
     def _note(self, flips: Any, ties: Any) -> None:

@@ -234,3 +234,11 @@ def test_limits_and_bad_schedules():
     for schedule in ("often", [], [2], 1):
         with pytest.raises(ExactError):
             Hopfield([[1, -1]]).run([1, 1], schedule)
+
+
+def test_many_ties_are_settled_by_few_exact_margins():
+    memories = [[1] * 401, [1] * 200 + [-1] * 201]
+    state, memory = [1] * 301 + [-1] * 100, Hopfield(memories, 30)
+    with patch.object(core.Core, "margin", autospec=True, side_effect=core.Core.margin) as margin:
+        assert memory.ties(state) == memory.core.layout.names(range(200, 301))
+    assert margin.call_count == 1
