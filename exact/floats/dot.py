@@ -124,10 +124,9 @@ def _one_order(
         w = _weights(floats, plan, w)
 
     def part(x: Values, w: Values, bias: Values | None, salt: int) -> Values:
-        w = w if stacks == 1 else plan.operand(w)
-        return finish(
-            floats, plan, sums.run(floats, plan, plan.operand(x), w, bias, seed ^ salt), bias, format
-        )[-1]
+        x, w = plan.operand(x), w if stacks == 1 else plan.operand(w)
+        out = sums.run(floats, plan, x, w, bias, seed ^ salt)
+        return finish(floats, plan, out, bias, format)[-1]
 
     if rows * stacks * (terms + columns) <= _PIECE:
         return part(x, w, bias, 0)

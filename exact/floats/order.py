@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
@@ -25,23 +25,23 @@ class Order:
     a named order with a tree, compare their `explicit` forms."""
 
     text: str
+    meaning: Stage | Choice = field(init=False, compare=False)
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise ExactError(f"order is {text!r:.80}; give text, or use Order.tree for nested tuples")
         meaning = parse(text)
-        self.__dict__.update(text=str(meaning))
-        if self.text == text:
-            self.__dict__.update(meaning=meaning)
+        self.__dict__.update(text=str(meaning), meaning=meaning)
 
     @cached_property
-    def meaning(self) -> Stage | Choice:
-        return parse(self.text)
+    def _reread(self) -> "Order":
+        """With the steps numbered as the text gives them. No result depends on that, but a listing does."""
+        return Order(self.text)
 
     @staticmethod
     def _written(meaning: Stage | Choice) -> "Order":
         order = object.__new__(Order)
-        order.__dict__.update(text=str(meaning))
+        order.__dict__.update(text=str(meaning), meaning=meaning)
         return order
 
     @staticmethod
@@ -181,7 +181,7 @@ class Order:
     def _listed(self, terms: int | None, inputs: object) -> Program:
         if isinstance(terms, int | np.integer) and terms > trees.MOST_WRITTEN_TERMS:
             raise trees.too_long()
-        return self.program(terms, Format.of(inputs))
+        return self._reread.program(terms, Format.of(inputs))
 
     def _fixed(self, terms: int | None, inputs: object) -> Program:
         if (program := self._listed(terms, inputs)).sorts:

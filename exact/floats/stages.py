@@ -55,8 +55,12 @@ class Explicit:
     def program(self) -> Program:
         return Program.from_steps(self.steps, self.terms)
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return Outline(self.steps, self.terms).text()
+
+    def __str__(self) -> str:
+        return self._text
 
 
 Stage: TypeAlias = Named | Explicit

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, Floats, Format, LimitError, Order
-from exact.floats import BIAS, ZERO, Step
+from exact.floats import BIAS, ZERO, Step, sums
 from tests.floats.oracle import tree_of
 from tests.formats.oracle import assert_same
 
@@ -194,3 +194,15 @@ def test_bad_orders_are_refused(make):
 def test_orders_past_the_limits(make):
     with pytest.raises(LimitError):
         make()
+
+
+def test_the_numbering_of_steps_changes_nothing():
+    built = Order.from_steps([Step("add", (2, 3)), Step("add", (0, 1)), Step("add", (5, 4))], terms=4)
+    read = Order(str(built))
+    assert built == read and built.steps() == read.steps()
+    x, traces = np.random.default_rng(0).standard_normal((50, 4)), []
+    for order in built, read:
+        sums._short.cache_clear()  # equal orders share their compiled code
+        floats = Floats("bfloat16", order=order, rounding="stochastic")
+        traces.append((floats.dot(x, x, x[:, 0]).tolist(), floats.trace(x[0], x[1], 1).steps))
+    assert traces[0] == traces[1]

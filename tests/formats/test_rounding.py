@@ -123,3 +123,9 @@ def test_layout_and_byte_order_do_not_matter(mode):
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(exact.ExactError):
         round_floats(*arguments)
+
+
+def test_the_input_stays_writeable():
+    values = np.ones(3, np.float32)
+    round_floats(values, "bfloat16")
+    assert values.flags.writeable
