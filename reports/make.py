@@ -29,7 +29,8 @@ def network() -> Record:
 def check() -> Record:
     x, w = normal(0, 16, 300).astype(bfloat16), normal(1, 40, 300).astype(bfloat16)
     observed = exact.Layer(w[:, :-1]).forward(x[:, :-1], exact.Floats("bfloat16", accumulate="float32"))
-    return exact.check(exact.Layer(w), x, observed)
+    result: Record = exact.check(exact.Layer(w), x, observed)
+    return result
 
 
 def diff() -> Record:

@@ -1,6 +1,5 @@
 """Runs a Python file that the user names. It is a program, not data, and runs as pytest's files do."""
 
-import ast
 import os
 import sys
 import traceback
@@ -14,15 +13,14 @@ import numpy as np
 from exact.errors import ExactError
 
 
-def run_script(path: Path) -> tuple[ModuleType, ast.Module]:
-    """The module that the file defines, and its syntax tree."""
+def run_script(path: Path) -> ModuleType:
+    """The module that the file defines."""
     module = ModuleType(f"_exact_script_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with users_code(str(path)):
-        tree = ast.parse(path.read_bytes(), str(path))
-        exec(compile(tree, path, "exec"), vars(module))
-    return module, tree
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
 
 
 @contextmanager

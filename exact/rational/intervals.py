@@ -102,9 +102,9 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
             raise TooWide(f"the sign of an argument of {function}")
     if function == "exp":
         # A wide argument would come out exponentially wider; one far below zero does no harm.
-        least, most = (bound.round("float64").clip(-MOST_BITS, 2 * MOST_BITS) for bound in x)
-        check_bits(int(least.max(initial=0)))
-        if (most > np.maximum(least, 0) + 1).any():
+        low, high = (bound.round("float64").clip(-MOST_BITS, 2 * MOST_BITS) for bound in x)
+        check_bits(int(low.max(initial=0)))
+        if (high > np.maximum(low, 0) + 1).any():
             raise TooWide("an argument of exp")
     if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots

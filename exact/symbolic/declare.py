@@ -2,11 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal, overload
 
 from exact.errors import ExactError
 from exact.symbolic.proof import Proof
+
+DECLARED: "ContextVar[list[Theorem] | None]" = ContextVar("declared", default=None)
+"""While a file loads, every theorem that it makes, so that none can be skipped in silence."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,10 @@ class Theorem:
 
     function: Callable[..., Proof]
     expected: Literal["proved", "refuted"] = "proved"
+
+    def __post_init__(self) -> None:
+        if (declared := DECLARED.get()) is not None:
+            declared.append(self)
 
     @property
     def name(self) -> str:

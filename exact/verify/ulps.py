@@ -17,8 +17,8 @@ from exact.rational.reading import is_float
 def ulps(observed: object, exact_values: object, format: "str | Format | None" = None) -> NDArray[np.float64]:
     """(observed − exact) in units of the format's spacing at the exact value: signed and fractional.
 
-    The format defaults to `observed`'s dtype. The figure is the true one rounded to float64, or within one
-    part in 2^24 (of an ulp, at least) where the exact value is irrational. NaN and infinities stay as they are.
+    The format defaults to `observed`'s dtype. The figure is the true one rounded to float64, or, where the
+    exact value is irrational, within 2^−24 of itself or of an ulp. NaN and infinities stay as they are.
     """
     values, format = _floats(observed, format, "observed")
     reference = real(exact_values)
@@ -90,8 +90,7 @@ def _places(values: NDArray[np.float64], format: Format, name: str) -> NDArray[n
     strays = ~np.isfinite(values) | (round_floats(values, format).astype(np.float64) != values)
     if strays.any():
         raise ExactError(
-            f"{name}{np.argwhere(strays)[0].tolist()} is {values[strays][0]}, which is no finite {format} value; "
-            "steps join two finite floats, so use ulps here"
+            f"{name}{np.argwhere(strays)[0].tolist()} is {values[strays][0]}: no finite {format} value; use ulps"
         )
     binade = np.where(values == 0, format.emin, np.maximum(np.frexp(values)[1] - 1, format.emin))
     within = np.ldexp(abs(values), format.precision - 1 - binade).astype(np.int64)

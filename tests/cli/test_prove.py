@@ -109,6 +109,8 @@ def test_the_time_limit_covers_a_whole_theorem(cli):
         ),
         ("import exact\n@exact.theorem('x = x')\ndef t(): pass", "docstring"),
         ("import exact\n@exact.theorem\ndef t(): pass\n@exact.theorem\ndef t(): pass", "two theorems"),
+        ("import exact\nfor n in 1, 2:\n  @exact.theorem\n  def t(): pass", "two theorems"),
+        ("import exact\nclass C:\n  @exact.theorem\n  def t(self): pass", "would not be run"),
     ],
 )
 def test_a_bad_file_gets_one_line(cli, source, message):

@@ -19,7 +19,7 @@ def view(record: Comparison | Tour) -> Page:
         return Page("A tour of exact-nn", f"Three examples, computed just now: {parts}. {verdict}", pages)
     gap = record.recipes[0].gap
     parted = gap is not None and gap.size > 0
-    blocks: list[Block] = [_facts(record), _arithmetic(record), *_decisions(record)]
+    blocks: list[Block] = [_facts(record), _arithmetic(record), *_remarks(record)]
     blocks.append(Section("Where the errors are", list(_pictures(record)), detail=True))
     if storage := list(_storage(record)):
         blocks.append(Section("Storing the numbers", storage))
@@ -44,10 +44,10 @@ def _headline(record: Comparison) -> str:
         lost = count(errors.own.not_finite, "output")
         return f"{errors.floats} leaves {lost} without a finite value: {place} is {worst.observed}."
     if not worst.units:
-        return "The arithmetic makes no error: each recipe gives the exact result for what it stores."
+        return "No arithmetic error: each recipe gives the exact result for what it stores."
     return (
-        f"The worst arithmetic error is {measure(abs(worst.units))} {UNIT} ({measure(abs(worst.ulps))} ulps), "
-        f"under {errors.floats}, at {place}."
+        f"The worst arithmetic error is {measure(abs(worst.units))} {UNIT} "
+        f"({measure(abs(worst.ulps))} ulps), under {errors.floats}, at {place}."
     )
 
 
@@ -115,7 +115,12 @@ def _storage(record: Comparison) -> Iterator[Block]:
         )
 
 
-def _decisions(record: Comparison) -> Iterator[Block]:
+def _remarks(record: Comparison) -> Iterator[Block]:
+    if len(record.types) > 1:
+        yield Text(
+            f"The model mixes {' and '.join(record.types)}. A recipe is one for the whole network and passes "
+            "over its casts, so a runtime's errors will be more like those of the narrowest format."
+        )
     flips = [f"{count(e.flipped, 'input')} under {e.floats}" for e in record.recipes if e.flipped]
     if flips:
         yield Text(f"Another output comes out largest for {'; '.join(flips)}.")

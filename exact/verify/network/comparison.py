@@ -83,6 +83,7 @@ def compare(
         name,
         dict(Counter(node.op for node in net.graph.nodes)),
         collapse.before.numbers,
+        tuple(sorted({kind for kind in net.graph.types.values() if "float" in kind})),
         total,
         seed if x is None else None,
         outputs,

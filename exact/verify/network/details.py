@@ -13,7 +13,7 @@ from exact.rational import array, bounds
 from exact.verify.network.records import Detail, Route
 from exact.verify.network.runs import ExactRuns, Prepared, outputs_of
 from exact.verify.network.summary import detached
-from exact.verify.ulps import step_distance, ulps
+from exact.verify.ulps import step_distance, ulps_between
 
 SHOWN = 12
 """Outputs of the first input that are kept bit by bit."""
@@ -68,7 +68,9 @@ def _kept(values: Any) -> Any:
 
 def _route(observed: NDArray[Any], written: Any, stored: Any, format: Format) -> Route:
     values = _first(observed).astype(np.float64)
-    return Route(values, ulps(values, written, format), ulps(values, stored, format))
+    finite = np.isfinite(values)
+    figures = (ulps_between(np.where(finite, values, 0), exact, format) for exact in (written, stored))
+    return Route(values, *(np.where(finite, figure, values) for figure in figures))
 
 
 def _relative_error(observed: NDArray[Any], exact: Any, format: Format) -> float:

@@ -122,6 +122,8 @@ class Comparison(Record, subject="network"):
     name: str
     operators: dict[str, int]
     weights: int
+    types: tuple[str, ...]
+    """The float types that the model's file declares."""
     inputs: int
     seed: int | None
     """What the inputs were drawn with, if none were given."""

@@ -84,7 +84,7 @@ def loaded(name: str, sums: bool) -> Iterator[Callable[..., Any]]:
         raise ExactError(f"{file}: there is no such file; give the .py file that defines {attribute}")
     with importing_from(Path(file).resolve().parent if file else Path.cwd()):
         if file:
-            module = run_script(Path(file))[0]
+            module = run_script(Path(file))
         elif not (package := source.partition(".")[0]) or not find_spec(package):
             raise ExactError(
                 f"{source}: there is no such module; give one that can be imported, or a .py file"

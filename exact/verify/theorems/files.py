@@ -1,8 +1,6 @@
 """Finds theorems by name or path, and runs them. A theorem file is a program, and runs as pytest's do."""
 
-import ast
 import os
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +13,7 @@ import exact
 from exact.errors import ExactError
 from exact.files.scripts import importing_from, run_script, users_code
 from exact.symbolic import Proof, Proofs, Theorem
+from exact.symbolic.declare import DECLARED
 from exact.verify.theorems import clock
 
 _GRACE = 0.5
@@ -89,9 +88,18 @@ def _from_path(path: Path, name: str) -> Iterator[Theorem]:
 
 
 def _load(path: Path) -> list[Theorem]:
-    module, tree = run_script(path)
-    theorems = {name: value for name, value in vars(module).items() if isinstance(value, Theorem)}
-    defined = Counter(node.name for node in tree.body if isinstance(node, ast.FunctionDef))
-    if twice := [name for name in theorems if defined[name] > 1]:  # the first would be skipped in silence
-        raise ExactError(f"{path}: two theorems are called {twice[0]}; rename one")
-    return list(dict.fromkeys(theorems.values()))
+    declared: list[Theorem] = []
+    token = DECLARED.set(declared)
+    try:
+        module = run_script(path)
+    finally:
+        DECLARED.reset(token)
+    theorems = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Theorem)))
+    for lost in declared:
+        if lost not in theorems and getattr(lost.function, "__module__", None) == module.__name__:
+            twins = any(other.name == lost.name for other in theorems)
+            cause = (
+                f"two theorems are called {lost.name}" if twins else f"theorem {lost.name} would not be run"
+            )
+            raise ExactError(f"{path}: {cause}; give each its own name at the top level of the file")
+    return theorems

@@ -1,0 +1,32 @@
+from .errors import ExactError as ExactError
+from .errors import LimitError as LimitError
+from .errors import UndecidedError as UndecidedError
+from .files.models import load as load
+from .files.models import save as save
+from .floats import Floats as Floats
+from .floats import Order as Order
+from .formats import Format as Format
+from .nets.hopfield import Hopfield as Hopfield
+from .nets.lora import lora as lora
+from .nets.net import Layer as Layer
+from .nets.net import Net as Net
+from .rational import Array as Array
+from .rational import array as array
+from .rational import fractions as fractions
+from .rational.enclosure import Enclosure as Enclosure
+from .symbolic import Proof as Proof
+from .symbolic import theorem as theorem
+from .verify.check import check as check
+from .verify.diff import diff as diff
+from .verify.equivalence import equivalent as equivalent
+from .verify.equivalence.boxes import largest_difference as largest_difference
+from .verify.equivalence.regions import region_map as region_map
+from .verify.network import compare as compare
+from .verify.orders import extremes as extremes
+from .verify.reveal import reveal as reveal
+from .verify.run import run as run
+from .verify.theorems import prove as prove
+from .verify.ulps import step_distance as step_distance
+from .verify.ulps import ulps as ulps
+
+__version__: str
