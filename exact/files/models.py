@@ -11,7 +11,7 @@ from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.files import networks
 from exact.files.atomic import write_atomically
-from exact.files.paths import SHARDED, reading
+from exact.files.paths import SHARDED, check_present, reading
 from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
 from exact.formats import Format
 from exact.nets.graph import Graph
@@ -62,6 +62,9 @@ def load(
         )
     path = Path(source)
     name = path.name.lower()
+    if not name.endswith(endings := (".onnx", ".nnet", ".json", *ARCHIVES)):
+        raise ExactError(f"{path}: the ending names the form; use one of {', '.join(endings)}")
+    check_present(path)
     if name.endswith((*ARCHIVES, SHARDED)):
         from exact.files.state_dict import read_state_dict
 
@@ -72,16 +75,10 @@ def load(
 
         allow(f"{path}, which holds a whole network", "normalise")
         return read_nnet(path, normalise)
-    if not name.endswith((".onnx", ".json")):
-        raise ExactError(
-            f"{path}: the ending names the form; use one of .onnx, .nnet, .json, {', '.join(ARCHIVES)}"
-        )
     allow(f"{path}, which holds a whole network")
     with reading(path):
         content = path.read_bytes()
     with _at(path):
-        if content.startswith(b"version https://git-lfs."):
-            raise ExactError("this is a Git LFS pointer, not the model; run `git lfs pull`")
         if name.endswith(".json"):
             return networks.loads(content)
         from exact.files.onnx.read import read_onnx

@@ -1,6 +1,7 @@
 """Paths as users give them, and one message for whatever stops a file being read."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,3 +43,13 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise ExactError(f"{path}: cannot read ({error.strerror or error}); check the path") from None
+
+
+def check_present(path: Path) -> None:
+    """Refuses a file that cannot be read, or that a clone left as a pointer. A pipe is not touched."""
+    with reading(path):
+        if not stat.S_ISREG(path.stat().st_mode):
+            return
+        with path.open("rb") as file:
+            if file.read(24) == b"version https://git-lfs.":
+                raise ExactError(f"{path}: this is a Git LFS pointer, not the file; run `git lfs pull`")

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 import exact
 from exact import ExactError, Layer, Net
+from exact.files.tensors import read_tensor
 from exact.rational import rationals
 from tests.files.onnx.sketch import model, normal, runtime
 
@@ -112,3 +113,10 @@ def test_load_says_what_it_takes(tmp_path):
     ]:
         with pytest.raises(ExactError, match=message):
             exact.load(source, **options)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.nnet", "m.pt", "x.npy", "x.csv"])
+def test_a_pointer_in_place_of_any_file_is_named(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n")
+    with pytest.raises(exact.ExactError, match="git lfs pull"):
+        (exact.load if name[0] == "m" else read_tensor)(tmp_path / name)

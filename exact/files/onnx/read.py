@@ -35,14 +35,16 @@ def external_files(path: Path) -> list[Path]:
     """The files in the model's folder that it names as holding its tensors."""
     with damaged(path, "ONNX"):
         found, pending = set(), [onnx.load_model_from_string(path.read_bytes())]
-    for message in pending:
-        if not isinstance(message, onnx.TensorProto):
-            for field, value in message.ListFields():
-                if field.message_type:
-                    pending += [value] if isinstance(value, Message) else value
-        elif external_data_helper.uses_external_data(message):
-            found |= {path.parent / entry.value for entry in message.external_data if entry.key == "location"}
-    return sorted(file for file in found if file.resolve().is_relative_to(path.parent.resolve()))
+        for message in pending:
+            if not isinstance(message, onnx.TensorProto):
+                for field, value in message.ListFields():
+                    if field.message_type:
+                        pending += [value] if isinstance(value, Message) else value
+            elif external_data_helper.uses_external_data(message):
+                found |= {
+                    path.parent / entry.value for entry in message.external_data if entry.key == "location"
+                }
+        return sorted(file for file in found if file.resolve().is_relative_to(path.parent.resolve()))
 
 
 def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Net:

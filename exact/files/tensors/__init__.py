@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from exact.errors import ExactError
-from exact.files.paths import reading, split_name
+from exact.files.paths import check_present, reading, split_name
 from exact.files.tensors.archives import ARCHIVES, open_tensors, pick
 from exact.files.tensors.arrays import read_npy, read_pb
 from exact.files.tensors.writing import write_tensor
@@ -29,8 +29,8 @@ def read_tensor(path: str | PathLike[str], name: str | None = None, format: Any 
     file, named = split_name(path)
     name, ending = name if name is not None else named, _ending(file)
     stated = None if format is None else Format.of(format)
+    check_present(file)
     with reading(file):
-        file.stat()
         if ending in TEXT:
             from exact.files.tensors.texts import read_text
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
-from exact.files.paths import SHARDED, reading
+from exact.files.paths import SHARDED, check_present, reading
 from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
 from exact.formats.format import dtype_named
@@ -75,10 +75,8 @@ def open_tensors(path: str | PathLike[str], format: Format | None = None) -> Ten
     """An .npz, safetensors or PyTorch file, or the index of a checkpoint in several safetensors shards."""
     file = Path(path)
     name = file.name.lower()
+    check_present(file)
     with reading(file):
-        with file.open("rb") as head:
-            if head.read(24) == b"version https://git-lfs.":
-                raise ExactError(f"{file}: this is a Git LFS pointer, not the data; run `git lfs pull`")
         if name.endswith(".npz"):
             return Tensors(file, _npz(file, format))
         if name.endswith((".safetensors", SHARDED)):
