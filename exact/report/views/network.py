@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from exact.report import numbers, page_of
 from exact.report.numbers import count, measure
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
+from exact.report.views.results import folded
 from exact.verify.network.records import EDGES, Comparison, Detail, Element, Errors, Summary, Tour
 
 UNIT = "u·Σ|w·x|"
@@ -14,6 +15,7 @@ UNIT = "u·Σ|w·x|"
 def view(record: Comparison | Tour) -> Page:
     if isinstance(record, Tour):
         pages = [page_of(part) for part in record.parts]
+        pages[1:] = map(folded, pages[1:])
         verdict = "Everything here holds." if record.outcome == "holds" else "Something here does not hold."
         parts = "a network run exactly and in floats, a Hopfield memory step by step, and the theorems"
         return Page("A tour of exact-nn", f"Three examples, computed just now: {parts}. {verdict}", pages)

@@ -16,14 +16,15 @@ _URGENCY = {"fails": 0, "undecided": 1, "holds": 2}
 def view(record: Results) -> Page:
     entries = sorted(record.entries, key=lambda entry: _URGENCY[entry[1].outcome])
     pages = [replace(page_of(result), title=name) for name, result in entries]
-    blocks: list[Block] = [_folded(page) for page in pages[:IN_FULL]]
+    blocks: list[Block] = [folded(page) for page in pages[:IN_FULL]]
     if rest := pages[IN_FULL:]:
         blocks.append(Text(f"Headlines only for the other {len(rest):,}; saved JSON keeps them whole."))
         blocks += [replace(page, blocks=()) for page in rest]
     return Page(record.title, _headline(pages), blocks, record.outcome)
 
 
-def _folded(page: Page) -> Page:
+def folded(page: Page) -> Page:
+    """A page that holds shows only its headline in a terminal."""
     if page.outcome != "holds" or not page.blocks:
         return page
     return replace(page, blocks=[Section("Details", page.blocks, detail=True)])

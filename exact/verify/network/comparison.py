@@ -23,6 +23,7 @@ from exact.verify.network.recheck import recheck
 from exact.verify.network.records import Comparison, Errors, worst_of
 from exact.verify.network.runs import (
     Chunk,
+    ExactRuns,
     Prepared,
     by_name,
     measure,
@@ -71,14 +72,18 @@ def compare(
     collapse = flattening(net)
     collapses = bool(collapse.merged)
     prepared = prepare(net, recipes, collapses)
-    # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
-    separate = net.separates(batch) and not any(recipe.positional for recipe in recipes)
-    chunks = _chunks(net, batch, total) if separate else [Chunk(batch, 0, total)]
-    parts = run_jobs(measure, prepared, chunks, scheduler)
-    errors = tuple(reduce(lambda a, b: list(map(merge, a, b)), parts))
-
-    few = max(1, min(16, 20_000 // max(_input_size(batch), 1)))
-    outputs, layers, closer = details(prepared, _rows(batch, slice(few)) if separate else batch)
+    few = max(1, min(16, 20_000 // max(_input_size(batch), 1))) if net.separates(batch) else total
+    first = ExactRuns(prepared, _rows(batch, slice(few)), Net.trace)
+    if total <= few:
+        errors = tuple(measure(prepared, Chunk(batch, 0, total), first))
+    else:
+        # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
+        whole = any(recipe.positional for recipe in recipes)
+        chunks = [Chunk(batch, 0, total)] if whole else _chunks(net, batch, total)
+        errors = tuple(
+            reduce(lambda a, b: list(map(merge, a, b)), run_jobs(measure, prepared, chunks, scheduler))
+        )
+    outputs, layers, closer = details(prepared, first)
     return Comparison(
         name,
         dict(Counter(node.op for node in net.graph.nodes)),

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.formats import Format
-from exact.nets.net import Net
 from exact.nets.operators import OPERATORS
 from exact.nets.simplify import discrete_values
 from exact.rational import array, bounds
@@ -22,14 +21,12 @@ KEPT = 1000
 """Exact values that a report keeps of each output."""
 
 
-def details(prepared: Prepared, x: Any) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
-    """The exact outputs, the steps' labels, and a Detail for each recipe."""
+def details(
+    prepared: Prepared, runs: ExactRuns
+) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
+    """The exact outputs, the steps' labels, and a Detail for each recipe. The runs are traces."""
     net, output = prepared.net, prepared.outputs[0]
-    runs, live, discrete = (
-        ExactRuns(prepared, x, Net.trace),
-        set(net.graph.inputs),
-        discrete_values(net.graph),
-    )
+    x, live, discrete = runs.given, set(net.graph.inputs), discrete_values(net.graph)
     steps = {}
     for node in net.graph.nodes:
         if not live.isdisjoint(node.inputs) and node.outputs[0] not in discrete:

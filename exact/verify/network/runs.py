@@ -96,8 +96,8 @@ class ExactRuns:
 
     def __init__(self, prepared: Prepared, x: Any, run: Any) -> None:
         graph = prepared.net.graph
-        self._given, self._whole, self._run = by_name(list(graph.inputs), x), discrete_values(graph), run
-        held = {name: v if name in self._whole else array(v) for name, v in self._given.items()}
+        self.given, self._whole, self._run = by_name(list(graph.inputs), x), discrete_values(graph), run
+        held = {name: v if name in self._whole else array(v) for name, v in self.given.items()}
         self.written: dict[str, Any] = run(prepared.net, held)
         self._done: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [
             (prepared.net, held, self.written)
@@ -105,7 +105,7 @@ class ExactRuns:
 
     def stored(self, variant: Variant) -> dict[str, Any] | None:
         """For the weights and inputs as the recipe stores them; None if one of them overflows."""
-        x = stored_inputs(self._given, self._whole, variant.floats)
+        x = stored_inputs(self.given, self._whole, variant.floats)
         if variant.stored is None or x is None:
             return None
         for net, inputs, results in self._done:
@@ -126,8 +126,8 @@ def outputs_of(net: Net, x: Any, floats: Floats | None = None) -> dict[str, Any]
     return by_name(net.graph.outputs, net.forward(x, floats))
 
 
-def measure(prepared: Prepared, chunk: Chunk) -> list[Errors]:
-    runs = ExactRuns(prepared, chunk.x, outputs_of)
+def measure(prepared: Prepared, chunk: Chunk, runs: ExactRuns | None = None) -> list[Errors]:
+    runs = runs or ExactRuns(prepared, chunk.x, outputs_of)
     rows = len(next(iter(by_name([""], chunk.x).values())))
     # An emulated pass gives the same bits however the batch is cut, which BLAS does not promise.
     estimates = outputs_of(prepared.scales, chunk.x, Floats("float64", fma=True)).values()
