@@ -11,10 +11,11 @@ import numpy as np
 from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 
 import exact
+from exact.threads import workers
 from tests.benchmarks.harness import Case, command, data, scratch
 
 MODELS = {
-    "acasxu_1_1.onnx": 500,
+    "acasxu_1_1.onnx": 10_000,
     "acasxu_1_1.nnet": 500,
     "acasxu_sisl_test2.onnx": 500,
     "skl_mlp_identity.onnx": 1000,
@@ -86,6 +87,7 @@ def run(net, x):
 def cases():
     if not (folder := data()):
         return
+    ctx.threads = workers()
     with np.load(folder / "patterns/mnist100.npz") as file:
         images = np.float32(file["images"] / 255)
     for name, count in MODELS.items():
@@ -108,7 +110,7 @@ def cases():
         flags = [f"--{key}={value}" for key, value in options.items()]
         yield Case(f"`exact run` {label}", command("run", path, "--inputs", inputs, *flags))
         if name in ("acasxu_1_1.onnx", "mnist_keras_sigmoid.onnx"):
-            part = np.concatenate([x] * 4)
+            part = np.resize(x, (2000, *x.shape[1:]))
             tenths = lambda net=net, part=part: [run(net, part) for _ in range(10)]  # noqa: E731
             whole = partial(run, net, np.concatenate([part] * 10))
             yield Case(f"{name}, {len(part):,} inputs", partial(run, net, part))
