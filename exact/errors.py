@@ -1,5 +1,8 @@
 """One root for every error that a user can cause. A message names the place, the cause and the remedy."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 
 class ExactError(ValueError):
     """Bad input. The command line prints the message as one line and exits with 2."""
@@ -11,3 +14,17 @@ class LimitError(ExactError):
 
 class UndecidedError(ExactError):
     """An enclosure stayed too wide to settle a rounding or a comparison. The command line exits with 3."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Puts the place in front of the message of any ExactError, and keeps its class."""
+    try:
+        yield
+    except ExactError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -1,5 +1,6 @@
 """Results are frozen records: plain data that `exact.report` saves, loads and renders."""
 
+from collections.abc import Iterable
 from importlib import import_module
 from os import PathLike
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -38,6 +39,12 @@ class Record:
 
     def _repr_html_(self) -> str:
         return str(_report().render(self, "notebook"))
+
+
+def combined(outcomes: Iterable[Outcome]) -> Outcome:
+    """The outcome of a whole: it fails if any part does, and holds only if all do."""
+    found = set(outcomes)
+    return "fails" if "fails" in found else "undecided" if "undecided" in found else "holds"
 
 
 def _report() -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
+from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.floats import Floats, Order
 from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
@@ -210,5 +211,4 @@ def _pick(draw: st.DrawFn, choice: Choice[T]) -> T:
 
 def _at_least(least: int, **arguments: object) -> None:
     for name, value in arguments.items():
-        if not isinstance(value, int | np.integer) or value < least:
-            raise ExactError(f"{name} is {value!r}; give a whole number of {least} or more")
+        whole_number(value, name, least)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from exact.errors import ExactError
+from exact.errors import ExactError, located
 
 if TYPE_CHECKING:
     from exact.nets.net import Net
@@ -29,7 +29,5 @@ def read_inputs(net: "Net", paths: Sequence[str]) -> Any:
             f"the model's inputs are {', '.join(names)}; give a file for each in that order, "
             "or one .npz or .safetensors that has these names"
         )
-    try:
+    with located(", ".join(paths)):
         return net.batch(tensors)
-    except ExactError as error:
-        raise type(error)(f"{', '.join(paths)}: {error}") from None

@@ -2,13 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from exact.arithmetic import Value
-from exact.errors import ExactError
+from exact.errors import ExactError, located
 from exact.files import networks
 from exact.files.atomic import write_atomically
 from exact.files.paths import SHARDED, check_present, reading
@@ -78,7 +77,7 @@ def load(
     allow(f"{path}, which holds a whole network")
     with reading(path):
         content = path.read_bytes()
-    with _at(path):
+    with located(path):
         if name.endswith(".json"):
             return networks.loads(content)
         from exact.files.onnx.read import read_onnx
@@ -95,7 +94,7 @@ def save(net: Net | Layer, path: str | os.PathLike[str], format: str | Format | 
     net = net if isinstance(net, Net) else Net([net])
     ending = Path(path).suffix.lower()
     content: str | bytes
-    with _at(path):
+    with located(path):
         if ending in EXPORTS:
             net, content = export(net, ending, export_format(net, format))
         elif ending != ".json":
@@ -155,13 +154,5 @@ def _with_its_graph(path: Path) -> Net | None:
     if text is None:
         return None
     weights = {name: constant(tensors[name], f"{path}:{name}") for name in tensors}
-    with _at(path):
+    with located(path):
         return networks.loads(text, weights)
-
-
-@contextmanager
-def _at(path: object) -> Iterator[None]:
-    try:
-        yield
-    except ExactError as error:
-        raise type(error)(f"{path}: {error}") from None

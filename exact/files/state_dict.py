@@ -12,8 +12,8 @@ from itertools import islice, pairwise
 from os import PathLike
 from pathlib import Path
 
-from exact.errors import ExactError
-from exact.files.tensors.archives import Tensors, listed, open_tensors, pick
+from exact.errors import ExactError, listed
+from exact.files.tensors.archives import Tensors, open_tensors, pick
 from exact.nets.chain import ACTIVATIONS
 from exact.nets.net import Layer, Net, constant
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arguments import checked_seed
 from exact.arithmetic import Function, Value
 from exact.errors import ExactError
 from exact.floats import inputs, text
 from exact.floats.order import Order
 from exact.formats import Format, widen
 from exact.formats.format import Overflow
-from exact.formats.rounding import checked_seed, mode_of, pack
+from exact.formats.rounding import mode_of, pack
 
 if TYPE_CHECKING:
     from exact.floats.elementwise import Operation

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from exact.arguments import checked_seed
 from exact.errors import ExactError
 from exact.formats.format import Format
 from exact.threads import spans, spread
@@ -23,12 +24,6 @@ def mode_of(rounding: object) -> int:
     if not isinstance(rounding, str) or rounding not in ROUNDINGS:
         raise ExactError(f"rounding is {rounding!r:.80}; choose from: {', '.join(ROUNDINGS)}")
     return ROUNDINGS.index(rounding)
-
-
-def checked_seed(seed: object) -> int:
-    if not isinstance(seed, (int, np.integer)) or not 0 <= int(seed) < 2**63:
-        raise ExactError(f"seed is {seed!r:.80}; give an integer from 0 to 2^63 − 1")
-    return int(seed)
 
 
 def widen(values: NDArray[Any]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from inspect import Parameter
 
-from exact.errors import ExactError
+from exact.errors import ExactError, listed
 from exact.nets.graph import Graph, Node
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
@@ -17,10 +17,7 @@ def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the mod
     places = defaultdict(list)
     for what, where in unsupported:
         places[what].append(where)
-    lists = [
-        f"{what} (at {', '.join(nodes[:5])}{f' and {len(nodes) - 5} more' * (len(nodes) > 5)})"
-        for what, nodes in places.items()
-    ]
+    lists = [f"{what} (at {listed(nodes, 5)})" for what, nodes in places.items()]
     if lists:
         raise ExactError(f"unsupported operators: {', '.join(lists)}; {remedy}")
 

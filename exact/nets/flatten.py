@@ -25,10 +25,6 @@ class Collapse:
     """For each reason, the steps that it kept from being collapsed."""
 
 
-def flatten(graph: Graph, arithmetic: Arithmetic) -> Graph:
-    return collapse(graph, arithmetic).graph
-
-
 def collapse(graph: Graph, arithmetic: Arithmetic) -> Collapse:
     merger = Merger(_precomputed(graph, arithmetic), arithmetic)
     graph, sources, left = merger.result(), merger.sources, defaultdict[str, list[str]](list)

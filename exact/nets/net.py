@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
-from exact.errors import ExactError
+from exact.errors import ExactError, listed
 from exact.nets.batches import Batch, Batching, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
 from exact.nets.evaluate import evaluate, replayable, steps
@@ -190,8 +190,7 @@ class Net:
         )
 
     def __repr__(self) -> str:
-        ops = [node.op for node in self.graph.nodes]
-        return f"<Net: {', '.join(ops[:12])}{f' and {len(ops) - 12} more' * (len(ops) > 12)}>"
+        return f"<Net: {listed([node.op for node in self.graph.nodes], 12)}>"
 
     def _fed(self, batch: Batch, chunk: slice | None, arithmetic: Arithmetic) -> tuple[dict[str, Value], int]:
         rows = batch.rows(chunk)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from exact.errors import ExactError
-from exact.records import Outcome, Record
+from exact.records import Outcome, Record, combined
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,8 +14,7 @@ class Results(Record, subject="results"):
 
     @property
     def outcome(self) -> Outcome:
-        outcomes = {record.outcome for _, record in self.entries}
-        return "fails" if "fails" in outcomes else "undecided" if "undecided" in outcomes else "holds"
+        return combined(record.outcome for _, record in self.entries)
 
 
 def gather(records: Mapping[str, Record] | Iterable[tuple[str, Record]], title: str = "Results") -> Results:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from exact.records import Outcome, Record
+from exact.records import Outcome, Record, combined
 
 Status: TypeAlias = Literal["proved", "refuted", "unknown"]
 
@@ -109,5 +109,4 @@ class Proofs(Record, subject="proof"):
 
     @property
     def outcome(self) -> Outcome:
-        outcomes = {proof.outcome for proof in self.proofs}
-        return "fails" if "fails" in outcomes else "undecided" if "undecided" in outcomes else "holds"
+        return combined(proof.outcome for proof in self.proofs)

@@ -10,13 +10,12 @@ from exact.errors import ExactError
 from exact.nets.hopfield import Hopfield
 from exact.nets.hopfield.cells import Signs
 from exact.nets.hopfield.explain import Update, explain_each, strongest_first
-from exact.nets.hopfield.functions import whole
 from exact.nets.hopfield.layout import Layout, Neuron
 from exact.nets.hopfield.planner import Plan
 from exact.nets.hopfield.rounded import Comparison, compare
 from exact.nets.hopfield.runs import End, Run, trails
 from exact.nets.hopfield.stability import Stability
-from exact.records import Outcome, Record
+from exact.records import Outcome, Record, combined
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -63,10 +62,9 @@ class Study(Record, subject="hopfield"):
     def outcome(self) -> Outcome:
         """Fails if floats decide otherwise or overflow, or if a script is impossible."""
         outcomes = {part.outcome for part in (*self.comparisons, self.plan) if part is not None}
-        if "fails" in outcomes:
-            return "fails"
-        undecided = "undecided" in outcomes or any(ending.end == "limit" for ending in self.endings)
-        return "undecided" if undecided else "holds"
+        if any(ending.end == "limit" for ending in self.endings):
+            outcomes.add("undecided")
+        return combined(outcomes)
 
 
 def study(
@@ -94,7 +92,7 @@ def study(
     comparisons = tuple(compare(core, tried, recipe) for recipe in floats)
     last, paired = np.empty_like(starts), len(starts) == len(memory)
     endings, runs, missed = [], {}, 0
-    for i, trail in enumerate(trails(core, starts, schedule, whole(most, "most", 1), whole(seed, "seed", 0))):
+    for i, trail in enumerate(trails(core, starts, schedule, most, seed)):
         last[i] = trail.states[-1]
         endings.append(ending := Ending(trail.end(), trail.sweeps(), *trail.nearest()))
         home = (last[i] == core.patterns.signs[i]).all() if paired else not ending.distance

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.errors import ExactError
+from exact.errors import ExactError, listed
 from exact.files.paths import SHARDED, check_present, reading
 from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
@@ -96,10 +96,6 @@ def pick(path: Path, names: Sequence[str], name: str | None, kind: str = "tensor
         nearest = difflib.get_close_matches(name, names, 5) if len(names) > 8 else []
         raise ExactError(f"{path}: it has no {kind} {name!r}; pick one such as {listed(nearest or names)}")
     return names[0] if name is None else name
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _npz(path: Path, format: Format | None) -> Readers:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from exact.errors import ExactError, LimitError
+from exact.arguments import whole_number
+from exact.errors import ExactError, LimitError, located
 from exact.nets.hopfield.numbers import ExpSum, Number
 from exact.rational import array
 
@@ -88,24 +89,16 @@ def rational(value: object, place: str) -> int | Fraction:
     """One exact number, as an int where it is whole."""
     if type(value) is int:
         return value
-    try:
+    with located(place):
         exact = array(value)
-    except ExactError as error:
-        raise type(error)(f"{place}: {error}") from None
     if exact.size != 1:
         raise ExactError(f"{place} has shape {exact.shape}; give one number")
     number: Fraction = exact.reshape(()).item()
     return number.numerator if number.denominator == 1 else number
 
 
-def whole(value: Any, place: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ExactError(f"{place} is {value!r}; give a whole number, {least} or more")
-    return operator.index(value)
-
-
 def checked_degree(degree: object) -> int:
-    if (number := whole(degree, "degree", 1)) > MOST_DEGREE:
+    if (number := whole_number(degree, "degree", 1)) > MOST_DEGREE:
         raise LimitError(f"the degree is past the limit of {MOST_DEGREE}; lower it, or use the exponential")
     return number
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Cells, Signs
 from exact.nets.hopfield.core import Core
 from exact.nets.hopfield.explain import Row, Update, explain, roc
-from exact.nets.hopfield.functions import Power, function_of, rational, whole
+from exact.nets.hopfield.functions import Power, function_of, rational
 from exact.nets.hopfield.layout import Neuron
 from exact.nets.hopfield.patterns import Patterns
 from exact.nets.hopfield.planner import Plan, extended, plan
@@ -179,7 +180,7 @@ class Hopfield:
             raise ExactError("margin is negative; give 0 to allow ties, or more to rule them out")
         if not isinstance(seconds, int | float) or not seconds >= 0:
             raise ExactError(f"seconds is {seconds!r}; give a time limit of 0 or more")
-        most, steps = whole(most, "most", 0), whole(steps, "steps", 1)
+        most, steps = whole_number(most, "most"), whole_number(steps, "steps", 1)
         return plan(self.core, self._one(start), script, most, least, seconds, steps)
 
     def extended(self, plan: Plan) -> "Hopfield":
@@ -217,4 +218,4 @@ class Hopfield:
 
     def _trails(self, state: object, schedule: Any, most: int, seed: int) -> tuple[Iterable[Trail], bool]:
         states, single = self.cells.read(state)
-        return trails(self.core, states, schedule, whole(most, "most", 1), whole(seed, "seed", 0)), single
+        return trails(self.core, states, schedule, most, seed), single

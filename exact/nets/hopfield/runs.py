@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.cells import Signs
@@ -145,6 +146,7 @@ class Trail:
 
 def trails(core: Core, states: Signs, schedule: Any, most: int, seed: int) -> Iterator[Trail]:
     """Each state's trail, of at most `most` sweeps."""
+    most, seed = whole_number(most, "most", 1), whole_number(seed, "seed")
     if isinstance(schedule, str) and schedule not in SCHEDULES:
         raise ExactError(
             f"schedule is {schedule!r}; give a list of neurons or one of: {', '.join(SCHEDULES)}"

@@ -12,7 +12,7 @@ Statements are parted by a new line, ";", ":" or "then", and "#" starts a commen
 import re
 from dataclasses import dataclass, field
 
-from exact.errors import ExactError, LimitError
+from exact.errors import ExactError, LimitError, located
 from exact.nets.hopfield.layout import Layout
 
 MOST_MOVES = 10_000
@@ -87,13 +87,11 @@ def parse(text: str, layout: Layout, steps: int) -> Script:
         _move(script, [None], steps)
     endings: list[int] = []
     for number, words, after_then in statements:
-        try:
+        with located(f"script line {number}"):
             if ending := re.fullmatch(rf"{_STATE} ends at memory (\d{{1,9}})", words):
                 endings.append(int(ending[1]))
             elif words:
                 _statement(script, words, after_then, layout)
-        except ExactError as error:
-            raise type(error)(f"script line {number}: {error}") from None
     script.visits += [(len(script.moves), memory) for memory in endings]
     script.rests += [len(script.moves)] if endings else []
     if not (script.values or script.visits or script.rests or script.held or script.events):

@@ -9,10 +9,11 @@ import numpy as np
 from flint import arb, ctx
 from numpy.typing import NDArray
 
+from exact.arguments import whole_number
 from exact.errors import LimitError
 from exact.nets.hopfield import rule
 from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.functions import MOST_DEGREE, Power, checked_degree, whole
+from exact.nets.hopfield.functions import MOST_DEGREE, Power, checked_degree
 from exact.nets.hopfield.layout import Neuron
 from exact.nets.hopfield.numbers import Number
 from exact.nets.hopfield.patterns import Patterns
@@ -62,7 +63,7 @@ class Stability(Record, subject="hopfield"):
 
 def capacity(neurons: int, degree: int) -> int:
     """⌊N^(n−1) / (2·(2n−3)!!·ln N)⌋: how many random memories are recalled without error, for large N."""
-    neurons, degree = whole(neurons, "the number of neurons", 2), checked_degree(degree)
+    neurons, degree = whole_number(neurons, "the number of neurons", 2), checked_degree(degree)
     above, below = neurons ** (degree - 1), 2 * math.prod(range(2 * degree - 3, 0, -2))
     bits = 64 + max(above.bit_length() - below.bit_length(), 0)
     while True:  # ln N is irrational, so the quotient is never whole

@@ -1,7 +1,6 @@
 """What a collapse merged, what it left and why, and what rounding it for a file cost."""
 
-from collections.abc import Sequence
-
+from exact.errors import listed
 from exact.report import numbers
 from exact.report.page import Block, Facts, Page, Section, Table, Text
 from exact.verify.flattening import Corner, Cost, Flattening
@@ -16,11 +15,11 @@ def view(record: Flattening) -> Page:
     )
     blocks: list[Block] = [Facts(list(sizes)), *map(_cost, record.costs)]
     if record.merged:
-        rows = [(layer, _names(steps)) for layer, steps in record.merged.items()]
+        rows = [(layer, listed(steps, MOST_NAMES)) for layer, steps in record.merged.items()]
         caption = f"The first {MOST_ROWS} of {len(rows):,}." if len(rows) > MOST_ROWS else ""
         blocks.append(Section("Collapsed", [Table(("Layer", "Stands for"), rows[:MOST_ROWS], caption)]))
     if record.left:
-        rows = [(_names(steps), reason) for reason, steps in record.left.items()]
+        rows = [(listed(steps, MOST_NAMES), reason) for reason, steps in record.left.items()]
         blocks.append(Section("Left as it was", [Table(("Steps", "Why"), rows)]))
     if record.corner:
         blocks.append(_corner(record.corner))
@@ -41,11 +40,6 @@ def _headline(record: Flattening) -> str:
     whole = "The whole network is affine: its " if not record.left else ""
     how = f"computed in {record.floats}" if record.floats else "exactly the same function"
     return f"{whole}{steps} collapse into {numbers.count(len(record.merged), 'layer')}, {how}."
-
-
-def _names(steps: Sequence[str]) -> str:
-    more = len(steps) - MOST_NAMES
-    return ", ".join(steps[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _cost(cost: Cost) -> Section:

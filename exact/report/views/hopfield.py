@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from exact.errors import listed
 from exact.nets.hopfield.explain import Update
 from exact.nets.hopfield.layout import Layout, Neuron
 from exact.nets.hopfield.numbers import ExpSum, Number, ball, split
@@ -178,9 +179,8 @@ def _decision(update: Update) -> str:
     said = f"Neuron {update.neuron} {'hits' if update.hit else 'misses'}"
     if update.tie:
         return f"{said} by the tie rule alone: its field is exactly 0."
-    named = ", ".join(map(str, update.deciders[:8]))
-    more = f" and {len(update.deciders) - 8:,} more" if len(update.deciders) > 8 else ""
-    who = f"memory {named} decides" if len(update.deciders) == 1 else f"memories {named}{more} decide"
+    named = listed(update.deciders)
+    who = f"memory {named} decides" if len(update.deciders) == 1 else f"memories {named} decide"
     return f"{said} by a margin of {_number(update.margin)}; {who} it."
 
 

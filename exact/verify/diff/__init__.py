@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format
@@ -18,7 +19,7 @@ from exact.verify.diff.attempts import align
 from exact.verify.diff.outputs import flat_inputs, split
 from exact.verify.diff.records import Diff, Split, Verdict
 from exact.verify.diff.storage import formats_of, recipe_for
-from exact.verify.equivalence import check_seed, decide
+from exact.verify.equivalence import decide
 from exact.verify.equivalence.boxes import over_box
 from exact.verify.equivalence.pair import Pair
 
@@ -44,7 +45,7 @@ def diff(
     default AFTER's. `floats` runs both networks; by default each runs in its own format. `box`, as
     (lower, upper), adds the largest difference of two affine networks over it.
     """
-    check_seed(seed)
+    seed = whole_number(seed, "seed")
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):
         raise ExactError(f"box is {box!r}; give (lower, upper)")
     pair = Pair.of(before, after, input_shape, inputs).scores()

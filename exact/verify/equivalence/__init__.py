@@ -7,9 +7,7 @@ on which their exact outputs differ. Nothing else is claimed: the rest is `unkno
 import time
 from collections.abc import Sequence
 
-import numpy as np
-
-from exact.errors import ExactError
+from exact.arguments import checked_time_limit, whole_number
 from exact.symbolic import Proof, Step
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
@@ -33,15 +31,8 @@ def equivalent(
     Each is a Net, a Layer, a torch module or the path of a model. `input_shape` is one input's, without the
     batch axis, for models that leave it open. `time_limit`, in seconds, is checked between steps.
     """
-    if not isinstance(time_limit, int | float) or not time_limit > 0:
-        raise ExactError(f"time_limit is {time_limit!r}; give a positive number of seconds")
-    check_seed(seed)
+    time_limit, seed = checked_time_limit(time_limit), whole_number(seed, "seed")
     return decide(Pair.of(a, b, input_shape), time_limit, seed)
-
-
-def check_seed(seed: int) -> None:
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise ExactError(f"seed is {seed!r}; give a whole number that is not negative")
 
 
 def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bool = True) -> Proof:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from exact.arguments import whole_number
 from exact.arithmetic import arrange
 from exact.errors import ExactError, LimitError
 from exact.floats import Floats
@@ -114,14 +115,12 @@ def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
                 f"input {name} {why}, so it cannot be drawn at random; give inputs (--inputs FILE)"
             )
     size = max(sum(map(math.prod, shapes.values())), 1)
-    count = max(2, min(100, 200_000 // size)) if count is None else count
-    if count < 1 or seed < 0:
-        raise ExactError(f"count is {count} and seed {seed}; give a positive count and a seed of 0 or more")
+    count = max(2, min(100, 200_000 // size)) if count is None else whole_number(count, "count", 1)
     if count * size > MOST_ELEMENTS:
         raise LimitError(
             f"{count:,} inputs are past the limit of {MOST_ELEMENTS:,} drawn values; ask for fewer"
         )
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(whole_number(seed, "seed"))
     drawn = {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
     for name, values in drawn.items():
         if limits := _clipped_to(net.graph, name):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.records import Outcome, Record
+from exact.records import Outcome, Record, combined
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -156,7 +156,7 @@ class Tour(Record, subject="network"):
 
     @property
     def outcome(self) -> Outcome:
-        return next((part.outcome for part in self.parts if part.outcome != "holds"), "holds")
+        return combined(part.outcome for part in self.parts)
 
 
 def worst_of(recipes: tuple[Errors, ...]) -> Errors:

@@ -8,10 +8,10 @@ from typing import Any, overload
 
 import numpy as np
 
+from exact.arguments import checked_seed, whole_number
 from exact.arithmetic import reshape
 from exact.errors import ExactError, LimitError
 from exact.floats import Floats
-from exact.formats.rounding import checked_seed
 from exact.nets.net import Layer, Net, constant
 from exact.rational import as_numpy
 from exact.verify.orders.records import (
@@ -56,9 +56,7 @@ def extremes(  # type: ignore[misc]
     recipe, seed = Floats.of(floats), checked_seed(seed)
     recipe = replace(recipe, rounding=rounding) if rounding else recipe
     for name, count in {"samples": 0 if samples is None else samples, "searches": searches}.items():
-        if not isinstance(count, int) or count < 0:
-            raise ExactError(f"{name} is {count!r:.80}; give a whole number, 0 or more")
-        if count > MOST_SAMPLES:
+        if whole_number(count, name) > MOST_SAMPLES:
             raise LimitError(f"{name} is {count:,}, over the limit of {MOST_SAMPLES:,}; ask for fewer")
     if decide not in (None, "argmax", "sign"):
         raise ExactError(f"decide is {decide!r:.80}; choose from: argmax, sign")

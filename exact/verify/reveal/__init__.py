@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from exact.arguments import checked_seed
 from exact.errors import ExactError
 from exact.floats import Floats
-from exact.formats.rounding import checked_seed
 from exact.verify.reveal.bench import Bench
 from exact.verify.reveal.comparison import compare
 from exact.verify.reveal.errors import NotATreeError

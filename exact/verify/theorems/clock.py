@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from exact.errors import ExactError
-
 T = TypeVar("T")
 
 _POLL = 0.05
@@ -46,12 +44,6 @@ class _Worker(threading.Thread):
                     ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Stop)
                 )
                 self.join(2 * _POLL)
-
-
-def checked(seconds: object) -> float:
-    if not isinstance(seconds, int | float) or not seconds > 0:
-        raise ExactError(f"the time limit is {seconds!r}; give a positive number of seconds")
-    return seconds
 
 
 def late(seconds: float) -> str:

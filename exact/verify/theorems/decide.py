@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from flint import arb, fmpq
 
+from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
@@ -52,9 +53,8 @@ def prove(
     which proved sides part, or None.
     """
     claim = Claim.of(left, right, shapes, given)
-    if not isinstance(seed, int) or seed < 0:
-        raise ExactError(f"seed is {seed!r}; give a whole number of 0 or more")
-    seconds = (clock.remaining() or TIME_LIMIT) if time_limit is None else clock.checked(time_limit)
+    seed = whole_number(seed, "seed")
+    seconds = (clock.remaining() or TIME_LIMIT) if time_limit is None else checked_time_limit(time_limit)
     attempt = _Attempt(seconds, None if floats is None else numpy_format(floats), seed)
     proof = attempt.all_sizes(claim) if claim.sizes else attempt.fixed(claim)
     names = [getattr(side, "__name__", "") for side in (left, right)]

@@ -10,6 +10,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 import exact
+from exact.arguments import checked_time_limit
 from exact.errors import ExactError
 from exact.files.scripts import importing_from, run_script, users_code
 from exact.symbolic import Proof, Proofs, Theorem
@@ -58,7 +59,7 @@ def run_theorems(
     targets: Iterable[str | PathLike[str]] | str | PathLike[str] = (), time_limit: float | None = None
 ) -> Proofs:
     """Runs the targets, or all bundled theorems. `time_limit` is in seconds, for each theorem."""
-    seconds = None if time_limit is None else clock.checked(time_limit)
+    seconds = None if time_limit is None else checked_time_limit(time_limit)
     with closing(find([targets] if isinstance(targets, str | PathLike) else targets)) as theorems:
         return Proofs(tuple(_run(theorem, seconds) for theorem in theorems))
 
