@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from exact.arguments import whole_number
 from exact.errors import ExactError
+from exact.files.sources import as_net
 from exact.floats import Floats, Order
 from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
 from exact.nets.hopfield import Hopfield
@@ -72,11 +73,11 @@ def networks(
 
 
 def inputs(
-    net: Net, *, max_batch: int = 3, elements: st.SearchStrategy[Any] | None = None
+    net: object, *, max_batch: int = 3, elements: st.SearchStrategy[Any] | None = None
 ) -> st.SearchStrategy[Array]:
     """Batches for this network. A size that it leaves open is 1."""
     _at_least(1, max_batch=max_batch)
-    shape = [size or 1 for size in net.input_shape]
+    shape = [size or 1 for size in as_net(net).input_shape]
     return arrays(st.integers(1, max_batch).map(lambda count: (count, *shape)), elements)
 
 

@@ -58,6 +58,16 @@ def outputs_with(*endings: str) -> Callable[[Command], Command]:
 output_option = outputs_with()
 
 
+def split_outputs(outputs: Sequence[str], endings: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The files that the command itself writes, and the reports."""
+    own = [path for path in outputs if path.lower().endswith(endings)]
+    return own, [path for path in outputs if path not in own]
+
+
+def say_saved(path: File) -> None:
+    click.echo(f"Saved {click.format_filename(path)}", err=True)
+
+
 def check_output(path: File, inputs: Iterable[File] = ()) -> None:
     """Refuses a file that could not be written, or that is one of the inputs under any name."""
     target = os.path.realpath(path)
@@ -81,6 +91,16 @@ def _check_ending(path: str, further: Sequence[str]) -> None:
             form_of(path)
     except ExactError as error:
         raise ExactError(", or ".join([str(error), *further])) from None
+
+
+def sizes(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    """Reads an option that is a shape."""
+    if text is None:
+        return None
+    words = text.lower().replace("×", "x").replace(",", "x").split("x")
+    if len(words) > 8 or not all(size.strip().isdecimal() and len(size) < 10 and int(size) for size in words):
+        raise ExactError(f"{parameter.opts[0]} is {text!r}; give positive sizes, such as 28x28 or 3,32,32")
+    return tuple(map(int, words))
 
 
 def model_options(function: Command) -> Command:
@@ -139,7 +159,7 @@ def deliver(
     finally:  # a closed pipe, as after `| head`, must not lose the files
         for path in outputs:
             save(record, path, provenance)
-            click.echo(f"Saved {click.format_filename(path)}", err=True)
+            say_saved(path)
     sys.exit(EXIT_CODES[record.outcome])
 
 

@@ -1,12 +1,10 @@
-import re
 from dataclasses import replace
 from typing import Any
 
 import click
 
 from exact.cli.batches import read_inputs
-from exact.cli.common import finish, load_model, model_options, output_option
-from exact.errors import ExactError
+from exact.cli.common import finish, load_model, model_options, output_option, sizes
 
 
 @click.command(name="diff")
@@ -24,7 +22,10 @@ from exact.errors import ExactError
     help="For affine networks: also the exact largest difference with every input between these numbers.",
 )
 @click.option(
-    "--input-shape", metavar="SIZES", help="One input's shape, if the models leave it open: 3,32,32."
+    "--input-shape",
+    callback=sizes,
+    metavar="SIZES",
+    help="One input's shape, if the models leave it open: 3,32,32.",
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="For the inputs that are drawn.")
 @model_options
@@ -36,7 +37,7 @@ def command(
     format: str | None,
     floats: str | None,
     box: tuple[str, str] | None,
-    input_shape: str | None,
+    input_shape: tuple[int, ...] | None,
     seed: int,
     outputs: tuple[str, ...],
     **options: Any,
@@ -48,10 +49,9 @@ def command(
     """
     from exact.verify.diff import diff
 
-    if input_shape is not None and not re.fullmatch(r"\d{1,9}([,x]\d{1,9})*", input_shape):
-        raise ExactError(f"--input-shape is {input_shape!r}; give sizes without the batch, such as 3,32,32")
-    shape = None if input_shape is None else tuple(map(int, re.split("[,x]", input_shape)))
     nets = [load_model(path, **options) for path in (before, after)]
     x = read_inputs(nets[0], inputs) if inputs else None
-    record = diff(nets[0], nets[1], x, format=format, floats=floats, box=box, input_shape=shape, seed=seed)
+    record = diff(
+        nets[0], nets[1], x, format=format, floats=floats, box=box, input_shape=input_shape, seed=seed
+    )
     finish(replace(record, names=(before, after)), outputs, [before, after, *inputs], seed)

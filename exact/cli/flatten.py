@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from exact.cli.batches import read_inputs
-from exact.cli.common import finish, load_model, model_options, outputs_with
+from exact.cli.common import finish, load_model, model_options, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError
 
 EXPORTS = (".onnx", ".safetensors")
@@ -38,11 +38,12 @@ def command(
     -o FILE.onnx and -o FILE.safetensors round each weight once, and say what that cost.
     """
     from exact.files import models, networks
+    from exact.files.atomic import write_atomically
     from exact.floats import Floats
     from exact.verify.flattening import describe, rounding_cost
-    from exact.verify.network.comparison import draw_inputs
+    from exact.verify.inputs import draw_inputs
 
-    exports = [path for path in outputs if path.lower().endswith(EXPORTS)]
+    exports, reports = split_outputs(outputs, EXPORTS)
     if (format or inputs) and not exports:
         raise ExactError(
             "--format and --inputs concern a rounded file; add -o FILE.onnx or -o FILE.safetensors"
@@ -54,11 +55,13 @@ def command(
         with suppress(ExactError):  # tokens and open sizes cannot be drawn; the result says so
             x = draw_inputs(net, None, seed)
     flat, found = net.collapse(recipe)
-    target, costs = models.export_format(net, format), []
-    for path in exports:
-        costs.append(rounding_cost(flat, models.save(flat, path, target), path, target, x))
-        click.echo(f"Saved {click.format_filename(path)}", err=True)
+    target = models.export_format(net, format)
+    files = [(path, *models.encode(flat, path, target)) for path in exports]
+    costs = [rounding_cost(flat, written, path, target, x) for path, written, _ in files]
     network = networks.document(flat) if any(path.lower().endswith(".json") for path in outputs) else None
     record = replace(describe(net, found, recipe), costs=tuple(costs), network=network)
+    for path, _, content in files:  # only now, when nothing is left to refuse
+        write_atomically(path, content)
+        say_saved(path)
     drawn = seed if exports and not inputs else None
-    finish(record, [path for path in outputs if path not in exports], [model, *inputs], drawn)
+    finish(record, reports, [model, *inputs], drawn)

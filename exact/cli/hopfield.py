@@ -7,20 +7,11 @@ from typing import Any
 
 import click
 
-from exact.cli.common import finish, outputs_with
+from exact.cli.common import finish, outputs_with, sizes, split_outputs
 from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
 _NEEDS_SCRIPT = ("most", "margin", "seconds", "steps")
-
-
-def _shape(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    sizes = text.lower().replace("×", "x").replace(",", "x").split("x")
-    if len(sizes) > 8 or not all(size.strip().isdecimal() and len(size) < 10 and int(size) for size in sizes):
-        raise click.BadParameter("give positive sizes, such as 28x28")
-    return tuple(map(int, sizes))
 
 
 @click.command("hopfield")
@@ -100,7 +91,7 @@ def _shape(context: click.Context, parameter: click.Parameter, text: str | None)
     help="Lockstep updates for a script that makes no moves.",
 )
 @click.option("--threshold", metavar="NUMBER", help="For grey values: the least that is a hit.")
-@click.option("--shape", callback=_shape, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
+@click.option("--shape", callback=sizes, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
 @click.option(
     "--label",
     type=click.Choice(["first", "last"]),
@@ -138,8 +129,7 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     def chosen(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}
 
-    arrays = [path for path in outputs if path.lower().endswith(".npy")]
-    reports = [path for path in outputs if path not in arrays]
+    arrays, reports = split_outputs(outputs, (".npy",))
     script, seed, noise = options["script"], options["seed"], options["noise"]
     if not (has_states := options["states"] is not None or noise is not None):
         _refuse(_NEEDS_STATE, "a state, from --states or --noise")

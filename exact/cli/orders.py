@@ -72,7 +72,7 @@ def command(
         if inputs:
             x = read_inputs(subject, inputs)
         elif x is None:
-            from exact.verify.network.comparison import draw_inputs
+            from exact.verify.inputs import draw_inputs
 
             x = draw_inputs(subject, count or 8, seed)
     elif count or inputs[1:]:

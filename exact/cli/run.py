@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from exact.cli.batches import read_inputs, scheduler_option
-from exact.cli.common import finish, load_model, model_options, outputs_with
+from exact.cli.common import finish, load_model, model_options, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError
 
 TENSORS = (".csv", ".npy")
@@ -37,23 +37,21 @@ def command(
 ) -> None:
     """Print a model's exact outputs."""
     from exact.files.tensors import write_tensor
-    from exact.floats import Floats
     from exact.verify.run import run
 
     if bool(inputs) == (typed is not None):
         raise ExactError("give the input once: either --inputs FILE, or -x 0.5,-0.2,1/3")
     net = load_model(model, **options)
-    tensors = [path for path in outputs if path.lower().endswith(TENSORS)]
+    tensors, reports = split_outputs(outputs, TENSORS)
     if tensors and len(net.graph.outputs) > 1:
         raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
     x = read_inputs(net, inputs) if typed is None else re.split(r"\s*[,\s]\s*", typed.strip())
-    recipe = None if floats is None else Floats.of(floats)
     shown = [_neuron(text) for text in neurons] or working
-    record = run(net, x, recipe, round=format, working=shown, scheduler=scheduler)
+    record = run(net, x, floats, round=format, working=shown, scheduler=scheduler)
     for path in tensors:
         write_tensor(path, *record.outputs.values())
-        click.echo(f"Saved {click.format_filename(path)}", err=True)
-    finish(record, [path for path in outputs if path not in tensors], [model, *inputs])
+        say_saved(path)
+    finish(record, reports, [model, *inputs])
 
 
 def _neuron(text: str) -> tuple[int, int]:

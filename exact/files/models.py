@@ -1,7 +1,6 @@
 """`exact.load` and `exact.save`. Loading changes no weight, and runs no code from a file."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,16 @@ from exact.errors import ExactError, located
 from exact.files import networks
 from exact.files.atomic import write_atomically
 from exact.files.paths import SHARDED, check_present, reading
+from exact.files.sources import as_net, is_module, is_onnx
 from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
 from exact.formats import Format
 from exact.nets.graph import Graph
-from exact.nets.net import Layer, Net, constant
+from exact.nets.net import Net, constant
 from exact.nets.operators.discrete import REAL_TYPES
 from exact.nets.operators.operands import is_discrete
 from exact.nets.rounded import rounded
 
+ENDINGS = (".onnx", ".nnet", ".json", *ARCHIVES)
 EXPORTS = (".onnx", ".safetensors")
 """The forms that hold floats only."""
 
@@ -45,12 +46,12 @@ def load(
         if extra := sorted(given - set(names)):
             raise ExactError(f"{extra[0]} does not apply to {kind}; leave it out")
 
-    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
+    if is_module(source):
         from exact.files.torch.trace import from_module
 
         allow("a module", "input_shape")
         return from_module(source, input_shape)
-    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+    if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
         allow("an ONNX model")
@@ -61,8 +62,8 @@ def load(
         )
     path = Path(source)
     name = path.name.lower()
-    if not name.endswith(endings := (".onnx", ".nnet", ".json", *ARCHIVES)):
-        raise ExactError(f"{path}: the ending names the form; use one of {', '.join(endings)}")
+    if not name.endswith(ENDINGS):
+        raise ExactError(f"{path}: the ending names the form; use one of {', '.join(ENDINGS)}")
     check_present(path)
     if name.endswith((*ARCHIVES, SHARDED)):
         from exact.files.state_dict import read_state_dict
@@ -85,26 +86,28 @@ def load(
         return read_onnx(content, path.parent)
 
 
-def save(net: Net | Layer, path: str | os.PathLike[str], format: str | Format | None = None) -> Net:
+def save(net: object, path: str | os.PathLike[str], format: str | Format | None = None) -> Net:
     """Writes the form that the ending names, and returns the network that the file holds.
 
     .json loses nothing. For .onnx and .safetensors each weight is rounded once, to `format`: by default
     that of the model's input, or float32.
     """
-    net = net if isinstance(net, Net) else Net([net])
+    written, content = encode(as_net(net), path, format)
+    write_atomically(path, content)
+    return written
+
+
+def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) -> tuple[Net, str | bytes]:
+    """What `save` would return and write. Whatever the form cannot hold is refused here."""
     ending = Path(path).suffix.lower()
-    content: str | bytes
     with located(path):
         if ending in EXPORTS:
-            net, content = export(net, ending, export_format(net, format))
-        elif ending != ".json":
+            return _export(net, ending, export_format(net, format))
+        if ending != ".json":
             raise ExactError(f"the ending picks the form; use one of .json, {', '.join(EXPORTS)}")
-        elif format is not None:
+        if format is not None:
             raise ExactError(".json rounds nothing; leave the format out")
-        else:
-            content = networks.dumps(networks.document(net))
-    write_atomically(path, content)
-    return net
+        return net, networks.dumps(networks.document(net))
 
 
 def export_format(net: Net, format: str | Format | None) -> Format:
@@ -112,7 +115,7 @@ def export_format(net: Net, format: str | Format | None) -> Format:
     return Format.of(format or (*declared, "float32")[0])
 
 
-def export(net: Net, ending: str, format: Format) -> tuple[Net, bytes]:
+def _export(net: Net, ending: str, format: Format) -> tuple[Net, bytes]:
     """The network with each weight rounded once, and a file's bytes for it."""
 
     def weights(value: Value) -> Any:

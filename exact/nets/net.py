@@ -69,6 +69,10 @@ class Net:
     """A graph of operators. A list of layers and activation names is the short way to write one."""
 
     def __init__(self, steps: "Iterable[Layer | Net | str] | Graph") -> None:
+        if not isinstance(steps, Graph | Iterable):
+            raise ExactError(
+                f"steps is of type {type(steps).__name__}; give a list of layers and activations"
+            )
         self.graph = steps if isinstance(steps, Graph) else chain([_step(*each) for each in enumerate(steps)])
         self.origin: Graph | None = None
         """The graph that `flatten` collapsed, exactly, to make this one."""
@@ -135,7 +139,7 @@ class Net:
             results = (replayable if chunk else evaluate)(self.graph, inputs, arithmetic)
             parts.append([self._collected(y, count, arithmetic) for y in results])
         pieces = zip(self.graph.outputs, zip(*parts, strict=True), strict=True)
-        return _alone(
+        return alone(
             {name: self._returned(joined(arithmetic, own, 0), batch, arithmetic) for name, own in pieces}
         )
 
@@ -155,7 +159,7 @@ class Net:
 
     def batch(self, x: object) -> Any:
         """The input as a batch of shape (count, *input_shape), or a dict of them. No value changes."""
-        return _alone(self._batching.bind(x, array).values)
+        return alone(self._batching.bind(x, array).values)
 
     def chunks(self, x: object, rows: int | None = None) -> Iterator[Any]:
         """`batch(x)` in parts that take bounded memory, and whose outputs join along their first axis.
@@ -163,7 +167,7 @@ class Net:
         A model that may mix the rows of its batch gets it whole.
         """
         batch = self._batching.bind(x, array)
-        return (_alone(batch.rows(chunk)) for chunk in with_progress(self._batching.spans(batch, rows)))
+        return (alone(batch.rows(chunk)) for chunk in with_progress(self._batching.spans(batch, rows)))
 
     def separates(self, x: object) -> bool:
         """Whether it is established that each row of this batch is computed by itself."""
@@ -219,7 +223,23 @@ class Net:
         return next((v.arithmetic for v in values if hasattr(v, "arithmetic")), rationals)
 
 
-def _alone(values: Mapping[str, Any]) -> Any:
+def outputs_of(net: Net, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:
+    """`forward`'s outputs by name, even if there is only one."""
+    return by_name(net.graph.outputs, net.forward(x, arithmetic))
+
+
+def by_name(names: Iterable[str], values: Any) -> dict[str, Any]:
+    """Undoes `alone`."""
+    return dict(values) if isinstance(values, dict) else {next(iter(names)): values}
+
+
+def batch_size(batch: Any) -> int:
+    """How many inputs there are in what `Net.batch` or `Net.chunks` gave."""
+    return len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+
+
+def alone(values: Mapping[str, Any]) -> Any:
+    """One input or output stands by itself, and several stay a dict."""
     return next(iter(values.values())) if len(values) == 1 else values
 
 

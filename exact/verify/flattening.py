@@ -9,7 +9,7 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.flatten import Collapse
 from exact.nets.graph import Graph
-from exact.nets.net import Net
+from exact.nets.net import Net, batch_size, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Enclosure, bounds, rationals
 from exact.records import Record
@@ -102,8 +102,8 @@ def rounding_cost(net: Net, written: Net, file: str, format: Format, x: Any = No
     count = flips = 0
     change = largest = Fraction(0)
     for chunk in () if x is None else net.chunks(x):
-        count += len(_each(chunk)[0])
-        for y, z in zip(_each(net.forward(chunk)), _each(written.forward(chunk)), strict=True):
+        count += batch_size(chunk)
+        for y, z in zip(outputs_of(net, chunk).values(), outputs_of(written, chunk).values(), strict=True):
             if is_discrete(y):
                 flips += int((y != z).sum())
             else:
@@ -112,10 +112,6 @@ def rounding_cost(net: Net, written: Net, file: str, format: Format, x: Any = No
                 largest = max(largest, _greatest(high), _greatest(-low))
     numbers = _extent(net.graph).numbers
     return Cost(file, str(format), numbers, changed, vanished, worst, count, change, largest, flips)
-
-
-def _each(values: Any) -> list[Any]:
-    return list(values.values()) if isinstance(values, dict) else [values]
 
 
 def _greatest(values: Any) -> Fraction:

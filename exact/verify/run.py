@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from exact.errors import ExactError, LimitError
-from exact.nets.net import Layer, Net
+from exact.files.sources import as_net
+from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals
 from exact.records import Record
@@ -45,9 +46,9 @@ class Run(Record, subject="run"):
 
 
 def run(
-    net: Net | Layer,
+    net: object,
     x: object,
-    floats: "Floats | None" = None,
+    floats: "Floats | str | None" = None,
     *,
     round: str | None = None,
     working: bool | Sequence[tuple[int, int]] = False,
@@ -59,7 +60,11 @@ def run(
     """
     if floats is not None and (round is not None or working):
         raise ExactError("a recipe has neither exact working nor a single rounding; ask for one or the other")
-    net = Net([net]) if isinstance(net, Layer) else net
+    net = as_net(net, x)
+    if floats is not None:
+        from exact.floats import Floats
+
+        floats = Floats.of(floats)
     shown = _working(net, x, working) if working else ()
     chunks = [net.batch(x)] if floats is not None and floats.positional else net.chunks(x)
     parts = list(run_jobs(_outputs, (net, floats, round), chunks, scheduler))
@@ -73,8 +78,7 @@ def run(
 
 def _outputs(job: tuple[Net, "Floats | None", str | None], x: Any) -> dict[str, Any]:
     net, floats, format = job
-    y = net.forward(x, floats)
-    named = y if isinstance(y, dict) else {net.graph.outputs[0]: y}
+    named = outputs_of(net, x, floats)
     return {name: v if format is None or is_discrete(v) else v.round(format) for name, v in named.items()}
 
 

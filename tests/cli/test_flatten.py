@@ -56,3 +56,10 @@ def test_it_says_what_it_left(cli):
 def test_bad_input_exits_with_2(cli, paper, arguments):
     result = cli("flatten", *arguments)
     assert result.exit_code == 2 and result.output.count("\n") == 1
+
+
+@pytest.mark.parametrize("names", [("a.onnx", "b.safetensors"), ("b.safetensors", "a.onnx")])
+def test_nothing_is_written_if_one_export_is_refused(cli, paper, names):
+    result = cli("flatten", paper, "-o", names[0], "-o", names[1], "--format", "float8_e4m3fn")
+    assert result.exit_code == 2 and "a.onnx" in result.output
+    assert not any(Path(name).exists() for name in names)

@@ -12,7 +12,7 @@ from exact import report
 from exact.nets import batches
 from exact.nets.graph import Graph, Node
 from exact.rational import contraction
-from exact.verify.network.comparison import draw_inputs
+from exact.verify.inputs import draw_inputs
 from exact.verify.network.examples import ruler
 from exact.verify.network.scales import scale_net
 from tests.rational.samples import plain

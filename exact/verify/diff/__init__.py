@@ -40,10 +40,9 @@ def diff(
 ) -> Diff:
     """Splits what a rewrite changed into algebra, weight rounding and evaluation rounding.
 
-    Each network is a Net, a Layer, a torch module or the path of a model. The `inputs` only serve to measure
-    the outputs, and are drawn from `seed` if not given. `format` is the one that the fold was done in, by
-    default AFTER's. `floats` runs both networks; by default each runs in its own format. `box`, as
-    (lower, upper), adds the largest difference of two affine networks over it.
+    The `inputs` only serve to measure the outputs, and are drawn from `seed` if not given. `format` is the
+    one that the fold was done in, by default AFTER's. `floats` runs both networks; by default each runs in
+    its own format. `box`, as (lower, upper), adds the largest difference of two affine networks over it.
     """
     seed = whole_number(seed, "seed")
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):

@@ -15,7 +15,7 @@ from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
-from exact.nets.net import Net
+from exact.nets.net import Net, by_name
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
@@ -33,8 +33,7 @@ def flat_inputs(pair: Pair, inputs: object, seed: int) -> Array:
         weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
         count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
         return array(array(np.random.default_rng(seed).standard_normal((count, pair.size))).round("bfloat16"))
-    batch = pair.a.batch(inputs)
-    parts = [array(part) for part in (batch.values() if isinstance(batch, Mapping) else [batch])]
+    parts = [array(part) for part in by_name(pair.a.graph.inputs, pair.a.batch(inputs)).values()]
     rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))
     if len(rows) < pair.rows or rows.shape[1] * pair.rows != pair.size:
         shapes = " and ".join(map(str, pair.shapes.values()))

@@ -28,8 +28,8 @@ def equivalent(
 ) -> Proof:
     """Proves that two networks are the same function, or finds an input on which they differ.
 
-    Each is a Net, a Layer, a torch module or the path of a model. `input_shape` is one input's, without the
-    batch axis, for models that leave it open. `time_limit`, in seconds, is checked between steps.
+    `input_shape` is one input's, without the batch axis, for models that leave it open. `time_limit`, in
+    seconds, is checked between steps.
     """
     time_limit, seed = checked_time_limit(time_limit), whole_number(seed, "seed")
     return decide(Pair.of(a, b, input_shape), time_limit, seed)

@@ -10,21 +10,11 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
+from exact.files.sources import as_net, is_module
 from exact.nets.graph import Graph, Node, Shape, fresh
-from exact.nets.net import Layer, Net
+from exact.nets.net import Net, alone, outputs_of
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
 from exact.nets.simplify import discrete_values
-
-
-def as_net(model: object, input_shape: Sequence[int] | None = None) -> Net:
-    """From a Net, a Layer, a list of steps, or anything that `exact.load` takes."""
-    if isinstance(model, Net):
-        return model
-    if isinstance(model, Layer | list | tuple):
-        return Net([model] if isinstance(model, Layer) else model)
-    from exact.files.models import load
-
-    return load(model, input_shape=input_shape) if hasattr(model, "state_dict") else load(model)
 
 
 def sample_shapes(nets: Sequence[Net], input_shape: Sequence[int] | None) -> dict[str, Shape]:
@@ -69,11 +59,11 @@ class Pair:
     ) -> "Pair":
         """`example`, an input or a batch, settles the sizes that both networks leave open."""
         # A torch module does not know the shape of its input, so the other network is read first.
-        if hasattr(a, "state_dict") and not hasattr(b, "state_dict"):
+        if is_module(a) and not is_module(b):
             b = as_net(b)
-            a = as_net(a, input_shape or _closed(b))
-        first = as_net(a, input_shape)
-        second = as_net(b, input_shape or _closed(first))
+            a = as_net(a, input_shape=input_shape or _closed(b))
+        first = as_net(a, input_shape=input_shape)
+        second = as_net(b, input_shape=input_shape or _closed(first))
         if (
             input_shape is None
             and example is not None
@@ -116,12 +106,11 @@ class Pair:
         parts = self.fed(self.a, reshape(x, (1, self.size)))
         if self.rows == 1:
             parts = {name: reshape(part, part.shape[1:]) for name, part in parts.items()}
-        return next(iter(parts.values())) if len(parts) == 1 else parts
+        return alone(parts)
 
     def run(self, net: Net, x: Value, arithmetic: Arithmetic) -> dict[str, Value]:
         """The outputs on x[trial, size], by name. Where rows mix, there is one trial."""
-        outputs = net.forward(self.fed(net, x), arithmetic)
-        return outputs if isinstance(outputs, dict) else {net.graph.outputs[0]: outputs}
+        return outputs_of(net, self.fed(net, x), arithmetic)
 
     def matched(
         self, a: Mapping[str, Value], b: Mapping[str, Value], trials: int

@@ -14,11 +14,12 @@ import numpy as np
 
 from exact.arithmetic import Function, Move, Value, arrange, reshape
 from exact.errors import ExactError
+from exact.files.sources import as_net
 from exact.nets.net import Layer, Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import array, rationals
 from exact.verify.equivalence.indices import Ints, gathered, numbered, take
-from exact.verify.equivalence.pair import Pair, as_net, sample_shapes
+from exact.verify.equivalence.pair import Pair, sample_shapes
 
 Pull = Callable[[Value], Value]
 """Takes slopes[output, element of a result] to slopes[output, element of an operand]."""

@@ -6,33 +6,19 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from exact.arguments import whole_number
 from exact.arithmetic import arrange
-from exact.errors import ExactError, LimitError
+from exact.errors import ExactError
+from exact.files.sources import as_net
 from exact.floats import Floats
-from exact.nets.graph import Graph
-from exact.nets.net import Layer, Net
-from exact.nets.operators.operands import MOST_ELEMENTS
+from exact.nets.net import Net, batch_size, by_name, outputs_of
 from exact.nets.simplify import discrete_values
-from exact.rational import Array
 from exact.verify.flattening import flattening
+from exact.verify.inputs import draw_inputs
 from exact.verify.jobs import run_jobs
 from exact.verify.network.details import details
 from exact.verify.network.recheck import recheck
 from exact.verify.network.records import Comparison, Errors, worst_of
-from exact.verify.network.runs import (
-    Chunk,
-    ExactRuns,
-    Prepared,
-    by_name,
-    measure,
-    merge,
-    outputs_of,
-    prepare,
-    stored_inputs,
-)
+from exact.verify.network.runs import Chunk, ExactRuns, Prepared, measure, merge, prepare, stored_inputs
 
 RECIPES = (
     "float64",
@@ -45,7 +31,7 @@ RECIPES = (
 
 
 def compare(
-    net: Net | Layer,
+    net: object,
     x: object = None,
     floats: "Floats | str | Sequence[Floats | str]" = RECIPES,
     *,
@@ -59,14 +45,12 @@ def compare(
     Without x, `count` inputs are drawn with `seed`. With a Dask `scheduler` or client, chunks of the batch
     run there, and the result is the same.
     """
-    net = Net([net]) if isinstance(net, Layer) else net
-    if not isinstance(net, Net):
-        raise ExactError(f"net is a {type(net).__name__}; give a Net or a Layer, such as exact.load(model)")
+    net = as_net(net, x)
     recipes = [Floats.of(each) for each in ([floats] if isinstance(floats, Floats | str) else floats)]
     if not recipes:
         raise ExactError("floats is empty; give at least one recipe")
-    batch = by_name(list(net.graph.inputs), net.batch(draw_inputs(net, count, seed) if x is None else x))
-    total = len(next(iter(batch.values())))
+    batch = by_name(net.graph.inputs, net.batch(draw_inputs(net, count, seed) if x is None else x))
+    total = batch_size(batch)
     if not total:
         raise ExactError("the batch is empty; give at least one input")
 
@@ -102,49 +86,6 @@ def compare(
     )
 
 
-def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
-    """float32 values, uniform from 0 to 1, or between the limits that the model clips them to.
-
-    By default there are 100 inputs, or fewer if they are large.
-    """
-    shapes = net.input_shapes
-    for name, shape in shapes.items():
-        if None in shape or name in discrete_values(net.graph):
-            why = "has a size that the model leaves open" if None in shape else "takes integers"
-            raise ExactError(
-                f"input {name} {why}, so it cannot be drawn at random; give inputs (--inputs FILE)"
-            )
-    size = max(sum(map(math.prod, shapes.values())), 1)
-    count = max(2, min(100, 200_000 // size)) if count is None else whole_number(count, "count", 1)
-    if count * size > MOST_ELEMENTS:
-        raise LimitError(
-            f"{count:,} inputs are past the limit of {MOST_ELEMENTS:,} drawn values; ask for fewer"
-        )
-    generator = np.random.default_rng(whole_number(seed, "seed"))
-    drawn = {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
-    for name, values in drawn.items():
-        if limits := _clipped_to(net.graph, name):
-            low, high = (np.broadcast_to(limit, (1, *shapes[name])) for limit in limits)
-            drawn[name] = (low + values * (high - low)).astype(np.float32)
-    return drawn
-
-
-def _clipped_to(graph: Graph, name: str) -> tuple[Any, Any] | None:
-    """The limits, where a model begins with a Max and a Min of its input, as NNet files do."""
-    limits = []
-    for op in ("Max", "Min"):
-        node = next((node for node in graph.nodes if node.op == op and node.inputs[0] == name), None)
-        if (
-            node is None
-            or len(node.inputs) != 2
-            or not isinstance(graph.constants.get(node.inputs[1]), Array)
-        ):
-            return None
-        limits.append(graph.constants[node.inputs[1]].round("float64"))
-        (name,) = node.outputs
-    return (limits[0], limits[1]) if np.isfinite(limits[1] - limits[0]).all() else None
-
-
 def _input_size(batch: dict[str, Any]) -> int:
     return sum(math.prod(value.shape[1:]) for value in batch.values())
 
@@ -157,7 +98,7 @@ def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
     start = 0
     for x in net.chunks(batch):
         yield Chunk(x, start, total)
-        start += len(next(iter(by_name([""], x).values())))
+        start += batch_size(x)
 
 
 def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ...]) -> tuple[Any, bool]:

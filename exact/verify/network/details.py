@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.formats import Format
+from exact.nets.net import outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.simplify import discrete_values
 from exact.rational import array, bounds
 from exact.verify.network.records import Detail, Route
-from exact.verify.network.runs import ExactRuns, Prepared, outputs_of
+from exact.verify.network.runs import ExactRuns, Prepared
 from exact.verify.network.summary import detached
 from exact.verify.ulps import step_distance, ulps_between
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats
-from exact.nets.net import Net
+from exact.nets.net import Net, batch_size, by_name, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete
 from exact.nets.simplify import discrete_values
@@ -87,16 +87,12 @@ def _same(a: Any, b: Any) -> bool:
     )
 
 
-def by_name(names: Sequence[str], values: Any) -> dict[str, Any]:
-    return dict(values) if isinstance(values, dict) else {names[0]: values}
-
-
 class ExactRuns:
     """Exact results on one chunk. Recipes that store the same numbers share one run."""
 
     def __init__(self, prepared: Prepared, x: Any, run: Any) -> None:
         graph = prepared.net.graph
-        self.given, self._whole, self._run = by_name(list(graph.inputs), x), discrete_values(graph), run
+        self.given, self._whole, self._run = by_name(graph.inputs, x), discrete_values(graph), run
         held = {name: v if name in self._whole else array(v) for name, v in self.given.items()}
         self.written: dict[str, Any] = run(prepared.net, held)
         self._done: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [
@@ -122,13 +118,9 @@ def stored_inputs(x: dict[str, Any], whole: set[str], floats: Floats) -> dict[st
     return x | {name: array(value) for name, value in lifted.items()}
 
 
-def outputs_of(net: Net, x: Any, floats: Floats | None = None) -> dict[str, Any]:
-    return by_name(net.graph.outputs, net.forward(x, floats))
-
-
 def measure(prepared: Prepared, chunk: Chunk, runs: ExactRuns | None = None) -> list[Errors]:
     runs = runs or ExactRuns(prepared, chunk.x, outputs_of)
-    rows = len(next(iter(by_name([""], chunk.x).values())))
+    rows = batch_size(chunk.x)
     # An emulated pass gives the same bits however the batch is cut, which BLAS does not promise.
     estimates = outputs_of(prepared.scales, chunk.x, Floats("float64", fma=True)).values()
     scales = {}

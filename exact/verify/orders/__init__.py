@@ -11,6 +11,7 @@ import numpy as np
 from exact.arguments import checked_seed, whole_number
 from exact.arithmetic import reshape
 from exact.errors import ExactError, LimitError
+from exact.files.sources import as_net, is_network
 from exact.floats import Floats
 from exact.nets.net import Layer, Net, constant
 from exact.rational import as_numpy
@@ -48,7 +49,7 @@ def extremes(  # type: ignore[misc]
     seed: int = 0,
     whole_trace: bool = False,
 ) -> Extremes | NetExtremes:
-    """The results over all orders of a sum of `terms`, of bias + terms·x, or of a Layer or Net on input x.
+    """The results over all orders of a sum of `terms`, of bias + terms·x, or of a network on input x.
 
     `floats` is a format or a recipe. `samples` counts random trees and `searches` a network's directed
     searches. `decide` is the question to ask of a network, and `output` the value to ask it of.
@@ -60,7 +61,7 @@ def extremes(  # type: ignore[misc]
             raise LimitError(f"{name} is {count:,}, over the limit of {MOST_SAMPLES:,}; ask for fewer")
     if decide not in (None, "argmax", "sign"):
         raise ExactError(f"decide is {decide!r:.80}; choose from: argmax, sign")
-    if not isinstance(terms, Layer | Net):
+    if not is_network(terms):
         from exact.verify.orders.sums import study_sum
 
         if decide == "argmax" or output:
@@ -71,7 +72,7 @@ def extremes(  # type: ignore[misc]
 
     if x is None or bias is not None or whole_trace:
         raise ExactError("a network takes its input as x, and no bias or trace; those are for one sum")
-    net = terms if isinstance(terms, Net) else Net([terms])
+    net = as_net(terms, x)
     return study_net(
         net, x, recipe, question=decide, output=output, samples=samples, searches=searches, seed=seed
     )

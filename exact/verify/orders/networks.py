@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats, Order
-from exact.nets.net import Net
+from exact.nets.net import Net, batch_size
 from exact.nets.simplify import discrete_values
 from exact.rational import bounds
 from exact.verify.bounds import Bounds
@@ -90,7 +90,7 @@ def study_net(
     decisions.enclose(*(reached.values if proof else enclosure).reshape(2, -1, width))
 
     centre = bounds(exact)[0].round("float64").ravel()
-    count = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+    count = batch_size(batch)
     steerings: dict[int, Steering] = {}
     if floats.rounding != "stochastic" and not size % (count * width) and net.separates(x):
         each, work = size // count, 0

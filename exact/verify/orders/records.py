@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.files.sources import as_net
 from exact.floats import Floats, Order
-from exact.nets.net import Net
 from exact.records import Outcome, Record
 from exact.verify.orders.schedule import scheduled
 
@@ -35,9 +35,9 @@ class Reached(Record, subject="orders"):
             raise ExactError("each layer has its own order here; read `orders`, or call `replay`")
         return self.orders[0] if self.orders else self.recipe.order
 
-    def replay(self, net: Net, x: object) -> Any:
+    def replay(self, net: object, x: object) -> Any:
         """The network's outputs in these orders. x is the one input that they were found for."""
-        return net.forward(x, scheduled(self.recipe, self.orders))
+        return as_net(net, x).forward(x, scheduled(self.recipe, self.orders))
 
 
 @dataclass(frozen=True)
