@@ -1,6 +1,8 @@
-"""Counts, seeds and time limits, refused in the same words wherever they are taken."""
+"""Counts, seeds, time limits and paths, refused in the same words wherever they are taken."""
 
 import operator
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,3 +30,9 @@ def checked_time_limit(seconds: object) -> float:
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise ExactError(f"time_limit is {seconds!r:.80}; give a positive number of seconds")
     return seconds
+
+
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ExactError(f"path is {path!r:.80}; give a file's name, as text or a Path")
+    return Path(path)

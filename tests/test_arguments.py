@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pytest
 
+import exact
+import exact.report
 from exact.arguments import checked_seed, checked_time_limit, whole_number
 from exact.errors import ExactError, LimitError, listed, located
 from exact.records import combined
@@ -36,3 +38,13 @@ def test_a_long_list_is_cut_short():
 def test_a_failure_outweighs_an_undecided_part_wherever_it_stands():
     assert combined(["undecided", "fails"]) == combined(["fails", "undecided"]) == "fails"
     assert (combined(["holds", "undecided"]), combined([])) == ("undecided", "holds")
+
+
+@pytest.mark.parametrize("path", [3, None, b"a.json"])
+def test_whatever_takes_a_path_refuses_anything_else(path):
+    layer = exact.Layer([[1]])
+    loads = exact.load, exact.Floats.load, exact.Order.load, exact.report.load
+    saves = exact.Floats("float32").save, exact.Order("kahan").save, exact.run(layer, [1]).save
+    for use in (*loads, *saves, lambda path: exact.save(layer, path)):
+        with pytest.raises(ExactError, match="path"):
+            use(path)

@@ -5,11 +5,12 @@ import secrets
 import shutil
 from pathlib import Path
 
+from exact.arguments import checked_path
 from exact.errors import ExactError
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | str) -> None:
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(checked_path(path)))
     if target.exists() and not target.is_file():
         raise ExactError(f"{path}: this is not a plain file; name a file to write")
     draft = target.with_name(f".exact-{secrets.token_hex(8)}.part")

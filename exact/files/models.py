@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from exact.arguments import checked_path
 from exact.arithmetic import Value
 from exact.errors import ExactError, located
 from exact.files import networks
@@ -99,7 +100,7 @@ def save(net: object, path: str | os.PathLike[str], format: str | Format | None 
 
 def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) -> tuple[Net, str | bytes]:
     """What `save` would return and write. Whatever the form cannot hold is refused here."""
-    ending = Path(path).suffix.lower()
+    ending = checked_path(path).suffix.lower()
     with located(path):
         if ending in EXPORTS:
             return _export(net, ending, export_format(net, format))

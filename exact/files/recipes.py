@@ -2,8 +2,8 @@
 
 import json
 import os
-from pathlib import Path
 
+from exact.arguments import checked_path
 from exact.errors import ExactError, LimitError
 from exact.files.atomic import write_atomically
 
@@ -19,7 +19,7 @@ def write(path: str | os.PathLike[str], kind: str, text: str) -> None:
 
 def read(path: str | os.PathLike[str], kind: str) -> str:
     try:
-        with Path(path).open("rb") as file:
+        with checked_path(path).open("rb") as file:
             content = file.read(MOST_BYTES + 1) if os.fstat(file.fileno()).st_size <= MOST_BYTES else None
     except OSError as error:
         raise ExactError(f"{path}: cannot read ({error.strerror}); name a saved {kind}") from None

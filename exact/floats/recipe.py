@@ -180,7 +180,11 @@ class Floats:
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         """The first NaN, if there is one."""
-        return np.asarray(np.argmax(self._own(x), axis=-1), np.int64)
+        if (values := self._own(x)).shape[-1:] == (0,):
+            raise ExactError(
+                f"x has shape {values.shape}, so it has no argmax; give a last axis that is not empty"
+            )
+        return np.asarray(np.argmax(values, axis=-1), np.int64)
 
     def join(self, parts: Sequence[Value], axis: int) -> NDArray[Any]:
         return np.concatenate([self.rounded(part, self.accumulate) for part in parts], axis)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from exact.arguments import whole_number
 from exact.errors import ExactError, LimitError
 from exact.floats.cores import CORES
 from exact.floats.program import BIAS, OPS, ZERO, Step
@@ -79,9 +80,9 @@ def too_long() -> LimitError:
 
 def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
     """The steps, with `fused` cleared wherever it has no effect."""
-    if not isinstance(terms, int | np.integer) or terms < 1:
-        raise ExactError(f"order: terms is {terms!r}; give a positive integer")
-    if terms > MOST_WRITTEN_TERMS:
+    if not isinstance(steps, Iterable):
+        raise ExactError(f"order: steps is {steps!r:.80}; give a list of Step(op, operands)")
+    if whole_number(terms, "order: terms", 1) > MOST_WRITTEN_TERMS:
         raise too_long()
     found: list[Step] = []
     for step in steps:

@@ -8,6 +8,7 @@ from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
+from exact.arguments import checked_path
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
 from exact.records import Record
@@ -54,7 +55,7 @@ def render(record: Record, form: str, provenance: Provenance | None = None) -> s
 
 
 def form_of(path: str | PathLike[str]) -> str:
-    if (form := ENDINGS.get(Path(path).suffix.lower())) is None:
+    if (form := ENDINGS.get(checked_path(path).suffix.lower())) is None:
         raise ExactError(f"{path}: the ending picks the form; use .html, .md, .json, .xml (JUnit) or .txt")
     return form
 

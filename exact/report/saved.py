@@ -11,13 +11,13 @@ from dataclasses import asdict, fields
 from fractions import Fraction
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import exact
+from exact.arguments import checked_path
 from exact.errors import ExactError
 from exact.files.paths import reading
 from exact.formats.format import dtype_named
@@ -46,7 +46,7 @@ def dumps(record: Record, provenance: Provenance | None) -> str:
 
 def read(path: str | PathLike[str]) -> tuple[Record, Provenance | None]:
     with reading(path):
-        content = Path(path).read_bytes()
+        content = checked_path(path).read_bytes()
     return loads(content, str(path))
 
 

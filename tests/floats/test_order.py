@@ -167,6 +167,8 @@ def test_any_text_is_read_or_refused(tokens):
         lambda: Order.from_steps([Step("add", (0, 2))], 2),
         lambda: Order.from_steps([Step("times", (0, 1))], 2),
         lambda: Order.from_steps([(0, 1)], 2),
+        lambda: Order.from_steps(None, 2),
+        lambda: Order.from_steps([], None),
         lambda: Order.per_output(["kahan"], [0, 1]),
         lambda: Order("pairwise").draw(),
         lambda: Order("ascending").to_tree(4),

@@ -175,3 +175,9 @@ def test_the_command_line_takes_text_or_a_file(cli):
         result = cli("run", "layer.npz", "-x", "16777216,1,-16777216,1", "--floats", recipe, "-o", "y.npy")
         assert result.exit_code == 0 and np.load("y.npy").item() == expected
     assert cli("run", "layer.npz", "-x", "1,1,1,1", "--floats", "float32,lanes").exit_code == 2
+
+
+def test_an_empty_axis_has_no_argmax():
+    with pytest.raises(ExactError, match=r"shape \(2, 0\)"):
+        Floats("float32").argmax(np.zeros((2, 0)))
+    assert Floats("float32").argmax(np.zeros((0, 2))).shape == (0,)
