@@ -69,3 +69,8 @@ def arrange(x: Value, move: Move) -> Value:
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(x.shape) == tuple(shape) else arrange(x, lambda a: a.reshape(shape))
+
+
+def place_of_greatest(values: NDArray[Any]) -> tuple[int, ...]:
+    """The index of the first greatest element, in plain integers."""
+    return tuple(map(int, np.unravel_index(values.argmax(), values.shape)))

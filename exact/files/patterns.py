@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError
 from exact.files.paths import reading, split_name
 from exact.files.tensors import is_text, open_tensors, read_tensor, tensor_names
@@ -177,7 +178,7 @@ def _hits(file: Path, values: Any, threshold: object) -> NDArray[np.bool_]:
 
 
 def _first(values: Any, where: NDArray[np.bool_]) -> str:
-    place = tuple(map(int, np.unravel_index(where.argmax(), where.shape)))
+    place = place_of_greatest(where)
     return f"the value at {list(place)} is {str(values[place].item())[:40]}"
 
 

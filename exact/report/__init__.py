@@ -6,7 +6,6 @@ The same record and provenance always give the same bytes, and a saved result re
 from dataclasses import replace
 from importlib import import_module
 from os import PathLike
-from pathlib import Path
 
 from exact.arguments import checked_path
 from exact.errors import ExactError

@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Value
+from exact.arithmetic import Value, place_of_greatest
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
@@ -54,7 +54,7 @@ def split(
         largest = np.maximum(largest, np.abs([*parts, sides[0]]).max(axis=(1, 2), initial=0))
         exact_gap = np.abs(parts[0] + parts[1]) * differ
         score = np.nan_to_num(exact_gap if differ.any() else np.abs(parts[3]), nan=np.inf)
-        row, column = (int(n) for n in np.unravel_index(score.argmax(), score.shape))
+        row, column = place_of_greatest(score)
         if best is None or (differ.any(), score[row, column]) > best[0]:
             at = [float(values[row, column]) for values in (*parts, *sides)]
             best = (bool(differ.any()), score[row, column]), (span.start + row, column), at

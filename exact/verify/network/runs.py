@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats
 from exact.nets.net import Net, batch_size, by_name, outputs_of
@@ -181,7 +182,7 @@ def _gap(a: NDArray[Any], b: NDArray[Any], floats: Floats, output: str, first: i
         sizes = abs(a.astype(np.float64) - b.astype(np.float64))
     if not np.isfinite(sizes).any():
         return None
-    at = tuple(map(int, np.unravel_index(np.where(np.isfinite(sizes), sizes, -1).argmax(), sizes.shape)))
+    at = place_of_greatest(np.where(np.isfinite(sizes), sizes, -1))
     steps = int(step_distance(a[at], b[at], floats.output))
     return Gap(float(sizes[at]), output, (at[0] + first, *at[1:]) if at else (), steps)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import place_of_greatest
 from exact.errors import UndecidedError
 from exact.formats import Format
 from exact.rational import Enclosure, array, bounds
@@ -38,7 +39,7 @@ def summarise(
     units = np.where(finite, units, np.inf)
     measured = np.isfinite(units)
     correct, undecided = _correctly_rounded(observed, exact, format)
-    at = tuple(map(int, np.unravel_index(abs(units).argmax(), units.shape)))
+    at = place_of_greatest(abs(units))
     index = (at[0] + first, *at[1:]) if at else ()
     summary = Summary(
         Element(output, index, float(observed[at]), detached(exact[at]), float(ulps[at]), float(units[at])),

@@ -13,6 +13,7 @@ import numpy as np
 from flint import arb, fmpq
 from numpy.typing import NDArray
 
+from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import Enclosure, bounds
@@ -129,6 +130,6 @@ def _try(domain: Domain, row: NDArray[Any]) -> _Trial | None:
         with np.errstate(all="ignore"):
             largest = np.max(np.maximum(abs(left), abs(right)), where=a & b, initial=0) or 1
             gaps = np.where(a & b, abs(left / largest - right / largest), np.where(a | b, np.inf, 0))
-        index = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+        index = place_of_greatest(gaps)
         found.append(_Trial(float(gaps[index]), row, name, index, float(left[index]), float(right[index])))
     return max(found, key=lambda trial: trial.gap)
