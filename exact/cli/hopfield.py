@@ -11,7 +11,7 @@ from exact.cli.common import finish, outputs_with, sizes, split_outputs
 from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
-_NEEDS_SCRIPT = ("most", "margin", "seconds", "steps")
+_NEEDS_SCRIPT = ("most", "margin", "time_limit", "steps")
 
 
 @click.command("hopfield")
@@ -82,7 +82,9 @@ _NEEDS_SCRIPT = ("most", "margin", "seconds", "steps")
     metavar="NUMBER",
     help="The least size of every field in a plan; 1 rules out ties.",
 )
-@click.option("--seconds", type=float, default=60, show_default=True, help="The planner's time limit.")
+@click.option(
+    "--time-limit", type=float, default=60, show_default=True, metavar="SECONDS", help="For the planner."
+)
 @click.option(
     "--steps",
     type=click.IntRange(1),
@@ -168,7 +170,7 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
         memory.extended(plan) if plan else memory,
         states if plan is None or updates or options["floats"] else None,
         schedule=schedule,
-        most=options["sweeps"],
+        sweeps=options["sweeps"],
         seed=seed,
         updates=updates,
         floats=options["floats"],

@@ -23,7 +23,7 @@ from exact.cli.common import finish, load_model, model_options, output_option
 @click.option(
     "--value", metavar="NAME", help="Study this value of a model.  [default: its first float output]"
 )
-@click.option("--trace", is_flag=True, help="Show every step of the sum, however long.")
+@click.option("--whole-trace", is_flag=True, help="Show every step of the sum, however long.")
 @click.option("--samples", type=click.IntRange(0), help="Random trees to try.  [default: up to 32]")
 @click.option("--searches", type=click.IntRange(0), default=16, show_default=True, help="For a model.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For trees and drawn inputs.")
@@ -38,7 +38,7 @@ def command(
     bias: str | None,
     floats: str,
     value: str | None,
-    trace: bool,
+    whole_trace: bool,
     outputs: tuple[str, ...],
     decide: str | None,
     samples: int | None,
@@ -81,7 +81,7 @@ def command(
         x = _tensor(inputs[0], recipe, surely=True)
     effort = {"samples": samples, "searches": searches, "seed": seed}
     study = extremes(
-        subject, recipe, x, bias=biases, decide=decide, output=value, whole_trace=trace, **effort
+        subject, recipe, x, bias=biases, decide=decide, value=value, whole_trace=whole_trace, **effort
     )
     read = [file, *inputs, floats if floats.lower().endswith(".json") else None]
     finish(Stability(study) if decide else study, outputs, read, seed)

@@ -72,7 +72,7 @@ def study(
     states: object = None,
     *,
     schedule: str | Iterable[Neuron] = "lockstep",
-    most: int = 1000,
+    sweeps: int = 1000,
     seed: int = 0,
     updates: Sequence[Neuron] = (),
     floats: "Sequence[Floats | str]" = (),
@@ -92,7 +92,7 @@ def study(
     comparisons = tuple(compare(core, tried, recipe) for recipe in floats)
     last, paired = np.empty_like(starts), len(starts) == len(memory)
     endings, runs, missed = [], {}, 0
-    for i, trail in enumerate(trails(core, starts, schedule, most, seed)):
+    for i, trail in enumerate(trails(core, starts, schedule, sweeps, seed)):
         last[i] = trail.states[-1]
         endings.append(ending := Ending(trail.end(), trail.sweeps(), *trail.nearest()))
         home = (last[i] == core.patterns.signs[i]).all() if paired else not ending.distance

@@ -64,7 +64,7 @@ def test_plans(run):
     assert "happens with 1 added memory" in run(*given, "plan.txt", "-o", "all.npy", "-o", "plan.json")
     assert np.load("all.npy").shape == (3, 33) and report.loads(Path("plan.json").read_text()).plan
     assert "Impossible" in run(*given, "plan.txt", "--margin", 1, "--most", 1, code=1)
-    assert "Out of time" in run(*given, "(0,4) comes on, then goes off", "--seconds", 0, code=3)
+    assert "Out of time" in run(*given, "(0,4) comes on, then goes off", "--time-limit", 0, code=3)
 
 
 def test_digits(run, data):

@@ -103,22 +103,22 @@ class Hopfield:
         return energies[0] if single else energies
 
     def run(
-        self, state: object, schedule: str | Iterable[Neuron] = "lockstep", most: int = 1000, seed: int = 0
+        self, state: object, schedule: str | Iterable[Neuron] = "lockstep", sweeps: int = 1000, seed: int = 0
     ) -> Any:
-        """A `Run` to a fixed point or a cycle, in at most `most` sweeps.
+        """A `Run` to a fixed point or a cycle, in at most this many `sweeps`.
 
         The schedule is "lockstep", or one neuron at a time: "sequential" (reading order), "random" (a new
         seeded order each sweep) or a list of neurons.
         """
-        found, single = self._trails(state, schedule, most, seed)
+        found, single = self._trails(state, schedule, sweeps, seed)
         runs = [trail.finish() for trail in found]
         return runs[0] if single else runs
 
     def recall(
-        self, state: object, schedule: str | Iterable[Neuron] = "lockstep", most: int = 1000, seed: int = 0
+        self, state: object, schedule: str | Iterable[Neuron] = "lockstep", sweeps: int = 1000, seed: int = 0
     ) -> Any:
         """The last state of `run`, which also says whether that is a fixed point."""
-        found, single = self._trails(state, schedule, most, seed)
+        found, single = self._trails(state, schedule, sweeps, seed)
         last = np.array([trail.states[-1] for trail in found], np.int8).reshape(-1, self.neurons)
         return self.cells.write(state, last, single)
 
@@ -166,7 +166,7 @@ class Hopfield:
         *,
         most: int = 3,
         margin: object = 0,
-        seconds: float = 60,
+        time_limit: float = 60,
         steps: int = 4,
     ) -> Plan:
         """The fewest added memories, up to `most`, that make a script happen from one state.
@@ -178,10 +178,10 @@ class Hopfield:
             raise ExactError(f'script is a {type(script).__name__}; give text, such as "(0,4) comes on"')
         if (least := Fraction(rational(margin, "margin"))) < 0:
             raise ExactError("margin is negative; give 0 to allow ties, or more to rule them out")
-        if not isinstance(seconds, int | float) or not seconds >= 0:
-            raise ExactError(f"seconds is {seconds!r}; give a time limit of 0 or more")
+        if not isinstance(time_limit, int | float) or not time_limit >= 0:
+            raise ExactError(f"time_limit is {time_limit!r}; give a number of seconds, 0 or more")
         most, steps = whole_number(most, "most"), whole_number(steps, "steps", 1)
-        return plan(self.core, self._one(start), script, most, least, seconds, steps)
+        return plan(self.core, self._one(start), script, most, least, time_limit, steps)
 
     def extended(self, plan: Plan) -> "Hopfield":
         """This memory with a plan's additions."""
@@ -216,6 +216,6 @@ class Hopfield:
             raise ExactError(f"this is a batch of {len(states)} states; give one state")
         return np.asarray(states[0])
 
-    def _trails(self, state: object, schedule: Any, most: int, seed: int) -> tuple[Iterable[Trail], bool]:
+    def _trails(self, state: object, schedule: Any, sweeps: int, seed: int) -> tuple[Iterable[Trail], bool]:
         states, single = self.cells.read(state)
-        return trails(self.core, states, schedule, most, seed), single
+        return trails(self.core, states, schedule, sweeps, seed), single

@@ -144,9 +144,9 @@ class Trail:
         self.states.append(state)
 
 
-def trails(core: Core, states: Signs, schedule: Any, most: int, seed: int) -> Iterator[Trail]:
-    """Each state's trail, of at most `most` sweeps."""
-    most, seed = whole_number(most, "most", 1), whole_number(seed, "seed")
+def trails(core: Core, states: Signs, schedule: Any, sweeps: int, seed: int) -> Iterator[Trail]:
+    """Each state's trail, of at most this many `sweeps`."""
+    most, seed = whole_number(sweeps, "sweeps", 1), whole_number(seed, "seed")
     if isinstance(schedule, str) and schedule not in SCHEDULES:
         raise ExactError(
             f"schedule is {schedule!r}; give a list of neurons or one of: {', '.join(SCHEDULES)}"

@@ -43,7 +43,7 @@ def extremes(  # type: ignore[misc]
     bias: object = None,
     rounding: str | None = None,
     decide: Question | None = None,
-    output: str | None = None,
+    value: str | None = None,
     samples: int | None = None,
     searches: int = 16,
     seed: int = 0,
@@ -52,7 +52,7 @@ def extremes(  # type: ignore[misc]
     """The results over all orders of a sum of `terms`, of bias + terms·x, or of a network on input x.
 
     `floats` is a format or a recipe. `samples` counts random trees and `searches` a network's directed
-    searches. `decide` is the question to ask of a network, and `output` the value to ask it of.
+    searches. `decide` is the question to ask of a network, and `value` names the value to ask it of.
     """
     recipe, seed = Floats.of(floats), checked_seed(seed)
     recipe = replace(recipe, rounding=rounding) if rounding else recipe
@@ -64,8 +64,8 @@ def extremes(  # type: ignore[misc]
     if not is_network(terms):
         from exact.verify.orders.sums import study_sum
 
-        if decide == "argmax" or output:
-            raise ExactError("one sum has no argmax and no named output; give a Layer or a Net")
+        if decide == "argmax" or value:
+            raise ExactError("one sum has no argmax and no named value; give a Layer or a Net")
         return study_sum(recipe, *_operands(recipe, terms, x, bias), samples, seed, whole_trace)
 
     from exact.verify.orders.networks import study_net
@@ -74,7 +74,7 @@ def extremes(  # type: ignore[misc]
         raise ExactError("a network takes its input as x, and no bias or trace; those are for one sum")
     net = as_net(terms, x)
     return study_net(
-        net, x, recipe, question=decide, output=output, samples=samples, searches=searches, seed=seed
+        net, x, recipe, question=decide, value=value, samples=samples, searches=searches, seed=seed
     )
 
 

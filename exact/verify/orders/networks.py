@@ -51,12 +51,12 @@ def study_net(
     floats: Floats,
     *,
     question: Question | None,
-    output: str | None,
+    value: str | None,
     samples: int | None,
     searches: int,
     seed: int,
 ) -> NetExtremes:
-    net, plain = _with_output(net, output), replace(floats, order=Order("sequential"))
+    net, plain = _with_output(net, value), replace(floats, order=Order("sequential"))
     samples = search.SAMPLES if samples is None else samples
     given = net.forward(x, floats).astype(np.float64)
     shape, size = given.shape, given.size
@@ -131,7 +131,7 @@ def _with_output(net: Net, name: str | None) -> Net:
     name = name or next((value for value in (*graph.outputs, *numeric[-1:]) if value not in discrete), None)
     if name is None or name not in (*numeric, *graph.inputs):
         raise ExactError(
-            f"output is {name!r}; name a value that holds floats, such as {', '.join(numeric[-3:])}"
+            f"value is {name!r}; name a value that holds floats, such as {', '.join(numeric[-3:])}"
         )
     return net if graph.outputs == (name,) else Net(replace(graph, outputs=(name,)))
 

@@ -51,7 +51,7 @@ def test_without_ties_the_ear_needs_three(memory):
 
 def test_a_script_in_words_may_end_at_an_added_memory(memory):
     script = "neuron (0,4) comes on, then goes off once (0,0) is on; the state ends at memory 2"
-    plan = memory.plan(EAR_START, script, steps=2, seconds=math.inf)
+    plan = memory.plan(EAR_START, script, steps=2, time_limit=math.inf)
     run = memory.extended(plan).run(EAR_START)
     _, first, second = memory.written(run.states[:3])
     assert (len(plan.additions), run.end, run.nearest, run.distance) == (1, "fixed point", 2, 0)
@@ -65,7 +65,7 @@ def test_nothing_is_added_where_the_script_already_happens():
 
 def test_impossible_and_out_of_time_are_different_answers(memory):
     never = memory.plan(EAR_START, "update (0,4) (0,4)\n(0,4) comes on, then goes off", most=2)
-    late = memory.plan(EAR_START, FOUR, seconds=0)
+    late = memory.plan(EAR_START, FOUR, time_limit=0)
     assert (never.status, never.outcome, never.at_least, bool(never)) == ("impossible", "fails", 3, False)
     assert (late.status, late.outcome, late.at_least, bool(late)) == ("out of time", "undecided", 1, False)
     assert "Impossible" in str(never) and "Out of time" in str(late)
@@ -80,7 +80,7 @@ def test_digits(data):
     plan = memory.plan(zero, script)
     assert len(plan.additions) == 2 and memory.extended(plan).update(zero, (0, 0))[0, 0] == 1
     memory, start = Hopfield(digits[:3]), noisy(digits[1:2], 0.25, seed=1).reshape(8, 8)
-    plan = memory.plan(start, "2 steps; (7,7) comes on, then goes off", most=1, seconds=math.inf)
+    plan = memory.plan(start, "2 steps; (7,7) comes on, then goes off", most=1, time_limit=math.inf)
     corner = memory.extended(plan).run(start).states[:3, 63].tolist()
     assert len(plan.additions) == 1 and corner == [-1, 1, -1]
 

@@ -199,7 +199,10 @@ def test_memory_does_not_grow_with_states_times_memories_times_neurons():
 def test_a_run_says_when_it_is_cut_short_or_cycles():
     memory = Hopfield([[1, 1]], degree=2, function="polynomial")
     assert (memory.run([1, -1]).end, memory.run([1, -1]).period) == ("cycle", 2)
-    assert (memory.run([1, -1], most=1).end, memory.run([1, -1], most=1).outcome) == ("limit", "undecided")
+    assert (memory.run([1, -1], sweeps=1).end, memory.run([1, -1], sweeps=1).outcome) == (
+        "limit",
+        "undecided",
+    )
 
 
 def test_a_memory_can_be_pickled():

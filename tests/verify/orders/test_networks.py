@@ -92,5 +92,5 @@ def test_a_convolutional_network(data):
 
 def test_the_extremes_of_a_layer_are_not_taken_for_those_of_its_input():
     net = Net([Layer([[1, 1], [-1, -1]])])
-    study = exact.extremes(net, "float32", [3, 4], output=next(iter(net.graph.inputs)))
+    study = exact.extremes(net, "float32", [3, 4], value=next(iter(net.graph.inputs)))
     assert study.least.value.tolist() == study.greatest.value.tolist() == [3, 4]
