@@ -52,6 +52,8 @@ def command(
         )
     loading = {name: options.pop(name) for name in list(options) if name not in _OWN}
     if observed is None:
+        if any(value is not None for value in loading.values()):
+            raise ExactError("--layer, --activations and --no-normalise apply to one output; give it too")
         record: Any = check(model, _feed(model, inputs), None, format, other=other, **options)
     else:
         net = load_model(model, **loading)

@@ -29,6 +29,7 @@ def files(cli):
         ("x.npy good.csv", 2, "--format"),
         ("x.npy x.npy", 2, "has shape"),
         ("x.npy missing.npy", 2, "missing.npy"),
+        ("x.npy --layer fc", 2, "apply to one output"),
         ("", 2, "give the model"),
     ],
 )

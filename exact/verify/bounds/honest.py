@@ -25,21 +25,27 @@ class _Fusable(Interval):
 
     terms: int = 0
     """The length of the sum that it came from, which a later addend may have joined."""
+    mass: Doubles | None = None
+    """Σ|terms| of that sum, whose weights a later factor may have joined."""
+    inputs: float = 0.0
+    """The greatest Σ|x| of that sum."""
     operands: Doubles | None = None
     """|a| + |b|, if the value is a + b or its square."""
     squared: bool = False
 
     def arrange(self, move: Move) -> Interval:
-        moved, operands = self.map(move), None if self.operands is None else move(self.operands)
-        return replace(self, lower=moved.lower, upper=moved.upper, operands=operands)
+        moved = self.map(move)
+        mass, operands = (None if v is None else move(v) for v in (self.mass, self.operands))
+        return replace(self, lower=moved.lower, upper=moved.upper, mass=mass, operands=operands)
 
 
-def _terms(*values: Value) -> int:
-    return max(getattr(value, "terms", 0) for value in values)
-
-
-def _from_sum(x: Interval, terms: int) -> Interval:
-    return _Fusable(x.lower, x.upper, terms)
+def _from_sums(x: Interval, *values: Value, gain: Doubles | float = 1.0) -> _Fusable:
+    """x, as `gain` times the total of whichever of the values came from a dot product."""
+    sums = [value for value in values if isinstance(value, _Fusable) and value.mass is not None]
+    if not sums:
+        return _Fusable(x.lower, x.upper)
+    mass = np.broadcast_to(sum(np.asarray(s.mass) for s in sums) * gain, x.shape)
+    return _Fusable(x.lower, x.upper, max(s.terms for s in sums), mass, sum(s.inputs for s in sums))
 
 
 def is_square(base: Value, exponent: Value) -> bool:
@@ -64,6 +70,7 @@ class Honest(Bounds):
         self.stores = self.formats if mixed else (floats.accumulate, floats.output)
         nearest = floats.rounding.startswith("nearest") and floats.cast_mode.startswith("nearest")
         self.unit = max(format.unit_roundoff for format in self.formats) * (1 if nearest else 2)
+        self.tiny = max(self.normal, *(format.smallest for format in self.formats))
 
     def _kept_or_rounded(self, x: Value, *formats: Format) -> Interval:
         """As it is, or after any of these conversions in turn, or flushed."""
@@ -82,7 +89,7 @@ class Honest(Bounds):
         return x if isinstance(x, Interval) else self._kept_or_rounded(x, *self.formats)
 
     def _step(self, result: Interval, roundings: int = 1, absolute: Doubles | None = None) -> Interval:
-        tiny = roundings * max(self.normal, *(format.smallest for format in self.formats))
+        tiny = roundings * self.tiny
         ends = result.widen((1 + self.unit) ** roundings - 1, tiny if absolute is None else absolute + tiny)
         if absolute is None:  # rounding keeps the sign
             ends = Interval(np.where(result.lower >= 0, np.maximum(ends.lower, 0), ends.lower), ends.upper)
@@ -114,7 +121,8 @@ class Honest(Bounds):
             after_cast = corners(np.add, result, addend).widen(0.0)
             within = self.summation.enclose(*with_bias(total, size, addend), n, spare)
             result = self.store(within.hull(after_cast))
-        return _from_sum(result, n)
+        inputs = float(np.nanmax(x.magnitude.sum(-1), initial=0))
+        return _Fusable(result.lower, result.upper, n, np.broadcast_to(size, result.shape), inputs)
 
     @quietly
     def sum(self, x: Value) -> Interval:
@@ -122,32 +130,48 @@ class Honest(Bounds):
         terms = self._operand(x)
         spare = 4 * self.summation.unit * terms.magnitude.sum(-1)
         if isinstance(x, _Fusable) and x.squared and x.operands is not None:
-            # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)².
-            spare = spare + self.summation.growth(x.shape[-1] + 4) * np.square(x.operands).sum(-1)
+            # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)², and may be ∞ − ∞.
+            squares = self._step(Interval.of(np.square(x.operands))).upper
+            most = self.summation.sum(Interval.of(squares)).upper
+            spare = spare + (self.summation.growth(x.shape[-1] + 4) + 4 * self.unit) * most
+            terms = terms.unknown_where(np.isinf(most)[..., None])
         return self._step(self.summation.sum(terms).widen(0.0, spare))
 
     @quietly
     def add(self, a: Value, b: Value) -> Interval:
         """(a + b)·c may be computed as a·c + b·c, so the error is relative to the operands."""
         first, second = self._operand(a), self._operand(b)
-        size, terms = first.magnitude + second.magnitude, _terms(a, b)
+        size, terms = first.magnitude + second.magnitude, max(getattr(v, "terms", 0) for v in (a, b))
         share = 2 * self.unit + (self.summation.growth(terms) if terms else 0)
         infinite = np.isinf(first.lower) & (first.lower == first.upper)  # a mask's −∞ stays −∞
         result = self._step(corners(np.add, first, second), 1, np.where(infinite, 0, share * size))
-        return _Fusable(result.lower, result.upper, terms, size)
+        return replace(_from_sums(result, a, b), operands=size)
+
+    def _scaled(self, result: Interval, x: Value, gain: Doubles) -> _Fusable:
+        """A factor that is folded into the weights of the sum x, or into its inputs too, rounds them anew."""
+        own = _from_sums(result, x, gain=gain)
+        if own.mass is None:
+            return own
+        ends = result.widen(0.0, ((1 + self.unit) ** 2 - 1) * own.mass + 2 * self.tiny * own.inputs)
+        return replace(own, lower=ends.lower, upper=ends.upper)
 
     @quietly
     def multiply(self, a: Value, b: Value) -> Interval:
+        if not getattr(a, "terms", 0):
+            a, b = b, a
         first = self._operand(a)
-        result = self._step(interval.product(first, first if a is b else self._operand(b)))
+        second = first if a is b else self._operand(b)
+        result = self._step(interval.product(first, second))
         if a is b and isinstance(a, _Fusable) and not a.squared:
-            return _Fusable(result.lower, result.upper, 0, a.operands, squared=True)
-        return _from_sum(result, _terms(a, b))
+            return _Fusable(result.lower, result.upper, operands=a.operands, squared=True)
+        return self._scaled(result, a, second.magnitude)
 
     @quietly
     def divide(self, a: Value, b: Value) -> Interval:
         """A reciprocal and a product are two roundings, and a GPU's fast division is within 2 ulps."""
-        return _from_sum(self._step(interval.quotient(self._operand(a), self._operand(b)), 4), _terms(a))
+        divisor = self._operand(b)
+        result = self._step(interval.quotient(self._operand(a), divisor), 4)
+        return self._scaled(result, a, 1 / np.minimum(np.abs(divisor.lower), np.abs(divisor.upper)))
 
     @quietly
     def power(self, base: Value, exponent: Value) -> Interval:

@@ -64,10 +64,15 @@ def _replayed(name: str, detail: str, recipe: Floats, terms: Terms) -> Iterator[
 def _with_bias(
     name: str, detail: str, format: Format, bare: Doubles, terms: Terms, cost: float
 ) -> Iterator[Guess]:
-    yield Guess(name, detail, bare + terms.addend, cost)
+    narrow = [bare]
     if terms.bias is not None:
-        yield Guess(name, detail, rounded(bare + rounded(terms.bias, format), format), cost)
-        yield Guess(name, detail, rounded(bare + terms.bias, format), cost)
+        yield Guess(name, detail, bare + terms.bias, cost)
+        narrow = [rounded(bare + bias, format) for bias in (rounded(terms.bias, format), terms.bias)]
+    output, mode = terms.floats.output, terms.floats.cast_mode
+    # These often land on a tie of a coarser output, which left uncast would fit either neighbour.
+    decided = output.precision < format.precision and mode != "stochastic"
+    for total in narrow:
+        yield Guess(name, detail, rounded(total, output, mode) if decided else total, cost)
 
 
 def _accumulated(format: Format, order: str, fma: bool, terms: Terms) -> Iterator[Guess]:

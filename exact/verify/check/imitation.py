@@ -106,6 +106,8 @@ class Liberty(IntEnum):
     ONE_PASS = 3
     FLUSH = 4
     TRANSFORM = 5
+    FOLD = 6
+    """Multiply the weights by a scale that follows the product, and round them again."""
 
 
 ORDERS = ("sequential", "reversed", "lanes:2", "sequential", "lanes:8", "lanes:3")
@@ -166,6 +168,8 @@ class Imitation(Reference):
         addend: Any = None if bias is None else self._operand(bias)
         late = self.stores is not None and self.seed % 3 == 2
         weights = self._operand(w) if self.format else w  # an exact array remembers its layout for the engine
+        if self.liberty >= Liberty.FOLD and self.stores:
+            weights = self._shaken(self._operand(w), self.stores)
         first = None if late or addend is None else addend * scale
         total = rounded(self.multiplier.dot(x * scale, weights, first), "float64") / scale
         if self.liberty >= Liberty.TRANSFORM:
@@ -191,7 +195,9 @@ class Imitation(Reference):
         if self.liberty >= Liberty.ONE_PASS and a is b and self.difference and self.difference[0] is a:
             # Σx² and nμ² are each of the size (|x| + |μ|)²/4, and a plain loop errs by √n·u/4 of that.
             error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(a.shape[-1]))
-            result = result + self.random.uniform(-1, 1) * error * self.difference[1] ** 2
+            squares = self.difference[1] ** 2
+            result = result + self.random.uniform(-1, 1) * error * squares
+            result = np.where(squares > self.wide.largest, np.nan, result)  # ∞ − ∞
         return result
 
     def apply(self, function: Function, x: Value) -> Doubles:

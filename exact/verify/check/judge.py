@@ -17,7 +17,7 @@ from exact.rational import array, bounds, rationals
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import arguments, containers
-from exact.verify.check.findings import Finding, rms, same, spacing
+from exact.verify.check.findings import Finding, Ruling, rms, same, spacing
 from exact.verify.check.imitation import Reference
 from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
@@ -103,6 +103,8 @@ def judge(
             if declaration[0] is None and containers.is_widened(
                 flat, finding.reference, home, found[1].operands_fit
             ):
+                if found[1].ruling.verdict == "rounding":
+                    notes.append(_if_meant(floats.output, finding.ruling))
                 container, (floats, finding) = floats.output, found
             elif found[1].ruling.verdict == "rounding":
                 notes.append(f"Every value fits {home}, and as {home} the verdict would be rounding.")
@@ -111,6 +113,11 @@ def judge(
                 finding, ruling=containers.printed(flat, finding, floats.output) or finding.ruling
             )
         return _record(finding, values, floats, container, tuple(notes), given), flat
+
+
+def _if_meant(format: Format, ruling: Ruling) -> str:
+    causes = f" ({', '.join(ruling.causes)})" if ruling.causes else ""
+    return f"As {format} the verdict would be {ruling.verdict}{causes}. Declare {format} if that was meant."
 
 
 def _trial(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:

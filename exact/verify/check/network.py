@@ -49,6 +49,7 @@ EXCUSES = {
     ),
     Liberty.FLUSH: ("flush to zero", rulings.FLUSH),
     Liberty.TRANSFORM: ("fast convolution", rulings.TRANSFORM),
+    Liberty.FOLD: ("folded scale", "A scale or a BatchNorm is folded into the weights, which round again."),
 }
 
 

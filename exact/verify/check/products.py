@@ -27,12 +27,13 @@ Conversion: TypeAlias = tuple[Format, str] | None
 Reading: TypeAlias = tuple[Conversion, Conversion, Conversion]
 """How a kernel takes its inputs, its weights and its bias."""
 
+PRODUCTS = {"Conv", "Dense", "Gemm", "MatMul"}
 LAYOUT = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 def sole_product(net: Net) -> Node | None:
     working = [node for node in net.graph.nodes if node.op not in LAYOUT]
-    if len(working) != 1 or (node := working[0]).op not in ("Conv", "Dense", "Gemm", "MatMul"):
+    if len(working) != 1 or (node := working[0]).op not in PRODUCTS:
         return None
     return node if node.attributes.get("alpha", 1) == 1 and node.attributes.get("beta", 1) in (0, 1) else None
 

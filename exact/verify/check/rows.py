@@ -14,6 +14,7 @@ from exact.verify.check import faults, findings
 from exact.verify.check.causes import Evidence, Guess
 from exact.verify.check.findings import Mask, cast_error, distinct, gaps, rms, same, share
 from exact.verify.check.imitation import Imitation, Liberty, Reference, narrowest
+from exact.verify.check.products import PRODUCTS
 from exact.verify.check.reach import reach_of
 from exact.verify.check.variants import variants
 
@@ -39,7 +40,8 @@ class Rows:
     @cached_property
     def liberties(self) -> list[Liberty]:
         narrow = not all(f.holds(self.floats.accumulate) for f in (self.floats.format, self.floats.output))
-        relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net)
+        folds = narrow and _scales_a_product(self.net)
+        relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net), folds
         return [liberty for liberty in Liberty if relevant[liberty]]
 
     @property
@@ -76,6 +78,13 @@ def has_convolution(net: Net) -> bool:
     return any(node.op == "Conv" for node in net.graph.nodes)
 
 
+def _scales_a_product(net: Net) -> bool:
+    graph = net.graph
+    products = {node.outputs[0] for node in graph.nodes if node.op in PRODUCTS}
+    scalings = (node for node in graph.nodes if node.op in ("BatchNormalization", "Mul", "Div"))
+    return any(products.union(graph.constants).issuperset(node.inputs) for node in scalings)
+
+
 def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
     """A fault must beat the best honest prediction, and by more if some liberty has `excused` the result."""
     floats, observed = rows.floats, rows.observed
@@ -84,7 +93,9 @@ def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
     nearest = min(honest, key=lambda gap: rms(np.minimum(share(gap, rows.scale), 1e9)))
     reach = np.nan_to_num(rows.reach(Liberty.NONE), posinf=0)
     off = (share(nearest, reach) > 1) | outside
-    if not off.any() and not excused:  # only the errors together are too large
+    if excused:  # honest underflow and overflow give what any narrow format would predict
+        off &= np.isfinite(observed) & (observed != 0)
+    elif not off.any():  # only the errors together are too large
         off = nearest != 0
     if not off.any():
         return {}

@@ -1,5 +1,6 @@
 """From a sample of sums to a verdict and its causes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -7,19 +8,20 @@ import numpy as np
 
 from exact.floats import Floats
 from exact.verify.bounds.functions import transform_allowance
-from exact.verify.bounds.interval import rounded
+from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.check import findings, recipes
 from exact.verify.check.causes import Guess
 from exact.verify.check.diagnosis import diagnose
 from exact.verify.check.findings import Mask, Ruling, gaps, same, share
 from exact.verify.check.sample import Sample
-from exact.verify.check.terms import Yardstick
+from exact.verify.check.terms import Terms, Yardstick
 
 CONVINCING = 16
 """A fault that predicts this many bits is not excused by an allowance that happens to cover it."""
 FLUSH = "Values below the accumulator's normal range are flushed to zero, as many CPU and GPU kernels do."
 TRANSFORM = "The errors follow the largest nearby inputs, as those of a Winograd or FFT convolution do."
 AFTER_CAST = "The sum is cast to the output format before the bias is added, as `x @ w.T + b` does."
+BY_SIGN = "Adding the terms of each sign together gives these bits. That is honest, but it errs a lot."
 OVERFLOW = "The result, or a partial sum in an honest order, is past the largest finite value."
 
 
@@ -28,6 +30,10 @@ def rule(sample: Sample) -> Ruling:
     reason = findings.OUTSIDE if outside.any() else sample.objection()
     if reason is None:
         return _honest(sample)
+    if not outside.any() and any(
+        not sample.terms.gaps(sample.observed, v).any() for v in _by_sign(sample.terms)
+    ):
+        return Ruling("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
     off = outside | (sample.shares > 1)
     flush = Ruling("rounding", findings.CONSISTENT, {"flush to zero": FLUSH})
     flushing = Yardstick.of(sample.terms, sample.strides, flush=True) if _may_flush(sample, outside) else None
@@ -92,6 +98,22 @@ def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:
     if partial and sample.replays:
         matching = filter(sample.replays, islice(matching, 8))
     return list(islice(matching, 3))
+
+
+def _by_sign(terms: Terms) -> Iterator[Doubles]:
+    """Sums sorted by value, or kept apart by sign. They err too much to serve as a yardstick."""
+    wide, products = terms.floats.accumulate, terms.products
+    orders = np.argsort(products, 1), np.argsort(-products, 1)
+    ranked = [
+        replace(terms, x=np.take_along_axis(terms.x, i, 1), w=np.take_along_axis(terms.w, i, 1))
+        for i in orders
+    ]
+    sides = [replace(terms, x=terms.x * side) for side in (products > 0, products < 0)]
+    for fma in False, True:
+        recipe = Floats(terms.container, wide, wide, fma=fma, rounding=terms.floats.rounding)
+        yield from (each.run(replace(recipe, bias=bias)) for each in ranked for bias in ("first", "last"))
+        positive, negative = (side.run(recipe, bias=False) for side in sides)
+        yield rounded(positive + negative, wide, recipe.rounding) + terms.addend
 
 
 def _may_flush(sample: Sample, outside: Mask) -> bool:

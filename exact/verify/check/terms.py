@@ -70,7 +70,8 @@ class Terms:
     @cached_property
     def total(self) -> Doubles:
         """Exact to well within the accumulator's rounding: float64 serves unless that is the accumulator."""
-        if self.floats.accumulate.precision > 32 and np.isfinite(self.x).all() and np.isfinite(self.w).all():
+        operands = self.x, self.w, self.addend
+        if self.floats.accumulate.precision > 32 and all(np.isfinite(v).all() for v in operands):
             sums = array(self.x[:, None]).dot(array(self.w[:, None])).reshape(-1)
             return doubles((sums + array(self.addend)).round("float64"))
         return np.asarray(self.products.sum(1) + self.addend)

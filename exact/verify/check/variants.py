@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import count, product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Function, Value, arrange
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.graph import Node
@@ -21,14 +23,30 @@ from exact.verify.bounds.sums import contract
 from exact.verify.check.accumulators import ACCUMULATOR, NARROW_SUMS, PARTIALS
 from exact.verify.check.faults import MISCOUNTS, NARROW_INPUTS, narrower
 from exact.verify.check.imitation import Reference
+from exact.verify.check.products import PRODUCTS
 
 BIASED = ("Conv", "Dense", "Gemm", "LayerNormalization")
 MOST_NODES = 8
 """A fault in one node is tried for this many. Deeper models are better checked layer by layer."""
 
 
+def _tail(width: int, n: int) -> slice:
+    return slice(n - n % width, n)
+
+
+Part = Callable[[int], slice]
+"""Which of n terms."""
+ENDS: dict[str, Part] = {"The last term": lambda n: slice(n - 1, n), "The first term": lambda n: slice(1)}
+TAILS = {f"The tail past a multiple of {width} terms": partial(_tail, width) for width in (4, 8, 16, 32, 64)}
+MISPLACINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "is shifted up by one neuron": partial(np.roll, shift=1),
+    "is shifted down by one neuron": partial(np.roll, shift=-1),
+    "is read backwards": np.flip,
+}
+
+
 class Altered(Reference):
-    """The reference, with any of its products, sums and functions done another way."""
+    """The reference, with its products (or `only` one, from 0), sums or functions done another way."""
 
     def __init__(
         self,
@@ -36,12 +54,14 @@ class Altered(Reference):
         product: Callable[[Doubles, Doubles], Doubles] = contract,
         total: Callable[[Doubles], Doubles] | None = None,
         functions: dict[str, Callable[[Doubles], Doubles]] | None = None,
+        only: int | None = None,
     ) -> None:
         super().__init__(format)
+        self.only, self.turns = only, count()
         self.product, self.total, self.functions = product, total, functions or {}
 
     def _contract(self, x: Doubles, w: Doubles) -> Doubles:
-        return self.product(x, w)
+        return self.product(x, w) if self.only in (None, next(self.turns)) else contract(x, w)
 
     def sum(self, x: Value) -> Doubles:
         return np.asarray(self.total(self._operand(x))) if self.total else super().sum(x)
@@ -94,15 +114,19 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
         if thorough:
             yield Variant(name, f"The input is rounded to {format}", net, partial(_NarrowInput, format), cost)
             yield Variant(name, f"Every value is stored in {format}", net, partial(_always, format), cost)
-    yield from _edited(net)
-    for (name, verb, sign), (place, index) in (
-        (a, b) for a in MISCOUNTS for b in (("last", -1), ("first", 0))
-    ):
-        detail = f"The {place} term of each sum is {verb}"
+    yield from _edited(net, thorough)
+    products = sum(node.op in PRODUCTS for node in net.graph.nodes)
+    for (name, verb, sign), (place, part) in product(MISCOUNTS, (ENDS | TAILS if thorough else ENDS).items()):
+        detail, cost = f"{place} of each sum is {verb}", 2 if place in ENDS else 4
         if "dot" in used:
-            yield altered(name, detail, 2, product=partial(_miscounted_product, sign, index))
+            faulty = partial(_miscounted_product, sign, part)
+            yield altered(name, detail, cost, product=faulty)
+            for i in range(min(products, MOST_NODES) if thorough and products > 1 else 0):
+                yield altered(
+                    name, f"{detail}, in product {i + 1} of {products}", cost + 2, product=faulty, only=i
+                )
         if "sum" in used and thorough:  # one number moves a whole row, as does the rounding of a narrow sum
-            yield altered(name, detail, 2, total=partial(_miscounted_sum, sign, index))
+            yield altered(name, detail, cost, total=partial(_miscounted_sum, sign, part))
     if "square" in used and "sqrt" in used:
         yield Variant("unbiased variance", "The variance is divided by n − 1, not n", net, _Unbiased)
     for format in narrower(NARROW_SUMS, floats.accumulate) if thorough else ():
@@ -111,13 +135,13 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
             yield Variant(
                 ACCUMULATOR, f"Each sum is accumulated in {format}", net, partial(_Summed, recipe), 3
             )
-        for count in 2, 4, 8:
-            recipe = Floats("float64", order=f"split:{count}:{format}", bias="last")
-            detail = f"Each sum is split into {count} parts, and each is rounded to {format}"
+        for parts in 2, 4, 8:
+            recipe = Floats("float64", order=f"split:{parts}:{format}", bias="last")
+            detail = f"Each sum is split into {parts} parts, and each is rounded to {format}"
             yield Variant(PARTIALS, detail, net, partial(_Summed, recipe), 3)
 
 
-def _edited(net: Net) -> Iterator[Variant]:
+def _edited(net: Net, thorough: bool) -> Iterator[Variant]:
     def swap(changes: dict[int, Node]) -> Net:
         return Net(
             replace(net.graph, nodes=tuple(changes.get(i, node) for i, node in enumerate(net.graph.nodes)))
@@ -129,6 +153,10 @@ def _edited(net: Net) -> Iterator[Variant]:
     }
     for i in list(bare)[:MOST_NODES]:
         yield Variant("missing bias", f"The bias of {nodes[i].label} is left out", swap({i: bare[i]}))
+        constants, bias = net.graph.constants, nodes[i].inputs[2]
+        for words, move in MISPLACINGS.items() if thorough and bias in constants else ():
+            graph = replace(net.graph, constants={**constants, bias: arrange(constants[bias], move)})
+            yield Variant("misplaced bias", f"The bias of {nodes[i].label} {words}", Net(graph), cost=3)
     if len(bare) > 1:
         yield Variant("missing bias", "Every bias is left out", swap(bare))
     norms = {i: node for i, node in nodes.items() if "epsilon" in OPERATORS[node.op].defaults}
@@ -191,9 +219,10 @@ def _narrow_product(format: Format, mode: str, x: Doubles, w: Doubles) -> Double
     return contract(rounded(x, format, mode), rounded(w, format, mode))
 
 
-def _miscounted_product(sign: int, index: int, x: Doubles, w: Doubles) -> Doubles:
-    return contract(x, w) + sign * contract(x[..., [index]], w[..., [index]])
+def _miscounted_product(sign: int, part: Part, x: Doubles, w: Doubles) -> Doubles:
+    terms = part(x.shape[-1])
+    return contract(x, w) + sign * contract(x[..., terms], w[..., terms])
 
 
-def _miscounted_sum(sign: int, index: int, x: Doubles) -> Doubles:
-    return np.asarray(x.sum(-1) + sign * x[..., index])
+def _miscounted_sum(sign: int, part: Part, x: Doubles) -> Doubles:
+    return np.asarray(x.sum(-1) + sign * x[..., part(x.shape[-1])].sum(-1))

@@ -92,6 +92,46 @@ def test_float64_is_judged_against_exact_sums():
     assert exact.check(layer, x, x.astype(f32).astype(float) @ w.T + b).causes == ("float32 inputs",)
 
 
+@pytest.mark.parametrize("dtype", [f32, np.float64])
+def test_sums_sorted_by_sign_are_rounding(dtype):
+    layer, x, w, b = dense(dtype, rows=4, length=3000)
+    products = x[:, None] * w
+
+    def loop(terms):
+        return np.cumsum(terms, -1)[..., -1]
+
+    for sums in loop(np.sort(products)), loop(products.clip(0)) + loop(products.clip(None, 0)):
+        result = exact.check(layer, x, sums + b)
+        assert (result.verdict, result.causes) == ("rounding", ("sorted by sign",))
+        assert exact.check(layer, x, (sums + b)[::-1] - (x @ w.T)[::-1] + x @ w.T).verdict == "suspect"
+
+
+def test_a_fault_smaller_than_the_cast_is_not_taken_for_float16_sums():
+    rng = np.random.default_rng(0)
+    x, w = (rng.uniform(low, low + 1, (rows, 3000)).astype(bfloat16) for rows, low in ((200, 1), (10, 0.5)))
+    observed = (np.delete(x, 777, 1).astype(float) @ np.delete(w, 777, 1).astype(float).T).astype(bfloat16)
+    assert exact.check(exact.Layer(w), x, observed).causes[0] == "missing term"
+
+
+def test_a_narrower_verdict_says_what_the_dtype_would_get():
+    layer, x, w, b = dense(np.float64)
+    result = exact.check(layer, x, (x @ w.T + b).astype(f32).astype(float))
+    assert result.verdict == "rounding" and "As float64 the verdict would be wrong" in result.notes[0]
+
+
+def test_a_bias_that_overflows_a_narrower_format():
+    layer, x = exact.Layer(np.ones((1, 1)), np.array([1e300])), np.ones(1)
+    assert exact.check(layer, x, np.zeros(1), accumulate="float64").verdict == "wrong"
+
+
+def test_flushing_in_a_network_is_not_taken_for_narrow_inputs():
+    net = exact.Net([exact.Layer(np.array([[2.0]], f32)), "relu"])
+    assert exact.check(net, np.array([2.0**-139], f32), np.zeros(1, f32)).verdict in (
+        "rounding",
+        "inconclusive",
+    )
+
+
 def test_a_tensor_core_must_be_declared():
     rng = np.random.default_rng(0)
     x, w = (rng.uniform(0, 1, (n, 4096)).astype(np.float16) for n in (6, 8))

@@ -92,6 +92,35 @@ def test_a_one_pass_variance_is_named():
     assert (result.verdict, result.causes) == ("rounding", ("one-pass variance",))
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_batch_norm_folded_into_the_weights_is_rounding(dtype):
+    module = seeded(lambda: nn.Sequential(nn.Linear(200, 64, bias=False), nn.BatchNorm1d(64)), dtype)
+    module[1].running_mean.zero_()
+    module[1].bias.zero_()
+    x = torch.randn(32, 200).to(dtype)
+    folded = nn.utils.fuse_linear_bn_eval(*module)
+    assert exact.check(module, x, folded(x)).verdict == "rounding"
+    folded.weight[:, -1] = 0
+    result = exact.check(module, x, folded(x))
+    assert (result.verdict, result.causes[0]) == ("wrong", "missing term")
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [(torch.float32, 1e20), (torch.float16, 300)], ids=str)
+def test_a_one_pass_variance_that_overflows_is_not_wrong(dtype, mean):
+    x = (mean * (1 + torch.linspace(-1, 1, 64)[None] / 50)).to(dtype)
+    assert (x * x).isinf().all()
+    result = exact.check(nn.LayerNorm(64), x, torch.full_like(x, torch.nan))
+    assert result.verdict != "wrong" and np.isnan(result.worst.bound).all()
+
+
+def test_a_one_pass_variance_in_bfloat16_is_not_wrong():
+    torch.manual_seed(0)
+    x = (torch.randn(20, 256) + 12).bfloat16()
+    mean = x.mean(1, keepdim=True)
+    y = (x - mean) / ((x * x).mean(1, keepdim=True) - mean**2 + 1e-5).sqrt()
+    assert exact.check(nn.LayerNorm(256), x, y).verdict != "wrong"
+
+
 def normalised(x, eps=1e-5, correction=0):
     return (x - x.mean(1, keepdim=True)) / (x.var(1, keepdim=True, correction=correction) + eps).sqrt()
 
@@ -126,6 +155,9 @@ def with_bfloat16_factors(module, x):
         (mlp, with_tanh_gelu, "other GELU"),
         (mlp, with_bfloat16_factors, "bfloat16 inputs"),
         (mlp, lambda m, x: m[3:](m[2](m[:2](x)) - m[2].bias), "missing bias"),
+        (mlp, lambda m, x: m(x) - m[4].bias + m[4].bias.roll(1), "misplaced bias"),
+        (mlp, lambda m, x: m[2:](m[:2](x) * (torch.arange(96) < 95)), "missing term"),
+        (mlp, lambda m, x: m[4](m[:4](x) * (torch.arange(48) < 32)), "missing term"),
     ],
 )
 def test_faults_beyond_one_sum(make, kernel, cause):
