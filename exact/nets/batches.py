@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exact.arithmetic import Value, arrange, reshape
 from exact.errors import ExactError
@@ -33,9 +34,18 @@ class Batch:
     """The inputs that the arithmetic has yet to lift, a chunk at a time."""
 
     def rows(self, span: slice | None) -> dict[str, Value]:
-        if span is None:
-            return dict(self.values)
-        return {name: arrange(value, lambda a: a[span]) for name, value in self.values.items()}
+        return dict(self.values) if span is None else rows_of(self.values, span)
+
+
+def rows_of(batch: Any, rows: slice | NDArray[np.intp]) -> Any:
+    """Part of a batch: of one array, or of each in a dict."""
+    if isinstance(batch, dict):
+        return {name: arrange(value, lambda a: a[rows]) for name, value in batch.items()}
+    return arrange(batch, lambda a: a[rows])
+
+
+def batch_size(batch: Any) -> int:
+    return len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
 
 
 class Batching:

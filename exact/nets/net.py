@@ -233,11 +233,6 @@ def by_name(names: Iterable[str], values: Any) -> dict[str, Any]:
     return dict(values) if isinstance(values, dict) else {next(iter(names)): values}
 
 
-def batch_size(batch: Any) -> int:
-    """How many inputs there are in what `Net.batch` or `Net.chunks` gave."""
-    return len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
-
-
 def alone(values: Mapping[str, Any]) -> Any:
     """One input or output stands by itself, and several stay a dict."""
     return next(iter(values.values())) if len(values) == 1 else values

@@ -7,9 +7,10 @@ from typing import Any
 
 from exact.floats import Floats
 from exact.formats import Format
+from exact.nets.batches import batch_size
 from exact.nets.flatten import Collapse
 from exact.nets.graph import Graph
-from exact.nets.net import Net, batch_size, outputs_of
+from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Enclosure, bounds, rationals
 from exact.records import Record

@@ -7,6 +7,7 @@ import numpy as np
 
 from exact.arithmetic import Value, reshape
 from exact.errors import ExactError
+from exact.nets.operators.elementwise import minus
 from exact.rational import Array, Enclosure, array, bounds, rationals
 from exact.records import Record
 from exact.verify.equivalence.pair import Pair
@@ -42,8 +43,8 @@ def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
             f"the largest difference is for affine networks, and one has {step}; "
             "compare the layers between activations"
         ) from None
-    slopes = _minus(b.weights, a.weights)
-    middle = rationals.dot(centre, slopes, _minus(b.bias, a.bias))
+    slopes = minus(rationals, b.weights, a.weights)
+    middle = rationals.dot(centre, slopes, minus(rationals, b.bias, a.bias))
     # |middle + Σ slope·t| over |t| ≤ radius is greatest where every term has the sign of middle.
     largest = rationals.dot(radius, _magnitude(slopes), _magnitude(middle))
     if not largest.size:
@@ -67,10 +68,6 @@ def _limit(pair: Pair, given: object, name: str) -> Array:
         raise ExactError(
             f"{name} has shape {values.shape}; give a number or an array of shape {shape}"
         ) from None
-
-
-def _minus(a: Value, b: Value) -> Value:
-    return rationals.add(a, rationals.negate(b))
 
 
 def _magnitude(x: Value) -> Value:

@@ -16,6 +16,7 @@ from exact.arithmetic import Function, Move, Value, arrange, reshape
 from exact.errors import ExactError
 from exact.files.sources import as_net
 from exact.nets.net import Layer, Net
+from exact.nets.operators.elementwise import minus
 from exact.nets.operators.operands import is_discrete
 from exact.rational import array, rationals
 from exact.verify.equivalence.indices import Ints, gathered, numbered, take
@@ -164,7 +165,7 @@ def affine_maps(pair: Pair, nets: Sequence[Net], x: Value, piecewise: bool) -> l
             raise NotAffine("an output of integers or labels")
         y = arithmetic.join(side, 1)
         weights = _derivative(y, start)
-        at_zero = rationals.add(_plain(y), rationals.negate(rationals.dot(start.value, weights)))
+        at_zero = minus(rationals, _plain(y), rationals.dot(start.value, weights))
         layers.append(Layer(weights, reshape(at_zero, at_zero.shape[1:])))
     return layers
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from exact.arithmetic import arrange
 from exact.errors import ExactError
 from exact.files.sources import as_net
 from exact.floats import Floats
-from exact.nets.net import Net, batch_size, by_name, outputs_of
+from exact.nets.batches import batch_size, rows_of
+from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.simplify import discrete_values
 from exact.verify.flattening import flattening
 from exact.verify.inputs import draw_inputs
@@ -58,7 +58,7 @@ def compare(
     collapses = bool(collapse.merged)
     prepared = prepare(net, recipes, collapses)
     few = max(1, min(16, 20_000 // max(_input_size(batch), 1))) if net.separates(batch) else total
-    first = ExactRuns(prepared, _rows(batch, slice(few)), Net.trace)
+    first = ExactRuns(prepared, rows_of(batch, slice(few)), Net.trace)
     if total <= few:
         errors = tuple(measure(prepared, Chunk(batch, 0, total), first))
     else:
@@ -90,10 +90,6 @@ def _input_size(batch: dict[str, Any]) -> int:
     return sum(math.prod(value.shape[1:]) for value in batch.values())
 
 
-def _rows(batch: dict[str, Any], span: slice) -> dict[str, Any]:
-    return {name: arrange(value, lambda a: a[span]) for name, value in batch.items()}
-
-
 def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
     start = 0
     for x in net.chunks(batch):
@@ -105,16 +101,16 @@ def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ..
     worst, net = worst_of(errors), prepared.net
     element, index, span = worst.own.worst, worst.own.worst.index, slice(None)
     if net.separates(batch):
-        per_input = len(outputs_of(net, _rows(batch, slice(1)), Floats("float64"))[element.output])
+        per_input = len(outputs_of(net, rows_of(batch, slice(1)), Floats("float64"))[element.output])
         row, within = divmod(index[0], per_input)
         span, index = slice(row, row + 1), (within, *index[1:])
     if worst.arithmetic is None:
-        return recheck(net, _rows(batch, span), element, index)
+        return recheck(net, rows_of(batch, span), element, index)
     # Stochastic rounding goes by position, so there the batch is stored before the row is picked.
     before, after = (slice(None), span) if worst.floats.positional else (span, slice(None))
-    x = stored_inputs(_rows(batch, before), discrete_values(net.graph), worst.floats)
+    x = stored_inputs(rows_of(batch, before), discrete_values(net.graph), worst.floats)
     return recheck(
-        prepared.variants[errors.index(worst)].stored or net, _rows(x or batch, after), element, index
+        prepared.variants[errors.index(worst)].stored or net, rows_of(x or batch, after), element, index
     )
 
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats
-from exact.nets.net import Net, batch_size, by_name, outputs_of
+from exact.nets.batches import batch_size
+from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete
 from exact.nets.simplify import discrete_values

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats, Order
-from exact.nets.net import Net, batch_size
+from exact.nets.batches import batch_size, rows_of
+from exact.nets.net import Net
 from exact.nets.simplify import discrete_values
 from exact.rational import bounds
 from exact.verify.bounds import Bounds
 from exact.verify.orders import search
 from exact.verify.orders.decisions import OPEN, Decisions
 from exact.verify.orders.records import UNKNOWN, Ends, NetExtremes, Question, Reached
-from exact.verify.orders.steering import MOST_WORK, POOL, SHORT, Steering, rows_of
+from exact.verify.orders.steering import MOST_WORK, POOL, SHORT, Steering
 
 MOST_OUTPUTS = 2**22
 MOST_PROVED_OUTPUTS = 128

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value, arrange
+from exact.arithmetic import Value
 from exact.floats import Floats, Order
+from exact.nets.batches import rows_of
 from exact.nets.net import Net
 from exact.verify.orders import search
 from exact.verify.orders.schedule import intercepted
@@ -25,13 +26,6 @@ terms it is the true extreme."""
 MOST_WORK, MOST_VALUES = 2**31, 2**20
 
 _DOUBLES = Floats("float64")
-
-
-def rows_of(batch: Any, rows: NDArray[np.intp]) -> Any:
-    """Part of what `Net.batch` returns."""
-    if isinstance(batch, dict):
-        return {name: rows_of(value, rows) for name, value in batch.items()}
-    return arrange(batch, lambda a: a[rows])
 
 
 class Steering:
