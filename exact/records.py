@@ -30,6 +30,10 @@ class Record:
         """What the exit code and JUnit say. A record that only measures always holds."""
         return "holds"
 
+    def __bool__(self) -> bool:
+        """Whether it holds, so that `assert exact.check(...)` can fail."""
+        return self.outcome == "holds"
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the form that the ending names: .html, .md, .json, .xml (JUnit) or .txt."""
         _report().save(self, path)

@@ -1,5 +1,6 @@
 """The options that say what a model runs on, and where."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."
 )
+
+
+def split_numbers(text: str) -> list[str]:
+    """Numbers typed with commas or spaces. A blank between two commas stays, to be refused."""
+    return re.split(r"\s*[,\s]\s*", text.strip())
 
 
 def read_inputs(net: "Net", paths: Sequence[str]) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from exact.cli.batches import split_numbers
 from exact.cli.common import finish, load_model, model_options, output_option
 
 
@@ -91,7 +92,7 @@ def _numbers(text: str | None) -> Any:
     """Each stays text, and so exact, unless it is infinite or NaN."""
     if text is None:
         return None
-    words = text.replace(",", " ").split()
+    words = split_numbers(text)
     return [
         float(word) if word.lstrip("+-").lower() in ("inf", "nan") and word[1] not in "+-" else word
         for word in words

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from exact.cli.batches import read_inputs, scheduler_option
+from exact.cli.batches import read_inputs, scheduler_option, split_numbers
 from exact.cli.common import finish, load_model, model_options, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError
 
@@ -45,7 +45,7 @@ def command(
     tensors, reports = split_outputs(outputs, TENSORS)
     if tensors and len(net.graph.outputs) > 1:
         raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
-    x = read_inputs(net, inputs) if typed is None else re.split(r"\s*[,\s]\s*", typed.strip())
+    x = read_inputs(net, inputs) if typed is None else split_numbers(typed)
     shown = [_neuron(text) for text in neurons] or working
     record = run(net, x, floats, round=format, working=shown, scheduler=scheduler)
     for path in tensors:

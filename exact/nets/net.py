@@ -129,7 +129,7 @@ class Net:
         Several inputs go in as a dict by name, or in order, and several outputs come back as a dict. An
         output of integers or labels is a NumPy array under every arithmetic.
         """
-        arithmetic = arithmetic or self._own_arithmetic(x)
+        arithmetic = self._arithmetic(arithmetic, x)
         batch = self._batching.bind(x, arithmetic.lift)
         # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
         chunks = [None] if getattr(arithmetic, "positional", False) else self._batching.spans(batch)
@@ -148,7 +148,7 @@ class Net:
 
         All of them are held at once, so pass a large batch through `chunks`.
         """
-        arithmetic = arithmetic or self._own_arithmetic(x)
+        arithmetic = self._arithmetic(arithmetic, x)
         batch = self._batching.bind(x, arithmetic.lift)
         inputs, count = self._fed(batch, None, arithmetic)
         values = {name: self._batching.collect(value, count) for name, value in inputs.items()}
@@ -181,7 +181,7 @@ class Net:
         """`flatten`'s network, and the account of what was merged and what was left."""
         from exact.nets.flatten import collapse
 
-        found = collapse(self.graph, arithmetic or self._own_arithmetic())
+        found = collapse(self.graph, self._arithmetic(arithmetic))
         flat = Net(found.graph)
         flat.origin = None if arithmetic else self.origin or self.graph
         return flat, found
@@ -216,8 +216,14 @@ class Net:
         value = self._batching.restore(value, batch.lead)
         return value if is_discrete(value) else arithmetic.lower(value)
 
-    def _own_arithmetic(self, x: object = None) -> Arithmetic:
-        """Symbolic values name the arithmetic that they need."""
+    def _arithmetic(self, chosen: Arithmetic | None, x: object = None) -> Arithmetic:
+        """The one chosen, or the one that symbolic values name, or else the exact one."""
+        if chosen is not None:
+            if not hasattr(chosen, "lift"):
+                raise ExactError(
+                    f"arithmetic is {chosen!r:.80}; give a recipe, such as exact.Floats('float32')"
+                )
+            return chosen
         given = x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple) else (x,)
         values = (*given, *self.graph.constants.values())
         return next((v.arithmetic for v in values if hasattr(v, "arithmetic")), rationals)

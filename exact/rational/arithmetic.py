@@ -117,7 +117,8 @@ class Rationals:
 
 def _argmax(x: Bounds) -> NDArray[np.int64]:
     lower, upper = x
-    count = lower.shape[-1]
+    if not (count := lower.shape[-1]):
+        raise ExactError("an empty axis has no greatest element; give at least one value")
     index = np.broadcast_to(np.arange(count), lower.shape)
 
     def pick(places: NDArray[np.int64]) -> Array:

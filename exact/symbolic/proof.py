@@ -104,9 +104,6 @@ class Proofs(Record, subject="proof"):
     def __iter__(self) -> Iterator[Proof]:
         return iter(self.proofs)
 
-    def __bool__(self) -> bool:
-        return self.outcome == "holds"
-
     @property
     def outcome(self) -> Outcome:
         return combined(proof.outcome for proof in self.proofs)

@@ -57,6 +57,12 @@ def test_bad_input_gets_one_line(cli, command, weights, op, x, message):
     assert re.fullmatch(f"exact: .*{message}.*\n", result.stderr, re.IGNORECASE)
 
 
+def test_a_blank_among_typed_numbers_is_refused(cli):
+    assert (
+        cli("run", save(np.eye(2)), "-x", "1,,2").exit_code == cli("orders", "--terms", "1,,2").exit_code == 2
+    )
+
+
 def test_run_prints_and_saves_exact_values(cli):
     result = cli("run", save([[1, 0], [0.5, 1]]), "-x", "1/3,0.1", "-o", "y.csv")
     assert "23/60" in result.stdout and "1/10" in result.stdout

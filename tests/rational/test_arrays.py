@@ -150,6 +150,8 @@ def test_torch_tensors():
         (lambda: exact.array([sympy.sqrt(2)]), "not a rational"),
         (lambda: exact.array([1, 2]) + exact.array([1, 2, 3]), "do not broadcast"),
         (lambda: exact.array([1, 2]) @ exact.array([1, 2, 3]), "inner sizes"),
+        (lambda: rationals.argmax(exact.array([])), "empty axis"),
+        (lambda: exact.Layer([[1]]).forward([1], "float32"), "give a recipe"),
         (lambda: 1 / exact.array([1, 0]), "is zero"),
         (lambda: exact.array([1, 2]) ** 2**1100, "past the limit"),
         (lambda: exact.array([3]) ** 10**9, "past the limit"),

@@ -79,6 +79,8 @@ def _decision(decision: Decision) -> str:
 def _sum(study: Extremes) -> Page:
     low, high, format = _value(study.least.value), _value(study.greatest.value), study.given.recipe.accumulate
     subject = f"the {format} sum of {numbers.count(study.terms, 'term')}"
+    if study.given.recipe.output != format:
+        subject += f", cast to {study.given.recipe.output},"
     results = f"gives {low}" if low == high else f"gives from {low} to {high}"
     results += ", or NaN" * bool(study.nan and low != "nan")
     headline = f"Over all orders, {subject} {results} (proved)."

@@ -112,6 +112,3 @@ class Diff(Record, subject="diff"):
         return (
             "fails" if self.verdict == "wrong" else "undecided" if self.verdict == "inconclusive" else "holds"
         )
-
-    def __bool__(self) -> bool:
-        return self.outcome == "holds"
