@@ -40,7 +40,7 @@ def _check(record: Check) -> Page:
     blocks.append(Section("Tolerance, against the exact result", [Facts(tolerances)]))
     if pictures := _pictures(record):
         blocks.insert(-1, Section("The errors", pictures))
-    if record.other and record.distance and record.other.distance:
+    if record.other is not None and record.distance and record.other.distance:
         rows = [
             (name, r.verdict, numbers.measure(d.greatest), numbers.measure(d.rms), f"{d.closer_at:,}")
             for name, r, d in (
@@ -80,7 +80,7 @@ def _headline(record: Check) -> str:
         parts.append(f"Cause: {named[0]}." if len(named) == 1 else f"Candidates: {', '.join(named)}.")
     if record.given and record.given.passes_zeros:
         parts.append("Zeros would pass the given tolerance.")
-    if record.other:
+    if record.other is not None:
         closer = "Neither result is" if record.closer == "neither" else f"The {record.closer} result is"
         parts.append(f"The verdict on the other result is {record.other.verdict}. {closer} closer to exact.")
     return " ".join(parts)

@@ -79,7 +79,9 @@ def check(  # type: ignore[misc]
         results.append(
             replace(result, notes=result.notes + named) if len(model.graph.outputs) > 1 else result
         )
-    return max(results, key=lambda result: max(SEVERITY[r.verdict] for r in (result, result.other or result)))
+    return max(
+        results, key=lambda result: max(SEVERITY[r.verdict] for r in (result, result.other) if r is not None)
+    )
 
 
 def judge(

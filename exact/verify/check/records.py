@@ -105,7 +105,7 @@ class Check(Record, subject="check"):
 
     @property
     def outcome(self) -> Outcome:
-        return outcome_of(gravest([self.verdict, (self.other or self).verdict]))
+        return outcome_of(gravest([self.verdict, (self if self.other is None else self.other).verdict]))
 
     def __repr__(self) -> str:
         return f"<Check: {self.verdict}{''.join(f'; {cause}' for cause in self.causes)}>"
