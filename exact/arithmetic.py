@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.errors import ExactError
+
 Value: TypeAlias = Any
 """An N-dimensional array of some arithmetic: a NumPy array, or an object with `shape` and `arrange`."""
 
@@ -74,3 +76,13 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 def place_of_greatest(values: NDArray[Any]) -> tuple[int, ...]:
     """The index of the first greatest element, in plain integers."""
     return tuple(map(int, np.unravel_index(values.argmax(), values.shape)))
+
+
+def stack_of(x: Value, w: Value) -> tuple[int, ...]:
+    """The leading axes of `dot` on two stacks of matrices."""
+    try:
+        return np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+    except ValueError:
+        raise ExactError(
+            f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
+        ) from None

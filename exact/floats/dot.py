@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from exact.arithmetic import stack_of
 from exact.errors import ExactError
 from exact.floats import elementwise, inputs, sums
 from exact.floats.order import Order
@@ -68,12 +69,7 @@ def _stacked(floats: "Floats", x: Values, w: Values, bias: Values | None) -> Val
     if x.ndim == 1:
         bias = None if bias is None else np.atleast_1d(bias)[..., None, :]
         return _stacked(floats, x[None], w, bias)[..., 0, :]
-    try:
-        stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
-    except ValueError:
-        raise ExactError(
-            f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
-        ) from None
+    stack = stack_of(x, w)
     rank, terms, shape = len(stack), x.shape[-1], (*stack, x.shape[-2], w.shape[-2])
     x, w = (a[(None,) * (rank + 2 - a.ndim)] for a in (x, w))
     both = [i for i in range(rank) if x.shape[i] == w.shape[i]]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from exact.arithmetic import stack_of
 from exact.errors import ExactError
 from exact.rational import cells, operations
 from exact.rational.arrays import Array, array
@@ -45,12 +46,7 @@ def dot(x: Array, w: Array, bias: Array | None) -> Array:
 
 def _stacked(x: Array, w: Array) -> Array:
     """One product for each matrix of w. Matrices of x that share it are multiplied together."""
-    try:
-        stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
-    except ValueError:
-        raise ExactError(
-            f"stacks of shape {x.shape} and {w.shape} do not broadcast; make them agree"
-        ) from None
+    stack = stack_of(x, w)
     if not x.size or not w.size:
         return array(np.zeros((*stack, x.shape[-2], w.shape[-2])))
     work = math.prod(stack) * x.shape[-2] * w.shape[-2] * w.shape[-1]
