@@ -15,16 +15,18 @@ from platformdirs import user_cache_path
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
+_uncached: list[object] = []
 
 
 def kernel(function: F) -> F:
     """Compile on first use, without the GIL and without any licence to reorder float arithmetic."""
     options = {"nogil": True, "error_model": "numpy"}
     users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder(Path(function.__code__.co_filename).parent))
+    numba.config.CACHE_DIR = str(_cache_folder())
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no folder can be written, so compile in every process
+        _uncached.append(function)
         return cast(F, numba.njit(**options)(function))
     finally:
         numba.config.CACHE_DIR = users_folder
@@ -36,13 +38,13 @@ def inline(function: F) -> F:
 
 
 @cache
-def _cache_folder(subpackage: Path) -> Path:
-    """A folder named after the source of the kernels and of the rounding rule that they may call.
+def _cache_folder() -> Path:
+    """A folder named after the source of all the kernels.
 
     Numba notices a change to a kernel's own file only, and would keep a stale copy of its callees.
     """
     digest = hashlib.sha256()
-    for path in sorted({*subpackage.glob("*.py"), *(_PACKAGE / "formats").glob("*.py")}):
+    for path in sorted(_PACKAGE.rglob("*.py")):
         if b"exact.compiled" in (source := path.read_bytes()):
             digest.update(source)
     root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("exact-nn")
@@ -51,7 +53,8 @@ def _cache_folder(subpackage: Path) -> Path:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("exact").warning("exact: compiling kernels for this machine; later runs reuse them")
+    later = "set NUMBA_CACHE_DIR to a writable folder to keep them" if _uncached else "later runs reuse them"
+    logging.getLogger("exact").warning("exact: compiling kernels for this machine; %s", later)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

@@ -12,7 +12,11 @@ from tests.benchmarks.harness import Process
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "benchmarks.md"
 SUBJECTS = sorted({path.stem for path in HERE.glob("[a-z]*.py")} - {"harness"})
-HEADER = "| Job | First call | Warm | Peak memory | Peer | Peer's time | Speed-up | Target |\n" + "| --- " * 8 + "|"
+HEADER = (
+    "| Job | First call | Warm | Peak memory | Peer | Peer's time | Speed-up | Target |\n"
+    + "| --- " * 8
+    + "|"
+)
 
 
 def seconds(function):

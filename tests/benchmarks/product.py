@@ -7,7 +7,6 @@ from fractions import Fraction
 
 import flint
 import numpy as np
-import sympy
 
 import exact
 from exact.threads import workers

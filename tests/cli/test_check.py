@@ -38,6 +38,12 @@ def test_verdicts_and_exit_codes(cli, files, arguments, code, text):
     assert (result.exit_code, text in " ".join(result.output.split())) == (code, True)
 
 
+def test_a_widened_result_is_judged_in_the_format_that_it_fits(cli, files):
+    np.save("wide.npy", np.load("good.npy").astype(np.float64))
+    result = cli("check", "m.onnx", "x.npy", "wide.npy")
+    assert result.exit_code == 0 and "Every value fits float32" in result.stdout
+
+
 def test_layer_by_layer(cli, files):
     pytest.importorskip("onnxruntime")
     result = cli("check", "m.onnx", "x.npy", "-o", "r.json")

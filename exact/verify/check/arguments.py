@@ -13,7 +13,7 @@ from exact.errors import ExactError
 from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import FORMATS, Format, round_floats, widen
-from exact.nets.net import Layer, Net
+from exact.nets.net import Net
 from exact.nets.simplify import discrete_values
 from exact.rational import array, as_numpy
 from exact.rational.reading import is_float
@@ -35,20 +35,6 @@ def inputs_of(x: object, count: int = 1) -> Any:
         return x if hasattr(x, "arrange") else array(x)
     except ExactError as error:
         raise type(error)(f"x: {error}") from None
-
-
-def net_of(model: object, x: object) -> Net:
-    if isinstance(model, Net | Layer):
-        return model if isinstance(model, Net) else Net([model])
-    from exact.files.models import load
-
-    shape = getattr(x, "shape", ())
-    if hasattr(model, "named_modules") and len(shape) > 1:
-        try:
-            return load(model, input_shape=tuple(shape[1:]))
-        except ExactError:  # x may be one input with no batch axis, which the module's own weights can tell
-            pass
-    return load(model)
 
 
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
@@ -134,11 +120,8 @@ def declared(
             raise ExactError(f"{name} has values that {recipe.output} lacks; give the recipe output={own}")
         return values, _narrowest_sums(recipe)
     if stated is None:  # a model in mixed precision says so in its types
-        types = [
-            FORMATS[dtype]
-            for dtype in net.graph.types.values()
-            if dtype in ("float16", "bfloat16", "float32")
-        ]
+        types = [FORMATS[dtype] for dtype in net.graph.types.values() if dtype in FORMATS]
+        types = [kind for kind in types if kind.precision >= 8] if own in types else []
         inputs, output = min([own, *types], key=lambda f: f.precision), own
     else:  # values that the declared format lacks show that only the inputs were in it
         inputs, output = (

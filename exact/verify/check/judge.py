@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.files.sources import as_net
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net
@@ -64,7 +65,7 @@ def check(  # type: ignore[misc]
         return check_layers(net, x, (format, accumulate, tensor_core), scheduler)
     if scheduler is not None:
         raise ExactError("a scheduler spreads the layers of a model; leave out either it or observed")
-    model, given = arguments.net_of(net, x), arguments.tolerance(atol, rtol)
+    model, given = as_net(net, x), arguments.tolerance(atol, rtol)
     inputs = arguments.inputs_of(x, len(model.graph.inputs))
     others = {} if other is None else arguments.by_output(model, other, "other")
     results = []

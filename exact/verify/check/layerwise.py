@@ -1,7 +1,6 @@
 """Checks a model layer by layer, each on the input that it really received, so that no bound has to grow."""
 
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.files.sources import is_module
 from exact.nets.net import Net
 from exact.verify.check.judge import judge
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
@@ -47,7 +47,7 @@ def check_layers(model: Any, x: object, declaration: tuple[Any, Any, Any], sched
 
 
 def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    if is_module(model):
         from exact.verify.check.modules import calls
     elif type(model).__name__ == "ModelProto" or (
         isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx")

@@ -68,7 +68,7 @@ def _record(model: Any, x: object, leaves: list[Any]) -> list[tuple[Any, list[An
         except Exception as error:  # the user's own code runs here, and may raise anything
             cause = " ".join(str(error).split())[:200]
             raise ExactError(
-                f"{type(model).__name__} fails on x ({cause}); give a tensor, or a tuple or dict of them"
+                f"{type(model).__name__} fails on x ({cause}); give x as the module takes it"
             ) from error
     return runs
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import arrange
 from exact.errors import ExactError, UndecidedError
 from exact.floats import Floats
+from exact.nets.batches import rows_of
 from exact.nets.net import Net
 from exact.rational import Enclosure, array
 from exact.verify.bounds import Bounds, Honest, Interval
@@ -79,7 +80,7 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     places = (chosen[:, None] * size.shape[1] + np.arange(size.shape[1])).ravel()
     rows = Rows(
         net,
-        x if count == 1 else _rows(batch, chosen),
+        x if count == 1 else rows_of(batch, chosen),
         floats,
         seen[places],
         reference[places],
@@ -94,7 +95,7 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     i = int(np.lexsort([share(gaps(rows.observed, rows.reference, floats), reach), outside[places]])[-1])
     row, column = divmod(place := int(places[i]), size.shape[1])
     cheap = plain.used <= ALGEBRAIC - {"sqrt"} or size.shape[1] <= EXACT_ROW or floats.output.precision > 32
-    exact = _exact(net, x if count == 1 else _rows(batch, np.array([row])), column, cheap)
+    exact = _exact(net, x if count == 1 else rows_of(batch, np.array([row])), column, cheap)
     worst = Worst(place, exact, (float(bound.lower[place]), float(bound.upper[place])), float(reach[i]))
 
     def in_scales(reach: Doubles) -> float:
@@ -105,12 +106,6 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     some = findings.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
     ulps = (seen[some] - reference[some]) / findings.spacing(reference[some], floats.output)
     return Finding(ruling, worst, reference, share(scores, in_scales(reach)), atol, ulps)
-
-
-def _rows(batch: Any, chosen: findings.Places) -> object:
-    if isinstance(batch, Mapping):
-        return {name: _rows(value, chosen) for name, value in batch.items()}
-    return arrange(batch, lambda a: a[chosen])
 
 
 def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Ruling, Liberty]:
