@@ -2,8 +2,9 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,9 +31,34 @@ def spread(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
         return [function(job) for job in jobs]
     try:
         with _blas().limit(limits=1):
-            return list(_pool(count, os.getpid()).map(function, jobs))
+            return _share(function, jobs, count)
     finally:
         _busy.release()
+
+
+def _share(function: Callable[[T], R], jobs: Sequence[T], count: int) -> list[R]:
+    """This thread takes jobs too, so a short call does not wait for another to wake."""
+    waiting, results = deque(enumerate(jobs)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, job = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(job)
+        finally:
+            waiting.clear()  # after an error or an interrupt, the others stop too
+
+    others = [_pool(count - 1, os.getpid()).submit(work) for _ in range(min(count, len(jobs)) - 1)]
+    try:
+        work()
+    finally:
+        wait(started := [other for other in others if not other.cancel()])
+    for other in started:
+        other.result()
+    return [results[index] for index in range(len(jobs))]
 
 
 def spans(length: int, most: int) -> list[slice]:

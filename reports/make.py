@@ -1,4 +1,4 @@
-"""Remakes the sample reports: python reports/make.py. Their data is seeded, and their kernels are emulated."""
+"""Remakes the sample reports: python reports/make.py. Data is seeded, and kernels are emulated."""
 
 from collections.abc import Callable
 from pathlib import Path

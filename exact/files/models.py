@@ -64,9 +64,7 @@ def load(
     path = Path(source)
     name = path.name.lower()
     if not name.endswith(ENDINGS):
-        raise ExactError(
-            f"{path}: a model is expected here, and its ending names its form; use one of {', '.join(ENDINGS)}"
-        )
+        raise ExactError(f"{path}: a model is expected here; its ending must be one of {', '.join(ENDINGS)}")
     check_present(path)
     if name.endswith((*ARCHIVES, SHARDED)):
         from exact.files.state_dict import read_state_dict

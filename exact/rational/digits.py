@@ -20,6 +20,10 @@ from exact.threads import spans, spread
 PIECE = 1 << 16
 """Elements in one thread's job."""
 
+# Once it has freed a large block, glibc reuses memory up to that size instead of mapping fresh pages for each
+# array (mallopt(3), M_MMAP_THRESHOLD). Page faults would be a third of a mid-sized product.
+np.empty(30 << 20, np.uint8)
+
 
 @dataclass(frozen=True, eq=False)
 class Digits:

@@ -14,6 +14,7 @@ from exact.formats import pairs
 from exact.formats.bits import two_to
 from exact.rational.arrays import Array
 from exact.rational.enclosure import Bounds
+from exact.threads import spans, spread
 
 REACH, MARGIN = 200.0, 2.0**-86
 EXP, SIGMOID, RECIPROCAL = range(3)
@@ -35,9 +36,9 @@ def enclose(function: str, x: Bounds) -> Bounds | None:
         applies = np.isfinite(high) & (width <= 1) & ((high < REACH) | (which == SIGMOID))
     if not applies.all():
         return None
-    out = np.empty((2, high.size))
-    _evaluate(which, high.ravel(), (x[0] - Array(high)).round("float64").ravel(), _table(), out)
-    value, rest = out.reshape(2, *high.shape)
+    flat, low = high.ravel(), (x[0] - Array(high)).round("float64").ravel()
+    parts = spread(lambda s: _evaluate(which, flat[s], low[s], _table()), spans(high.size, 1 << 12))
+    value, rest = np.concatenate(parts, 1).reshape(2, *high.shape)
     # Rounding `rest` plus a slack loses 2^−53 of each, which the margin and the doubled width cover.
     if which == RECIPROCAL:  # 1/(x + w) ≥ (1 − w/x)/x
         below, above = rest - value * (MARGIN + 2 * width / high), rest + value * MARGIN
@@ -50,8 +51,9 @@ def enclose(function: str, x: Bounds) -> Bounds | None:
 
 
 @kernel
-def _evaluate(which: int, high: Any, low: Any, table: Any, out: Any) -> None:
+def _evaluate(which: int, high: Any, low: Any, table: Any) -> Any:
     """In two loops without branches, so that each can vectorise."""
+    out = np.empty((2, high.size))
     value, rest, sign = out[0], out[1], -1.0 if which == SIGMOID else 1.0
     if which == RECIPROCAL:
         value, rest = high, low
@@ -64,3 +66,4 @@ def _evaluate(which: int, high: Any, low: Any, table: Any, out: Any) -> None:
         one = 1.0 if which == SIGMOID else 0.0, 0.0
         for i in range(high.size):
             out[0, i], out[1, i] = pairs.divide((1.0, 0.0), pairs.add((value[i], rest[i]), one))
+    return out

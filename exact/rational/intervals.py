@@ -111,7 +111,7 @@ def apply(function: Function, precision: int, x: Bounds) -> Bounds:
     evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]
     quick = _compiled(function, precision, x) if function in ("exp", "sigmoid", "tanh") else None
     lower, upper = quick or _on_balls(evaluate, precision, x)
-    if lower is upper or function == "log":
+    if lower is upper or function == "log" or (quick and function != "tanh"):
         return lower, upper
     # A ball round a tiny value can reach past zero, and the sign decides which zero it rounds to.
     if function in ("exp", "sigmoid", "sqrt"):
@@ -127,8 +127,7 @@ def _compiled(function: str, precision: int, x: Bounds) -> Bounds | None:
         return None
     from exact.rational.exponentials import enclose
 
-    found = enclose(function, x)
-    return found and _shortened(found, precision)
+    return enclose(function, x)
 
 
 def _rational_roots(x: Array) -> Array | None:

@@ -90,7 +90,8 @@ def _places(values: NDArray[np.float64], format: Format, name: str) -> NDArray[n
     strays = ~np.isfinite(values) | (round_floats(values, format).astype(np.float64) != values)
     if strays.any():
         raise ExactError(
-            f"{name}{np.argwhere(strays)[0].tolist()} is {values[strays][0]}: no finite {format} value; use ulps"
+            f"{name}{np.argwhere(strays)[0].tolist()} is {values[strays][0]}, which is no finite {format} "
+            "value; use ulps for it"
         )
     binade = np.where(values == 0, format.emin, np.maximum(np.frexp(values)[1] - 1, format.emin))
     within = np.ldexp(abs(values), format.precision - 1 - binade).astype(np.int64)

@@ -1,6 +1,6 @@
 """Seeded normal data, m×k times k×n. Each of our calls starts from NumPy arrays, so cutting them into digits
-and carrying the result are timed too. "`fmpz_mat` product alone" leaves out FLINT's conversions; "through FLINT"
-includes them, and ends with the same correctly rounded array. FLINT gets as many threads as BLAS.
+and carrying the result are timed too. "`fmpz_mat` product alone" leaves out FLINT's conversions. "Through
+FLINT" includes them, and ends with the same correctly rounded array. FLINT gets as many threads as BLAS.
 """
 
 from fractions import Fraction

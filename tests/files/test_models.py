@@ -107,7 +107,7 @@ def test_load_says_what_it_takes(tmp_path):
     exact.save(chain(), tmp_path / "net.json")
     for source, options, message in [
         (tmp_path / "none.onnx", {}, "cannot read"),
-        (tmp_path / "model.h5", {}, "its ending names its form"),
+        (tmp_path / "model.h5", {}, "a model is expected here"),
         ([[1]], {}, "cannot load a list"),
         (tmp_path / "net.json", {"activations": "relu"}, "activations does not apply"),
     ]:
