@@ -1,5 +1,5 @@
 """The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. It gives no
-bound, cause or exact value, so the target for a large layer is to cost at most 4× as much. Every result is
+bound, cause or exact value, so the target is to cost at most 4× as much. Every result is
 PyTorch's own, and a dense layer is built from its tensors inside the timed call. A small check costs a fixed
 few milliseconds for its emulated orders. The command's peer is a script that compares the same files."""
 
@@ -13,7 +13,7 @@ from torch import nn
 import exact
 from tests.benchmarks.harness import Case, Process, command, scratch
 
-PEER = "float64 + assert_close"
+PEER, COST = "float64 + assert_close", 1 / 4
 SCRIPT = """
 import numpy as np, onnx, torch
 from onnx.numpy_helper import to_array
@@ -31,7 +31,7 @@ def compare(observed, reference):
         torch.testing.assert_close(observed, reference.to(observed.dtype), atol=1.0, rtol=0.1)
 
 
-def dense(rows, length, outputs, dtype, target=None, fault=False):
+def dense(rows, length, outputs, dtype, fault=False):
     x, w, b = (torch.randn(shape).to(dtype) for shape in ((rows, length), (outputs, length), (outputs,)))
     y = nn.functional.linear(x, w, None if fault else b)
 
@@ -40,7 +40,7 @@ def dense(rows, length, outputs, dtype, target=None, fault=False):
 
     name = f"{'Faulty' if fault else 'Honest'} {rows}×{length}×{outputs}, {str(dtype).removeprefix('torch.')}"
     return Case(
-        name, ours, PEER, lambda: compare(y, nn.functional.linear(x.double(), w.double(), b.double())), target
+        name, ours, PEER, lambda: compare(y, nn.functional.linear(x.double(), w.double(), b.double())), COST
     )
 
 
@@ -48,15 +48,15 @@ def module(name, model, shape):
     x = torch.randn(shape)
     y, wide = model.requires_grad_(False)(x), deepcopy(model).double()
     net = exact.load(model, input_shape=shape[1:])
-    return Case(name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())))
+    return Case(name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())), COST)
 
 
 def cases():
     torch.manual_seed(0)
-    yield dense(512, 768, 3072, torch.float32, 1 / 4)
+    yield dense(512, 768, 3072, torch.float32)
     yield dense(512, 768, 3072, torch.bfloat16)
     yield dense(512, 768, 3072, torch.float32, fault=True)
-    yield dense(333, 5000, 1001, torch.float32, 1 / 4)
+    yield dense(333, 5000, 1001, torch.float32)
     yield dense(4, 24, 12, torch.float32)
     yield module("Convolution, 8×64×28×28", nn.Conv2d(64, 64, 3, padding=1), (8, 64, 28, 28))
     yield module("LayerNorm, 512×768", nn.LayerNorm(768), (512, 768))
@@ -76,5 +76,5 @@ def cases():
         command("check", "m.onnx", "x.npy", "y.npy"),
         PEER,
         Process("-c", SCRIPT),
-        1 / 4,
+        COST,
     )

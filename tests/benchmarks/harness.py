@@ -21,7 +21,7 @@ class Case:
     ours: Callable[[], object]
     peer: str = ""
     theirs: Callable[[], object] | None = None
-    target: float | None = None
+    target: float = 2
 
 
 class Process:

@@ -42,7 +42,7 @@ def refuted():
 def cases():
     peer = {}
     exec(PEER, peer)
-    for sizes, target in [((4, 3, 2), None), ((24, 12, 6), 2), ((64, 32, 10), 10), ((13, 50, 17), 10)]:
+    for sizes, target in [((4, 3, 2), 2), ((24, 12, 6), 2), ((64, 32, 10), 10), ((13, 50, 17), 10)]:
         name = f"Collapse, entry by entry, {'-'.join(map(str, sizes))}"
         ours = proved(collapse.collapse_entries, *sizes)
         yield Case(name, ours, "SymPy `expand`", lambda sizes=sizes: peer["expand"](*sizes), target)

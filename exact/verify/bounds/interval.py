@@ -100,7 +100,7 @@ class Interval:
         """Each v moves by up to relative·|v| + absolute, and by the error of one float64 operation more."""
         spare = relative + 4 * EPSILON
         reach = absolute * (1 + 4 * EPSILON) + 2 * TINY
-        if spare >= 1:  # v − spare·|v| no longer rises with v
+        if spare >= 1:  # v − spare·|v| does not rise with v
             reach, spare = reach + spare * self.magnitude, 4 * EPSILON
         # An end that overflowed in float64 may stand for a finite number.
         lower = np.minimum(self.lower, np.finfo(float).max)
