@@ -37,6 +37,12 @@ class Batch:
         return dict(self.values) if span is None else rows_of(self.values, span)
 
 
+def as_vector(given: Any, wanted: Shape) -> Any:
+    """SymPy writes a vector as a matrix of one column."""
+    column = getattr(given, "is_Matrix", False) and len(wanted) == 1 and given.shape == (*wanted, 1)
+    return list(given) if column else given
+
+
 def rows_of(batch: Any, rows: slice | NDArray[np.intp]) -> Any:
     """Part of a batch: of one array, or of each in a dict."""
     if isinstance(batch, dict):
@@ -81,7 +87,7 @@ class Batching:
                 value = given
                 raw.append(name)
             else:
-                value = lift(given)
+                value = lift(as_vector(given, self.shapes[name]))
             lead, sample = self._split(name, tuple(value.shape))
             values[name] = reshape(value, (lead[0] if len(lead) == 1 else math.prod(lead), *sample))
             leads.append(lead)

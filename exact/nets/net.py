@@ -9,7 +9,7 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError, listed
-from exact.nets.batches import Batch, Batching, with_progress
+from exact.nets.batches import Batch, Batching, as_vector, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
 from exact.nets.evaluate import evaluate, replayable, steps
 from exact.nets.graph import Graph, Shape
@@ -42,7 +42,7 @@ class Layer:
         self.constants: tuple[Value, ...] = (self.weights,)
         """The weights, and the bias if there is one."""
         if bias is not None:
-            self.constants += (constant(bias, "bias"),)
+            self.constants += (constant(as_vector(bias, self.weights.shape[:1]), "bias"),)
             if self.bias.shape != self.weights.shape[:1]:
                 raise ExactError(
                     f"bias has shape {self.bias.shape} but weights has {self.weights.shape[0]} rows; "

@@ -155,6 +155,9 @@ def test_a_bad_value_is_placed_in_the_whole_batch(tiny_chunks):
 def test_ten_times_the_inputs_take_about_the_same_memory(irrational, monkeypatch):
     monkeypatch.setattr(batches, "CACHED", 2**14)
     monkeypatch.setattr(batches, "HELD", 2**14)
+    monkeypatch.setattr(
+        "exact.threads.workers", lambda: 1
+    )  # each thread takes its scratch when it first works
     weights = rationals.apply("exp", normal(1, 1024)) if irrational else normal(1, 1024)
     net = exact.Net([exact.Layer(normal(1024, 1)), "relu", exact.Layer(weights)])
     peaks = []

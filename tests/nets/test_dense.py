@@ -5,6 +5,7 @@ from fractions import Fraction as F
 
 import numpy as np
 import pytest
+import sympy
 
 import exact
 from exact import ExactError, Floats, Layer, Net
@@ -144,3 +145,9 @@ def test_a_net_survives_pickling():
 def test_bad_input_is_named(make, message):
     with pytest.raises(ExactError, match=message):
         make()
+
+
+def test_sympy_columns_are_vectors():
+    weights, bias = sympy.Matrix([[1, 2], [3, 4]]), sympy.Matrix([sympy.Rational(1, 3), 2])
+    x = sympy.Matrix([sympy.Rational(1, 2), -1])
+    assert exact.Layer(weights, bias).forward(x).to_sympy() == weights * x + bias

@@ -29,6 +29,9 @@ class Reached(Record, subject="orders"):
     orders: tuple[Order, ...] = ()
     """For a network, where no one order gives the result: the order of each matrix product in turn."""
 
+    def __float__(self) -> float:
+        return float(self.value)
+
     @property
     def order(self) -> Order:
         if len(self.orders) > 1:
