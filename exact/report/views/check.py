@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from exact.errors import listed
 from exact.floats import Floats
 from exact.floats.cores import CORES
 from exact.report import numbers, page_of
@@ -201,9 +202,6 @@ def _layers(record: LayerChecks) -> Page:
         by_reason: dict[str, list[str]] = {}
         for name, why in record.skipped.items():
             by_reason.setdefault(why, []).append(name)
-        texts = [
-            Text(f"{', '.join(names[:12])}{f' and {len(names) - 12:,} more' * (len(names) > 12)}: {why}.")
-            for why, names in list(by_reason.items())[:ROWS]
-        ]
+        texts = [Text(f"{listed(names, 12)}: {why}.") for why, names in list(by_reason.items())[:ROWS]]
         blocks.append(Section("Skipped", texts))
     return Page("Bug or rounding, layer by layer", headline, blocks)

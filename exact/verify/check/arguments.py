@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.errors import ExactError
+from exact.errors import ExactError, located
 from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import FORMATS, Format, round_floats, widen
-from exact.nets.net import Net
+from exact.nets.net import Net, constant
 from exact.nets.simplify import discrete_values
-from exact.rational import array, as_numpy
+from exact.rational import as_numpy
 from exact.rational.reading import is_float
 from exact.verify.check.findings import same
 
@@ -31,10 +31,7 @@ def inputs_of(x: object, count: int = 1) -> Any:
     x = as_numpy(x)
     if isinstance(x, np.ndarray) and not np.ma.is_masked(x) and (is_float(x.dtype) or x.dtype.kind in "biu"):
         return np.asarray(x)
-    try:
-        return x if hasattr(x, "arrange") else array(x)
-    except ExactError as error:
-        raise type(error)(f"x: {error}") from None
+    return constant(x, "x")
 
 
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
@@ -103,11 +100,9 @@ def declared(
     elif stated is None:
         raise ExactError(f'{name} has no float dtype to give its format; declare one, as in format="float32"')
     else:
-        try:
-            own = FLOAT32 if stated.name == "tf32" else stated
+        own = FLOAT32 if stated.name == "tf32" else stated
+        with located(name):
             values = Floats(own).lift(values)
-        except ExactError as error:
-            raise type(error)(f"{name}: {error}") from None
     if not values.size:
         raise ExactError(f"{name} is empty, so there is nothing to check; give at least one output")
 

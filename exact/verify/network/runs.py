@@ -59,7 +59,8 @@ def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
         stored = _unless_overflow(net.stored, floats)
         if stored is not None:
             stored = next((other for other in seen if _same_weights(other, stored)), stored)
-            seen.append(stored)
+            if stored not in seen:
+                seen.append(stored)
         variants.append(Variant(floats, stored, _unless_overflow(net.flatten, floats) if collapses else None))
     return Prepared(net, outputs, scale_net(net.graph, outputs), variants)
 
