@@ -6,7 +6,7 @@ from .files.models import save as save
 from .floats import Floats as Floats
 from .floats import Order as Order
 from .formats import Format as Format
-from .nets.hopfield import Hopfield as Hopfield
+from .hopfield import Hopfield as Hopfield
 from .nets.lora import lora as lora
 from .nets.net import Layer as Layer
 from .nets.net import Net as Net

@@ -14,7 +14,7 @@ from exact.errors import ExactError
 from exact.files.sources import as_net
 from exact.floats import Floats, Order
 from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
-from exact.nets.hopfield import Hopfield
+from exact.hopfield import Hopfield
 from exact.nets.net import Layer, Net
 from exact.rational import Array, array
 

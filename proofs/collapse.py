@@ -3,7 +3,7 @@
 from typing import Any
 
 from exact.nets.net import Layer, Net
-from exact.symbolic import Proof, Step, theorem
+from exact.symbolic import Proof, ProofStep, theorem
 from exact.verify.theorems import prove
 
 
@@ -51,8 +51,10 @@ def collapse_any_depth() -> Proof:
 
     step = prove(one_more, all_at_once, {**shapes(), "W3": ("p", "k"), "b3": ("p",)}, floats=None)
     return step.after(
-        Step("By induction on the depth. One layer is its own collapse, and two are collapse_all_sizes."),
-        Step(
+        ProofStep(
+            "By induction on the depth. One layer is its own collapse, and two are collapse_all_sizes."
+        ),
+        ProofStep(
             "Suppose that all layers but the last two equal one layer (W1, b1), about which nothing more is "
             "assumed. Then the whole network equals one layer, and flatten's is the one that collapsing a "
             "layer at a time gives."

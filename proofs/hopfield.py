@@ -18,9 +18,9 @@ import sympy
 from sympy import Function, IndexedBase, Sum, Symbol, expand, symbols
 
 import exact
+from exact.hopfield import network, rule
 from exact.nets.graph import Graph
-from exact.nets.hopfield import network, rule
-from exact.symbolic import Proof, Step, theorem
+from exact.symbolic import Proof, ProofStep, theorem
 
 Formula = Callable[..., Any]
 
@@ -60,19 +60,19 @@ def hopfield_counts(
         yield ours, _published_field(memories, state)
 
     steps = (
-        Step("With no other neuron, every count is 0, so X = 0, which is the empty sum Σ ξ_j·V_j."),
-        Step.of(
+        ProofStep("With no other neuron, every count is 0, so X = 0, which is the empty sum Σ ξ_j·V_j."),
+        ProofStep.of(
             "One more neuron j is a TP, an FP, a TN or an FN, and raises that count by 1. In each of the "
             "four cases X grows by ξ_j·V_j. So by induction, for any number of neurons, Σ_{j≠i} ξ_j·V_j is",
             X,
             agreement(*counts),
         ),
-        Step.of(
+        ProofStep.of(
             "For ξ = 1 and for ξ = −1, with F and X left as symbols, the published term is the vote",
             Symbol("Y"),
             vote(F, X, XI),
         ),
-        Step("The terms agree memory by memory, so their sums agree for any number of memories."),
+        ProofStep("The terms agree memory by memory, so their sums agree for any number of memories."),
     )
     return _conclude(residuals, steps, sides)
 
@@ -172,15 +172,15 @@ def hopfield_network(build: Formula = network.graph, weights: Formula = rule.wei
         yield exact.array(sum(a * xi + b * int(state[0]) for (a, b), xi in pairs)).item() / 2, right
 
     steps = (
-        Step.of("The hidden layer holds each memory's overlap with the state", o, overlap),
-        Step.of("Output i is linear in sums over the memories, so it is one sum, of the term", term),
-        Step.of("Taking neuron i out of the overlap leaves X, the sum over j ≠ i", o, X + XI * V),
-        Step.of(
+        ProofStep.of("The hidden layer holds each memory's overlap with the state", o, overlap),
+        ProofStep.of("Output i is linear in sums over the memories, so it is one sum, of the term", term),
+        ProofStep.of("Taking neuron i out of the overlap leaves X, the sum over j ≠ i", o, X + XI * V),
+        ProofStep.of(
             "In each of the four cases of ξ and V, with F and X left as symbols, the term is the published",
             published(F, XI, X),
         ),
-        Step("The same four cases hold for the weights of the two-product step."),
-        Step("With n and β left as symbols, the nodes for F give max(x, 0)^n, x^n and exp(βx)."),
+        ProofStep("The same four cases hold for the weights of the two-product step."),
+        ProofStep("With n and β left as symbols, the nodes for F give max(x, 0)^n, x^n and exp(βx)."),
     )
     return _conclude(residuals, steps, sides)
 
@@ -215,13 +215,15 @@ def hopfield_energy(
 
     h = Symbol("h")
     steps = (
-        Step.of(
+        ProofStep.of(
             "In each of the four cases of ξ and V, a flip changes one memory's share of the energy by",
             F(X + XI * V) - F(X - XI * V),
             V * published(F, XI, X),
         ),
-        Step.of("Summed over any number of memories, with h the field, a flip gives", Symbol("ΔE"), V * h),
-        Step(
+        ProofStep.of(
+            "Summed over any number of memories, with h the field, a flip gives", Symbol("ΔE"), V * h
+        ),
+        ProofStep(
             "For h < 0, h = 0 and h > 0, each value of V and each tie rule, the neuron either stays, so that "
             "ΔE = 0, or flips with V·h ≤ 0."
         ),
@@ -238,7 +240,7 @@ def _published_field(memories: Any, state: Any) -> Any:
     return sum(published(_cube, int(memory[0]), int(memory[1:] @ state[1:])) for memory in memories)
 
 
-def _conclude(residuals: list[Any], steps: tuple[Step, ...], sides: Formula) -> Proof:
+def _conclude(residuals: list[Any], steps: tuple[ProofStep, ...], sides: Formula) -> Proof:
     """Proved if every residual vanishes identically. Otherwise small memories are searched for a witness."""
     left_over = next((residual for residual in map(expand, residuals) if residual != 0), None)
     if left_over is None:
@@ -250,7 +252,7 @@ def _conclude(residuals: list[Any], steps: tuple[Step, ...], sides: Formula) -> 
                     found = {"memories": exact.array([memory]), "state": exact.array(state)}
                     return Proof(
                         status="refuted",
-                        steps=(Step("The counterexample updates neuron 0, with F(x) = max(x, 0)^3."),),
+                        steps=(ProofStep("The counterexample updates neuron 0, with F(x) = max(x, 0)^3."),),
                         counterexample=found,
                         sides=(left, right),
                         residual=str(left_over),

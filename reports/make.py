@@ -9,8 +9,8 @@ from ml_dtypes import bfloat16
 import exact
 from exact import report
 from exact.files.atomic import write_atomically
+from exact.hopfield.studies import ear
 from exact.records import Record
-from exact.verify.hopfield import ear
 from exact.verify.network.examples import ruler
 from exact.verify.theorems import run_theorems
 

@@ -13,6 +13,7 @@ import exact
 from exact import report
 from exact.records import KINDS
 from exact.report import saved, views
+from exact.report.migrations import migrated
 
 STORED = Path(__file__).parent / "stored"
 
@@ -30,11 +31,23 @@ def test_records_change_only_with_the_format_version():
     assert {kind: current.get(kind) for kind in frozen} == frozen, "raise saved.VERSION, and add a migration"
 
 
+def kept(old, new):
+    """Whether every saved value is still there. A record may have gained fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        same_keys = "$record" in old or old.keys() == new.keys()
+        return same_keys and all(key in new and kept(item, new[key]) for key, item in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(kept, old, new))
+    return old == new
+
+
 @pytest.mark.parametrize("path", sorted(STORED.glob("result-*.json")), ids=lambda path: path.stem)
 def test_results_open_whole(path):
     before, record = json.loads(path.read_bytes()), report.load(path)
     assert record.outcome == before["outcome"]
-    assert json.loads(report.render(record, "json"))["record"] == before["record"]
+    assert kept(
+        migrated(before["record"], before["version"]), json.loads(report.render(record, "json"))["record"]
+    )
     assert report.render(record, "markdown")
 
 
@@ -42,3 +55,7 @@ def test_a_network_and_a_recipe_open_whole():
     assert exact.load(STORED / "network-1.json").forward(["0.5", "-0.2"]).tolist() == [Fraction(3, 25)]
     recipe = exact.Floats("bfloat16", accumulate="float32", order="split:4/lanes:8", fma=True, bias="last")
     assert exact.Floats.load(STORED / "recipe-1.json") == recipe
+
+
+if __name__ == "__main__":  # writes the list of fields for a format version that is not yet released
+    (STORED / f"fields-{saved.VERSION}.json").write_text(json.dumps(record_fields(), indent=1) + "\n")

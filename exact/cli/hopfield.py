@@ -123,10 +123,10 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
 
     from exact.files.patterns import read_patterns
     from exact.files.tensors import write_tensor
-    from exact.nets.hopfield import Hopfield
-    from exact.nets.hopfield.runs import SCHEDULES
-    from exact.nets.hopfield.script import neurons_in
-    from exact.verify.hopfield import ear, noisy, study
+    from exact.hopfield import Hopfield
+    from exact.hopfield.runs import SCHEDULES
+    from exact.hopfield.script import neurons_in
+    from exact.hopfield.studies import ear, noisy, study
 
     def chosen(*names: str) -> dict[str, Any]:
         return {name: options[name] for name in names}

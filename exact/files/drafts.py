@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.files.masks import remove_infinities
-from exact.nets.checks import checked, objection, refuse
+from exact.nets.checks import checked, refuse, unsupported_part
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
@@ -64,7 +64,7 @@ class Draft:
         results = tuple(outputs)
         name = self.place if results else self.name(f"{self.place}.{op.lower()}")
         self.nodes.append(node := Node(op, inputs, results or (name,), attributes, name))
-        if what := objection(node):
+        if what := unsupported_part(node):
             self.unsupported.append((what, self.place))
         return node.outputs[0]
 

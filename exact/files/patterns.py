@@ -25,8 +25,8 @@ from exact.errors import ExactError
 from exact.files.paths import reading, split_name
 from exact.files.tensors import is_text, open_tensors, read_tensor, tensor_names
 from exact.files.tensors.texts import decoded
-from exact.nets.hopfield.functions import rational
-from exact.nets.hopfield.layout import Layout, box
+from exact.hopfield.functions import rational
+from exact.hopfield.layout import Layout, box
 
 HITS, MISSES = "Xx#*+1@█■●", "Oo.-0_·░□○"
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Function
 from exact.errors import ExactError, UndecidedError
-from exact.floats import estimates, rough
+from exact.floats import approx_float64, estimates
 from exact.floats.elementwise import broadcast, compute, flat_copies
 from exact.floats.inputs import salted
 from exact.formats import Format, round_scaled
@@ -57,7 +57,7 @@ def _round(
     def work(s: slice) -> None:
         arguments = which, xs[s], ys[s], table, row, mode, seed, s.start, unsure[s]
         if format.precision <= 32 and is_narrow(format):
-            rough.decide(*arguments)
+            approx_float64.decide(*arguments)
         if unsure[s].any():
             estimates.decide(*arguments)
 

@@ -22,7 +22,7 @@ def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the mod
         raise ExactError(f"unsupported operators: {', '.join(lists)}; {remedy}")
 
 
-def objection(node: Node) -> str | None:
+def unsupported_part(node: Node) -> str | None:
     """What the operator table lacks for this node."""
     if (operator := OPERATORS.get(node.op)) is None:
         return node.op
@@ -48,7 +48,7 @@ def objection(node: Node) -> str | None:
 
 def checked(graph: Graph) -> Graph:
     """The graph, once every node is supported and reads only what comes before it."""
-    refuse((what, node.name) for node in graph.nodes if (what := objection(node)))
+    refuse((what, node.name) for node in graph.nodes if (what := unsupported_part(node)))
     if not graph.inputs or not graph.outputs:
         raise ExactError("the model has no inputs or no outputs; export it again")
     made = {*graph.inputs, *graph.constants}

@@ -14,7 +14,7 @@ from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import WHOLE
 from exact.nets.operators.operands import is_discrete, view
 from exact.rational import Enclosure, Rationals, bounds
-from exact.rational.enclosure import Bounds, Step
+from exact.rational.enclosure import Bounds, Derivation
 
 
 def apply(
@@ -87,7 +87,7 @@ def replayable(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic
         return bounds(evaluate(graph, inputs, Rationals(precision))[output])
 
     return [
-        Enclosure(y.lower, y.upper, y.precision, Step(partial(again, i), ()))
+        Enclosure(y.lower, y.upper, y.precision, Derivation(partial(again, i), ()))
         if isinstance(y, Enclosure)
         else y
         for i, y in enumerate(evaluate(graph, inputs, arithmetic))

@@ -32,11 +32,11 @@ class TooWide(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Derivation:
     """`run(precision, *bounds of the operands)` gives the bounds of the result."""
 
     run: Callable[..., Bounds]
-    operands: tuple["Step | Bounds", ...]
+    operands: tuple["Derivation | Bounds", ...]
 
 
 class Enclosure:
@@ -45,7 +45,7 @@ class Enclosure:
     __array_ufunc__ = None
 
     def __init__(
-        self, lower: Array, upper: Array, precision: int = PRECISION, step: Step | None = None
+        self, lower: Array, upper: Array, precision: int = PRECISION, step: Derivation | None = None
     ) -> None:
         self.lower, self.upper, self.precision, self.step = lower, upper, precision, step
         self.shape, self.ndim, self.size = lower.shape, lower.ndim, lower.size
@@ -151,35 +151,37 @@ def derive(run: Callable[..., Bounds], precision: int, *operands: Real) -> Real:
     if lower is upper:
         return lower
     sources = tuple(x.step if isinstance(x, Enclosure) and x.step else bounds(x) for x in operands)
-    return Enclosure(lower, upper, bits(), Step(run, sources))
+    return Enclosure(lower, upper, bits(), Derivation(run, sources))
 
 
-def _replay(last: Step, precision: int) -> Bounds:
+def _replay(last: Derivation, precision: int) -> Bounds:
     """Runs each step once, and drops its result after its last reader."""
     readers = Counter(
-        source for step in _in_order(last) for source in step.operands if isinstance(source, Step)
+        source for step in _in_order(last) for source in step.operands if isinstance(source, Derivation)
     )
-    results: dict[Step, Bounds] = {}
+    results: dict[Derivation, Bounds] = {}
     for step in _in_order(last):
-        given = [results[source] if isinstance(source, Step) else source for source in step.operands]
+        given = [results[source] if isinstance(source, Derivation) else source for source in step.operands]
         try:
             results[step] = step.run(precision, *given)
         except TooWide as question:
             raise UndecidedError(f"{question} is undecided; use a higher precision from the start") from None
         for source in step.operands:
-            if isinstance(source, Step):
+            if isinstance(source, Derivation):
                 readers[source] -= 1
                 if not readers[source]:
                     del results[source]
     return results[last]
 
 
-def _in_order(last: Step) -> Sequence[Step]:
+def _in_order(last: Derivation) -> Sequence[Derivation]:
     """Operands before their readers, without recursion: a deep network has thousands of steps."""
-    done: dict[Step, None] = {}
+    done: dict[Derivation, None] = {}
     stack = [last]
     while stack:
-        waiting = [source for source in stack[-1].operands if isinstance(source, Step) and source not in done]
+        waiting = [
+            source for source in stack[-1].operands if isinstance(source, Derivation) and source not in done
+        ]
         if waiting:
             stack += waiting
         else:

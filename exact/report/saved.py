@@ -23,10 +23,10 @@ from exact.files.paths import reading
 from exact.formats.format import dtype_named
 from exact.records import KINDS, Record
 from exact.report import markdown, page_of, views
+from exact.report.migrations import VERSION, migrated
 from exact.report.provenance import Provenance
 
 FORMAT = "exact-nn result"
-VERSION = 1
 
 
 def dumps(record: Record, provenance: Provenance | None) -> str:
@@ -61,9 +61,9 @@ def loads(content: str | bytes, place: str) -> tuple[Record, Provenance | None]:
     if isinstance(version, int) and version > VERSION:
         raise ExactError(f"{place}: saved in format {version}, but this reads {VERSION}; upgrade exact-nn")
     try:
-        if version != VERSION:
+        if type(version) is not int or version < 1:
             raise ValueError(f"the format version is {version!r}")
-        record = _decode(document["record"])
+        record = _decode(migrated(document["record"], version))
         provenance = Provenance(**document["provenance"]) if document["provenance"] is not None else None
         markdown.render(page_of(record), provenance)  # reads every field that any form shows
         if record.outcome != document["outcome"]:

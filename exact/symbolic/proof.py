@@ -10,7 +10,7 @@ Status: TypeAlias = Literal["proved", "refuted", "unknown"]
 
 
 @dataclass(frozen=True)
-class Step(Record, subject="proof"):
+class ProofStep(Record, subject="proof"):
     """One line of a proof: why it holds, and optionally its formula as plain text and as LaTeX."""
 
     reason: str
@@ -18,7 +18,7 @@ class Step(Record, subject="proof"):
     latex: str = ""
 
     @classmethod
-    def of(cls, reason: str, *sides: Any) -> "Step":
+    def of(cls, reason: str, *sides: Any) -> "ProofStep":
         """The step that shows SymPy expressions, joined by equals signs."""
         from exact.symbolic.display import latex
 
@@ -52,7 +52,7 @@ class Proof(Record, subject="proof"):
     status: Status
     name: str = ""
     statement: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ProofStep, ...] = ()
     counterexample: Any = None
     """When refuted: an exact input, or a dict of exact values by name."""
     sides: tuple[Any, ...] = ()
@@ -81,7 +81,7 @@ class Proof(Record, subject="proof"):
     def __repr__(self) -> str:
         return f"<Proof{f' {self.name}' if self.name else ''}: {self.status}>"
 
-    def after(self, *steps: Step) -> "Proof":
+    def after(self, *steps: ProofStep) -> "Proof":
         """With these steps shown first."""
         return replace(self, steps=(*steps, *self.steps))
 

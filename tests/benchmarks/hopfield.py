@@ -11,7 +11,7 @@ import numpy as np
 
 from exact import Hopfield
 from exact.files.patterns import read_patterns
-from exact.verify.hopfield import EAR_MEMORIES, EAR_START, noisy
+from exact.hopfield.studies import EAR_MEMORIES, EAR_START, noisy
 from tests.benchmarks.harness import Case, Process, command, data, scratch
 
 PEER = "the formula in float32 NumPy"

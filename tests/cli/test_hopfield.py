@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exact import Hopfield, report
-from exact.verify.hopfield import EAR_MEMORIES, EAR_START, ear, study
+from exact.hopfield.studies import EAR_MEMORIES, EAR_START, ear, study
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def test_a_report_on_given_inputs(cli):
         "report", save([[0.1, 1], [1, -1]]), "--inputs", "x.npy", "-o", "r.json", "--floats", "float16"
     )
     assert result.exit_code == 0 and not Path("exact-report.html").exists()
-    assert json.loads(Path("r.json").read_text())["version"] == 1
+    assert json.loads(Path("r.json").read_text())["version"] == 2
     assert report.load("r.json").outputs["y"][0].tolist() == [Fraction(float(np.float32(0.1))) + 2, 0]
 
 

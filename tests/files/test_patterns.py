@@ -3,7 +3,7 @@ import pytest
 
 from exact import ExactError
 from exact.files.patterns import read_patterns
-from exact.nets.hopfield.layout import Layout
+from exact.hopfield.layout import Layout
 
 TWO = [[[1, -1, 1], [-1, -1, 1]], [[-1, 1, 1], [1, -1, -1]]]
 FLAT = np.reshape(TWO, (2, 6)).tolist()

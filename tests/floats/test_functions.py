@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, Floats
-from exact.floats import estimates, functions, rough
+from exact.floats import approx_float64, estimates, functions
 from tests.floats.oracle import Product, exact_sum
 from tests.formats.oracle import MODES, assert_same, corner_floats, formats, rounded
 
@@ -122,9 +122,11 @@ def test_rough_estimates_keep_well_inside_their_margin(which):
     rng, table, inside = np.random.default_rng(which), functions._table(True), 0
     for x in np.ldexp(rng.uniform(-2, 2, 900), np.minimum(rng.integers(-12, 9, 900), 5)).tolist():
         y = rng.uniform(-128, 128) / math.log(abs(x))
-        if not math.isnan(estimate := rough.estimate(which, x, y, table)):
+        if not math.isnan(estimate := approx_float64.estimate(which, x, y, table)):
             function = [*REFERENCES.values()][which] if which != estimates.POWER else lambda a, y=y: a**y
-            assert abs(Fraction(estimate) / reference(function, x, bits=200) - 1) < rough.MARGIN / 8, x
+            assert (
+                abs(Fraction(estimate) / reference(function, x, bits=200) - 1) < approx_float64.MARGIN / 8
+            ), x
             inside += 1
     assert inside > 400
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from exact.nets.hopfield import network, rule
+from exact.hopfield import network, rule
 from proofs.hopfield import hopfield_counts, hopfield_energy, hopfield_network
 
 

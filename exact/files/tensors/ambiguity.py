@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from exact.files.tensors.cells import is_word
-from exact.files.tensors.marks import DECIMAL_COMMA
+from exact.files.tensors.decimal_separators import DECIMAL_COMMA
 
 SAMPLE = 50
 """How many of the first rows are looked at."""

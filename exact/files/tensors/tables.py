@@ -17,7 +17,7 @@ from exact.files.tensors.ambiguity import SAMPLE, counts, doubt, trimmed
 from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import check_shape
 from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
-from exact.files.tensors.marks import with_points
+from exact.files.tensors.decimal_separators import with_points
 from exact.formats import Format
 
 # A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.

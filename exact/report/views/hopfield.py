@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from exact.errors import listed
-from exact.nets.hopfield.explain import Update
-from exact.nets.hopfield.layout import Layout, Neuron
-from exact.nets.hopfield.numbers import ExpSum, Number, ball, split
-from exact.nets.hopfield.planner import Plan
-from exact.nets.hopfield.rounded import Comparison
-from exact.nets.hopfield.runs import Run
-from exact.nets.hopfield.stability import LowestDegree, Stability
+from exact.hopfield.explain import Update
+from exact.hopfield.layout import Layout, Neuron
+from exact.hopfield.numbers import ExpSum, Number, ball, split
+from exact.hopfield.planner import Plan
+from exact.hopfield.rounded import RoundedUpdate
+from exact.hopfield.runs import Run
+from exact.hopfield.stability import LowestDegree, Stability
+from exact.hopfield.studies import Ending, Study
 from exact.records import Record
 from exact.report import numbers
 from exact.report.numbers import count
 from exact.report.page import Block, Chart, Code, Facts, Grid, Grids, Page, Section, Series, Table, Text
-from exact.verify.hopfield import Ending, Study
 
 _ROWS, _WORST, _GRIDS, _POINTS = 20, 10, 10, 1000
 _SCHEDULES = {
@@ -49,7 +49,7 @@ def view(record: Record) -> Page:
             return Page("Hopfield stability", _held(record), _stability(record))
         case LowestDegree():
             return Page("Lowest degree", _lowest(record))
-        case Comparison():
+        case RoundedUpdate():
             return Page("Hopfield update in floats", _strayed(record), _comparison(record))
         case Plan():
             return Page("Hopfield plan", _planned(record), _plan(record))
@@ -241,7 +241,7 @@ def _stability(stability: Stability) -> list[Block]:
     return [Text(said), Table(["Memory", "Fixed point", "Margin", "Weakest neuron"], rows, caption)]
 
 
-def _strayed(comparison: Comparison) -> str:
+def _strayed(comparison: RoundedUpdate) -> str:
     total, causes = count(comparison.decisions, "decision"), comparison.causes
     overflow = f" overflows in {count(comparison.overflowed, 'field')} and" if comparison.overflowed else ""
     if not causes:
@@ -250,7 +250,7 @@ def _strayed(comparison: Comparison) -> str:
     return f"{comparison.floats}{overflow} gets {len(comparison.places):,} of {total} wrong ({why})."
 
 
-def _comparison(comparison: Comparison) -> list[Block]:
+def _comparison(comparison: RoundedUpdate) -> list[Block]:
     if not comparison.causes:
         return []
     rows = [

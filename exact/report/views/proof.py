@@ -11,7 +11,7 @@ import numpy as np
 
 from exact.report import numbers
 from exact.report.page import Block, Facts, Formula, Page, Section, Text
-from exact.symbolic import FloatGap, Proof, Proofs, Step
+from exact.symbolic import FloatGap, Proof, Proofs, ProofStep
 
 _ENTRIES = 24
 
@@ -73,7 +73,7 @@ def _page(proof: Proof) -> Page:
     return Page(proof.name or "Proof", headline, blocks, proof.outcome)
 
 
-def _step(number: int, step: Step) -> Block:
+def _step(number: int, step: ProofStep) -> Block:
     reason = f"{number}. {step.reason}"
     return Formula(reason, step.text, step.latex) if step.text else Text(reason)
 

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 from exact.report import numbers
 from exact.report.page import Block, Code, Facts, Heatmap, Page, Section, Table, Text
 from exact.report.summation import picture
-from exact.verify.reveal.records import Comparison, Parting, Revealed, Variant
+from exact.verify.reveal.records import Parting, RecipeComparison, Revealed, Variant
 
 SHOWN, TEXT_WIDTH, MAP_SIDE = 8, 600, 128
 
 
-def view(record: Revealed | Comparison | Parting | Variant) -> Page:
+def view(record: Revealed | RecipeComparison | Parting | Variant) -> Page:
     match record:
         case Revealed():
             return _revealed(record)
-        case Comparison():
+        case RecipeComparison():
             return _comparison(record)
         case Parting():
             return Page("Parting", "Two recipes part here.", _parting(record, ["First", "Second"]))
@@ -64,7 +64,7 @@ def _revealed(record: Revealed) -> Page:
     return Page(title, headline, blocks)
 
 
-def _comparison(record: Comparison) -> Page:
+def _comparison(record: RecipeComparison) -> Page:
     names = [kernel.kernel for kernel in record.kernels]
     names = names if len(set(names)) == 2 else ["the first", "the second"]
     share = f"{record.differing:,} of" if 0 < record.differing < record.outputs else "all"

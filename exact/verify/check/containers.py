@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from exact.formats import FORMATS, Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.arguments import fits
-from exact.verify.check.findings import Finding, Mask, Ruling, same, spacing
+from exact.verify.check.findings import Conclusion, Finding, Mask, same, spacing
 
 LOOKED_AT = 2**16
 
@@ -34,7 +34,7 @@ def _is_longer(values: Doubles, bits: int) -> Mask:
     return np.asarray(np.frexp(values)[0] * 2.0**bits % 1 != 0)
 
 
-def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Ruling | None:
+def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Conclusion | None:
     """Inconclusive, if the values are short decimals and nothing but their lost digits is amiss."""
     some = np.unique(doubles(observed[:256]))
     if not np.isfinite(some).all():
@@ -60,7 +60,7 @@ def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Ruling 
             and (np.abs(seen - finding.reference) <= 0.51 * unit(seen) + finding.atol).all()
         ):
             detail = f"Every value has {digits} {noun}, too few for {format}. Save the array, or hex floats."
-            return Ruling(
+            return Conclusion(
                 "inconclusive",
                 "it is right to the digits given, and those could hide a fault",
                 {"too few digits": detail},

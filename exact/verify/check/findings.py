@@ -1,4 +1,4 @@
-"""What the two kinds of trial hand back, and the measures that they share."""
+"""What the two kinds of measurement hand back, and the measures that they share."""
 
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -37,7 +37,7 @@ class Worst:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Conclusion:
     verdict: Verdict
     reason: str
     causes: dict[str, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Ruling:
 class Finding:
     """Arrays are flat, and cover every output unless they say otherwise."""
 
-    ruling: Ruling
+    conclusion: Conclusion
     worst: Worst
     reference: Doubles
     """The exact outputs, to about float64's accuracy."""

@@ -95,7 +95,7 @@ class Reference:
         return np.concatenate([self._operand(part) for part in parts], axis)
 
 
-class Liberty(IntEnum):
+class Allowance(IntEnum):
     """What a kernel may do beyond choosing an order. Each takes in those before it."""
 
     NONE = 0
@@ -119,16 +119,16 @@ def narrowest(floats: Floats) -> Format:
 
 
 class Imitation(Reference):
-    def __init__(self, floats: Floats, liberty: Liberty, seed: int, allowances: bool = True) -> None:
+    def __init__(self, floats: Floats, allowance: Allowance, seed: int, allowances: bool = True) -> None:
         narrow = narrowest(floats)
-        super().__init__(narrow if liberty >= Liberty.STORES and seed % 2 == 0 else None)
-        self.liberty, self.seed, self.random = liberty, seed, np.random.default_rng(seed)
+        super().__init__(narrow if allowance >= Allowance.STORES and seed % 2 == 0 else None)
+        self.allowance, self.seed, self.random = allowance, seed, np.random.default_rng(seed)
         self.wide = (
-            floats.accumulate.variant(subnormals=False) if liberty >= Liberty.FLUSH else floats.accumulate
+            floats.accumulate.variant(subnormals=False) if allowance >= Allowance.FLUSH else floats.accumulate
         )
-        self.stores = narrow if liberty >= Liberty.STORES else None
+        self.stores = narrow if allowance >= Allowance.STORES else None
         self.steps = self.wide
-        if liberty >= Liberty.STEPS and narrow.precision < self.wide.precision:
+        if allowance >= Allowance.STEPS and narrow.precision < self.wide.precision:
             self.steps = Format.custom(narrow.precision, narrow.emin, max(narrow.emax, 127))
         self.mode, self.allowances = floats.rounding, allowances
         inputs = Format.of(
@@ -168,11 +168,11 @@ class Imitation(Reference):
         addend: Any = None if bias is None else self._operand(bias)
         late = self.stores is not None and self.seed % 3 == 2
         weights = self._operand(w) if self.format else w  # an exact array remembers its layout for the engine
-        if self.liberty >= Liberty.FOLD and self.stores:
+        if self.allowance >= Allowance.FOLD and self.stores:
             weights = self._shaken(self._operand(w), self.stores)
         first = None if late or addend is None else addend * scale
         total = rounded(self.multiplier.dot(x * scale, weights, first), "float64") / scale
-        if self.liberty >= Liberty.TRANSFORM:
+        if self.allowance >= Allowance.TRANSFORM:
             total += (
                 self._sign(total.shape) * functions.transform_allowance(x, self._operand(w), self.wide) / 2
             )
@@ -192,7 +192,7 @@ class Imitation(Reference):
 
     def multiply(self, a: Value, b: Value) -> Doubles:
         result = super().multiply(a, b)
-        if self.liberty >= Liberty.ONE_PASS and a is b and self.difference and self.difference[0] is a:
+        if self.allowance >= Allowance.ONE_PASS and a is b and self.difference and self.difference[0] is a:
             # Σx² and nμ² are each of the size (|x| + |μ|)²/4, and a plain loop errs by √n·u/4 of that.
             error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(a.shape[-1]))
             squares = self.difference[1] ** 2

@@ -1,4 +1,4 @@
-"""The trial of one matrix product or convolution.
+"""The measurement of one matrix product or convolution.
 
 Every output is screened against a float64 reference. Those that stand out, and a random sample, are then
 taken term by term: the rigorous bound decides `wrong`, and honest orders on the same terms decide `suspect`.
@@ -26,9 +26,9 @@ from exact.verify.check import findings
 from exact.verify.check.arguments import fits
 from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
 from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, survey
-from exact.verify.check.rulings import rule
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.check.verdicts import rule
 
 USUAL = 2.0
 """An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ: it needs no more looks."""
@@ -64,7 +64,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
         observed.size,
         replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
     )
-    ruling = rule(sample)
+    conclusion = rule(sample)
 
     i = int(np.lexsort([scores[places], sample.shares, sample.outside])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
@@ -82,7 +82,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     ulps = ((sample.observed - terms.total) / spacing(terms.total, floats.output))[random]
     note = f"The operands do not all fit {floats.format}; the result fits best with {_describe(reading)}."
     return Finding(
-        ruling,
+        conclusion,
         worst,
         sums.total,
         scores,

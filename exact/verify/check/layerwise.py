@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.files.sources import is_module
 from exact.nets.net import Net
-from exact.verify.check.judge import judge
+from exact.verify.check.measure import measure
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
 from exact.verify.jobs import run_jobs
 
@@ -64,6 +64,6 @@ def _check(declaration: tuple[Any, Any, Any], call: Call | Skip) -> tuple[str, s
     if isinstance(call, Skip):
         return call.name, call.kind, call.why
     format, accumulate, core = declaration
-    # The dtype is the layer's own, so values that all fit a narrower format are a finding, not an excuse.
-    result, _ = judge(call.net, call.x, call.observed, (format or call.observed.dtype, accumulate, core))
+    # The dtype is the layer's own, so values that all fit a narrower format are a finding, not an allowance.
+    result, _ = measure(call.net, call.x, call.observed, (format or call.observed.dtype, accumulate, core))
     return call.name, call.kind, replace(result, notes=(call.note, *result.notes)) if call.note else result

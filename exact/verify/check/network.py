@@ -1,4 +1,4 @@
-"""The trial of anything but one product: a normalisation, a softmax, an activation or a whole network.
+"""The measurement of anything but one product: a normalisation, a softmax, an activation or a whole network.
 
 The rigorous bound covers every output. It widens with each layer, so the second test carries most of the
 weight: imitations of honest kernels run on the rows that look worst and on a few others.
@@ -22,35 +22,35 @@ from exact.nets.net import Net
 from exact.rational import Enclosure, array
 from exact.verify.bounds import Bounds, Honest, Interval
 from exact.verify.bounds.interval import Doubles, doubles, rounded
-from exact.verify.check import findings, recipes, rulings
+from exact.verify.check import findings, recipes, verdicts
 from exact.verify.check.findings import (
+    Conclusion,
     Finding,
     Mask,
-    Ruling,
     Worst,
     gaps,
     rms,
     same,
     share,
 )
-from exact.verify.check.imitation import Liberty, Reference
+from exact.verify.check.imitation import Allowance, Reference
 from exact.verify.check.rows import Rows, diagnose, has_convolution
 
 ALGEBRAIC = {"dot", "sum", "square", "sqrt"}
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
-EXCUSES = {
-    Liberty.STEPS: (
+ALLOWED_CAUSES = {
+    Allowance.STEPS: (
         "narrow intermediates",
         "The steps inside an operator round to the narrow format, as unfused code does.",
     ),
-    Liberty.ONE_PASS: (
+    Allowance.ONE_PASS: (
         "one-pass variance",
         "The variance is taken as mean(x²) − mean(x)², which cancels when the mean is large.",
     ),
-    Liberty.FLUSH: ("flush to zero", rulings.FLUSH),
-    Liberty.TRANSFORM: ("fast convolution", rulings.TRANSFORM),
-    Liberty.FOLD: ("folded scale", "A scale or a BatchNorm is folded into the weights, which round again."),
+    Allowance.FLUSH: ("flush to zero", verdicts.FLUSH),
+    Allowance.TRANSFORM: ("fast convolution", verdicts.TRANSFORM),
+    Allowance.FOLD: ("folded scale", "A scale or a BatchNorm is folded into the weights, which round again."),
 }
 
 
@@ -89,9 +89,9 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
         plain.used,
     )
     may_hide = not plain.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
-    ruling, liberty = _rule(rows, outside[places], may_hide)
+    conclusion, allowance = _rule(rows, outside[places], may_hide)
 
-    reach = rows.reach(liberty)
+    reach = rows.reach(allowance)
     i = int(np.lexsort([share(gaps(rows.observed, rows.reference, floats), reach), outside[places]])[-1])
     row, column = divmod(place := int(places[i]), size.shape[1])
     cheap = plain.used <= ALGEBRAIC - {"sqrt"} or size.shape[1] <= EXACT_ROW or floats.output.precision > 32
@@ -101,38 +101,38 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     def in_scales(reach: Doubles) -> float:
         return float(np.max(reach / rows.scale, where=np.isfinite(reach), initial=0))
 
-    allowed = in_scales(rows.reach(max(liberty, rows.base))) * scale
+    allowed = in_scales(rows.reach(max(allowance, rows.base))) * scale
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size.ravel(), initial=0))
     some = findings.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
     ulps = (seen[some] - reference[some]) / findings.spacing(reference[some], floats.output)
-    return Finding(ruling, worst, reference, share(scores, in_scales(reach)), atol, ulps)
+    return Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
 
 
-def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Ruling, Liberty]:
-    """The verdict, under the fewest liberties that account for the result."""
-    passed = (liberty for liberty in rows.liberties if rows.objection(rows.observed, liberty) is None)
-    liberty = None if outside.any() else next(passed, None)
-    causes = {} if liberty == Liberty.NONE else diagnose(rows, outside, excused=liberty is not None)
+def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowance]:
+    """The verdict, under the fewest allowances that account for the result."""
+    passed = (allowance for allowance in rows.candidates if rows.anomaly(rows.observed, allowance) is None)
+    allowance = None if outside.any() else next(passed, None)
+    causes = {} if allowance == Allowance.NONE else diagnose(rows, outside, allowed=allowance is not None)
     if outside.any() and rows.used <= ALGEBRAIC:
-        return Ruling("wrong", findings.OUTSIDE, causes), rows.base
-    if liberty is None or causes:
-        reason = findings.ALLOWANCE if outside.any() else rows.objection(rows.observed, rows.base)
-        return Ruling("suspect", reason or findings.PATTERN, causes), rows.base
+        return Conclusion("wrong", findings.OUTSIDE, causes), rows.base
+    if allowance is None or causes:
+        reason = findings.ALLOWANCE if outside.any() else rows.anomaly(rows.observed, rows.base)
+        return Conclusion("suspect", reason or findings.PATTERN, causes), rows.base
 
     # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
-    zeros, plain = np.zeros_like(rows.observed), min(liberty, Liberty.ONE_PASS)
-    hidden = may_hide and not any(r.objection(zeros, plain) for r in (rows, replace(rows, allowances=False)))
+    zeros, plain = np.zeros_like(rows.observed), min(allowance, Allowance.ONE_PASS)
+    hidden = may_hide and not any(r.anomaly(zeros, plain) for r in (rows, replace(rows, allowances=False)))
     replayable = rows.observed.size <= 64 and rows.used <= ALGEBRAIC and rows.used
     found = list(islice(_reproducing(rows), 1)) if hidden or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
     if hidden and not found and not same(rows.observed, correct).all():
-        return Ruling("inconclusive", findings.HIDDEN), liberty
-    causes = dict([EXCUSES[liberty]] if liberty in EXCUSES else [])
+        return Conclusion("inconclusive", findings.HIDDEN), allowance
+    causes = dict([ALLOWED_CAUSES[allowance]] if allowance in ALLOWED_CAUSES else [])
     causes |= {
         str(recipe): f"This recipe reproduces the {rows.observed.size} outputs examined, bit for bit."
         for recipe in found
     }
-    return Ruling("rounding", findings.CONSISTENT, causes, found[0] if found else None), liberty
+    return Conclusion("rounding", findings.CONSISTENT, causes, found[0] if found else None), allowance
 
 
 def _reproducing(rows: Rows) -> Iterator[Floats]:

@@ -13,7 +13,7 @@ from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import faults, findings
 from exact.verify.check.causes import Evidence, Guess
 from exact.verify.check.findings import Mask, cast_error, distinct, gaps, rms, same, share
-from exact.verify.check.imitation import Imitation, Liberty, Reference, narrowest
+from exact.verify.check.imitation import Allowance, Imitation, Reference, narrowest
 from exact.verify.check.products import PRODUCTS
 from exact.verify.check.reach import reach_of
 from exact.verify.check.variants import variants
@@ -38,35 +38,37 @@ class Rows:
         return doubles((net or self.net).forward(self.x, arithmetic)).ravel()
 
     @cached_property
-    def liberties(self) -> list[Liberty]:
+    def candidates(self) -> list[Allowance]:
         narrow = not all(f.holds(self.floats.accumulate) for f in (self.floats.format, self.floats.output))
         folds = narrow and _scales_a_product(self.net)
         relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net), folds
-        return [liberty for liberty in Liberty if relevant[liberty]]
+        return [allowance for allowance in Allowance if relevant[allowance]]
 
     @property
-    def base(self) -> Liberty:
+    def base(self) -> Allowance:
         """What every kernel in these formats does."""
-        return Liberty.STORES if Liberty.STORES in self.liberties else Liberty.NONE
+        return Allowance.STORES if Allowance.STORES in self.candidates else Allowance.NONE
 
     @cached_property
-    def _imitated(self) -> dict[Liberty, tuple[Doubles, Doubles]]:
+    def _imitated(self) -> dict[Allowance, tuple[Doubles, Doubles]]:
         return {}
 
-    def imitated(self, liberty: Liberty) -> tuple[Doubles, Doubles]:
+    def imitated(self, allowance: Allowance) -> tuple[Doubles, Doubles]:
         """The errors of imitated kernels by [run, output], and the reach. Few outputs need more runs."""
-        if liberty not in self._imitated:
+        if allowance not in self._imitated:
             runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
-            results = np.array([self.run(Imitation(self.floats, liberty, i, self.allowances)) for i in runs])
+            results = np.array(
+                [self.run(Imitation(self.floats, allowance, i, self.allowances)) for i in runs]
+            )
             errors = np.where(same(results, self.reference), 0, results - self.reference)
-            self._imitated[liberty] = errors, reach_of(errors, [self.scale, self.level])
-        return self._imitated[liberty]
+            self._imitated[allowance] = errors, reach_of(errors, [self.scale, self.level])
+        return self._imitated[allowance]
 
-    def reach(self, liberty: Liberty) -> Doubles:
-        return self.imitated(liberty)[1]
+    def reach(self, allowance: Allowance) -> Doubles:
+        return self.imitated(allowance)[1]
 
-    def objection(self, observed: Doubles, liberty: Liberty) -> str | None:
-        gap, (errors, reach) = gaps(observed, self.reference, self.floats), self.imitated(liberty)
+    def anomaly(self, observed: Doubles, allowance: Allowance) -> str | None:
+        gap, (errors, reach) = gaps(observed, self.reference, self.floats), self.imitated(allowance)
         if (share(gap, reach) > 1).any():
             return findings.FAR
         use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
@@ -85,15 +87,15 @@ def _scales_a_product(net: Net) -> bool:
     return any(products.union(graph.constants).issuperset(node.inputs) for node in scalings)
 
 
-def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
-    """A fault must beat the best honest prediction, and by more if some liberty has `excused` the result."""
+def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
+    """A fault must beat the best honest prediction, and by more if an allowance covers the result."""
     floats, observed = rows.floats, rows.observed
     stores = [None, narrowest(floats)] if rows.base else [None]
     honest = (gaps(observed, rows.run(Reference(format)), floats) for format in stores)
     nearest = min(honest, key=lambda gap: rms(np.minimum(share(gap, rows.scale), 1e9)))
-    reach = np.nan_to_num(rows.reach(Liberty.NONE), posinf=0)
+    reach = np.nan_to_num(rows.reach(Allowance.NONE), posinf=0)
     off = (share(nearest, reach) > 1) | outside
-    if excused:  # honest underflow and overflow give what any narrow format would predict
+    if allowed:  # honest underflow and overflow give what any narrow format would predict
         off &= np.isfinite(observed) & (observed != 0)
     elif not off.any():  # only the errors together are too large
         off = nearest != 0
@@ -104,15 +106,15 @@ def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
 
     blur = reach / 32 + np.nan_to_num(cast_error(observed, floats), posinf=0) / 4
     # Stored values round the other way now and then, so a prediction through many of them is never perfect.
-    noise = rows.reach(rows.base) / 4 if rows.base and not excused and len(rows.net.graph.nodes) > 2 else 0
-    slack = 1 / 8 if excused else 1 / 4
+    noise = rows.reach(rows.base) / 4 if rows.base and not allowed and len(rows.net.graph.nodes) > 2 else 0
+    slack = 1 / 8 if allowed else 1 / 4
     evidence = Evidence(lambda p: gaps(observed, p, floats), nearest, reach + noise, blur, off, slack)
 
     def guesses() -> Iterator[Guess]:
         cut = faults.truncation(rows.reference, observed, floats)
-        yield Guess(cut.name, cut.detail, cut.predicted, 12 * excused)
-        for variant in variants(rows.net, floats, rows.used, thorough=not excused):
-            cost = 8 * variant.cost + 3 if excused else variant.cost
+        yield Guess(cut.name, cut.detail, cut.predicted, 12 * allowed)
+        for variant in variants(rows.net, floats, rows.used, thorough=not allowed):
+            cost = 8 * variant.cost + 3 if allowed else variant.cost
             for format in stores:
                 yield Guess(
                     variant.name, variant.detail, rows.run(variant.arithmetic(format), variant.net), cost
@@ -121,6 +123,6 @@ def diagnose(rows: Rows, outside: Mask, excused: bool) -> dict[str, str]:
     def misses(guess: Guess) -> float:
         return float(np.mean(share(evidence.gaps_from(guess.predicted), reach) > 1))
 
-    # To overrule an excuse, a fault must be there wherever it predicts an error, not just where there is one.
+    # To overrule an allowance, a fault must show wherever it predicts an error, not just where there is one.
     fits = evidence.rank(guesses())
-    return evidence.explain(fit for fit in fits if not excused or misses(fit.guess) <= off.mean() / 4)
+    return evidence.explain(fit for fit in fits if not allowed or misses(fit.guess) <= off.mean() / 4)

@@ -49,7 +49,7 @@ class Sample:
         overflowed = ~np.isfinite(self.observed) & self.yardstick.overflows
         return np.where(overflowed, 0.0, share(self.gaps, self.yardstick.reach))
 
-    def objection(self) -> str | None:
+    def anomaly(self) -> str | None:
         """Why these values are unlike those of any honest order: one by one, or taken together."""
         if (self.shares > 1).any():
             return findings.FAR

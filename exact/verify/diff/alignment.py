@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from exact.verify.diff.before import Before, Sums
-from exact.verify.diff.findings import Comparison, Findings, compare
+from exact.verify.diff.findings import Findings, WeightComparison, compare
 from exact.verify.diff.partners import distances, factor
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
 from exact.verify.equivalence.tape import Reals
@@ -65,7 +65,7 @@ class After:
         scalars = before.atoms.scalars.number(map(Fraction, scales.tolist()))
         return np.stack([before.atom[before.start[support] + rank], scalars[which]], axis=1)
 
-    def _compare(self, sums: Sums, rank: Ints, scale: Reals) -> tuple[list[Comparison], np.ndarray]:
+    def _compare(self, sums: Sums, rank: Ints, scale: Reals) -> tuple[list[WeightComparison], np.ndarray]:
         """Each distinct pairing of rows or of biases once, and which elements fit their partners."""
         before, partner = self.before, self.before.start[sums.support] + rank
         comparisons, fits = [], np.ones(len(rank), bool)

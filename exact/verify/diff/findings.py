@@ -8,9 +8,9 @@ import numpy as np
 
 from exact.nets.graph import Graph
 from exact.rational import array
-from exact.verify.diff.ledger import NOWHERE, Origins, Tensor
 from exact.verify.diff.records import OffWeight, TensorDiff, Update
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
+from exact.verify.diff.weight_origins import NOWHERE, Origins, Tensor
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.tape import Reals
 
@@ -21,7 +21,7 @@ RESCALING = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class WeightComparison:
     origin: Origins
     ratio: Reals
     """|gap| / bound. A weight is off where this is above 1."""
@@ -33,7 +33,7 @@ class Comparison:
 
 def compare(
     tolerances: Tolerances, before: Tracked, after: Tracked, scale: Reals, rescaled: bool
-) -> Comparison:
+) -> WeightComparison:
     # Either network may be the folded one, so the bound is that of the side with more arithmetic.
     expected, bound = before.value, tolerances.bound(before)
     if rescaled:
@@ -45,7 +45,7 @@ def compare(
         raise Unsupported("the bound on a fold's rounding is not finite")
     ratio = np.divide(np.abs(gap), bound, out=np.zeros_like(gap), where=gap != 0)
     update = None if before.base is None or rescaled else approximately(expected - before.base)
-    return Comparison(after.origin, ratio, np.array(approximately(expected)), gap, update)
+    return WeightComparison(after.origin, ratio, np.array(approximately(expected)), gap, update)
 
 
 class Findings:
@@ -90,18 +90,20 @@ class Findings:
         )
 
     def layer_of(self, origins: Origins) -> str:
-        return self._layer(tuple(name for t in self.tolerances.ledger.tensors(origins) for name in t.sources))
+        return self._layer(
+            tuple(name for t in self.tolerances.numbering.tensors(origins) for name in t.sources)
+        )
 
-    def add(self, comparison: Comparison, neighbours: Origins) -> None:
+    def add(self, comparison: WeightComparison, neighbours: Origins) -> None:
         """`neighbours` are the origins of the layer's weights, which name a bias that AFTER lacks."""
-        ledger, origin = self.tolerances.ledger, comparison.origin
+        numbering, origin = self.tolerances.numbering, comparison.origin
         if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
-            stand_ins = ledger.derive(origin.shape, neighbours)
+            stand_ins = numbering.derive(origin.shape, neighbours)
             origin = np.where(missing, stand_ins, origin)
-            self._lacking.update(ledger.tensors(stand_ins))
+            self._lacking.update(numbering.tensors(stand_ins))
         given = {name: getattr(comparison, name) for name in ("ratio", "expected", "gap", "update")}
         new = {name: values.ravel() for name, values in given.items() if values is not None}
-        for tensor in ledger.tensors(origin):
+        for tensor in numbering.tensors(origin):
             places, size = origin.ravel() - tensor.start, prod(tensor.shape)
             if (
                 tensor not in self._tensors

@@ -14,9 +14,9 @@ import numpy as np
 from exact.arithmetic import Function, Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
-from exact.verify.diff.ledger import NOWHERE, Ledger, Origins
+from exact.verify.diff.weight_origins import NOWHERE, Origins, WeightOrigins
 from exact.verify.equivalence.indices import Unsupported
-from exact.verify.equivalence.tape import ROUGHLY, Reals
+from exact.verify.equivalence.tape import IN_FLOAT64, Reals
 
 FINE = Rationals(128)
 MARGIN = 1 + 2.0**-10
@@ -62,7 +62,7 @@ class Tolerances:
     """The arithmetic of tracked coefficients, for a fold whose results are stored in `format`."""
 
     def __init__(self, format: Format, long_sums: bool = True) -> None:
-        self.format, self.ledger = format, Ledger()
+        self.format, self.numbering = format, WeightOrigins()
         self.working = format if format.precision >= 8 else Format.of("bfloat16")  # nothing computes in fp8
         self.u, self.tiny = self.working.unit_roundoff, self.working.smallest
         self.exact = format.precision > 32
@@ -82,7 +82,7 @@ class Tolerances:
 
     def stored(self, name: str, values: Value) -> Tracked:
         x = self.lift(values)
-        return replace(x, origin=self.ledger.enter(x.shape, (name,), stored=True))
+        return replace(x, origin=self.numbering.enter(x.shape, (name,), stored=True))
 
     def lift(self, values: object) -> Tracked:
         if isinstance(values, Tracked):
@@ -114,10 +114,10 @@ class Tolerances:
         both = has_a & has_b
         origin, base = np.where(has_a, a.origin, b.origin), None
         if rounds := bool(both.any()):
-            origin = np.where(both, self.ledger.derive(both.shape, a.origin, b.origin), origin)
+            origin = np.where(both, self.numbering.derive(both.shape, a.origin, b.origin), origin)
         if a.shape == b.shape and len(a.shape) > 1:
             major = a if a.size.sum() >= b.size.sum() else b
-            plain = rounds and all(tensor.stored for tensor in self.ledger.tensors(major.origin))
+            plain = rounds and all(tensor.stored for tensor in self.numbering.tensors(major.origin))
             base = major.value if plain and major.origin.any() else major.base
         error = a.error + b.error if _any(a.error) or _any(b.error) else _zeros(both.shape)
         return Tracked(
@@ -140,7 +140,7 @@ class Tolerances:
         error = error + np.where(
             self._free(a) | self._free(b) | (size == 0), 0, self.u * (size + error) + self.tiny
         )
-        origin = self.ledger.derive(shape, a.origin, b.origin)
+        origin = self.numbering.derive(shape, a.origin, b.origin)
         if ones[0].any() or ones[1].any():
             origin = np.where(ones[1], a.origin, np.where(ones[0], b.origin, origin))
         return Tracked(a.value * b.value, size, error, origin, a.additions + b.additions)
@@ -151,7 +151,7 @@ class Tolerances:
         size, doubt = inverse.size, self._settled(b) * inverse.size
         error = np.where(doubt < 1, size * doubt / (1 - doubt), np.inf)
         error = error + np.where(self._free(b), 0, self.u * (size + error) + self.tiny)
-        origin = self.ledger.derive(b.shape, b.origin) if b.origin.any() else inverse.origin
+        origin = self.numbering.derive(b.shape, b.origin) if b.origin.any() else inverse.origin
         return self.multiply(a, Tracked(inverse.value, size, error, origin))
 
     def dot(self, x: Tracked, w: Tracked, bias: Tracked | None = None) -> Tracked:
@@ -162,7 +162,11 @@ class Tolerances:
         error = error + growth * (size + error) + terms * self.tiny * (size > 0)
         value = x.value @ arrange(w.value, np.matrix_transpose)
         y = Tracked(
-            value, size, error, self.ledger.derive(size.shape, w.origin, x.origin), x.additions + w.additions
+            value,
+            size,
+            error,
+            self.numbering.derive(size.shape, w.origin, x.origin),
+            x.additions + w.additions,
         )
         return y if bias is None else self.add(y, bias)
 
@@ -177,12 +181,12 @@ class Tolerances:
         )
 
     def apply(self, function: Function, x: Tracked) -> Tracked:
-        return self._through(x, FINE.apply(function, x.value), ROUGHLY[function])
+        return self._through(x, FINE.apply(function, x.value), IN_FLOAT64[function])
 
     def maximum(self, a: Tracked, b: Tracked) -> Tracked:
         y = self.lift(rationals.maximum(a.value, b.value))
         error = np.maximum(self._settled(a), self._settled(b))
-        return replace(y, error=error, origin=self.ledger.derive(y.shape, a.origin, b.origin))
+        return replace(y, error=error, origin=self.numbering.derive(y.shape, a.origin, b.origin))
 
     def argmax(self, x: Tracked) -> Any:
         return rationals.argmax(x.value)
@@ -226,7 +230,7 @@ class Tolerances:
         if not np.isfinite(error).all():
             raise Unsupported("rounding can take a constant out of a function's domain")
         error = error + 2 * self.u * (y.size + error) + self.tiny
-        return replace(y, error=np.asarray(error), origin=self.ledger.derive(y.shape, x.origin))
+        return replace(y, error=np.asarray(error), origin=self.numbering.derive(y.shape, x.origin))
 
     @staticmethod
     def _short(x: Value) -> Array:

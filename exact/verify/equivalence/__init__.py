@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from exact.arguments import checked_time_limit, whole_number
-from exact.symbolic import Proof, Step
+from exact.symbolic import Proof, ProofStep
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import Forms, normal_forms
@@ -64,7 +64,7 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bo
     finder = Search(pair, seed, start + time_limit)
     if search and (found := finder.find(forms)):
         output = pair.a.graph.outputs[found.output]
-        step = Step(
+        step = ProofStep(
             f"On the counterexample, element {found.element} of output {output} differs, in exact arithmetic."
         )
         return Proof(
@@ -79,17 +79,19 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bo
     return Proof(status="unknown", name=name, statement=statement, reason=reason)
 
 
-def _steps(forms: Forms) -> tuple[Step, ...]:
+def _steps(forms: Forms) -> tuple[ProofStep, ...]:
     sums, maxima, others = (
         sum(len(step.atoms) for step in forms.atoms.tape if isinstance(step, kind))
         for kind in (Linear, Greatest, Call)
     )
     steps = [
-        Step(f"Layout steps are absorbed and affine steps multiplied out, exactly: {sums:,} distinct sums.")
+        ProofStep(
+            f"Layout steps are absorbed and affine steps multiplied out, exactly: {sums:,} distinct sums."
+        )
     ]
     if maxima:
         steps.append(
-            Step(
+            ProofStep(
                 f"ReLUs and pools are matched up to order and positive scale: {maxima:,} distinct maxima.",
                 "max(s·a, s·b) = s·max(b, a) for s > 0",
                 r"\max(sa, sb) = s\,\max(b, a) \quad (s > 0)",
@@ -97,9 +99,14 @@ def _steps(forms: Forms) -> tuple[Step, ...]:
         )
     if others:
         steps.append(
-            Step(f"Other functions are matched where their operands are equal: {others:,} distinct values.")
+            ProofStep(
+                f"Other functions are matched where their operands are equal: {others:,} distinct values."
+            )
         )
-    return (*steps, Step(f"Each of the {len(forms.a):,} outputs has the same normal form in both networks."))
+    return (
+        *steps,
+        ProofStep(f"Each of the {len(forms.a):,} outputs has the same normal form in both networks."),
+    )
 
 
 def _conditions(forms: Forms) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, distinct, groups, row_bytes
-from exact.verify.equivalence.tape import Call, Greatest, Step
+from exact.verify.equivalence.tape import Call, Greatest, Instruction
 
 ZERO, UNIT = 0, 1
 """The scalars 0 and 1."""
@@ -54,7 +54,7 @@ class Atoms:
     def __init__(self) -> None:
         self.scalars = Scalars()
         self.count = ONE + 1
-        self.tape: list[Step] = []
+        self.tape: list[Instruction] = []
         """How each atom is computed, in order."""
         self._tables: dict[str, dict[bytes, int]] = {}
         self._factors = np.full(1024, UNIT)

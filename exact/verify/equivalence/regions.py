@@ -184,7 +184,7 @@ def _derivative(y: Value, start: Traced) -> Value:
 
 
 def region_map(net: object, x: object) -> Layer:
-    """The affine map that a ReLU network applies to x and to every input with the same neurons awake.
+    """The affine map that a ReLU network applies to x and to every input with the same neurons active.
 
     Inputs and outputs are laid flat. A ReLU at zero counts as off, and a tied pool takes its later member.
     """

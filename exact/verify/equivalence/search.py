@@ -13,10 +13,10 @@ from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
+from exact.verify.equivalence.gradient_search import GradientSearch
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import Forms
 from exact.verify.equivalence.tape import Reals
-from exact.verify.equivalence.waking import Waker
 
 ROUNDS = 12
 MOST_TRIALS = 128
@@ -69,16 +69,16 @@ class Search:
         size, rng = self.pair.size, self.rng
         yield np.ones((1, size))
         yield rng.integers(-2, 3, (min(self.trials, 8), size)).astype(float)
-        waker = None
+        ascent = None
         for _ in range(ROUNDS):
             yield (x := self._random(self.trials))
             if forms is not None:
                 with np.errstate(all="ignore"):
-                    waker = waker or Waker(forms.atoms, forms.inputs, forms.a, forms.b)
-                    most = min(self.trials, max(4 * VALUES // waker.work, 1))
-                    waker.note(x[:most], rng)
-                    x = waker.improve(self._random(most), rng, self.deadline)
-                    waker.note(x, rng)
+                    ascent = ascent or GradientSearch(forms.atoms, forms.inputs, forms.a, forms.b)
+                    most = min(self.trials, max(4 * VALUES // ascent.work, 1))
+                    ascent.note(x[:most], rng)
+                    x = ascent.improve(self._random(most), rng, self.deadline)
+                    ascent.note(x, rng)
                 yield x
         for exponent in (20, 60):  # past a clamp that keeps values within a format's range
             yield self._random(min(self.trials, 8)) * 2.0**exponent

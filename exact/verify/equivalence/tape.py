@@ -22,7 +22,7 @@ def _gelu(x: Reals) -> Reals:
     return np.asarray(x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2)
 
 
-ROUGHLY: dict[str, Callable[..., Any]] = {
+IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "multiply": np.multiply,
     "divide": np.divide,
     "power": np.power,
@@ -105,15 +105,15 @@ class Call(_OnNames):
     function: str
 
     def forward(self, values: Reals, scalars: Reals) -> Reals:
-        return np.asarray(ROUGHLY[self.function](*self.operands(values, scalars).swapaxes(0, 1)))
+        return np.asarray(IN_FLOAT64[self.function](*self.operands(values, scalars).swapaxes(0, 1)))
 
     def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
         operands = list(self.operands(values, scalars).swapaxes(0, 1))
         for i, operand in enumerate(operands):
             step = 1e-6 * (np.abs(operand) + 1e-3)
-            moved = ROUGHLY[self.function](*operands[:i], operand + step, *operands[i + 1 :])
+            moved = IN_FLOAT64[self.function](*operands[:i], operand + step, *operands[i + 1 :])
             slope = np.nan_to_num((moved - values[self.atoms]) / step)
             np.add.at(slopes, self.inputs[:, i], slope * scalars[self.members[:, i, 1:]] * slopes[self.atoms])
 
 
-Step: TypeAlias = Linear | Greatest | Call
+Instruction: TypeAlias = Linear | Greatest | Call

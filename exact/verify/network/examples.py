@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
+from exact.hopfield.studies import ear
 from exact.nets.net import Net
-from exact.verify.hopfield import ear
 from exact.verify.network.comparison import RECIPES, compare
 from exact.verify.network.records import Tour
 from exact.verify.theorems import run_theorems

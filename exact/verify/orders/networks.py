@@ -17,8 +17,8 @@ from exact.rational import bounds
 from exact.verify.bounds import Bounds
 from exact.verify.orders import search
 from exact.verify.orders.decisions import OPEN, Decisions
+from exact.verify.orders.directed_search import MOST_WORK, POOL, SHORT, DirectedSearch
 from exact.verify.orders.records import UNKNOWN, Ends, NetExtremes, Question, Reached
-from exact.verify.orders.steering import MOST_WORK, POOL, SHORT, Steering
 
 MOST_OUTPUTS = 2**22
 MOST_PROVED_OUTPUTS = 128
@@ -92,20 +92,20 @@ def study_net(
 
     centre = bounds(exact)[0].round("float64").ravel()
     count = batch_size(batch)
-    steerings: dict[int, Steering] = {}
+    by_row: dict[int, DirectedSearch] = {}
     if floats.rounding != "stochastic" and not size % (count * width) and net.separates(x):
         each, work = size // count, 0
         targets = _targets(decisions, reached, centre.reshape(-1, width), not proof)
         for _, target in zip(range(searches), targets, strict=False):
             if work > 4 * MOST_WORK:
                 break
-            if (row := next(iter(target)) // each) not in steerings:
-                steerings[row] = Steering(net, rows_of(batch, np.array([row])), plain)
+            if (row := next(iter(target)) // each) not in by_row:
+                by_row[row] = DirectedSearch(net, rows_of(batch, np.array([row])), plain)
             weights = np.zeros(each)
             weights[[i - row * each for i in target]] = list(target.values())
-            results, orders = steerings[row].push(weights)
+            results, orders = by_row[row].push(weights)
             observe(results, Reached(math.nan, plain, orders), row * each)
-            work += steerings[row].work * len(POOL)
+            work += by_row[row].work * len(POOL)
 
     return NetExtremes(
         floats,
@@ -117,7 +117,7 @@ def study_net(
         (enclosure[0].reshape(shape), enclosure[1].reshape(shape)),
         (drawn.values[0].reshape(shape), drawn.values[1].reshape(shape)),
         samples,
-        tuple(sorted(steerings)),
+        tuple(sorted(by_row)),
         question,
         decisions.statuses,
         decisions.answers,

@@ -15,10 +15,19 @@ from exact.floats import Floats
 from exact.verify.reveal.bench import Bench
 from exact.verify.reveal.comparison import compare
 from exact.verify.reveal.errors import NotATreeError
-from exact.verify.reveal.records import Comparison, Parting, Revealed, Variant
+from exact.verify.reveal.records import Parting, RecipeComparison, Revealed, Variant
 from exact.verify.reveal.search import examine_bench
 
-__all__ = ["Comparison", "NotATreeError", "Parting", "Revealed", "Variant", "compare", "examine", "reveal"]
+__all__ = [
+    "NotATreeError",
+    "Parting",
+    "RecipeComparison",
+    "Revealed",
+    "Variant",
+    "compare",
+    "examine",
+    "reveal",
+]
 
 
 def reveal(kernel: Callable[..., Any], x: object, w: object | None = None, *, seed: int = 0) -> Floats:

@@ -44,7 +44,7 @@ class Bench:
         self._kernel, self._buffers, self._overwrites = kernel, buffers, False
         self._wrappers = [_wrapper(a) for a in (x, w)][: len(buffers)]
         self._arguments = [wrap(a) for wrap, a in zip(self._wrappers, buffers, strict=True)]
-        self._study_habits()
+        self._preflight()
         self._by_w = not self.sums and len(self.w) >= len(self.x)
         self.lines: NDArray[Any] = self.w if self._by_w else self.x
         self.common: NDArray[Any] = self.x if self._by_w else self.w
@@ -106,7 +106,7 @@ class Bench:
             read = self.call().item
         return found
 
-    def _study_habits(self) -> None:
+    def _preflight(self) -> None:
         """Does the kernel write to its inputs? Given a w of ones, does it read it?"""
         plain_sum = self.sums or (len(self.w) == 1 and bool((self.given[1] == 1).all()))
         self.x.fill(3)

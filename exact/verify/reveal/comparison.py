@@ -17,16 +17,16 @@ from exact.floats import ZERO, Floats
 from exact.formats import Format, round_floats
 from exact.threads import spans
 from exact.verify.reveal.errors import NotATreeError
-from exact.verify.reveal.records import Comparison, Parting, Revealed
+from exact.verify.reveal.random_calls import differences
+from exact.verify.reveal.records import Parting, RecipeComparison, Revealed
 from exact.verify.reveal.steps import tie
-from exact.verify.reveal.trials import differences
 
 MOST_PARTINGS = 8
 
 
 def compare(
     first: Revealed | Floats | str, second: Revealed | Floats | str, terms: int | None = None
-) -> Comparison:
+) -> RecipeComparison:
     """Each side is a recipe or a result of `examine`. `terms` is needed only if both orders are named."""
     kernels = tuple(side for side in (first, second) if isinstance(side, Revealed))
     a, b = map(_recipe, (first, second))
@@ -54,7 +54,7 @@ def compare(
             differing += int(counts[i])
             if len(partings) < MOST_PARTINGS:
                 partings.append(Parting(output, int(counts[i]), found[0], *_witness(own, n, found[1])))
-    return Comparison(n, pairs.size, differing, tuple(partings), kernels)
+    return RecipeComparison(n, pairs.size, differing, tuple(partings), kernels)
 
 
 def _recipe(side: Revealed | Floats | str) -> Floats:

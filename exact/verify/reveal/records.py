@@ -55,7 +55,7 @@ class Parting(Record, subject="reveal"):
 
 
 @dataclass(frozen=True)
-class Comparison(Record, subject="reveal"):
+class RecipeComparison(Record, subject="reveal"):
     terms: int
     outputs: int
     differing: int

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats, Order
-from exact.verify.reveal import trials
+from exact.verify.reveal import random_calls
 from exact.verify.reveal.bench import Bench, Slot
 from exact.verify.reveal.errors import NotATreeError
-from exact.verify.reveal.habits import formats_of, starts_from_zero
+from exact.verify.reveal.preflight import formats_of, starts_from_zero
 from exact.verify.reveal.recipes import order_of
 from exact.verify.reveal.records import Revealed, Variant
 from exact.verify.reveal.shape import find_shape
@@ -25,7 +25,7 @@ _NOT_TREES = ("exact", "kahan", "ascending", "descending")
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    outputs: trials.Group
+    outputs: random_calls.Group
     lines: NDArray[np.intp]
     slots: list[Slot]
     """Where the queries are read. With one slot, no guess about other outputs is involved."""
@@ -52,8 +52,10 @@ def _find_orders(
 ) -> tuple[tuple[Variant, ...], NDArray[np.intp]]:
     """The different orders, and for each [batch, out] the position of its own."""
     zero, precision = starts_from_zero(bench), base.format.precision
-    groups = trials.sort_outputs(bench, random)
-    jobs = [_job(bench, part) for group in groups for part in trials.split(group, zero.astype(np.uint64))]
+    groups = random_calls.sort_outputs(bench, random)
+    jobs = [
+        _job(bench, part) for group in groups for part in random_calls.split(group, zero.astype(np.uint64))
+    ]
     found: dict[Order, tuple[int, Program]] = {}
     table = np.zeros(zero.size, np.intp)
     while jobs:
@@ -69,12 +71,12 @@ def _find_orders(
                     later.append(_alone(job, program))
             if not claims:
                 continue
-            marks, predicted = trials.tailored(bench, claims, random)
+            marks, predicted = random_calls.tailored(bench, claims, random)
             for (job, program, order), mark in zip(claimants, predicted, strict=True):
                 agree = marks[job.outputs] == mark
                 if agree.any():
                     table[job.outputs[agree]] = found.setdefault(order, (len(found), program))[0]
-                rest = trials.split(job.outputs[~agree], marks)
+                rest = random_calls.split(job.outputs[~agree], marks)
                 if agree.any() or rest[1:]:
                     later += [_job(bench, group) for group in rest]
                 else:
@@ -89,7 +91,7 @@ def _find_orders(
     return variants, bench.by_line(table.reshape(len(bench.lines), -1))
 
 
-def _job(bench: Bench, outputs: trials.Group) -> _Job:
+def _job(bench: Bench, outputs: random_calls.Group) -> _Job:
     line, place = np.divmod(outputs, len(bench.common))
     first = np.flatnonzero(np.diff(line, prepend=-1))
     return _Job(outputs, line[first], list(zip(line[first].tolist(), place[first].tolist(), strict=True)))
@@ -130,8 +132,8 @@ def _probe(bench: Bench, wave: list[_Job], precision: int) -> list[Program | Not
 def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
     """The number of outputs that the whole recipe reproduced, which is all that were tried."""
     count = 0
-    for inputs in trials.fresh(bench, random):
-        wrong = trials.differences(recipe.dot(bench.x, bench.w), bench.call())
+    for inputs in random_calls.fresh(bench, random):
+        wrong = random_calls.differences(recipe.dot(bench.x, bench.w), bench.call())
         if wrong.any():
             raise NotATreeError(
                 f"the tree that answers every probe misses {wrong.sum()} of {wrong.size} outputs on {inputs}"
@@ -143,9 +145,9 @@ def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
 def _lookalike(bench: Bench, base: Floats, random: np.random.Generator) -> str:
     """Names a known method that is not a fixed tree, if it gives the kernel's bits."""
     recipes = [replace(base, order=Order(name), fma=fma) for name in _NOT_TREES for fma in (False, True)]
-    for _ in trials.fresh(bench, random):
+    for _ in random_calls.fresh(bench, random):
         y, x, w = bench.call()[:4, :4], bench.x[:4], bench.w[:4]
-        recipes = [recipe for recipe in recipes if not trials.differences(recipe.dot(x, w), y).any()]
+        recipes = [recipe for recipe in recipes if not random_calls.differences(recipe.dot(x, w), y).any()]
         if not recipes:
             return ""
     return f" (the recipe {recipes[0]} matched it on every sample tried)"

@@ -15,7 +15,7 @@ from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
-from exact.symbolic import Proof, Step
+from exact.symbolic import Proof, ProofStep
 from exact.symbolic.display import brief
 from exact.symbolic.field import Failed, Stuck
 from exact.symbolic.points import Number, Points
@@ -30,8 +30,10 @@ from exact.verify.theorems.sizes import Open, for_all_sizes
 TIME_LIMIT = 60
 
 _UNSTEADY = "the functions give different results on the same arguments; remove their randomness or state"
-_CHECKED = Step("As a check, each side gives on NumPy's arrays what it gives on symbols, to within rounding.")
-_UNCHECKED = Step(
+_CHECKED = ProofStep(
+    "As a check, each side gives on NumPy's arrays what it gives on symbols, to within rounding."
+)
+_UNCHECKED = ProofStep(
     "The sides could not be checked on NumPy's arrays, so this is for the path that symbols take."
 )
 
@@ -98,7 +100,7 @@ class _Attempt:
         return replace(small, status="unknown", reason=reason, floats=None)
 
     def _at(self, claim: Claim, sizes: dict[str, int]) -> Proof:
-        return self.fixed(claim.at(sizes)).after(Step(f"Take {_listed(sizes)}."))
+        return self.fixed(claim.at(sizes)).after(ProofStep(f"Take {_listed(sizes)}."))
 
     def fixed(self, claim: Claim) -> Proof:
         """The best verdict that was reached in time."""
@@ -133,7 +135,7 @@ class _Attempt:
             unknown = replace(unknown, **_working(expansion, expansion.open))
         verdicts.append(replace(unknown, reason=reason))
         if not (found := next(filter(None, map(search.compare, chain([witness], points))), None)):
-            searched = Step(f"No counterexample was found at {search.trials:,} exact points.")
+            searched = ProofStep(f"No counterexample was found at {search.trials:,} exact points.")
             return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
         if not search.repeats(found):
             return verdicts.append(replace(unknown, reason=_UNSTEADY))
@@ -181,11 +183,11 @@ def _refuted(domain: Domain, expansion: Expansion | None, found: Difference) -> 
     how = "in exact rationals" if found.is_rational else "in rigorous intervals"
     steps = [
         *working.pop("steps", ()),
-        Step(f"Both functions, run again {how}, differ at the counterexample."),
+        ProofStep(f"Both functions, run again {how}, differ at the counterexample."),
     ]
     if abs(found.left - found.right) < arb(abs(found.left)) / 2**20:
         hint = "A float such as 0.1 or 1 / 3 means its stored binary value; write Fraction(1, 10), or divide."
-        steps.append(Step(f"The sides differ by under a millionth. {hint}"))
+        steps.append(ProofStep(f"The sides differ by under a millionth. {hint}"))
     row = np.array([_plain(x) for x in found.point], object)
     return Proof(
         status="refuted",

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from exact.errors import ExactError
-from exact.symbolic import Step
+from exact.symbolic import ProofStep
 from exact.symbolic import polynomials as poly
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.cases import vanishes_in_every_case
@@ -40,29 +40,29 @@ class Expansion:
     def residual(self, place: str) -> Polynomial:
         return self.domain.algebra.ring.reduce(_minus(*self.sides[place]))
 
-    def steps(self, place: str) -> tuple[Step, ...]:
+    def steps(self, place: str) -> tuple[ProofStep, ...]:
         """The working for one entry."""
         ring, shapes = self.domain.algebra.ring, self.domain.claim.shapes
         listed = ", ".join(f"{name} ({'×'.join(map(str, s))})" if s else name for name, s in shapes.items())
         left, right = (brief(ring, side) for side in self.sides[place])
         steps = [
-            Step(
+            ProofStep(
                 f"Give each entry of {listed or 'the arguments'} a real symbol: {self.domain.size:,} in all."
             ),
-            Step.of(f"Run the left side on them, and expand {place}:", left),
-            Step.of("The same on the right side:", right),
+            ProofStep.of(f"Run the left side on them, and expand {place}:", left),
+            ProofStep.of("The same on the right side:", right),
         ]
         kinds = {generator.kind for generator in ring.generators.values()}
         if rules := [rule for kind, rule in _RULES.items() if kind in kinds]:
-            steps.append(Step(f"The rules used: {'; '.join(rules)}."))
+            steps.append(ProofStep(f"The rules used: {'; '.join(rules)}."))
         if self.open:
-            return (*steps, Step("Left minus right leaves the residual."))
+            return (*steps, ProofStep("Left minus right leaves the residual."))
         if self.by_cases:
             steps.append(
-                Step("Take each relu and step on and off, in every way that the inequalities allow.")
+                ProofStep("Take each relu and step on and off, in every way that the inequalities allow.")
             )
         where = f" in each of the {len(self.sides):,} entries" if len(self.sides) > 1 else ""
-        return (*steps, Step(f"Left minus right is 0{where}, whatever the symbols stand for."))
+        return (*steps, ProofStep(f"Left minus right is 0{where}, whatever the symbols stand for."))
 
 
 def expand(domain: Domain) -> Expansion:

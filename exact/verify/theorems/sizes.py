@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from exact.errors import ExactError
-from exact.symbolic import Step
+from exact.symbolic import ProofStep
 from exact.symbolic.matrices import Matrix
 from exact.symbolic.sizes import Size, Sizes
 from exact.verify.theorems.claim import Claim
@@ -24,7 +24,7 @@ class Open(Exception):
         self.case = case
 
 
-def for_all_sizes(claim: Claim) -> tuple[Step, ...]:
+def for_all_sizes(claim: Claim) -> tuple[ProofStep, ...]:
     """The steps of a proof, or `Open`.
 
     Any actual sizes either answer no to every question that a run asked, and follow that run, or answer
@@ -51,17 +51,21 @@ def for_all_sizes(claim: Claim) -> tuple[Step, ...]:
     listed = ", ".join(
         f"{n} ({'×'.join(map(str, shape))})" if shape else n for n, shape in claim.shapes.items()
     )
-    steps = [Step(f"Take {listed} as matrix symbols, for any sizes {', '.join(claim.sizes)} of 1 or more.")]
+    steps = [
+        ProofStep(f"Take {listed} as matrix symbols, for any sizes {', '.join(claim.sizes)} of 1 or more.")
+    ]
     for name, (left, right) in shown.items():
         if left.expression == right.expression:
-            steps.append(Step.of(f"Both sides give the same {name}:", left.expression))
+            steps.append(ProofStep.of(f"Both sides give the same {name}:", left.expression))
             continue
-        steps.append(Step.of(f"The left side's {name}:", left.expression))
-        steps.append(Step.of(f"The right side's {name}:", right.expression))
-        steps.append(Step.of("Products distribute and associate, so both expand to:", left.expanded()))
+        steps.append(ProofStep.of(f"The left side's {name}:", left.expression))
+        steps.append(ProofStep.of(f"The right side's {name}:", right.expression))
+        steps.append(ProofStep.of("Products distribute and associate, so both expand to:", left.expanded()))
     if len(cases) > 1:
         steps.append(
-            Step(f"The code compares sizes, so this is redone in all {len(cases)} cases that it tells apart.")
+            ProofStep(
+                f"The code compares sizes, so this is redone in all {len(cases)} cases that it tells apart."
+            )
         )
     return tuple(steps)
 

@@ -91,7 +91,7 @@ def test_dead_and_duplicate_neurons_change_nothing():
     second = (
         [[3, -1, -1, 0, 8, 1], [0, 1, 1, 0, 8, 0], [-1, -2, 0, -1, 0, 0]],
         [-2, 1, -1],
-    )  # the last never wakes
+    )  # the last is never active
     assert equivalent(plain, mlp([first, second, ([[5, 7, 11]], [3])])).status == "proved"
 
 
@@ -153,8 +153,8 @@ def test_each_activation_has_only_its_own_symmetries(rng, activation, doubled, n
         )
 
 
-def test_a_neuron_that_random_inputs_never_wake_is_woken(rng):
-    # It wakes only where the inputs are all near 3, and it is read only where the first is above 3.
+def test_a_neuron_that_random_inputs_never_activate_is_activated(rng):
+    # It is active only where the inputs are all near 3, and it is read only where the first is above 3.
     bumps = np.vstack([np.eye(12), -np.eye(12)]), np.repeat([-3.0, 3.0], 12)
     gate = np.vstack([-np.ones(24), np.eye(24)[0]]), np.array([0.5, 0])
     net = mlp([bumps, gate, ([[1.0, 4.0]], [-0.55]), ([[1.0]],)])

@@ -13,7 +13,7 @@ from tests.verify.equivalence.samples import chain, mlp, normal, random_graph
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-def test_the_paper_network_with_its_second_neuron_asleep():
+def test_the_paper_network_with_its_second_neuron_inactive():
     net = mlp([([[1, 2], ["-0.5", "0.4"]], ["0.1", "-0.2"]), ([[3, 1]], ["0.05"])])
     layer = region_map(net, ["0.5", "-0.2"])
     assert (layer.weights.tolist(), layer.bias.tolist()) == ([[3, 6]], [Fraction(7, 20)])

@@ -1,8 +1,8 @@
 """Proposes inputs on which the first neurons that differ can reach an output.
 
-A changed weight shows only where its source is awake, its neuron wins its ReLU or pool, and so does each
+A changed weight shows only where its source is active, its neuron wins its ReLU or pool, and so does each
 neuron on some path to an output. Each trial picks such a weight, and takes Newton steps on the total by which
-those conditions fail. Weights whose source and neuron have not yet been awake together are picked first.
+those conditions fail. Weights whose source and neuron have not yet been active together are picked first.
 """
 
 import time
@@ -12,13 +12,13 @@ import numpy as np
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Ints
-from exact.verify.equivalence.tape import Greatest, Reals, Step
+from exact.verify.equivalence.tape import Greatest, Instruction, Reals
 
 STEPS = 40
 LEAK = 0.01
 
 
-class Waker:
+class GradientSearch:
     def __init__(self, atoms: Atoms, inputs: Ints, a: Ints, b: Ints) -> None:
         """`a` and `b` are the names of the two networks' outputs."""
         self.tape = [step for step in atoms.tape if len(step.atoms)]
@@ -40,16 +40,16 @@ class Waker:
         ]
         self.work = self.count + sum(step.inputs.size for step in self.tape)
         """The floats that one trial needs."""
-        self.awake = self.live = np.zeros((self.count, 0), bool)
+        self.active = self.live = np.zeros((self.count, 0), bool)
 
     def note(self, x: Reals, rng: np.random.Generator) -> None:
-        """Remember which neurons were awake, and which reached an output, on inputs that refuted nothing."""
+        """Remember which neurons were active, and which reached an output, on inputs that refuted nothing."""
         values = self._forward(x)
         slopes = np.zeros_like(values)
         slopes[self.roots] = rng.uniform(1, 2, (len(self.roots), 1))
         for step in reversed(self.tape):
             step.backward(values, self.scalars, slopes, 0)
-        self.awake, self.live = np.hstack([self.awake, values != 0]), np.hstack([self.live, slopes != 0])
+        self.active, self.live = np.hstack([self.active, values != 0]), np.hstack([self.live, slopes != 0])
 
     def improve(self, x: Reals, rng: np.random.Generator, deadline: float) -> Reals:
         """From starting points x[trial, input]."""
@@ -72,7 +72,7 @@ class Waker:
         step, places = self.suspects[rng.integers(len(self.suspects))]
         place = rng.choice(places)
         target, sources = step.atoms[place], step.inputs[step.site[place]]
-        together = (self.awake[sources] & self.live[target]).sum(axis=1)
+        together = (self.active[sources] & self.live[target]).sum(axis=1)
         # A weight that one network lacks has its source outside the other's list, so some ask for none.
         source = ONE if rng.random() < 0.1 else rng.choice(sources[together == together.min()])
         return int(target), int(source)
@@ -91,7 +91,7 @@ class Waker:
             values[step.atoms] = step.forward(values, self.scalars)
         return values
 
-    def _costs(self, step: Step, values: Reals, cost: Reals) -> Reals:
+    def _costs(self, step: Instruction, values: Reals, cost: Reals) -> Reals:
         """For each input of a step, the least total deficit of a path from the target through it."""
         through = cost[step.inputs]
         if isinstance(step, Greatest):

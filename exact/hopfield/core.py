@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.estimates import Estimator
-from exact.nets.hopfield.functions import Function
-from exact.nets.hopfield.numbers import Number, sign
-from exact.nets.hopfield.patterns import Overlaps, Patterns
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.estimates import Estimator
+from exact.hopfield.functions import Function
+from exact.hopfield.numbers import Number, sign
+from exact.hopfield.patterns import Overlaps, Patterns
 
 _FEW_PRODUCTS = 2**20
 """Below this, the calls cost more than the matrix products."""

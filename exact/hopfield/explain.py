@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.layout import Layout, Neuron
-from exact.nets.hopfield.numbers import Number, sign
-from exact.nets.hopfield.patterns import Patterns
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.core import Core
+from exact.hopfield.layout import Layout, Neuron
+from exact.hopfield.numbers import Number, sign
+from exact.hopfield.patterns import Patterns
 from exact.records import Record
 
 

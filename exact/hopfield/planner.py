@@ -13,14 +13,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from exact.errors import ExactError, LimitError
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.layout import Layout, Neuron
-from exact.nets.hopfield.numbers import Number, sign
-from exact.nets.hopfield.patterns import Patterns
-from exact.nets.hopfield.runs import Step
-from exact.nets.hopfield.script import Script, parse
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.core import Core
+from exact.hopfield.layout import Layout, Neuron
+from exact.hopfield.numbers import Number, sign
+from exact.hopfield.patterns import Patterns
+from exact.hopfield.runs import Transition
+from exact.hopfield.script import Script, parse
 from exact.records import Outcome, Record
 
 MOST_TERMS = 2_000_000
@@ -49,7 +49,7 @@ class Plan(Record, subject="hopfield"):
     """The start, and the replay's state after each move."""
     moves: tuple[Neuron | None, ...] = ()
     """The neuron of each move, or None for a lockstep update."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Transition, ...] = ()
     margin: Number = None
     """The least size of any field in the replay, checks for fixed points included."""
 
@@ -85,7 +85,7 @@ def plan(
     best = draft = Plan("out of time", core.layout, text, given, most, margin, 0, nothing, start[None])
     if script.named <= given and (found := _replay(core, script, draft)):
         return replace(found, status="found")
-    from exact.nets.hopfield.solver import OutOfTime, limbs_needed
+    from exact.hopfield.solver import OutOfTime, limbs_needed
 
     updates = len(script.moves) + len(script.rests) + len(script.held)
     limbs = limbs_needed(core.function, neurons)
@@ -120,7 +120,7 @@ def plan(
 
 def _search(core: Core, script: Script, draft: Plan, added: int, stop: float) -> Plan | None:
     """A replayed plan with just this many additions, or None if there is none."""
-    from exact.nets.hopfield.solver import Model, Table
+    from exact.hopfield.solver import Model, Table
 
     table = Table(core.function, core.patterns.neurons)
     for generous in (False, True) if table.error else (False,):
@@ -153,7 +153,7 @@ def _replay(given: Core, script: Script, draft: Plan) -> Plan | None:
     for count, neuron in enumerate(script.moves, 1):
         state, ties = move(states[-1], neuron)
         energy = core.energy(core.patterns.overlaps(state[None])[0])
-        steps.append(Step(count, names(np.flatnonzero(state != states[-1])), names(ties), energy))
+        steps.append(Transition(count, names(np.flatnonzero(state != states[-1])), names(ties), energy))
         states.append(state)
     resting = [*(states[t] for t in script.rests), *memories[script.held]]
     if not (

@@ -28,7 +28,7 @@ class Tensor:
     stored: bool
 
 
-class Ledger:
+class WeightOrigins:
     def __init__(self) -> None:
         self._tensors: list[Tensor] = []
         self._starts: list[int] = []

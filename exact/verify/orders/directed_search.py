@@ -28,7 +28,7 @@ MOST_WORK, MOST_VALUES = 2**31, 2**20
 _DOUBLES = Floats("float64")
 
 
-class Steering:
+class DirectedSearch:
     def __init__(self, net: Net, x: Any, floats: Floats) -> None:
         """x is a batch of one input."""
         self.net, self.x, self.floats = net, x, floats

@@ -16,12 +16,12 @@ import numpy as np
 from flint import arb, ctx
 from ortools.sat.python import cp_model
 
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.functions import Exponential, Function
-from exact.nets.hopfield.numbers import split
-from exact.nets.hopfield.script import Script
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.core import Core
+from exact.hopfield.functions import Exponential, Function
+from exact.hopfield.numbers import split
+from exact.hopfield.script import Script
 
 Bit: TypeAlias = Any
 """A literal of the model, or a bool that is already known. True is a hit."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from exact.arguments import whole_number
 from exact.errors import ExactError, LimitError, located
-from exact.nets.hopfield.numbers import ExpSum, Number
+from exact.hopfield.numbers import ExpSum, Number
 from exact.rational import array
 
 MOST_DEGREE = 10_000

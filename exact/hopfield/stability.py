@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from exact.arguments import whole_number
 from exact.errors import LimitError
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.functions import MOST_DEGREE, Power, checked_degree
-from exact.nets.hopfield.layout import Neuron
-from exact.nets.hopfield.numbers import Number
-from exact.nets.hopfield.patterns import Patterns
+from exact.hopfield import rule
+from exact.hopfield.core import Core
+from exact.hopfield.functions import MOST_DEGREE, Power, checked_degree
+from exact.hopfield.layout import Neuron
+from exact.hopfield.numbers import Number
+from exact.hopfield.patterns import Patterns
 from exact.records import Record
 
 Pair: TypeAlias = tuple[int, int]

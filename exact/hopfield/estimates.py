@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.functions import Function, Power
-from exact.nets.hopfield.numbers import split
-from exact.nets.hopfield.patterns import Overlaps, Patterns
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.functions import Function, Power
+from exact.hopfield.numbers import split
+from exact.hopfield.patterns import Overlaps, Patterns
 
 Doubles: TypeAlias = NDArray[np.float64]
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import LimitError
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.layout import Layout
+from exact.hopfield.cells import Signs
+from exact.hopfield.layout import Layout
 from exact.threads import spans
 
 Overlaps: TypeAlias = NDArray[np.int32]

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from exact.arguments import whole_number
 from exact.errors import ExactError
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.explain import confusion
-from exact.nets.hopfield.layout import Layout, Neuron
-from exact.nets.hopfield.numbers import Number
-from exact.nets.hopfield.patterns import Overlaps
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.core import Core
+from exact.hopfield.explain import confusion
+from exact.hopfield.layout import Layout, Neuron
+from exact.hopfield.numbers import Number
+from exact.hopfield.patterns import Overlaps
 from exact.records import Outcome, Record
 
 SCHEDULES = ("lockstep", "sequential", "random")
@@ -26,7 +26,7 @@ _LOOK_AHEAD = 16
 
 
 @dataclass(frozen=True)
-class Step(Record, subject="hopfield"):
+class Transition(Record, subject="hopfield"):
     """One lockstep update, or one single update that flipped its neuron or was a tie."""
 
     sweep: int
@@ -44,7 +44,7 @@ class Run(Record, subject="hopfield"):
     states: Signs
     """Rows of ±1: the start, and the state after each sweep. A run that rests ends on an idle sweep."""
     start_energy: Number
-    steps: tuple[Step, ...]
+    steps: tuple[Transition, ...]
     end: End
     """`settled`: a schedule that leaves some neurons out changes nothing more, but those would change."""
     sweeps: int
@@ -73,7 +73,7 @@ class Trail:
     def __init__(self, core: Core, schedule: str, start: Signs, overlaps: Overlaps) -> None:
         self.core, self.schedule, self.states, self.overlaps = core, schedule, [start], overlaps
         self.start_energy = core.energy(overlaps)
-        self.steps: list[Step] = []
+        self.steps: list[Transition] = []
         self.period = 0
         self._seen = {start.tobytes(): 0}
 
@@ -135,7 +135,7 @@ class Trail:
     def _note(self, flips: Any, ties: Any) -> None:
         names = self.core.layout.names
         energy = self.core.energy(self.overlaps)
-        self.steps.append(Step(len(self.states), names(flips), names(ties), energy))
+        self.steps.append(Transition(len(self.states), names(flips), names(ties), energy))
 
     def _close(self, state: Signs) -> None:
         # A repeat is a true cycle under any schedule here. Lockstep is one fixed map; and single updates

@@ -13,7 +13,7 @@ import re
 from dataclasses import dataclass, field
 
 from exact.errors import ExactError, LimitError, located
-from exact.nets.hopfield.layout import Layout
+from exact.hopfield.layout import Layout
 
 MOST_MOVES = 10_000
 

@@ -12,12 +12,12 @@ from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.check import findings, recipes
 from exact.verify.check.causes import Guess
 from exact.verify.check.diagnosis import diagnose
-from exact.verify.check.findings import Mask, Ruling, gaps, same, share
+from exact.verify.check.findings import Conclusion, Mask, gaps, same, share
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
 
 CONVINCING = 16
-"""A fault that predicts this many bits is not excused by an allowance that happens to cover it."""
+"""A fault that predicts this many bits is not allowed by an allowance that happens to cover it."""
 FLUSH = "Values below the accumulator's normal range are flushed to zero, as many CPU and GPU kernels do."
 TRANSFORM = "The errors follow the largest nearby inputs, as those of a Winograd or FFT convolution do."
 AFTER_CAST = "The sum is cast to the output format before the bias is added, as `x @ w.T + b` does."
@@ -25,24 +25,24 @@ BY_SIGN = "Adding the terms of each sign together gives these bits. That is hone
 OVERFLOW = "The result, or a partial sum in an honest order, is past the largest finite value."
 
 
-def rule(sample: Sample) -> Ruling:
+def rule(sample: Sample) -> Conclusion:
     outside = sample.outside
-    reason = findings.OUTSIDE if outside.any() else sample.objection()
+    reason = findings.OUTSIDE if outside.any() else sample.anomaly()
     if reason is None:
         return _honest(sample)
     if not outside.any() and any(
         not sample.terms.gaps(sample.observed, v).any() for v in _by_sign(sample.terms)
     ):
-        return Ruling("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
+        return Conclusion("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
     off = outside | (sample.shares > 1)
-    flush = Ruling("rounding", findings.CONSISTENT, {"flush to zero": FLUSH})
+    flush = Conclusion("rounding", findings.CONSISTENT, {"flush to zero": FLUSH})
     flushing = Yardstick.of(sample.terms, sample.strides, flush=True) if _may_flush(sample, outside) else None
     rivals = [] if flushing is None else _flushed(sample, flushing)
     if any(
         (np.abs(sample.terms.gaps(sample.observed, g.predicted)) <= sample.yardstick.reach).all()
         for g in rivals
     ):
-        return flush if off.any() else Ruling("suspect", reason, diagnose(sample, sample.random)[1])
+        return flush if off.any() else Conclusion("suspect", reason, diagnose(sample, sample.random)[1])
 
     fits, causes = diagnose(sample, off if off.any() else sample.random, rivals)
     transformed = bool(sample.strides) and _is_transformed(sample)
@@ -51,20 +51,20 @@ def rule(sample: Sample) -> Ruling:
         if flushing and off.any() and (share(sample.gaps, 1.5 * flushing.reach + 4 * normal) <= 1).all():
             return flush
         if transformed:
-            return Ruling("rounding", findings.CONSISTENT, {"fast convolution": TRANSFORM})
+            return Conclusion("rounding", findings.CONSISTENT, {"fast convolution": TRANSFORM})
     if outside.any() and not transformed:
-        return Ruling("wrong", reason, causes)
-    return Ruling("suspect", findings.FAR if outside.any() else reason, causes)
+        return Conclusion("wrong", reason, causes)
+    return Conclusion("suspect", findings.FAR if outside.any() else reason, causes)
 
 
-def _honest(sample: Sample) -> Ruling:
+def _honest(sample: Sample) -> Conclusion:
     terms, observed, floats = sample.terms, sample.observed, sample.terms.floats
     zeros = np.zeros_like(observed)
-    hidden = bool(sample.bound.contains(zeros).all()) and replace(sample, observed=zeros).objection() is None
+    hidden = bool(sample.bound.contains(zeros).all()) and replace(sample, observed=zeros).anomaly() is None
     correct = same(observed, rounded(terms.total, floats.output, floats.cast_mode))
     found = _reproducing(sample, correct, hidden)
     if hidden and not found and not correct.all():
-        return Ruling("inconclusive", findings.HIDDEN)
+        return Conclusion("inconclusive", findings.HIDDEN)
     causes = {}
     late = (share(gaps(observed, terms.total, floats), sample.yardstick.reach) > 1) & np.isfinite(observed)
     if late.any() or (found and all(recipe.bias == "after" for recipe in found)):
@@ -74,7 +74,7 @@ def _honest(sample: Sample) -> Ruling:
     whole = sample.replays or len(observed) == sample.outputs
     extent = "every output" if whole else f"the {len(observed)} outputs that were examined"
     causes |= {str(recipe): f"This recipe reproduces {extent} bit for bit." for recipe in found}
-    return Ruling("rounding", findings.CONSISTENT, causes, found[0] if found else None)
+    return Conclusion("rounding", findings.CONSISTENT, causes, found[0] if found else None)
 
 
 def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:

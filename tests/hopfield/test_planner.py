@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from exact import ExactError, Hopfield, LimitError
 from exact.files.patterns import read_patterns
-from exact.nets.hopfield import planner
-from exact.verify.hopfield import EAR_MEMORIES, EAR_START, noisy
-from tests.nets.hopfield.published import Published, bumpy, cases
+from exact.hopfield import planner
+from exact.hopfield.studies import EAR_MEMORIES, EAR_START, noisy
+from tests.hopfield.published import Published, bumpy, cases
 
 pytest.importorskip("ortools")
 
@@ -93,7 +93,7 @@ def test_values_of_f_far_beyond_64_bits(options):
 
 
 def test_a_plan_that_may_not_be_the_smallest_says_so(memory, monkeypatch):
-    from exact.nets.hopfield.solver import OutOfTime
+    from exact.hopfield.solver import OutOfTime
 
     search, clock = planner._search, [0]
 
@@ -171,7 +171,7 @@ def test_the_count_equals_brute_force(case, margin, data):
 
 @pytest.mark.parametrize("limb", [24, 32])
 def test_a_model_that_presolve_misjudges_is_not_called_impossible(limb, monkeypatch):
-    monkeypatch.setattr("exact.nets.hopfield.solver.LIMB", limb)
+    monkeypatch.setattr("exact.hopfield.solver.LIMB", limb)
     plan = Hopfield([[1, 1, 1]], function=bumpy).plan([1, 1, 1], "step; update 0; 1 turns off")
     assert (plan.status, len(plan.additions)) == ("found", 1)
 

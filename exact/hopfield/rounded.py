@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.estimates import Doubles
-from exact.nets.hopfield.functions import Exponential, Function, Power
-from exact.nets.hopfield.layout import Neuron
-from exact.nets.hopfield.numbers import Number
+from exact.hopfield import rule
+from exact.hopfield.cells import Signs
+from exact.hopfield.core import Core
+from exact.hopfield.estimates import Doubles
+from exact.hopfield.functions import Exponential, Function, Power
+from exact.hopfield.layout import Neuron
+from exact.hopfield.numbers import Number
 from exact.rational import array
 from exact.records import Outcome, Record
 from exact.threads import spans
@@ -41,7 +41,7 @@ class Difference(Record, subject="hopfield"):
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison(Record, subject="hopfield"):
+class RoundedUpdate(Record, subject="hopfield"):
     """One lockstep update of each state, in floats and exactly.
 
     A cause is `overflow` if a number on the way to the field reached the end of its format's range; or else
@@ -74,7 +74,7 @@ def decisions(core: Core, states: Signs, recipe: "Floats | str") -> Signs:
     return result
 
 
-def compare(core: Core, states: Signs, recipe: "Floats | str") -> Comparison:
+def compare(core: Core, states: Signs, recipe: "Floats | str") -> RoundedUpdate:
     floats, signs = _floats(recipe), core.signs(states)
     overflowed, places = 0, [np.empty((0, 3), np.int64)]
     listed: list[list[Difference]] = [[] for _ in CAUSES]
@@ -91,7 +91,7 @@ def compare(core: Core, states: Signs, recipe: "Floats | str") -> Comparison:
                     field = int(state[i]) * core.margin(overlaps, state, i)
                     found.append(Difference(s, core.layout.name(i), cause, field, float(fields[i])))
     differences = tuple(difference for found in listed for difference in found)
-    return Comparison(floats, states.size, overflowed, np.concatenate(places), differences)
+    return RoundedUpdate(floats, states.size, overflowed, np.concatenate(places), differences)
 
 
 def _floats(recipe: "Floats | str") -> "Floats":

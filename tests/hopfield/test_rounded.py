@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from exact import Floats, Hopfield
 from exact.files.patterns import read_patterns
-from tests.nets.hopfield.published import bumpy, cases
+from tests.hopfield.published import bumpy, cases
 
 FUNCTIONS = st.one_of(
     st.fixed_dictionaries(

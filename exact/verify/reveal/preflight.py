@@ -8,7 +8,7 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.verify.reveal.bench import Bench
 from exact.verify.reveal.errors import NotATreeError
-from exact.verify.reveal.trials import differences
+from exact.verify.reveal.random_calls import differences
 
 REPEATS = 4
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from exact.arguments import whole_number
 from exact.errors import ExactError
-from exact.nets.hopfield import rule
-from exact.nets.hopfield.cells import Cells, Signs
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.explain import Row, Update, explain, roc
-from exact.nets.hopfield.functions import Power, function_of, rational
-from exact.nets.hopfield.layout import Neuron
-from exact.nets.hopfield.patterns import Patterns
-from exact.nets.hopfield.planner import Plan, extended, plan
-from exact.nets.hopfield.rounded import Comparison, compare, decisions
-from exact.nets.hopfield.runs import Trail, trails
-from exact.nets.hopfield.stability import LowestDegree, Stability, capacity, lowest_degree, stability
+from exact.hopfield import rule
+from exact.hopfield.cells import Cells, Signs
+from exact.hopfield.core import Core
+from exact.hopfield.explain import Row, Update, explain, roc
+from exact.hopfield.functions import Power, function_of, rational
+from exact.hopfield.layout import Neuron
+from exact.hopfield.patterns import Patterns
+from exact.hopfield.planner import Plan, extended, plan
+from exact.hopfield.rounded import RoundedUpdate, compare, decisions
+from exact.hopfield.runs import Trail, trails
+from exact.hopfield.stability import LowestDegree, Stability, capacity, lowest_degree, stability
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -146,7 +146,7 @@ class Hopfield:
 
     def to_net(self) -> "Net":
         """The network from a flat state of ±1 to the fields. Its value "overlaps" is the hidden layer."""
-        from exact.nets.hopfield.network import graph_of
+        from exact.hopfield.network import graph_of
         from exact.nets.net import Net
 
         return Net(graph_of(self.core))
@@ -155,7 +155,7 @@ class Hopfield:
         """Every field in reading order: an exact array, or for the exponential an enclosure."""
         return self.to_net().forward(self.signs(state))
 
-    def compare(self, state: object, floats: "Floats | str") -> Comparison:
+    def compare(self, state: object, floats: "Floats | str") -> RoundedUpdate:
         """The neurons that a lockstep update decides otherwise under a float recipe, and why."""
         return compare(self.core, self.cells.read(state)[0], floats)
 

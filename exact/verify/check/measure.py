@@ -1,4 +1,4 @@
-"""`check`: picks the trial that suits the network, and turns what it finds into a record."""
+"""`check`: picks the measurement that suits the network, and turns what it finds into a record."""
 
 import math
 from contextlib import suppress
@@ -18,7 +18,7 @@ from exact.rational import array, bounds, rationals
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import arguments, containers
-from exact.verify.check.findings import Finding, Ruling, rms, same, spacing
+from exact.verify.check.findings import Conclusion, Finding, rms, same, spacing
 from exact.verify.check.imitation import Reference
 from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
@@ -71,9 +71,9 @@ def check(  # type: ignore[misc]
     results = []
     for name, values in arguments.by_output(model, observed, "observed").items():
         part, declaration = arguments.only(model, name), (format, accumulate, tensor_core)
-        result, seen = judge(part, inputs, values, declaration, given)
+        result, seen = measure(part, inputs, values, declaration, given)
         if name in others:
-            second, also = judge(part, inputs, others[name], declaration, given, "other")
+            second, also = measure(part, inputs, others[name], declaration, given, "other")
             near, far = _distances(part, inputs, seen, also)
             result = replace(result, distance=near, other=replace(second, distance=far))
         named = (f"This is the output {name}, whose verdict is the gravest of those given.",)
@@ -85,7 +85,7 @@ def check(  # type: ignore[misc]
     )
 
 
-def judge(
+def measure(
     net: Net,
     x: object,
     observed: object,
@@ -98,32 +98,36 @@ def judge(
     _match_shapes(net, x, values, name)
     flat, container, notes = values.reshape(-1), None, list[str]()
     with np.errstate(all="ignore"):
-        finding = _trial(net, x, flat, floats)
-        found = None if finding.ruling.verdict == "rounding" else _narrower(net, x, flat, floats, declaration)
-        # Flushing excuses much, so it does not overrule a fault that was named.
-        if found and not ("flush to zero" in found[1].ruling.causes and finding.ruling.causes):
+        finding = _measurement(net, x, flat, floats)
+        found = (
+            None if finding.conclusion.verdict == "rounding" else _narrower(net, x, flat, floats, declaration)
+        )
+        # Flushing allows much, so it does not overrule a fault that was named.
+        if found and not ("flush to zero" in found[1].conclusion.causes and finding.conclusion.causes):
             home = found[0].output
             if declaration[0] is None and containers.is_widened(
                 flat, finding.reference, home, found[1].operands_fit
             ):
-                if found[1].ruling.verdict == "rounding":
-                    notes.append(_if_meant(floats.output, finding.ruling))
+                if found[1].conclusion.verdict == "rounding":
+                    notes.append(_if_meant(floats.output, finding.conclusion))
                 container, (floats, finding) = floats.output, found
-            elif found[1].ruling.verdict == "rounding":
+            elif found[1].conclusion.verdict == "rounding":
                 notes.append(f"Every value fits {home}, and as {home} the verdict would be rounding.")
-        if finding.ruling.verdict in ("suspect", "wrong"):
+        if finding.conclusion.verdict in ("suspect", "wrong"):
             finding = replace(
-                finding, ruling=containers.printed(flat, finding, floats.output) or finding.ruling
+                finding, conclusion=containers.printed(flat, finding, floats.output) or finding.conclusion
             )
         return _record(finding, values, floats, container, tuple(notes), given), flat
 
 
-def _if_meant(format: Format, ruling: Ruling) -> str:
-    causes = f" ({', '.join(ruling.causes)})" if ruling.causes else ""
-    return f"As {format} the verdict would be {ruling.verdict}{causes}. Declare {format} if that was meant."
+def _if_meant(format: Format, conclusion: Conclusion) -> str:
+    causes = f" ({', '.join(conclusion.causes)})" if conclusion.causes else ""
+    return (
+        f"As {format} the verdict would be {conclusion.verdict}{causes}. Declare {format} if that was meant."
+    )
 
 
-def _trial(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
+def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
     node = sole_product(net)
     finite = not isinstance(x, np.ndarray) or bool(np.isfinite(x).all())
     return (
@@ -144,14 +148,14 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
 def _narrower(
     net: Net, x: object, observed: NDArray[Any], floats: Floats, declaration: tuple[Any, Any, Any]
 ) -> tuple[Floats, Finding] | None:
-    """The trial in a narrower format that every value fits, as when bfloat16 results are saved as float32."""
-    trials = []
+    """The result in a narrower format that every value fits, as when bfloat16 is saved as float32."""
+    measured = []
     for home in containers.narrower_homes(observed, floats.output)[:2]:
         narrow = arguments.declared(net, observed, "observed", home, declaration[1], None)[1]
-        trials.append((narrow, _trial(net, x, observed, narrow)))
-        if trials[-1][1].ruling.verdict == "rounding":
-            return trials[-1]
-    return trials[0] if trials else None
+        measured.append((narrow, _measurement(net, x, observed, narrow)))
+        if measured[-1][1].conclusion.verdict == "rounding":
+            return measured[-1]
+    return measured[0] if measured else None
 
 
 def _record(
@@ -162,7 +166,7 @@ def _record(
     notes: tuple[str, ...],
     given: tuple[float, float] | None,
 ) -> Check:
-    worst, ruling, flat = finding.worst, finding.ruling, observed.reshape(-1)
+    worst, conclusion, flat = finding.worst, finding.conclusion, observed.reshape(-1)
     value, reference = (
         doubles(flat[worst.place : worst.place + 1]),
         finding.reference[worst.place : worst.place + 1],
@@ -184,13 +188,13 @@ def _record(
         flat, finding.reference, _rounded_up(finding.atol + floats.output.smallest), _rounded_up(rtol)
     )
     return Check(
-        ruling.verdict,
-        ruling.reason,
+        conclusion.verdict,
+        conclusion.reason,
         floats,
         observed.shape,
         element,
-        ruling.causes,
-        ruling.recipe,
+        conclusion.causes,
+        conclusion.recipe,
         justified,
         finding.ulps,
         _map(finding.scores, observed.shape),

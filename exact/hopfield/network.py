@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from exact.arithmetic import Value
+from exact.hopfield.core import Core
+from exact.hopfield.functions import Exponential, Function, Power
 from exact.nets.graph import Graph, Node
-from exact.nets.hopfield.core import Core
-from exact.nets.hopfield.functions import Exponential, Function, Power
 from exact.rational import array
 
 Chain: TypeAlias = list[tuple[str, dict[str, Value]]]

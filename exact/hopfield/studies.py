@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from exact.errors import ExactError
-from exact.nets.hopfield import Hopfield
-from exact.nets.hopfield.cells import Signs
-from exact.nets.hopfield.explain import Update, explain_each, strongest_first
-from exact.nets.hopfield.layout import Layout, Neuron
-from exact.nets.hopfield.planner import Plan
-from exact.nets.hopfield.rounded import Comparison, compare
-from exact.nets.hopfield.runs import End, Run, trails
-from exact.nets.hopfield.stability import Stability
+from exact.hopfield import Hopfield
+from exact.hopfield.cells import Signs
+from exact.hopfield.explain import Update, explain_each, strongest_first
+from exact.hopfield.layout import Layout, Neuron
+from exact.hopfield.planner import Plan
+from exact.hopfield.rounded import RoundedUpdate, compare
+from exact.hopfield.runs import End, Run, trails
+from exact.hopfield.stability import Stability
 from exact.records import Outcome, Record, combined
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Study(Record, subject="hopfield"):
     """The numbers of those runs' states."""
     updates: tuple[Update, ...] = ()
     """One after another from the first state, each with the rows of its strongest votes."""
-    comparisons: tuple[Comparison, ...] = ()
+    comparisons: tuple[RoundedUpdate, ...] = ()
     stability: Stability | None = None
     plan: Plan | None = None
     title: str = "Hopfield memory"

@@ -3,8 +3,8 @@
 import pytest
 
 from exact import Hopfield
-from exact.nets.hopfield import capacity
-from exact.verify.hopfield import ear
+from exact.hopfield import capacity
+from exact.hopfield.studies import ear
 
 MEMORIES = [
     "XOXOX OXOX XOXX XXXX XXXX XXXX XXXX XXXX",

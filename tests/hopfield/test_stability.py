@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from exact import ExactError, Hopfield
 from exact.files.patterns import read_patterns
-from exact.nets.hopfield import capacity
-from tests.nets.hopfield.published import Published, cases, same
+from exact.hopfield import capacity
+from tests.hopfield.published import Published, cases, same
 
 
 def margins(oracle, pattern):

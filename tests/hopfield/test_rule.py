@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exact import ExactError, Hopfield, LimitError
-from exact.nets.hopfield import ExpSum, core, patterns
+from exact.hopfield import ExpSum, core, patterns
 from exact.rational import bounds
-from tests.nets.hopfield.published import FUNCTIONS, Published, bumpy, cases, same
+from tests.hopfield.published import FUNCTIONS, Published, bumpy, cases, same
 
 
 @settings(max_examples=300)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
-from exact.nets.hopfield.layout import Layout, Shape, box
+from exact.hopfield.layout import Layout, Shape, box
 from exact.rational import array, as_numpy
 
 Signs: TypeAlias = NDArray[np.int8]
