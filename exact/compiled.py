@@ -1,35 +1,35 @@
-"""Numba kernels, cached on disk. Import this only from modules that are themselves imported on demand."""
+"""Numba kernels, cached on disk. Import this only from modules that are themselves imported on demand.
+
+A cached kernel is used only if everything compiled into it is unchanged. The cache only ever saves time: a
+file that cannot be read is compiled again, and one that cannot be written is done without.
+"""
 
 import hashlib
 import logging
 import os
-from collections.abc import Callable
-from functools import cache
+import pickle
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+import numpy as np
+from numba.core import caching, compiler, serialize
 from platformdirs import user_cache_path
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent
-_uncached: list[object] = []
-
 
 def kernel(function: F) -> F:
     """Compile on first use, without the GIL and without any licence to reorder float arithmetic."""
-    options = {"nogil": True, "error_model": "numpy"}
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder())
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder can be written, so compile in every process
-        _uncached.append(function)
-        return cast(F, numba.njit(**options)(function))
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled._cache = _Cache(compiled)
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:
@@ -37,33 +37,108 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
-@cache
-def _cache_folder() -> Path:
-    """A folder named after the source of all the kernels.
+def fingerprint(function: Any) -> str:
+    """A digest of a kernel's code, and of each function and constant that it reaches, in whatever file.
 
-    Numba notices a change to a kernel's own file only, and would keep a stale copy of its callees.
+    Numba's own cache notices a change to the kernel's file only, and keeps a stale copy of the rest.
     """
-    digest = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if b"exact.compiled" in (source := path.read_bytes()):
-            digest.update(source)
-    root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("exact-nn")
-    return Path(root, digest.hexdigest()[:16])
+    package = function.__module__.partition(".")[0]
+    versions = sys.version, numba.__version__, np.__version__
+    return hashlib.sha256(repr([versions, *_facts(function, package, set())]).encode()).hexdigest()[:32]
+
+
+def _facts(value: Any, package: str, seen: set[FunctionType]) -> Iterator[object]:
+    """What the compiler can learn from a value. Other packages' functions count by name."""
+    parts: list[Any] = []
+    if isinstance(value, FunctionType):
+        yield value.__module__, value.__qualname__
+        if value not in seen and value.__module__.partition(".")[0] == package:
+            seen.add(value)
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            read = _globals(value.__globals__, _names(value.__code__), package)
+            parts = [value.__code__, value.__defaults__, value.__kwdefaults__, cells, list(read)]
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_exceptiontable
+        parts = list(value.co_consts)
+    elif isinstance(value, type):
+        yield value.__module__, value.__qualname__
+        if hasattr(value, "_fields"):  # a named tuple
+            parts = [value._fields, vars(value).get("_field_defaults")]
+    elif hasattr(value, "__wrapped__"):  # a kernel, an inline step or an intrinsic
+        parts = [value.__wrapped__, getattr(value, "targetoptions", {})]
+    elif isinstance(value, tuple | list | dict | frozenset):
+        yield len(value)
+        items = value.items() if isinstance(value, dict) else value
+        parts = [type(value), *(sorted(items, key=repr) if isinstance(value, frozenset) else items)]
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.shape, value.tobytes()
+    else:
+        yield repr(value)
+    for part in parts:
+        yield from _facts(part, package, seen)
+
+
+def _names(code: CodeType) -> list[str]:
+    """The globals and attributes that the code names, in its inner functions too."""
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for constant in inner for name in _names(constant))]
+
+
+def _globals(scope: dict[str, Any], names: list[str], package: str) -> Iterator[tuple[str, Any]]:
+    """The values of those names. One of our modules stands for its own values of the other names."""
+    for name in (name for name in names if name in scope):
+        if not isinstance(value := scope[name], ModuleType):
+            yield name, value
+            continue
+        yield name, value.__name__
+        if value.__name__.partition(".")[0] == package:
+            yield from _globals(vars(value), [other for other in names if other != name], package)
+
+
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """Numba's index and data files, named by fingerprint, so that installs of one source share them."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    @cached_property
+    def _files(self) -> Any:
+        """Made at the first call, when the kernel's globals are all defined."""
+        stamp = fingerprint(self._function)
+        name = f"{self._function.__module__}.{self._function.__name__}-{stamp}"
+        return caching.IndexDataCacheFile(str(_folder()), name, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        files, key = self._files, (signature, context.codegen().magic_tuple())
+        with suppress(Exception):  # no entry; or damage, from which unpickling can raise anything
+            saved_key, checksum, content = files.load(key)
+            # Two processes that save at once can give two signatures the same data file.
+            if saved_key == key and zlib.crc32(content) == checksum:
+                return compiler.CompileResult._rebuild(context, *pickle.loads(content))
+        _say_once("compiling kernels for this machine; later runs reuse them")
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses, which hold in this process only
+            return
+        key, content = (signature, result.codegen.magic_tuple()), serialize.dumps(result._reduce())
+        entry = key, zlib.crc32(content), content
+        try:
+            _folder().mkdir(parents=True, exist_ok=True)
+            try:
+                self._files.save(key, entry)
+            except Exception:  # the index is damaged, so begin a new one
+                self._files.flush()
+                self._files.save(key, entry)
+        except OSError as error:
+            _say_once(f"kernels cannot be kept ({error.strerror}); set NUMBA_CACHE_DIR to a writable folder")
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("exact-nn"), "kernels")
 
 
 @cache
-def _announce() -> None:
-    later = "set NUMBA_CACHE_DIR to a writable folder to keep them" if _uncached else "later runs reuse them"
-    logging.getLogger("exact").warning("exact: compiling kernels for this machine; %s", later)
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, compilation: Any) -> None:
-        if str(compilation.data["dispatcher"].py_func.__module__).startswith("exact."):
-            _announce()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+def _say_once(message: str) -> None:
+    logging.getLogger("exact").warning("exact: %s", message)

@@ -1,8 +1,7 @@
 """The engine's instructions. Each is (action, slot, source, rule) and works on many outputs side by side.
 
 A slot holds one value of each output, as float32 or float64. The action sets `slot` from the term or the slot
-that `source` names; then the slot is rounded as row `rule` of the program's table says. These numbers are
-built into the kernels that exact.compiled caches.
+that `source` names; then the slot is rounded as row `rule` of the program's table says.
 """
 
 MULTIPLY, MULTIPLY_ADD, FUSED = range(3)

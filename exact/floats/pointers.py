@@ -1,4 +1,4 @@
-"""Raw pointers for exact.compiled kernels. Unlike array views they cost nothing to make, pass or index.
+"""Raw pointers for kernels. Unlike array views they cost nothing to make, pass or index.
 
 The caller keeps the array alive and stays within it.
 """
