@@ -1,7 +1,12 @@
 """The `exact` command: arguments in, exit code out. Commands import the library only when they run."""
 
+import os
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
@@ -9,6 +14,41 @@ from exact import __version__
 from exact.errors import ExactError, UndecidedError
 
 COMMANDS = ("report", "run", "flatten", "prove", "check", "diff", "orders", "reveal", "hopfield", "show")
+
+BAD_INPUT, UNDECIDED, UNEXPECTED, INTERRUPTED, CLOSED_PIPE = 2, 3, 4, 130, 141
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    """No error may end with Python's usual 1, which here is a verdict."""
+    try:
+        yield
+    except (click.UsageError, click.exceptions.Exit):
+        raise
+    except ExactError as error:
+        message = "".join(c if c.isprintable() else " " for c in str(error))
+        _stop(UNDECIDED if isinstance(error, UndecidedError) else BAD_INPUT, f"exact: {message}")
+    except MemoryError:
+        _stop(BAD_INPUT, "exact: out of memory; use fewer inputs at a time, or pick one layer")
+    except KeyboardInterrupt:
+        _stop(INTERRUPTED, "exact: interrupted")
+    except BrokenPipeError:
+        _stop(CLOSED_PIPE)
+    except OSError as error:
+        _stop(UNEXPECTED, f"exact: stopped by the system, with no verdict: {error}")
+    except Exception:
+        _stop(UNEXPECTED, f"{traceback.format_exc()}exact: stopped by an unexpected error, with no verdict")
+
+
+def _stop(code: int, message: str = "") -> NoReturn:
+    with suppress(OSError):
+        click.echo(message, nl=bool(message), err=True)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again on its way out, and then exit with 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
 
 
 class _Commands(click.Group):
@@ -24,19 +64,10 @@ class _Commands(click.Group):
         ctx.meta["exact.arguments"] = list(args)  # a report ends with the command that made it
         return super().resolve_command(ctx, args)
 
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except ExactError as error:
-            message = "".join(c if c.isprintable() else " " for c in str(error))
-            click.echo(f"exact: {message}", err=True)
-            sys.exit(3 if isinstance(error, UndecidedError) else 2)
-        except MemoryError:
-            click.echo("exact: out of memory; use fewer inputs at a time, or pick one layer", err=True)
-            sys.exit(2)
-        except KeyboardInterrupt:
-            click.echo("exact: interrupted", err=True)
-            sys.exit(130)
+    # Click ends a closed pipe or an interrupt with 1, so these are caught beneath its `main` too.
+    main = _exit_codes()(click.Group.main)
+    make_context = _exit_codes()(click.Group.make_context)
+    invoke = _exit_codes()(click.Group.invoke)
 
 
 @click.group(cls=_Commands, name="exact", context_settings={"help_option_names": ["-h", "--help"]})
@@ -44,5 +75,5 @@ class _Commands(click.Group):
 def main() -> None:
     """What a neural network computes exactly, and how far floats stray from that.
 
-    Exit codes: 0 holds, 1 does not hold, 2 bad input, 3 undecided.
+    Exit codes: 0 holds, 1 does not hold, 2 bad input, 3 undecided, 4 an unexpected error.
     """
