@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from exact.float_mode import check_float_mode
+from exact.precision import has_turn
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,9 +26,10 @@ def spread(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     """`map` on threads, for functions that release the GIL. Inside it BLAS runs on one thread per job.
 
     A call made while another is running (from one of its jobs, or from the user's threads) runs serially.
+    So does one inside `working_precision`, where a job on another thread could wait for ever.
     """
     check_float_mode()  # new threads would inherit it
-    if len(jobs) < 2 or (count := workers()) < 2 or not _busy.acquire(blocking=False):
+    if len(jobs) < 2 or has_turn() or (count := workers()) < 2 or not _busy.acquire(blocking=False):
         return [function(job) for job in jobs]
     try:
         with _blas().limit(limits=1):

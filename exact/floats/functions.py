@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 from numpy.typing import NDArray
 
 from exact.arithmetic import Function
@@ -23,6 +23,7 @@ from exact.formats import Format, round_scaled
 from exact.formats.pairs import TERMS, table_of
 from exact.formats.rounding import mode_of, pack
 from exact.formats.rule import is_narrow, row_of
+from exact.precision import working_precision
 from exact.rational import array
 from exact.rational.functions import ball
 from exact.threads import spans, spread
@@ -91,7 +92,7 @@ def _rational_power(x: Fraction, y: Fraction) -> Fraction | None:
 
 def _to_odd(evaluate: Callable[[], arb]) -> tuple[int, int]:
     for bits in (128, 512, 4096, 32768):
-        with ctx.workprec(bits):
+        with working_precision(bits):
             value = evaluate()
             mantissa, exponent = map(int, value.mid().man_exp())
             exponent += mantissa.bit_length() - 62

@@ -10,6 +10,7 @@ import numpy as np
 
 from exact.compiled import inline
 from exact.formats.bits import fma
+from exact.precision import working_precision
 
 Pair: TypeAlias = tuple[float, float]
 
@@ -91,9 +92,9 @@ def exp(z: Pair, table: Any) -> tuple[Pair, int]:
 
 def table_of(more: Any = tuple) -> Any:
     """The rows that `exp` reads, and then those of `arb` balls that `more()` gives."""
-    from flint import arb, ctx
+    from flint import arb
 
-    with ctx.workprec(320):
+    with working_precision(320):
         rows = [[arb(2).log()]]
         rows += [[arb(j / 32).exp() / math.factorial(n) for n in range(TERMS)] for j in range(-12, 13)]
         rows += more()

@@ -7,8 +7,9 @@ from fractions import Fraction
 from functools import total_ordering
 from typing import Any, TypeAlias
 
-from flint import arb, ctx
+from flint import arb
 
+from exact.precision import working_precision
 from exact.records import Record
 
 
@@ -86,7 +87,7 @@ def ball(number: Number) -> Any:
     """An `arb` that holds the number, with at least 64 correct bits."""
     bits = 128
     while True:
-        with ctx.workprec(bits):
+        with working_precision(bits):
             if isinstance(number, ExpSum):
                 beta = arb(number.beta.numerator) / number.beta.denominator
                 value = sum((count * (beta * x).exp() for x, count in number.terms), arb(0))

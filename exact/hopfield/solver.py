@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 from ortools.sat.python import cp_model
 
 from exact.hopfield import rule
@@ -22,6 +22,7 @@ from exact.hopfield.core import Core
 from exact.hopfield.functions import Exponential, Function
 from exact.hopfield.numbers import split
 from exact.hopfield.script import Script
+from exact.precision import working_precision
 
 Bit: TypeAlias = Any
 """A literal of the model, or a bool that is already known. True is a hit."""
@@ -52,7 +53,7 @@ class Table:
         if isinstance(function, Exponential):
             shift = 64 - split(function(-neurons))[1]
             self.scale = 2**shift
-            with ctx.workprec(shift + split(function(neurons))[1] + 64):
+            with working_precision(shift + split(function(neurons))[1] + 64):
                 beta = arb(function.beta.numerator) / function.beta.denominator
                 balls = [(beta * x).exp() * self.scale + 0.5 for x in overlaps]
                 values = [int(ball.mid().floor().unique_fmpz()) for ball in balls]

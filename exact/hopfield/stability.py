@@ -6,7 +6,7 @@ from operator import mul
 from typing import Literal, TypeAlias
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 from numpy.typing import NDArray
 
 from exact.arguments import whole_number
@@ -17,6 +17,7 @@ from exact.hopfield.functions import MOST_DEGREE, Power, checked_degree
 from exact.hopfield.layout import Neuron
 from exact.hopfield.numbers import Number
 from exact.hopfield.patterns import Patterns
+from exact.precision import working_precision
 from exact.records import Record
 
 Pair: TypeAlias = tuple[int, int]
@@ -67,7 +68,7 @@ def capacity(neurons: int, degree: int) -> int:
     above, below = neurons ** (degree - 1), 2 * math.prod(range(2 * degree - 3, 0, -2))
     bits = 64 + max(above.bit_length() - below.bit_length(), 0)
     while True:  # ln N is irrational, so the quotient is never whole
-        with ctx.workprec(bits):
+        with working_precision(bits):
             floor = (arb(above) / below / arb(neurons).log()).floor().unique_fmpz()
         if floor is not None:
             return int(floor)

@@ -10,11 +10,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq, fmpz
+from flint import arb, fmpq, fmpz
 from numpy.typing import NDArray
 
 from exact.arithmetic import Function
 from exact.errors import ExactError
+from exact.precision import working_precision
 from exact.rational import cells, operations
 from exact.rational.arrays import Array
 from exact.rational.enclosure import PRECISION, Bounds, TooWide
@@ -138,7 +139,7 @@ def _rational_roots(x: Array) -> Array | None:
 
 
 def _on_balls(function: Callable[[arb], arb], precision: int, x: Bounds) -> Bounds:
-    with ctx.workprec(precision + 16):
+    with working_precision(precision + 16):
         results = list(map(function, _balls(x)))
         if not all(map(arb.is_finite, results)):
             raise TooWide("the value of a function")

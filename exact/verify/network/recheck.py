@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from flint import ctx
-
 from exact.nets.net import Net
+from exact.precision import working_precision
 from exact.rational import bounds
 from exact.rational.plain import Balls, IrrationalError, fractions
 from exact.verify.network.records import Element
@@ -25,7 +24,7 @@ def recheck(
         return "Fractions", lower <= Net(graph).forward(x, fractions)[index].item() <= upper
     except IrrationalError:
         pass
-    with ctx.workprec(256):
+    with working_precision(256):
         balls = Balls()
         found = Net(graph).forward(x, balls)[index]
         low, high = balls.lift([lower, upper])

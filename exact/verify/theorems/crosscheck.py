@@ -12,10 +12,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq
+from flint import arb, fmpq
 from numpy.typing import NDArray
 
 from exact.formats import Format
+from exact.precision import working_precision
 from exact.symbolic import signs as sign
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
@@ -96,7 +97,7 @@ def at_samples(domain: Domain, witness: Point, formats: Iterable[Format], seed: 
 def at(domain: Domain, point: Point, format: Format = FLOAT64) -> list[str]:
     """The sides that run on floats here, and agree. Raises `Strays` if one does not agree."""
     agreeing = []
-    with ctx.workprec(64), np.errstate(over="ignore"):
+    with working_precision(64), np.errstate(over="ignore"):
         row = np.array([float(arb(x)) for x in point]).astype(format.dtype)
         for side in (domain.claim.left, domain.claim.right) if np.isfinite(row).all() else ():
             with suppress(Stuck):  # it does not run on floats, or rounding could decide a branch here

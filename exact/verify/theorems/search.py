@@ -7,9 +7,10 @@ from functools import partial
 from itertools import cycle
 
 import numpy as np
-from flint import ctx, fmpq
+from flint import fmpq
 
 from exact.errors import ExactError
+from exact.precision import working_precision
 from exact.symbolic import signs as sign
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
@@ -47,7 +48,7 @@ class Search:
     def values(self, point: Point) -> dict[str, tuple[Symbols, Symbols]]:
         field = Points()
         try:
-            with ctx.workprec(PRECISION):
+            with working_precision(PRECISION):
                 arguments = partial(self.domain.arguments, field, point)
                 return self.domain.claim.results(field, arguments, partial(Symbols.of, field))
         finally:
@@ -58,7 +59,7 @@ class Search:
         """The first entry where the sides differ. None says nothing: a side may be undefined here."""
         try:
             results = self.values(point)
-            with ctx.workprec(PRECISION):
+            with working_precision(PRECISION):
                 for name, (left, right) in results.items():
                     for index in np.ndindex(left.shape):
                         a, b = (real(side.field, side.entries[index]).value for side in (left, right))
@@ -73,7 +74,7 @@ class Search:
         for attempt, value in zip(range(_TRIALS), cycle(self._distributions())):
             if attempt > 8 and self.work > _SEARCH_WORK:
                 return
-            with ctx.workprec(PRECISION):
+            with working_precision(PRECISION):
                 point = self.domain.draw(value)
             if point is None:
                 self.work += 100 * (self.domain.size + 100)
@@ -123,7 +124,7 @@ class Search:
         return again is not None and not (again.left != found.left or again.right != found.right)
 
     def _confirm(self, point: Point) -> Difference | None:
-        with ctx.workprec(PRECISION):
+        with working_precision(PRECISION):
             try:
                 return None if self.domain.violated(point) else self.compare(point)
             except ExactError:  # the shapes of the results depend on the values
