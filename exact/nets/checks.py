@@ -9,7 +9,7 @@ from exact.nets.graph import Graph, Node
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 
-_MOST_RESULTS = {"BatchNormalization": 3, "LayerNormalization": 3, "MaxPool": 2}
+_MOST_RESULTS = {"BatchNormalization": 3, "LayerNormalization": 3, "MaxPool": 2, "TopK": 2, "Attention": 4}
 
 
 def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the model without them") -> None:

@@ -44,6 +44,8 @@ class Blanks:
 
 
 BLANKS: Any = Blanks()
+_SIZED_BY = {"Range": (0, 1, 2), "NonZero": (0,), "Resize": (1, 2, 3)}
+"""The inputs whose values, real or not, decide the result's shape."""
 
 
 def discrete_inputs(graph: Graph) -> dict[str, str]:
@@ -69,7 +71,7 @@ def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> di
         values[name] = np.zeros((1, *holdable(shape)), discrete.get(name, BLANK))
     guessed = set(shapes)
     for node in graph.nodes:
-        sizing = range(3) if node.op == "Range" else OPERATORS[node.op].static
+        sizing = _SIZED_BY.get(node.op, OPERATORS[node.op].static)
         given = [(i, name) for i, name in enumerate(node.inputs) if name]
         if any(name not in values or (i in sizing and name in guessed) for i, name in given):
             continue

@@ -53,7 +53,7 @@ def discrete_values(graph: Graph) -> set[str]:
             gives = node.attributes["to"] not in REAL_TYPES
         else:
             gives = operator.discrete or node.inputs[1 if node.op == "CastLike" else operator.typed] in found
-        found.update(node.outputs if gives else node.outputs[1:] if node.op == "MaxPool" else ())
+        found.update(node.outputs if gives else node.outputs[1:] if node.op in ("MaxPool", "TopK") else ())
     return found
 
 

@@ -9,7 +9,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from exact.nets.operators import discrete, elementwise, layout, norms, products, reductions, windows
+from exact.nets.operators import (
+    attention,
+    discrete,
+    einsum,
+    elementwise,
+    layout,
+    logic,
+    logsumexp,
+    norms,
+    products,
+    reductions,
+    resize,
+    scans,
+    scatter,
+    sorting,
+    transposed,
+    windows,
+)
 
 
 @dataclass(frozen=True)
@@ -147,4 +164,24 @@ OPERATORS = {
     "Shape": Operator(discrete.shape, discrete=True),
     "Size": Operator(discrete.size, discrete=True),
     "Where": Operator(discrete.where, "elementwise", typed=1),
+    "Attention": Operator(attention.attention),
+    "BitShift": Operator(logic.bit_shift, "elementwise", discrete=True),
+    "BitwiseAnd": Operator(discrete.combining(np.bitwise_and), "elementwise", discrete=True),
+    "BitwiseNot": Operator(logic.bitwise_not, "elementwise", discrete=True),
+    "BitwiseOr": Operator(discrete.combining(np.bitwise_or), "elementwise", discrete=True),
+    "BitwiseXor": Operator(discrete.combining(np.bitwise_xor), "elementwise", discrete=True),
+    "ConvTranspose": Operator(transposed.conv_transpose, factors=(0, 1)),
+    "CumProd": Operator(scans.cumulative(scans.products, 1), static=(1,)),
+    "CumSum": Operator(scans.cumulative(scans.sums, 0), static=(1,)),
+    "Einsum": Operator(einsum.einsum, factors=(0, 1)),
+    "IsInf": Operator(logic.is_inf, "elementwise", discrete=True),
+    "NonZero": Operator(logic.non_zero, discrete=True),
+    "ReduceLogSumExp": Operator(reductions.reducing(logsumexp.log_sum_exp), static=(1,)),
+    "Resize": Operator(resize.resize, static=(3,)),
+    "RotaryEmbedding": Operator(attention.rotary_embedding),
+    "ScatterElements": Operator(scatter.scatter_elements),
+    "ScatterND": Operator(scatter.scatter_nd),
+    "Sign": Operator(logic.sign, "elementwise"),
+    "TopK": Operator(sorting.top_k, static=(1,)),
+    "Xor": Operator(discrete.combining(np.logical_xor), "elementwise", discrete=True),
 }

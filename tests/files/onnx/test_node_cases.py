@@ -57,7 +57,9 @@ def test_onnx_node_cases(op, cases):
             compare(case, net.forward(x, exact.Floats("float64")), ys, np.ndarray.astype)
 
 
-@pytest.mark.parametrize("op", [op for op in SUPPORTED if op != "Range"])  # its size is its input
+@pytest.mark.parametrize(
+    "op", [op for op in SUPPORTED if op not in ("Range", "Resize")]
+)  # inputs set their sizes
 def test_samples_and_constants_change_nothing(op, cases):
     """Two samples at once give what each gives alone, whichever inputs are constants instead."""
     floats = exact.Floats("float64")
@@ -94,9 +96,10 @@ def compare(case, results, expected, rounded):
         if want.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want, case.name, strict=True)
         else:
+            rtol = 2**-6 if want.dtype.name == "bfloat16" else case.rtol  # as in ONNX's own runner
             with np.errstate(over="ignore"):
                 got, want = rounded(got, want.dtype).astype(float), want.astype(float)
-            np.testing.assert_allclose(got, want, case.rtol, case.atol, err_msg=case.name)
+            np.testing.assert_allclose(got, want, rtol, case.atol, err_msg=case.name)
 
 
 def test_the_manual_lists_what_is_supported(request):
