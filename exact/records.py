@@ -46,9 +46,9 @@ class Record:
 
 
 def combined(outcomes: Iterable[Outcome]) -> Outcome:
-    """The outcome of a whole: it fails if any part does, and holds only if all do."""
+    """The outcome of a whole: it fails if any part does, and holds only if there are some and all do."""
     found = set(outcomes)
-    return "fails" if "fails" in found else "undecided" if "undecided" in found else "holds"
+    return "fails" if "fails" in found else "holds" if found == {"holds"} else "undecided"
 
 
 def _report() -> Any:

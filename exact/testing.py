@@ -12,7 +12,7 @@ from exact.records import Record
 from exact.symbolic import Proof, Theorem
 
 if TYPE_CHECKING:
-    from exact.verify.check import Check, LayerChecks
+    from exact.verify.check import Check
     from exact.verify.diff.records import Diff
 
 R = TypeVar("R", bound=Record)
@@ -32,15 +32,16 @@ def assert_holds(result: R) -> R:
     return _conclude(result, result.outcome == "holds")
 
 
-def assert_rounding(net: Any, x: Any, observed: Any, *args: Any, **options: Any) -> "Check | LayerChecks":
+def assert_rounding(net: Any, x: Any, observed: Any, *args: Any, **options: Any) -> "Check":
     """`observed` is what the network computes on x, up to rounding. Takes the options of `exact.check`.
 
-    Given `atol` or `rtol`, it also fails if that tolerance would accept an output of zeros.
+    Given `atol` or `rtol`, it also fails if that tolerance would accept an output of zeros. To check a
+    model layer by layer, use `assert_holds(exact.check(model, x))`.
     """
     from exact.verify.check import check
 
-    result: Check | LayerChecks = check(net, x, observed, *args, **options)
-    if result.outcome == "holds" and (given := getattr(result, "given", None)) and given.passes_zeros:
+    result: Check = check(net, x, observed, *args, **options)
+    if result.outcome == "holds" and (given := result.given) and given.passes_zeros:
         note = f"Zeros would pass atol={given.atol:g}, rtol={given.rtol:g}. Leave it out: none is needed."
         return _conclude(result, False, note)
     return assert_holds(result)

@@ -55,6 +55,20 @@ def test_every_network_is_equivalent_to_its_collapse(net):
     testing.assert_equivalent(net, net.flatten())
 
 
+def test_no_result_is_an_error():
+    torch = pytest.importorskip("torch")
+    module, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
+    for call in testing.assert_rounding, exact.check:
+        with pytest.raises(exact.ExactError, match="observed is None"):
+            call(module, x, None)
+    assert testing.assert_holds(exact.check(module, x)).layers
+
+
+def test_a_collection_of_no_results_does_not_pass():
+    with pytest.raises(AssertionError):
+        testing.assert_holds(exact.report.gather({}))
+
+
 def test_rounding(kernel):
     layer, x, observed = kernel
     assert testing.assert_rounding(layer, x, observed).verdict == "rounding"

@@ -54,7 +54,7 @@ def command(
     if observed is None:
         if any(value is not None for value in loading.values()):
             raise ExactError("--layer, --activations and --no-normalise apply to one output; give it too")
-        record: Any = check(model, _feed(model, inputs), None, format, other=other, **options)
+        record: Any = check(model, _feed(model, inputs), format=format, other=other, **options)
     else:
         net = load_model(model, **loading)
         results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]

@@ -38,10 +38,11 @@ def test_verdicts_and_exit_codes(cli, files, arguments, code, text):
     assert (result.exit_code, text in " ".join(result.output.split())) == (code, True)
 
 
-def test_a_widened_result_is_judged_in_the_format_that_it_fits(cli, files):
+def test_a_widened_result_holds_once_its_format_is_declared(cli, files):
     np.save("wide.npy", np.load("good.npy").astype(np.float64))
     result = cli("check", "m.onnx", "x.npy", "wide.npy")
-    assert result.exit_code == 0 and "Every value fits float32" in result.stdout
+    assert result.exit_code == 1 and "float32 result" in result.stdout
+    assert cli("check", "m.onnx", "x.npy", "wide.npy", "--format", "float32").exit_code == 0
 
 
 def test_layer_by_layer(cli, files):

@@ -8,26 +8,22 @@ from numpy.typing import NDArray
 
 from exact.formats import FORMATS, Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
-from exact.verify.check.arguments import fits
-from exact.verify.check.findings import Conclusion, Finding, Mask, same, spacing
+from exact.verify.check.declaration import fits
+from exact.verify.check.findings import Conclusion, Finding, Mask, spacing
 
-LOOKED_AT = 2**16
+HOMES = "float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32"
 
 
 def narrower_homes(observed: NDArray[Any], format: Format) -> list[Format]:
-    """The usual narrower formats that hold every value."""
-    homes = [FORMATS[name] for name in ("bfloat16", "float16", "float32")]
+    """The usual narrower formats that hold every value, narrowest first."""
+    homes = [FORMATS[name] for name in HOMES]
     return [home for home in homes if home != format and format.holds(home) and fits(observed, home)]
 
 
-def is_widened(observed: NDArray[Any], reference: Doubles, home: Format, operands_fit: bool) -> bool:
-    """Whether fitting the format is more than chance. Any format holds 0, 1 and 1024."""
-    seen, exact = doubles(observed[:LOOKED_AT]), reference[:LOOKED_AT]
-    telling = ~same(rounded(exact, home), exact) & np.isfinite(seen) & _is_longer(seen, 4)
-    # One value is enough only for narrow operands and a long exact result: 777 ones may well sum to 776.
-    return len(np.unique(np.abs(seen[telling]))) >= 2 or (
-        operands_fit and bool(_is_longer(exact[telling], 14).any())
-    )
+def is_widened(observed: NDArray[Any], home: Format) -> bool:
+    """Whether fitting a narrower format is more than chance. Any format holds 0, 1 and 1024."""
+    seen, bits = doubles(observed[: 2**16]), min(4, home.precision - 1)
+    return len(np.unique(np.abs(seen[np.isfinite(seen) & _is_longer(seen, bits)]))) >= 2
 
 
 def _is_longer(values: Doubles, bits: int) -> Mask:

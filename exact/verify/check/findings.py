@@ -57,8 +57,6 @@ class Finding:
     atol: float
     ulps: Doubles
     """For a random sample."""
-    operands_fit: bool = False
-    """Whether the inputs and weights are known to be values of the format."""
     notes: tuple[str, ...] = ()
 
 

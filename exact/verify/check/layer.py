@@ -23,7 +23,7 @@ from exact.verify.bounds import Honest
 from exact.verify.bounds.interval import Doubles, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check import findings
-from exact.verify.check.arguments import fits
+from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
 from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, survey
 from exact.verify.check.sample import Sample
@@ -88,7 +88,6 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
         scores,
         atol,
         ulps,
-        not changed,
         (note,) if changed and floats.format.precision < 24 else (),
     )
 

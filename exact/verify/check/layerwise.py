@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.files.sources import is_module
 from exact.nets.net import Net
+from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
 from exact.verify.jobs import run_jobs
@@ -34,7 +35,7 @@ class Skip:
     why: str
 
 
-def check_layers(model: Any, x: object, declaration: tuple[Any, Any, Any], scheduler: Any) -> LayerChecks:
+def check_layers(model: Any, x: object, declaration: Declaration, scheduler: Any) -> LayerChecks:
     layers: dict[str, Check] = {}
     kinds, skipped = {}, {}
     for name, kind, result in run_jobs(_check, declaration, _calls(model, x), scheduler):
@@ -60,10 +61,8 @@ def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
     return calls(model, x)
 
 
-def _check(declaration: tuple[Any, Any, Any], call: Call | Skip) -> tuple[str, str, Check | str]:
+def _check(declaration: Declaration, call: Call | Skip) -> tuple[str, str, Check | str]:
     if isinstance(call, Skip):
         return call.name, call.kind, call.why
-    format, accumulate, core = declaration
-    # The dtype is the layer's own, so values that all fit a narrower format are a finding, not an allowance.
-    result, _ = measure(call.net, call.x, call.observed, (format or call.observed.dtype, accumulate, core))
+    result, _ = measure(call.net, call.x, call.observed, declaration)
     return call.name, call.kind, replace(result, notes=(call.note, *result.notes)) if call.note else result

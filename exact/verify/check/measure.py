@@ -18,7 +18,8 @@ from exact.rational import array, bounds, rationals
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import arguments, containers
-from exact.verify.check.findings import Conclusion, Finding, rms, same, spacing
+from exact.verify.check.declaration import Declaration, is_fp8
+from exact.verify.check.findings import Finding, rms, same, spacing
 from exact.verify.check.imitation import Reference
 from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
@@ -30,15 +31,13 @@ MAP_SIZE = 32
 
 
 @overload
-def check(
-    net: object, x: object, observed: None = None, format: object = None, **options: Any
-) -> LayerChecks: ...
+def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
 @overload
 def check(net: object, x: object, observed: Any, format: object = None, **options: Any) -> Check: ...
 def check(  # type: ignore[misc]
     net: object,
     x: object,
-    observed: object = None,
+    observed: object = ...,
     format: object = None,
     *,
     accumulate: object = None,
@@ -57,12 +56,18 @@ def check(  # type: ignore[misc]
     narrower formats. `other` is a second result to judge and compare, and `atol` and `rtol` a tolerance to
     assess. `scheduler` spreads layers over Dask.
     """
+    declaration = Declaration(format, accumulate, tensor_core)
     if observed is None:
+        raise ExactError(
+            "observed is None, as when a kernel returns nothing; give the observed output. "
+            "To run a model and check each layer, leave it out: exact.check(model, x)"
+        )
+    if observed is ...:
         if other is not None or atol is not None or rtol is not None:
             raise ExactError("other, atol and rtol apply to one output; give observed too")
         from exact.verify.check.layerwise import check_layers
 
-        return check_layers(net, x, (format, accumulate, tensor_core), scheduler)
+        return check_layers(net, x, replace(declaration, recorded=True), scheduler)
     if scheduler is not None:
         raise ExactError("a scheduler spreads the layers of a model; leave out either it or observed")
     model, given = as_net(net, x), arguments.tolerance(atol, rtol)
@@ -70,7 +75,7 @@ def check(  # type: ignore[misc]
     others = {} if other is None else arguments.by_output(model, other, "other")
     results = []
     for name, values in arguments.by_output(model, observed, "observed").items():
-        part, declaration = arguments.only(model, name), (format, accumulate, tensor_core)
+        part = arguments.only(model, name)
         result, seen = measure(part, inputs, values, declaration, given)
         if name in others:
             second, also = measure(part, inputs, others[name], declaration, given, "other")
@@ -89,42 +94,24 @@ def measure(
     net: Net,
     x: object,
     observed: object,
-    declaration: tuple[Any, Any, Any],
+    declaration: Declaration,
     given: tuple[float, float] | None = None,
     name: str = "observed",
 ) -> tuple[Check, NDArray[Any]]:
     """The record for a network with one output, and the observed values as flat floats."""
-    values, floats = arguments.declared(net, observed, name, *declaration)
+    values, floats = declaration.read(net, x, observed, name)
+    if not values.size:
+        raise ExactError(f"{name} is empty, so there is nothing to check; give at least one output")
     _match_shapes(net, x, values, name)
-    flat, container, notes = values.reshape(-1), None, list[str]()
+    flat = values.reshape(-1)
     with np.errstate(all="ignore"):
         finding = _measurement(net, x, flat, floats)
-        found = (
-            None if finding.conclusion.verdict == "rounding" else _narrower(net, x, flat, floats, declaration)
-        )
-        # Flushing allows much, so it does not overrule a fault that was named.
-        if found and not ("flush to zero" in found[1].conclusion.causes and finding.conclusion.causes):
-            home = found[0].output
-            if declaration[0] is None and containers.is_widened(
-                flat, finding.reference, home, found[1].operands_fit
-            ):
-                if found[1].conclusion.verdict == "rounding":
-                    notes.append(_if_meant(floats.output, finding.conclusion))
-                container, (floats, finding) = floats.output, found
-            elif found[1].conclusion.verdict == "rounding":
-                notes.append(f"Every value fits {home}, and as {home} the verdict would be rounding.")
         if finding.conclusion.verdict in ("suspect", "wrong"):
-            finding = replace(
-                finding, conclusion=containers.printed(flat, finding, floats.output) or finding.conclusion
-            )
-        return _record(finding, values, floats, container, tuple(notes), given), flat
-
-
-def _if_meant(format: Format, conclusion: Conclusion) -> str:
-    causes = f" ({', '.join(conclusion.causes)})" if conclusion.causes else ""
-    return (
-        f"As {format} the verdict would be {conclusion.verdict}{causes}. Declare {format} if that was meant."
-    )
+            conclusion = containers.printed(flat, finding, floats.output)
+            finding = replace(finding, conclusion=conclusion) if conclusion else finding
+        if finding.conclusion.verdict in ("suspect", "wrong"):
+            finding = _with_narrower(net, x, flat, floats, finding)
+        return _record(finding, values, floats, given), flat
 
 
 def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
@@ -145,25 +132,29 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
         raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; match them")
 
 
-def _narrower(
-    net: Net, x: object, observed: NDArray[Any], floats: Floats, declaration: tuple[Any, Any, Any]
-) -> tuple[Floats, Finding] | None:
-    """The result in a narrower format that every value fits, as when bfloat16 is saved as float32."""
-    measured = []
+def _with_narrower(net: Net, x: object, observed: NDArray[Any], floats: Floats, finding: Finding) -> Finding:
+    """Names a narrower format in which the result would be rounding. The verdict stays as it is."""
     for home in containers.narrower_homes(observed, floats.output)[:2]:
-        narrow = arguments.declared(net, observed, "observed", home, declaration[1], None)[1]
-        measured.append((narrow, _measurement(net, x, observed, narrow)))
-        if measured[-1][1].conclusion.verdict == "rounding":
-            return measured[-1]
-    return measured[0] if measured else None
+        recipe = Floats(home, "float32")
+        narrow = _measurement(net, x, observed, recipe).conclusion
+        if narrow.verdict != "rounding" or "flush to zero" in narrow.causes:  # flushing allows much
+            continue
+        option = recipe if is_fp8(home) else home
+        words = (
+            f"Every value fits {home}, and as {home} the verdict would be rounding. "
+            f'If the result is meant to be {home}, declare format="{option}" (--format {option}).'
+        )
+        if not containers.is_widened(observed, home):
+            return replace(finding, notes=(*finding.notes, words))
+        causes = {f"{home} result": words, **finding.conclusion.causes}
+        return replace(finding, conclusion=replace(finding.conclusion, causes=causes))
+    return finding
 
 
 def _record(
     finding: Finding,
     observed: NDArray[Any],
     floats: Floats,
-    container: Format | None,
-    notes: tuple[str, ...],
     given: tuple[float, float] | None,
 ) -> Check:
     worst, conclusion, flat = finding.worst, finding.conclusion, observed.reshape(-1)
@@ -187,6 +178,7 @@ def _record(
     justified = _assess(
         flat, finding.reference, _rounded_up(finding.atol + floats.output.smallest), _rounded_up(rtol)
     )
+    container = Format.of(observed.dtype) if observed.itemsize > floats.output.dtype.itemsize else None
     return Check(
         conclusion.verdict,
         conclusion.reason,
@@ -199,7 +191,7 @@ def _record(
         finding.ulps,
         _map(finding.scores, observed.shape),
         container,
-        notes + finding.notes,
+        finding.notes,
         given and _assess(flat, finding.reference, *given),
     )
 

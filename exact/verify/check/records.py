@@ -84,7 +84,7 @@ class Check(Record, subject="check"):
     errors: NDArray[np.float64]
     """A coarse map over the outputs of the greatest error, as a share of what is usual for rounding."""
     container: Format | None = None
-    """The dtype of `observed`, if its values all fit a narrower format and were judged as that."""
+    """The dtype of `observed`, if it was judged as a narrower format."""
     notes: tuple[str, ...] = ()
     given: Tolerance | None = None
     other: "Check | None" = None

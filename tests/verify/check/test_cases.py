@@ -111,10 +111,11 @@ def test_narrow_results_saved_as_float32(dtype, shape):
     )
     observed = layer.forward(x, exact.Floats(dtype, "float32")).astype(f32)
     result = exact.check(layer, x.astype(f32), observed)
-    assert result.verdict == "rounding" and result.container.name == "float32"
-    assert exact.report.page_of(result).headline.startswith(f"Every value fits {np.dtype(dtype).name}")
-    declared = exact.check(layer, x.astype(f32), observed, "float32")
-    assert declared.verdict == "wrong" and f"fits {np.dtype(dtype).name}" in str(declared)
+    name = np.dtype(dtype).name
+    assert (result.verdict, result.causes[0], result.container) == ("wrong", f"{name} result", None)
+    assert f'format="{name}"' in result.explanations[f"{name} result"]
+    declared = exact.check(layer, x.astype(f32), observed, name)
+    assert declared.verdict == "rounding" and declared.container.name == "float32"
 
 
 def test_a_tolerance_that_accepts_garbage():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 import exact
 from tests.verify.bounds.test_bounds import operands, recipes
@@ -81,7 +81,7 @@ def test_richer_data_tells_tf32_from_float16():
     for name in "tf32", "float16", "bfloat16":
         observed = exact.Layer(w).forward(x, exact.Floats(name, "float32", "float32"))
         assert exact.check(exact.Layer(w), x, observed).causes == (f"{name} inputs",)
-        assert exact.check(exact.Layer(w), x, observed, name).verdict == "rounding"
+        assert exact.check(exact.Layer(w), x, observed, f"{name},accumulate=float32,output=float32")
 
 
 def test_float64_is_judged_against_exact_sums():
@@ -113,10 +113,53 @@ def test_a_fault_smaller_than_the_cast_is_not_taken_for_float16_sums():
     assert exact.check(exact.Layer(w), x, observed).causes[0] == "missing term"
 
 
-def test_a_narrower_verdict_says_what_the_dtype_would_get():
-    layer, x, w, b = dense(np.float64)
-    result = exact.check(layer, x, (x @ w.T + b).astype(f32).astype(float))
-    assert result.verdict == "rounding" and "As float64 the verdict would be wrong" in result.notes[0]
+@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(f32, bfloat16), (f32, np.float16), (np.float64, bfloat16), (np.float64, f32)]
+)
+def test_a_result_cut_to_a_narrower_format_does_not_hold(wide, narrow, deep):
+    layer, x, w, _ = dense(wide)
+    net = exact.Net([layer, "tanh", exact.Layer(w[:9, :30])] if deep else [layer])
+    observed, name = net.forward(x).round(narrow).astype(wide), np.dtype(narrow).name
+    result = exact.check(net, x, observed)
+    assert not result and result.causes[0] == f"{name} result" and f"--format {name}" in str(result)
+    assert exact.check(net, x, observed, name).verdict == "rounding"
+
+
+def test_a_widened_fp8_result_is_declared_by_a_recipe():
+    layer, x, *_ = dense(float8_e4m3fn)
+    observed, recipe = layer.forward(x).round("float8_e4m3fn").astype(f32), "float8_e4m3fn,accumulate=float32"
+    result = exact.check(layer, x, observed, "float8_e4m3fn")
+    assert not result and recipe in result.explanations["float8_e4m3fn result"]
+    assert exact.check(layer, x, observed, recipe)
+
+
+@pytest.mark.parametrize("wide", [f32, np.float64])
+def test_values_that_the_declared_format_lacks_change_no_format(wide):
+    layer, x, *_ = dense(bfloat16)
+    observed = layer.forward(x).round(wide)
+    recipe = f"bfloat16,accumulate=float32,output={np.dtype(wide).name}"
+    with pytest.raises(exact.ExactError, match=recipe):
+        exact.check(layer, x, observed, "bfloat16")
+    assert exact.check(layer, x, observed, recipe)
+    assert not exact.check(layer, x, observed.astype(bfloat16).astype(wide), recipe)
+
+
+@pytest.mark.parametrize("options", [{"format": "tf32"}, {"format": "bfloat16", "tensor_core": "h100"}])
+def test_a_format_of_operands_allows_no_narrow_result(options):
+    layer, x, *_ = dense(bfloat16)
+    observed = layer.forward(x).round(f32)
+    assert exact.check(layer, x, observed, **options)
+    assert not exact.check(layer, x, observed.astype(bfloat16).astype(f32), **options)
+
+
+@pytest.mark.parametrize("output", [f32, bfloat16])
+def test_a_tensor_core_takes_its_operands_format_from_their_dtype(output):
+    layer, x, *_ = dense(float8_e4m3fn, length=512)
+    observed = layer.forward(x, exact.Floats("float8_e4m3fn", "float32", output, "h100"))
+    result = exact.check(layer, x, observed, tensor_core="h100")
+    assert result.verdict == "rounding" and result.assumed.format.name == "float8_e4m3fn"
+    assert not exact.check(layer, x, observed * output(1.25), tensor_core="h100")
 
 
 def test_a_bias_that_overflows_a_narrower_format():

@@ -1,0 +1,1 @@
+"""A real run becomes a graph and its recorded values."""
