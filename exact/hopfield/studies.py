@@ -64,7 +64,7 @@ class Study(Record, subject="hopfield"):
         outcomes = {part.outcome for part in (*self.comparisons, self.plan) if part is not None}
         if any(ending.end == "limit" for ending in self.endings):
             outcomes.add("undecided")
-        return combined(outcomes)
+        return combined(outcomes) if outcomes else "holds"
 
 
 def study(
