@@ -1,0 +1,1 @@
+"""Records what PyTorch's dispatcher is asked to do."""

@@ -1,0 +1,66 @@
+"""New tensors, copies and casts. A filled tensor is one number and a shape, whatever its size."""
+
+import math
+from typing import Any
+
+import torch
+
+from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, symbol
+
+rows = Table()
+
+
+@rows.direct("_to_copy")
+def converted(call: Call, x: Tensor, **_: Any) -> str:
+    return call.cast(x)
+
+
+def _filled(call: Call, value: Operand) -> str:
+    number = call.stored(value)
+    return call.node("Expand", number, call.out.shape) if call.out.ndim else number
+
+
+@rows.direct("full", "full_like", "fill")
+def full(call: Call, _: Any, value: Operand, **__: Any) -> str:
+    return _filled(call, value)
+
+
+@rows.direct("new_full")
+def new_full(call: Call, _: Tensor, size: Any, value: Operand, **__: Any) -> str:
+    return _filled(call, value)
+
+
+@rows.direct("scalar_tensor")
+def scalar_tensor(call: Call, value: Operand, **_: Any) -> str:
+    return _filled(call, value)
+
+
+@rows.direct("zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor")
+def zeros(call: Call, *_: Any, **__: Any) -> str:
+    return _filled(call, 0)
+
+
+@rows.direct("ones", "ones_like", "new_ones")
+def ones(call: Call, *_: Any, **__: Any) -> str:
+    return _filled(call, 1)
+
+
+@rows.direct("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted")
+def empty(call: Call, *_: Any, **__: Any) -> str:
+    """A float that was never written has no value."""
+    return _filled(call, math.nan if call.out.is_floating_point() else 0)
+
+
+@rows.formula("copy")
+def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    return source.to(x.dtype).expand(x.shape)
+
+
+@rows.direct("arange")
+def arange(call: Call, *ends: Any, **_: Any) -> Any:
+    start, _stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
+    (count,) = call.out.shape
+    if not call.out.is_floating_point() or (start == int(start) and step == int(step)):
+        start, step = int(start), int(step)
+        return call.cast(symbol(call.node("Range", start, start + count * step, step), [count], torch.int64))
+    return (torch.arange(count).double() * step + start).to(call.out.dtype)

@@ -1,0 +1,213 @@
+"""Elementwise operators. Operands are cast to the type that PyTorch promotes them to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, widened
+
+rows = Table()
+
+_FUNCTIONS = (
+    "exp",
+    "log",
+    "sqrt",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "floor",
+    "ceil",
+    "round",
+    "trunc",
+    "sin",
+    "cos",
+    "exp2",
+    "expm1",
+    "log2",
+    "log10",
+    "log1p",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "erfc",
+)
+_PLAIN = {
+    **{name: name.capitalize() for name in _FUNCTIONS},
+    "abs": "Abs",
+    "neg": "Neg",
+    "reciprocal": "Reciprocal",
+    "relu": "Relu",
+    "sign": "Sign",
+    "sgn": "Sign",
+    "silu": "Swish",
+    "hardswish": "HardSwish",
+    "mul": "Mul",
+    "true_divide": "Div",
+    "pow": "Pow",
+    "maximum": "Max",
+    "max.other": "Max",
+    "minimum": "Min",
+    "min.other": "Min",
+    "_prelu_kernel": "PRelu",
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "bitwise_not": "BitwiseNot",
+}
+_OF_TRUTHS = {
+    "Add": "Or", "Max": "Or", "BitwiseOr": "Or", "Mul": "And", "Min": "And", "BitwiseAnd": "And",
+    "BitwiseXor": "Xor", "BitwiseNot": "Not", "Abs": "Identity", "Sign": "Identity",
+}  # fmt: skip
+_LOGICAL = {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"}
+_RELATIONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+
+
+def _plain(op: str) -> Callable[..., str]:
+    def body(call: Call, *operands: Operand) -> str:
+        if op in ("Floor", "Ceil", "Round", "Trunc") and not call.out.is_floating_point():
+            return call.cast(operands[0])
+        own = _OF_TRUTHS.get(op, op) if call.out.dtype == torch.bool else op
+        return call.node(own, *map(call.cast, operands))
+
+    return body
+
+
+def _logical(op: str) -> Callable[..., str]:
+    return lambda call, *operands: call.node(op, *map(call.cast, operands))
+
+
+def _relation(op: str) -> Callable[..., str]:
+    def body(call: Call, a: Tensor, b: Operand) -> str:
+        dtype = torch.result_type(a, b)
+        dtype = torch.uint8 if dtype == torch.bool and op != "Equal" else dtype
+        return call.node(op, call.stored(a, dtype), call.stored(b, dtype))
+
+    return body
+
+
+for _ops, _make in ((_PLAIN, _plain), (_LOGICAL, _logical), (_RELATIONS, _relation)):
+    for _name, _op in _ops.items():
+        rows.direct(_name)(_make(_op))
+
+
+@rows.formula("ne")
+def differs(a: Tensor, b: Operand) -> Tensor:
+    return ~(a == b)
+
+
+def _term(call: Call, x: Operand, alpha: Any) -> str:
+    if alpha == 1:
+        return call.cast(x)
+    if isinstance(x, torch.Tensor):
+        return call.cast(x.to(call.out.dtype) * (bool(alpha) if call.out.dtype == torch.bool else alpha))
+    return call.node("Mul", call.stored(x), call.cast(alpha))
+
+
+@rows.direct("add")
+def add(call: Call, a: Operand, b: Operand, alpha: Any = 1) -> str:
+    return call.node("Or" if call.out.dtype == torch.bool else "Add", call.cast(a), _term(call, b, alpha))
+
+
+@rows.direct("sub")
+def subtract(call: Call, a: Operand, b: Operand, alpha: Any = 1) -> str:
+    return call.node("Sub", call.cast(a), _term(call, b, alpha))
+
+
+@rows.direct("rsub")
+def subtract_from(call: Call, a: Operand, b: Operand, alpha: Any = 1) -> str:
+    return subtract(call, b, a, alpha)
+
+
+@rows.direct("div")
+def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> str:
+    a, b = call.cast(a), call.cast(b)
+    if rounding_mode and call.out.is_floating_point():
+        return call.node(rounding_mode.capitalize(), call.node("Div", a, b))
+    if rounding_mode == "floor":  # Div truncates, and Mod has the divisor's sign
+        down = call.node("Not", call.node("Equal", call.node("Mod", a, b), call.node("Mod", a, b, fmod=1)))
+        quotient = call.node("Div", a, b)
+        return call.node("Where", down, call.node("Sub", quotient, call.cast(1)), quotient)
+    return call.node("Div", a, b)
+
+
+@rows.direct("floor_divide")
+def floor_divide(call: Call, a: Operand, b: Operand) -> str:
+    return divide(call, a, b, "floor")
+
+
+@rows.direct("remainder")
+def remainder(call: Call, a: Operand, b: Operand) -> str:
+    return call.node("Mod", call.stored(a), call.stored(b))
+
+
+@rows.direct("fmod")
+def fmod(call: Call, a: Operand, b: Operand) -> str:
+    return call.node("Mod", call.stored(a), call.stored(b), fmod=1)
+
+
+@rows.direct("rsqrt")
+def rsqrt(call: Call, x: Tensor) -> str:
+    return call.node("Reciprocal", call.node("Sqrt", call.cast(x)))
+
+
+@rows.direct("where.self")
+def where(call: Call, condition: Tensor, yes: Operand, no: Operand) -> str:
+    return call.node("Where", call.cast(condition, torch.bool), call.stored(yes), call.stored(no))
+
+
+@rows.direct("masked_fill")
+def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Operand) -> str:
+    return where(call, mask, value, x)
+
+
+@rows.direct("clamp", "clamp_min")
+def clamp(call: Call, x: Tensor, low: Operand = None, high: Operand = None) -> str:
+    if not any(isinstance(end, torch.Tensor) for end in (low, high)):
+        return call.node(
+            "Clip", call.cast(x), *(end if end is None else call.stored(end) for end in (low, high))
+        )
+    y = call.cast(x) if low is None else call.node("Max", call.cast(x), call.cast(low))
+    return y if high is None else call.node("Min", y, call.cast(high))
+
+
+@rows.direct("clamp_max")
+def clamp_max(call: Call, x: Tensor, high: Operand) -> str:
+    return clamp(call, x, None, high)
+
+
+@rows.direct("hardtanh")
+def hardtanh(call: Call, x: Tensor, low: Operand = -1, high: Operand = 1) -> str:
+    return clamp(call, x, low, high)
+
+
+@rows.direct("isnan")
+def is_nan(call: Call, x: Tensor) -> Any:
+    return call.node("IsNaN", x) if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
+
+
+@rows.direct("gelu")
+def gelu(call: Call, x: Tensor, approximate: str = "none") -> str:
+    return call.node("Gelu", x, approximate=approximate)
+
+
+@rows.direct("leaky_relu")
+def leaky_relu(call: Call, x: Tensor, slope: float = 0.01) -> str:
+    return call.node("LeakyRelu", x, alpha=float(slope))
+
+
+@rows.direct("elu")
+def elu(call: Call, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+    if input_scale != 1:
+        return (scale * torch.where(x > 0, widened(x), torch.expm1(widened(x) * input_scale) * alpha)).to(
+            x.dtype
+        )
+    if scale != 1:
+        return call.node("Selu", x, alpha=float(alpha), gamma=float(scale))
+    return call.node("Elu", x, alpha=float(alpha))

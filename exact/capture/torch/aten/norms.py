@@ -1,0 +1,80 @@
+"""The normalisations. The statistics that PyTorch also returns are nodes apart, dropped if nobody reads them."""
+
+from typing import Any
+
+import torch
+
+from exact.capture.torch.aten.symbols import Call, Sizes, Table, Tensor, symbol, widened
+
+rows = Table()
+
+
+def _working_type(x: Tensor, *parameters: Tensor) -> torch.dtype:
+    """A narrow input may come with float32 parameters."""
+    return next((p.dtype for p in parameters if p is not None), x.dtype)
+
+
+def _statistics(x: Tensor, axes: Sizes, epsilon: float, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The mean, and the reciprocal of the deviation."""
+    variance, mean = torch.var_mean(widened(x), axes, correction=0, keepdim=True)
+    return mean.to(dtype), torch.rsqrt(variance + epsilon).to(dtype)
+
+
+def _normalised(
+    call: Call, op: str, x: Tensor, dtype: torch.dtype, *parameters: Tensor, **options: Any
+) -> Tensor:
+    if not x.numel():
+        return x
+    return symbol(call.node(op, x.to(dtype), *parameters, **options), x.shape, dtype).to(x.dtype)
+
+
+def _affine(weight: Tensor, bias: Tensor, shape: Sizes, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return (
+        torch.ones(shape, dtype=dtype) if weight is None else weight,
+        torch.zeros(shape, dtype=dtype) if bias is None else bias,
+    )
+
+
+@rows.direct("native_layer_norm")
+def layer_norm(call: Call, x: Tensor, shape: Sizes, weight: Tensor, bias: Tensor, epsilon: float) -> Any:
+    dtype = _working_type(x, weight, bias)
+    weight, _ = _affine(weight, bias, shape, dtype)
+    y = _normalised(call, "LayerNormalization", x, dtype, weight, bias, axis=-len(shape), epsilon=epsilon)
+    return y, *_statistics(x, list(range(-len(shape), 0)), epsilon, dtype)
+
+
+@rows.direct("native_group_norm")
+def group_norm(
+    call: Call, x: Tensor, weight: Tensor, bias: Tensor, count: int, channels: int, area: int, groups: int, epsilon: float
+) -> Any:  # fmt: skip
+    dtype = _working_type(x, weight, bias)
+    affine = _affine(weight, bias, [channels], dtype)
+    y = _normalised(call, "GroupNormalization", x, dtype, *affine, num_groups=groups, epsilon=epsilon)
+    grouped = x.reshape(count, groups, channels // groups * area)
+    return y, *(statistic.squeeze(2) for statistic in _statistics(grouped, [2], epsilon, dtype))
+
+
+@rows.direct("native_batch_norm")
+def batch_norm(
+    call: Call, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor,
+    training: bool, momentum: float, epsilon: float,
+) -> Any:  # fmt: skip
+    """In training the kernel also updates the running statistics in place, which is not lowered."""
+    dtype = _working_type(x, weight, bias, mean, variance)
+    affine = _affine(weight, bias, x.shape[1:2], dtype)
+    saved = [torch.zeros(0, dtype=dtype)] * 2
+    if training:
+        saved = [s.flatten() for s in _statistics(x, [0, *range(2, x.ndim)], epsilon, dtype)]
+        variance, mean = _affine(None, None, x.shape[1:2], dtype)
+    options = {"epsilon": epsilon, **({"training_mode": 1} if training else {})}
+    return _normalised(call, "BatchNormalization", x, dtype, *affine, mean, variance, **options), *saved
+
+
+@rows.formula("_native_batch_norm_legit_no_training")
+def batch_norm_inference(*args: Any) -> Any:
+    return torch.native_batch_norm(*args[:5], False, *args[5:])
+
+
+@rows.formula("_native_batch_norm_legit.no_stats")
+def batch_norm_untracked(*args: Any) -> Any:
+    return torch.native_batch_norm(*args[:3], None, None, *args[3:])

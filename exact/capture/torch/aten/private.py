@@ -1,0 +1,92 @@
+"""All that the table uses of PyTorch's private API: decompositions, and tensors that hold no data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["tree_leaves", "tree_map_only"]
+
+Operator = Any
+"""One overload, such as torch.ops.aten.add.Tensor."""
+
+
+class _Blank(torch.Tensor):  # type: ignore[misc]
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
+        return NotImplemented
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} tensor of shape {tuple(self.shape)}>"
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype) -> Any:
+    """It claims to be on the CPU, so that a decomposition follows the CPU's kernel."""
+    return torch.Tensor._make_wrapper_subclass(_Blank, tuple(shape), dtype=dtype, device="cpu")
+
+
+def is_blank(x: object) -> bool:
+    return isinstance(x, _Blank)
+
+
+class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, handle: Callable[..., Any]) -> None:
+        super().__init__()
+        self.handle = handle
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or else the first call imports the compiler, which takes seconds
+
+    def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handle(op, args, kwargs or {})
+
+
+@contextmanager
+def traced(handle: Callable[..., Any]) -> Iterator[None]:
+    """Every operator called within goes to handle(op, args, kwargs), whole and with no autograd."""
+    with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast(), _Mode(handle):
+        yield
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Operators called within really run, unseen by any recorder."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        yield
+
+
+def names(op: Operator) -> tuple[str, str, str]:
+    """Its namespace, its name and its overload's."""
+    return op.namespace, op._opname, op._overloadname
+
+
+def mutates(op: Operator) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def outline(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The results, as tensors that have only shapes and dtypes."""
+    with untraced():
+        args, kwargs = tree_map_only(
+            torch.Tensor, lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), (args, kwargs)
+        )
+        if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
+            kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
+        return op(*args, **kwargs)
+
+
+def decomposition(op: Operator) -> Callable[..., Any] | None:
+    """PyTorch's own way to compute an operator from others."""
+    found: Callable[..., Any] | None
+    if op.namespace == "prims":
+        found = getattr(op, "impl_aten", None)
+    else:
+        found = decomposition_table.get(op, op.decompose if op._can_decompose() else None)
+    return found
