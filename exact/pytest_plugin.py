@@ -1,4 +1,10 @@
-"""`pytest --exact-report FILE`. Without that option this adds no hook and imports nothing more."""
+"""`pytest --exact-report FILE`. Without that option this adds no hook and imports nothing more.
+
+Every pytest run in the environment loads this file, so it asks nothing of pytest or pluggy that their old
+releases lack, and a result that cannot be saved never stops the tests.
+"""
+
+from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator
@@ -51,23 +57,25 @@ class _Recorder:
         self.listeners = listeners
         listeners.append(self.record)
 
-    def record(self, result: "Record") -> None:
+    def record(self, result: Record) -> None:
         self.results.append(result)
 
     def pytest_unconfigure(self) -> None:
         self.listeners.remove(self.record)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         from exact.report import render
 
-        report = yield
+        report = (yield).get_result()
         # A test that passes has caught its failures on purpose. One that fails ended on its last.
         kept = [result for result in self.results if result.outcome == "holds"]
         kept += [result for result in self.results if result.outcome != "holds"][-1:] * report.failed
         self.results.clear()
-        report.exact_results = [render(result, "json") for result in kept]
-        return report
+        try:
+            report.exact_results = [render(result, "json") for result in kept]
+        except Exception as error:  # pytest would end the whole run
+            report.exact_error = f"the results of {report.nodeid} cannot be saved ({error})"
 
 
 class _Writer:
@@ -76,10 +84,13 @@ class _Writer:
         self.saved: dict[str, list[str]] = {}
         self.failed: set[str] = set()
         self.lines: list[str] = []
+        self.errors: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if results := getattr(report, "exact_results", None):
             self.saved.setdefault(report.nodeid, []).extend(results)
+        if error := getattr(report, "exact_error", None):
+            self.errors.append(error)
         if report.failed:
             self.failed.add(report.nodeid)
 
@@ -88,7 +99,15 @@ class _Writer:
             self.failed.add(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from exact.errors import ExactError
+        for path in self.paths:
+            try:
+                self.lines.append(self._save(path))
+            except Exception as error:  # pytest would print no summary of the tests
+                self.errors.append(str(error))
+        if self.errors:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _save(self, path: Path) -> str:
         from exact.report import gather, loads, numbers, save
 
         entries = [
@@ -97,14 +116,9 @@ class _Writer:
             for i, text in enumerate(texts, 1)
         ]
         title = "pytest" + (f": {numbers.count(len(self.failed), 'test')} failed" if self.failed else "")
-        for path in self.paths:
-            try:
-                save(gather(entries, title), path)
-                self.lines.append(f"exact: {numbers.count(len(entries), 'result')} saved in {path}")
-            except ExactError as error:
-                self.lines.append(f"exact: {error}")
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        save(gather(entries, title), path)
+        return f"{numbers.count(len(entries), 'result')} saved in {path}"
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for line in self.lines:
-            terminalreporter.write_line(line)
+        for line in self.lines + self.errors:
+            terminalreporter.write_line(f"exact: {line}")
