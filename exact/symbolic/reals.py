@@ -64,6 +64,8 @@ def maximum(a: "Real", b: "Real") -> "Real":
 def power(base: "Real", exponent: "Real") -> "Real":
     e = base.field.rational(exponent.value)
     if e is None or e.q > 2 or abs(e) > _MOST_EXPONENT:
+        if e is not None and e.q <= 2 and not sign.within(base.field.signs(base.value), sign.POSITIVE):
+            base.field.stuck(f"raises to a power past the limit of degree {_MOST_EXPONENT:,}")
         return multiply(exponent, base.apply("log")).apply("exp")
     base, result = base.apply("sqrt") if e.q == 2 else +base, real(base.field, 1)
     for bit in f"{abs(int(e.p)):b}":

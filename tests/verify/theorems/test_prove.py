@@ -189,6 +189,8 @@ UNDECIDED = {
     "beyond the rules": (lambda x: relu(np.exp(x) - 1), lambda x: np.exp(relu(x)) - 1, "no rule reduces"),
     "differs at one point": (lambda x: x + (x * 977 == 13), lambda x: x, "no rule reduces"),
     "random": (lambda x: x * np.random.default_rng().random(), lambda x: x, "randomness"),
+    "one large power": (lambda x: x**1025, lambda x: x**1025, "limit of degree 1,024"),
+    "one large root": (lambda x: abs(x) ** 1025.5, lambda x: abs(x) ** 1025.5, "limit of degree 1,024"),
     "degree": (lambda x: (x**1000) ** 1000, lambda x: (x**1000) ** 1000, "degree"),
 }
 
