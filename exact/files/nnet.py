@@ -80,7 +80,9 @@ def _numbers(rows: Rows) -> Array:
 class _Lines:
     def __init__(self, path: object, text: str) -> None:
         self.path, self.place = path, str(path)
-        lines = ((i, line.strip()) for i, line in enumerate(text.split("\n"), start=1))
+        self._lines = text.split("\n")
+        self._taken: list[int] = []
+        lines = ((i, line.strip()) for i, line in enumerate(self._lines, start=1))
         self._rest = ((i, line) for i, line in lines if line.strip(",") and not line.startswith("//"))
 
     def take(self, count: int, width: int | None, what: str) -> Rows:
@@ -93,6 +95,7 @@ class _Lines:
                     "check that this is a whole NNet file, with commas between its values"
                 )
             rows.append((self.place, cells))
+            self._taken.append(number)
         if len(rows) < count:
             raise ExactError(f"{self.path}: the file ends before {what}; fetch it again")
         return rows
@@ -107,4 +110,10 @@ class _Lines:
         if extra := next(self._rest, None):
             raise ExactError(
                 f"{self.path}, line {extra[0]}: there is more after the last layer; check the header"
+            )
+        before, last = (self._lines[number - 1].rstrip() for number in self._taken[-2:])
+        if not last.endswith(",") and (before.endswith(",") or self._taken[-1] == len(self._lines)):
+            raise ExactError(
+                f"{self.place}: no comma closes the last number, so the file may be cut short; "
+                "fetch it again, or add the comma if the number is whole"
             )

@@ -1,5 +1,6 @@
 """Paths as users give them, and one message for whatever stops a file being read."""
 
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from exact.errors import ExactError
 
 SHARDED = ".safetensors.index.json"
+TORCH = (".pt", ".pth", ".ckpt", ".bin")
 
 
 def split_name(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -30,11 +32,23 @@ def with_parts(path: str | os.PathLike[str], layer: str | None = None) -> list[P
             from exact.files.onnx.read import external_files
 
             return [file, *external_files(file)]
-        if name.endswith(SHARDED):
+        if name.endswith(SHARDED) or (name and index_of(file)):
             from exact.files.state_dict import shards
 
-            return [file, *shards(file, layer)]
+            return list(dict.fromkeys([file, index_of(file) or file, *shards(file, layer)]))
     return [file]
+
+
+def index_of(shard: Path) -> Path | None:
+    """The index beside a weight file that names it as one of a checkpoint's shards."""
+    if not shard.name.lower().endswith((".safetensors", *TORCH)):
+        return None
+    names = {json.dumps(shard.name, ensure_ascii=escaped).encode() for escaped in (True, False)}
+    for index in sorted(shard.parent.glob("*.index*.json")):
+        with reading(index):
+            if index.is_file() and any(map(index.read_bytes().__contains__, names)):
+                return index
+    return None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 
 from exact.errors import ExactError, listed
-from exact.files.tensors.archives import Tensors, open_tensors, pick
+from exact.files.tensors.archives import Tensors, open_checkpoint, pick
 from exact.nets.chain import ACTIVATIONS
 from exact.nets.net import Layer, Net, constant
 
@@ -22,6 +22,7 @@ _BIASES = ("bias", "biases", "intercept", "intercepts", "b", "B")
 _CONVENTIONS = {"weight": "out-in", "kernel": "in-out"}
 """PyTorch's name, and that of Keras and Flax."""
 _NO_ACTIVATION = ("none", "identity", "linear")
+_MODIFIER = re.compile("scale|zero|zp|quant|absmax|mask|lora", re.I)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class _Stored:
     weight: str
     bias: str | None
     convention: str | None
+    prefix: str
 
 
 def read_state_dict(
@@ -44,9 +46,10 @@ def read_state_dict(
     ":out-in" to a name to state how its weights are stored. Both take a list, or names parted by commas.
     """
     file = Path(path)
-    tensors = open_tensors(file)
+    tensors = open_checkpoint(file)
     stored = _layers(tensors)
     if layer is None:
+        _refuse_aliases(file, tensors, list(tensors.aliases))
         _refuse_leftovers(file, tensors, stored)
     chosen = [_choice(file, tensors, stored, text) for text in (stored if layer is None else _names(layer))]
     if not chosen:
@@ -75,7 +78,7 @@ def read_state_dict(
 
 def shards(path: Path, layer: str | Sequence[str] | None = None) -> list[Path]:
     """The files that hold these layers, or all of them."""
-    tensors = open_tensors(path)
+    tensors = open_checkpoint(path)
     names: list[str | None] = list(tensors)
     if layer is not None:
         stored = _layers(tensors)
@@ -93,10 +96,11 @@ def _layers(tensors: Tensors) -> dict[str, _Stored]:
     for name in _model(tensors):
         if found := _WEIGHT.fullmatch(name):
             before, word, after = found.groups()
-            bias = next((text for b in _BIASES if (text := before + b + after) in tensors), None)
+            biases = (before + b + after for b in _BIASES)
+            bias = next((text for text in biases if text in tensors or text in tensors.aliases), None)
             usual = after in ("", ":0")
             title = before[:-1] if usual and before[:-1] and before[:-1] not in layers else name
-            layers[title] = _Stored(name, bias, _CONVENTIONS.get(word) if usual else None)
+            layers[title] = _Stored(name, bias, _CONVENTIONS.get(word) if usual else None, before)
     return layers
 
 
@@ -106,6 +110,14 @@ def _model(tensors: Tensors) -> list[str]:
         name for name in tensors if not re.match(r"(optim|(lr_)?scheduler)\w*\.(\d+\.)?(state|param)", name)
     ]
     return [name for name in names if re.match(r"\w*state_dict\.", name)] or names
+
+
+def _refuse_aliases(file: Path, tensors: Tensors, needed: list[str]) -> None:
+    if lost := [name for name in needed if name in tensors.aliases]:
+        raise ExactError(
+            f"{file}: {lost[0]} was left out because it shared memory with {tensors.aliases[lost[0]]}, and "
+            "the file does not say how; save a clone() of each tensor, or use torch.save"
+        )
 
 
 def _refuse_leftovers(file: Path, tensors: Tensors, stored: dict[str, _Stored]) -> None:
@@ -123,20 +135,37 @@ def _choice(file: Path, tensors: Tensors, stored: dict[str, _Stored], text: str)
     """A layer's name, and its orientation if that was stated."""
     name, _, stated = text.rpartition(":") if text.endswith((":in-out", ":out-in")) else (text, "", "")
     name = next((title for title, parts in stored.items() if parts.weight == name), name)
+    _refuse_aliases(file, tensors, [name, f"{name}.weight"])
     parts = stored[pick(file, list(stored), name, "layer")]
     if len(shape := tensors.shape(parts.weight)) != 2:
         raise ExactError(
             f"{file}: {parts.weight} has shape {shape}, so it is not a dense layer, and the file does not "
             "store strides, padding or epsilon; export the model to ONNX"
         )
-    own = parts.weight, parts.bias
-    extras = [other for other in tensors if other.startswith((f"{name}.", f"{name}/")) and other not in own]
-    if extras:
+    _refuse_aliases(file, tensors, [parts.bias or ""])
+    others = (other for other in (*tensors, *tensors.aliases) if other not in (parts.weight, parts.bias))
+    if extras := [other for other in others if _belongs(other, name, parts)]:
         raise ExactError(
             f"{file}: {name} also has {listed(extras, 4)}, which would change what it computes; "
             "save the layer with plain weights"
         )
     return name, stated or None
+
+
+def _belongs(tensor: str, layer: str, parts: _Stored) -> bool:
+    """Whether its name makes a further tensor part of this layer, as a scale, a mask or an adapter is."""
+    if tensor.startswith((f"{layer}.", f"{layer}/")):
+        return True
+    if parts.weight in _CONVENTIONS:  # the file is this one module's, but for layers such as weight2
+        return not re.fullmatch(r"(weight|kernel|bias)_?\d+", tensor)
+    if re.search(rf"(?<![^._/]){re.escape(parts.weight)}[._/]\D", tensor):
+        return True
+    rest = tensor.removeprefix(parts.prefix)
+    same_number = re.findall(r"\d+", rest) in (
+        [],
+        re.findall(r"\d+", parts.weight.removeprefix(parts.prefix)),
+    )
+    return tensor.startswith(parts.prefix) and same_number and bool(_MODIFIER.search(rest))
 
 
 def _fits(tensors: Tensors, parts: _Stored) -> set[str]:
@@ -165,7 +194,11 @@ def _is_turned(
         )
     if len(ways) == 2 and tensors.shape(parts.weight) != (1, 1):
         home = tensors.home(parts.weight)
-        nearby = (other for other in stored.values() if other.bias and tensors.home(other.weight) == home)
+        nearby = (
+            other
+            for other in stored.values()
+            if other.bias in tensors and tensors.home(other.weight) == tensors.home(other.bias or "") == home
+        )
         proven = {
             way for other in islice(nearby, 64) if len(fit := _fits(tensors, other)) == 1 for way in fit
         }

@@ -71,6 +71,17 @@ def test_damage_is_placed(read, old, new, message):
         read(PAPER.replace(old, new))
 
 
+def test_a_file_cut_anywhere_is_refused(read):
+    whole = PAPER.replace("0.05,", "5.25e-02,")
+    bare = whole.replace(",\n", "\n")
+    for text in (whole[:-1], bare, whole + "// the end"):
+        assert read(text).forward([1, "0.4"]).tolist() == [F(281, 40)]
+    cuts = [text[:end] for text in (whole[:-1], bare) for end in range(len(text))]
+    for cut in (*cuts, whole[:-3] + "\n"):
+        with pytest.raises(exact.ExactError):
+            read(cut)
+
+
 def test_acas_xu_equals_the_definition(data):
     path = data / "models" / "acasxu_1_1.nnet"
     x = [70_000, "-1.1", "0.25", 600, -20]

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from exact import ExactError
+from exact import ExactError, load
+from exact.files.paths import with_parts
 from exact.files.state_dict import read_state_dict
 
 RNG = np.random.default_rng(0)
@@ -131,6 +132,72 @@ def test_a_sharded_checkpoint_needs_only_the_layers_shard(tmp_path):
     assert read_state_dict(index, layer="a").forward(x).tolist() == run(tensors, ["a"], x)
     with pytest.raises(ExactError, match=r"2\.safetensors: cannot read"):
         read_state_dict(index, layer="b")
+
+
+@pytest.mark.parametrize("ending", [".safetensors", ".bin"])
+def test_a_shard_stands_for_its_whole_checkpoint(tmp_path, ending):
+    tensors, x = dense("0", 3, 3) | dense("2", 3, 2), whole(4, 3)
+    first, second = (tmp_path / f"model-0000{i}-of-00002{ending}" for i in (1, 2))
+    homes = dict.fromkeys(tensors, second.name) | {"0.weight": first.name}
+    for shard in (first, second):
+        part = {name: values for name, values in tensors.items() if homes[name] == shard.name}
+        if ending == ".bin":
+            torch = pytest.importorskip("torch")
+            torch.save({name: torch.tensor(values) for name, values in part.items()}, shard)
+        else:
+            save_file(part, shard)
+    for layer in (None, "0"):
+        with pytest.raises(ExactError, match="one shard of 2"):
+            load(first, layer=layer)
+    (index := tmp_path / f"model{ending}.index.json").write_text(json.dumps({"weight_map": homes}))
+    assert load(first, activations="relu").forward(x).tolist() == run(tensors, ["0", "2"], x)
+    assert load(first, layer="0").forward(x).tolist() == run(tensors, ["0"], x)
+    assert with_parts(first) == [first, index, second]
+    save_file(dense("other", 3, 5), tmp_path / "other.safetensors")
+    assert load(tmp_path / "other.safetensors").forward(x).shape == (4, 5)
+
+
+@pytest.mark.parametrize("where", ["file", "shard", "index"])
+def test_a_tensor_that_safetensors_left_out_is_missed(tmp_path, where):
+    tensors, x = dense("0", 3, 3) | {"2.bias": whole(3), "4.weight": whole(3, 3)}, whole(2, 3)
+    aliases, path = {"2.weight": "0.weight", "4.bias": "0.bias"}, tmp_path / "m.safetensors"
+    save_file(tensors, path, {"format": "pt"} | ({} if where == "index" else aliases))
+    if where != "file":
+        index = {
+            "metadata": aliases if where == "index" else {},
+            "weight_map": dict.fromkeys(tensors, path.name),
+        }
+        (path := tmp_path / "m.safetensors.index.json").write_text(json.dumps(index))
+    for layer in (None, "2", "4"):
+        with pytest.raises(ExactError, match=r"left out because it shared memory with 0\."):
+            read_state_dict(path, "relu", layer)
+    assert read_state_dict(path, layer="0").forward(x).tolist() == run(tensors, ["0"], x)
+
+
+@pytest.mark.parametrize(
+    ("weight", "extra"),
+    [
+        ("weight", "weight_scale"),
+        ("weight", "SCB"),
+        ("weight", "lora_A.weight"),
+        ("kernel", "scale"),
+        ("W", "scale"),
+        ("W1", "W1_s"),
+        ("W1", "scale1"),
+        ("net.W1", "net.zero_point_1"),
+        ("fc_weight", "fc_weight_g"),
+        ("fc_weight", "fc_scale"),
+        ("d/kernel:0", "d/kernel_scale:0"),
+    ],
+)
+def test_a_scale_is_seen_however_its_layer_is_named(read, weight, extra):
+    with pytest.raises(ExactError, match=f"also has {extra}"):
+        read({weight: whole(3, 2), extra: whole(1)}, layer=f"{weight}:out-in")
+
+
+def test_another_layers_scale_is_not_in_the_way(read):
+    tensors = {"W1": whole(3, 2), "W10": whole(2, 3), "W10_scale": whole(1), "inputs": whole(4, 2)}
+    assert read(tensors, layer="W1:out-in").input_shape == (2,)
 
 
 def test_pytorch_files(tmp_path):

@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
@@ -14,12 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, listed
-from exact.files.paths import SHARDED, check_present, reading
+from exact.files.paths import SHARDED, TORCH, check_present, index_of, reading
 from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
 from exact.formats.format import dtype_named
 
-TORCH = (".pt", ".pth", ".ckpt", ".bin")
 ARCHIVES = (".npz", ".safetensors", *TORCH)
 
 SAFETENSORS_DTYPES = {
@@ -45,8 +46,17 @@ Readers: TypeAlias = dict[str, Reader]
 
 
 class Tensors(Mapping[str, NDArray[Any]]):
-    def __init__(self, path: Path, readers: Readers) -> None:
+    def __init__(self, path: Path, readers: Readers, metadata: Mapping[str, Any] | None = None) -> None:
         self._path, self._readers = path, readers
+        self.aliases = {
+            name: kept
+            for name, kept in (metadata or {}).items()
+            if isinstance(kept, str) and kept in readers and name not in readers
+        }
+        """The tensors that safetensors left out, each with the one whose memory it shared.
+
+        They cannot be restored: the file does not say whether one was a transpose or a slice of the other.
+        """
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with reading(self._path):
@@ -80,10 +90,23 @@ def open_tensors(path: str | PathLike[str], format: Format | None = None) -> Ten
         if name.endswith(".npz"):
             return Tensors(file, _npz(file, format))
         if name.endswith((".safetensors", SHARDED)):
-            return Tensors(file, _shards(file) if name.endswith(SHARDED) else _safetensors(file))
+            return _shards(file) if name.endswith(SHARDED) else _safetensors(file)
         if name.endswith(TORCH):
             return Tensors(file, _torch(file))
     raise ExactError(f"{file}: not a file of named tensors; give one of {', '.join(ARCHIVES)}")
+
+
+def open_checkpoint(path: Path) -> Tensors:
+    """All of a model's tensors. One shard stands for its whole checkpoint, since any layer may span two."""
+    check_present(path)
+    if index := index_of(path):
+        return _shards(index)
+    if (part := re.search(r"\d-of-(\d+)\.", path.name)) and int(part[1]) > 1:
+        raise ExactError(
+            f"{path}: this is one shard of {int(part[1])}, and any layer may go on in another; "
+            "put the checkpoint's .index.json beside it"
+        )
+    return open_tensors(path)
 
 
 def pick(path: Path, names: Sequence[str], name: str | None, kind: str = "tensor") -> str:
@@ -117,7 +140,7 @@ def _npz(path: Path, format: Format | None) -> Readers:
     }
 
 
-def _safetensors(path: Path) -> Readers:
+def _safetensors(path: Path) -> Tensors:
     """The library checks the header against the file. It cannot give NumPy fp8, so we map the data."""
     from safetensors import safe_open
 
@@ -138,14 +161,15 @@ def _safetensors(path: Path) -> Readers:
         with damaged(place, "safetensors"):
             return numeric(place, values.reshape(entry["shape"]), None)
 
-    return {name: Reader(partial(read, name), partial(header[name].get, "shape")) for name in names}
+    readers = {name: Reader(partial(read, name), partial(header[name].get, "shape")) for name in names}
+    return Tensors(path, readers, header.get("__metadata__"))
 
 
-def _shards(path: Path) -> Readers:
+def _shards(path: Path) -> Tensors:
     with damaged(path, "safetensors index"):
-        homes = {
-            name: path.with_name(shard) for name, shard in json.loads(path.read_bytes())["weight_map"].items()
-        }
+        index = json.loads(path.read_bytes())
+        homes = {name: path.with_name(shard) for name, shard in index["weight_map"].items()}
+        metadata = dict(index.get("metadata") or {})
     shard = cache(open_tensors)
 
     def read(name: str) -> NDArray[Any]:
@@ -156,7 +180,12 @@ def _shards(path: Path) -> Readers:
     def shape(name: str) -> Sequence[int]:
         return read(name).shape  # mapping reads nothing
 
-    return {name: Reader(partial(read, name), partial(shape, name), home) for name, home in homes.items()}
+    readers = {name: Reader(partial(read, name), partial(shape, name), home) for name, home in homes.items()}
+    for home in filter(Path.is_file, sorted(set(homes.values()))):
+        if home.suffix == ".safetensors":
+            with suppress(ExactError):  # a damaged shard is refused when it is needed
+                metadata |= shard(home).aliases
+    return Tensors(path, readers, metadata)
 
 
 def _torch(path: Path) -> Readers:
