@@ -1,8 +1,8 @@
+from .capture.sources import load as load
+from .capture.sources import save as save
 from .errors import ExactError as ExactError
 from .errors import LimitError as LimitError
 from .errors import UndecidedError as UndecidedError
-from .files.models import load as load
-from .files.models import save as save
 from .floats import Floats as Floats
 from .floats import Order as Order
 from .formats import Format as Format

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from exact.arguments import whole_number
+from exact.capture.sources import as_net
 from exact.errors import ExactError
-from exact.files.sources import as_net
 from exact.floats import Floats, Order
 from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
 from exact.hopfield import Hopfield

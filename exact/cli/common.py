@@ -126,7 +126,7 @@ def model_options(function: Command) -> Command:
 
 
 def load_model(path: File, **options: Any) -> "Net":
-    from exact.files.models import load
+    from exact.capture.sources import load
 
     return load(path, **{name: value for name, value in options.items() if value is not None})
 

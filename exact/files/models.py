@@ -1,7 +1,7 @@
-"""`exact.load` and `exact.save`. Loading changes no weight, and runs no code from a file."""
+"""Networks in files. Reading changes no weight, and runs no code from a file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,7 @@ from exact.arguments import checked_path
 from exact.arithmetic import Value
 from exact.errors import ExactError, located
 from exact.files import networks
-from exact.files.atomic import write_atomically
 from exact.files.paths import SHARDED, check_present, reading
-from exact.files.sources import as_net, is_module, is_onnx
 from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
 from exact.formats import Format
 from exact.nets.graph import Graph
@@ -25,42 +23,14 @@ EXPORTS = (".onnx", ".safetensors")
 """The forms that hold floats only."""
 
 
-def load(
-    source: Any,
-    *,
-    activations: str | Sequence[str] | None = None,
-    layer: str | Sequence[str] | None = None,
-    normalise: bool = True,
-    input_shape: Sequence[Any] | None = None,
-) -> Net:
-    """A network from a file, a `torch.nn.Module` or an `onnx.ModelProto`.
+def allow(given: Iterable[str], kind: str, *names: str) -> None:
+    """Refuses the options of `load` that were given, and that this kind of source does not take."""
+    if extra := sorted(set(given) - set(names)):
+        raise ExactError(f"{extra[0]} does not apply to {kind}; leave it out")
 
-    `activations` and `layer` are for state dicts, `normalise` is for NNet files, and `input_shape` (of one
-    input, without the batch axis) is for modules.
-    """
-    options = {"activations": activations, "layer": layer, "input_shape": input_shape}
-    given = {name for name, value in options.items() if value is not None} | (
-        set() if normalise else {"normalise"}
-    )
 
-    def allow(kind: str, *names: str) -> None:
-        if extra := sorted(given - set(names)):
-            raise ExactError(f"{extra[0]} does not apply to {kind}; leave it out")
-
-    if is_module(source):
-        from exact.files.torch.trace import from_module
-
-        allow("a module", "input_shape")
-        return from_module(source, input_shape)
-    if is_onnx(source):
-        from exact.files.onnx.read import from_proto
-
-        allow("an ONNX model")
-        return from_proto(source)
-    if not isinstance(source, str | os.PathLike):
-        raise ExactError(
-            f"cannot load a {type(source).__name__}; give a path, a torch.nn.Module or an ONNX model"
-        )
+def read(source: str | os.PathLike[str], given: Mapping[str, Any]) -> Net:
+    """The network in a file. `given` has the options of `load` that are not at their defaults."""
     path = Path(source)
     name = path.name.lower()
     if not name.endswith(ENDINGS):
@@ -69,14 +39,16 @@ def load(
     if name.endswith((*ARCHIVES, SHARDED)):
         from exact.files.state_dict import read_state_dict
 
-        allow(f"the state dict {path}", "activations", "layer")
-        return (None if given else _with_its_graph(path)) or read_state_dict(path, activations, layer)
+        allow(given, f"the state dict {path}", "activations", "layer")
+        return (None if given else _with_its_graph(path)) or read_state_dict(
+            path, given.get("activations"), given.get("layer")
+        )
     if name.endswith(".nnet"):
         from exact.files.nnet import read_nnet
 
-        allow(f"{path}, which holds a whole network", "normalise")
-        return read_nnet(path, normalise)
-    allow(f"{path}, which holds a whole network")
+        allow(given, f"{path}, which holds a whole network", "normalise")
+        return read_nnet(path, given.get("normalise", True))
+    allow(given, f"{path}, which holds a whole network")
     with reading(path):
         content = path.read_bytes()
     with located(path):
@@ -87,19 +59,8 @@ def load(
         return read_onnx(content, path.parent)
 
 
-def save(net: object, path: str | os.PathLike[str], format: str | Format | None = None) -> Net:
-    """Writes the form that the ending names, and returns the network that the file holds.
-
-    .json loses nothing. For .onnx and .safetensors each weight is rounded once, to `format`: by default
-    that of the model's input, or float32.
-    """
-    written, content = encode(as_net(net), path, format)
-    write_atomically(path, content)
-    return written
-
-
 def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) -> tuple[Net, str | bytes]:
-    """What `save` would return and write. Whatever the form cannot hold is refused here."""
+    """What `exact.save` would return and write. Whatever the form cannot hold is refused here."""
     ending = checked_path(path).suffix.lower()
     with located(path):
         if ending in EXPORTS:

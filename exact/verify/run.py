@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from exact.capture.sources import as_net
 from exact.errors import ExactError, LimitError
-from exact.files.sources import as_net
 from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals

@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from exact.capture.sources import is_module
 from exact.errors import ExactError
-from exact.files.sources import is_module
 from exact.nets.net import Net
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure

@@ -8,8 +8,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.capture.sources import as_net
 from exact.errors import ExactError
-from exact.files.sources import as_net
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
+from exact.capture.sources import as_net, is_module
 from exact.errors import ExactError
-from exact.files.sources import as_net, is_module
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.net import Net, alone, outputs_of
 from exact.nets.shapes import discrete_inputs, filled, shapes_of

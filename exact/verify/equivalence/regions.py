@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from exact.arithmetic import Function, Move, Value, arrange, reshape
+from exact.capture.sources import as_net
 from exact.errors import ExactError
-from exact.files.sources import as_net
 from exact.nets.net import Layer, Net
 from exact.nets.operators.elementwise import minus
 from exact.nets.operators.operands import is_discrete

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
+from exact.capture.sources import as_net
 from exact.errors import ExactError
-from exact.files.sources import as_net
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net, by_name, outputs_of

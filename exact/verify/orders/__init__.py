@@ -10,8 +10,8 @@ import numpy as np
 
 from exact.arguments import checked_seed, whole_number
 from exact.arithmetic import reshape
+from exact.capture.sources import as_net, is_network
 from exact.errors import ExactError, LimitError
-from exact.files.sources import as_net, is_network
 from exact.floats import Floats
 from exact.nets.net import Layer, Net, constant
 from exact.rational import as_numpy

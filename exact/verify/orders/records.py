@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.capture.sources import as_net
 from exact.errors import ExactError
-from exact.files.sources import as_net
 from exact.floats import Floats, Order
 from exact.records import Outcome, Record
 from exact.verify.orders.schedule import scheduled

@@ -7,7 +7,54 @@ from contextlib import suppress
 from typing import Any
 
 from exact.errors import ExactError
+from exact.files.atomic import write_atomically
+from exact.files.models import ENDINGS, allow, encode, read
+from exact.formats import Format
 from exact.nets.net import Layer, Net
+
+
+def load(
+    source: Any,
+    *,
+    activations: str | Sequence[str] | None = None,
+    layer: str | Sequence[str] | None = None,
+    normalise: bool = True,
+    input_shape: Sequence[Any] | None = None,
+) -> Net:
+    """A network from a file, a `torch.nn.Module` or an `onnx.ModelProto`.
+
+    `activations` and `layer` are for state dicts, `normalise` is for NNet files, and `input_shape` (of one
+    input, without the batch axis) is for modules.
+    """
+    options = {"activations": activations, "layer": layer, "input_shape": input_shape}
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {} if normalise else {"normalise": False}
+    if is_module(source):
+        from exact.files.torch.trace import from_module
+
+        allow(given, "a module", "input_shape")
+        return from_module(source, input_shape)
+    if is_onnx(source):
+        from exact.files.onnx.read import from_proto
+
+        allow(given, "an ONNX model")
+        return from_proto(source)
+    if not isinstance(source, str | os.PathLike):
+        raise ExactError(
+            f"cannot load a {type(source).__name__}; give a path, a torch.nn.Module or an ONNX model"
+        )
+    return read(source, given)
+
+
+def save(net: object, path: str | os.PathLike[str], format: str | Format | None = None) -> Net:
+    """Writes the form that the ending names, and returns the network that the file holds.
+
+    .json loses nothing. For .onnx and .safetensors each weight is rounded once, to `format`: by default
+    that of the model's input, or float32.
+    """
+    written, content = encode(as_net(net), path, format)
+    write_atomically(path, content)
+    return written
 
 
 def as_net(model: Any, x: object = None, input_shape: Sequence[int] | None = None) -> Net:
@@ -24,8 +71,6 @@ def as_net(model: Any, x: object = None, input_shape: Sequence[int] | None = Non
             f"cannot load a network from type {type(model).__name__}; "
             "give a Net, a Layer, a list of steps, a torch module, an ONNX model or a path"
         )
-    from exact.files.models import load
-
     if not is_module(model):
         return load(model)
     if input_shape is None and len(shape := getattr(x, "shape", ())) > 1:
@@ -39,8 +84,6 @@ def is_network(given: object) -> bool:
     if isinstance(given, list | tuple):
         return any(issubclass(kind, Layer | Net) for kind in set(map(type, given)))
     if isinstance(given, str):
-        from exact.files.models import ENDINGS
-
         return given.lower().endswith(ENDINGS)
     return isinstance(given, Net | Layer | os.PathLike) or is_module(given) or is_onnx(given)
 
