@@ -71,6 +71,10 @@ class Declaration:
             f'format="{self._floats(stated, own)}". If the values were read from text, convert them'
         )
 
+    def may_saturate(self, floats: Floats) -> bool:
+        """Casts to fp8 come in two kinds. A whole recipe says which it has."""
+        return is_fp8(floats.output) and floats.output.overflow != "saturate" and self._recipe() is None
+
     def _recipe(self) -> Floats | None:
         given = self.format
         if not (isinstance(given, Floats) or (isinstance(given, str) and re.search(r",|\.json$", given))):

@@ -23,6 +23,8 @@ DRIFT = "the errors drift one way, as those of no emulated order do"
 PATTERN = "the errors follow the pattern of a fault, as those of no emulated order do"
 ALLOWANCE = "it is outside what rounding and the allowance for library functions can give"
 HIDDEN = "no recipe reproduces it, and rounding could hide anything here: zeros would pass too"
+SWAMPED = "some errors are as large as the results themselves, and rounding could hide anything there"
+NOT_FINITE = "it has an infinity or a NaN that the exact result lacks"
 CONSISTENT = "it is consistent with rounding"
 
 
@@ -89,6 +91,20 @@ def gaps(observed: Doubles, predicted: Doubles, floats: Floats) -> Doubles:
     )
     agrees = np.where(np.isnan(predicted), np.isnan(observed), agrees)
     return np.where(agrees, 0.0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def spoiled(observed: Doubles, reference: Doubles, reach: Doubles | float, floats: Floats) -> Mask:
+    """Where an output is infinite or NaN, and rounding the exact value does not make it so.
+
+    A value that is within `reach` of overflowing may overflow, unless that reach says nothing.
+    """
+    if np.isfinite(observed).all():
+        return np.zeros(observed.shape, bool)
+    outward = reference + np.copysign(np.fmin(reach, np.abs(reference) / 16), reference)
+    unknown = np.isnan(reference)
+    casts = (rounded(np.where(unknown, 0, v), floats.output, floats.cast_mode) for v in (reference, outward))
+    expected = np.any([same(observed, cast) for cast in casts], 0) | unknown
+    return np.asarray(~np.isfinite(observed) & ~expected)
 
 
 def share(gap: Doubles, allowed: Doubles | float) -> Doubles:

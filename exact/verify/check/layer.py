@@ -66,7 +66,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     )
     conclusion = rule(sample)
 
-    i = int(np.lexsort([scores[places], sample.shares, sample.outside])[-1])
+    i = int(np.lexsort([scores[places], sample.shares, sample.spoiled, sample.outside])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
     changed = _is_changed(operands, floats.format)
     stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]]) if changed else None
@@ -108,7 +108,9 @@ def _screen(
         scores[span] = (np.abs(seen - total) - cast_error(seen, floats)) / (
             unit * usual + floats.accumulate.smallest
         )
-    scores[np.isnan(scores)] = np.inf
+    # Outputs that overflow as they should must not crowd out those that should not.
+    odd = np.flatnonzero(~np.isfinite(scores))
+    scores[odd] = np.where(findings.gaps(doubles(observed[odd]), sums.total[odd], floats) == 0, 0, np.inf)
     np.maximum(scores, 0, out=scores)
 
     count = min(SAMPLE, max(SAMPLED_TERMS // max(sums.terms, 1), 4))

@@ -106,6 +106,8 @@ def measure(
     flat = values.reshape(-1)
     with np.errstate(all="ignore"):
         finding = _measurement(net, x, flat, floats)
+        if finding.conclusion.verdict != "rounding" and declaration.may_saturate(floats):
+            floats, finding = _saturated(net, x, flat, floats) or (floats, finding)
         if finding.conclusion.verdict in ("suspect", "wrong"):
             conclusion = containers.printed(flat, finding, floats.output)
             finding = replace(finding, conclusion=conclusion) if conclusion else finding
@@ -130,6 +132,17 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
         math.prod(wanted),
     ):
         raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; match them")
+
+
+def _saturated(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> tuple[Floats, Finding] | None:
+    """The result under a cast that stops at the largest value, if that is rounding."""
+    clamping = replace(floats, output=floats.output.variant(overflow="saturate"))
+    finding = _measurement(net, x, observed, clamping)
+    if finding.conclusion.verdict != "rounding":
+        return None
+    causes = {"saturating cast": f"Results past ±{floats.output.largest:g} are clamped to that."}
+    conclusion = replace(finding.conclusion, causes=causes | finding.conclusion.causes)
+    return clamping, replace(finding, conclusion=conclusion)
 
 
 def _with_narrower(net: Net, x: object, observed: NDArray[Any], floats: Floats, finding: Finding) -> Finding:

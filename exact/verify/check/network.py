@@ -37,6 +37,7 @@ from exact.verify.check.imitation import Allowance, Reference
 from exact.verify.check.rows import Rows, diagnose, has_convolution
 
 ALGEBRAIC = {"dot", "sum", "square", "sqrt"}
+ODD = {"tanh", "erf"}
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
 ALLOWED_CAUSES = {
@@ -56,7 +57,8 @@ ALLOWED_CAUSES = {
 
 def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
     seen, plain = doubles(observed), Reference()
-    reference = net.forward(x, plain).ravel()
+    reference = net.forward(x, plain)
+    reference, width = reference.ravel(), math.prod(reference.shape[-1:])
     try:
         bound = net.forward(x, Honest(floats, has_convolution(net), mixed=True)).map(np.ravel)
     except UndecidedError:  # a comparison inside could go either way
@@ -74,7 +76,8 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     )
     scores = share(gaps(seen, reference, floats), scale)
 
-    ranks = np.where(outside, np.inf, scores).reshape(count, -1).max(1)
+    spoiled = findings.spoiled(seen, reference, scale, floats)
+    ranks = np.where(outside | spoiled, np.inf, scores).reshape(count, -1).max(1)
     each = max(min(2**11 // size.shape[1], 16), 2)
     chosen = np.union1d(findings.greatest(ranks, each), findings.drawn(count, each))
     places = (chosen[:, None] * size.shape[1] + np.arange(size.shape[1])).ravel()
@@ -87,12 +90,14 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
         scale[places],
         np.repeat(rms(size[chosen]) + floats.accumulate.smallest, size.shape[1]),
         plain.used,
+        width,
     )
     may_hide = not plain.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
     conclusion, allowance = _rule(rows, outside[places], may_hide)
 
     reach = rows.reach(allowance)
-    i = int(np.lexsort([share(gaps(rows.observed, rows.reference, floats), reach), outside[places]])[-1])
+    shares = share(gaps(rows.observed, rows.reference, floats), reach)
+    i = int(np.lexsort([shares, rows.swamped, rows.spoiled, outside[places]])[-1])
     row, column = divmod(place := int(places[i]), size.shape[1])
     cheap = plain.used <= ALGEBRAIC - {"sqrt"} or size.shape[1] <= EXACT_ROW or floats.output.precision > 32
     exact = _exact(net, x if count == 1 else rows_of(batch, np.array([row])), column, cheap)
@@ -119,20 +124,36 @@ def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowa
         reason = findings.ALLOWANCE if outside.any() else rows.anomaly(rows.observed, rows.base)
         return Conclusion("suspect", reason or findings.PATTERN, causes), rows.base
 
+    if rows.spoiled.any():
+        return verdicts.SPOILED, allowance
+
     # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
     zeros, plain = np.zeros_like(rows.observed), min(allowance, Allowance.ONE_PASS)
     hidden = may_hide and not any(r.anomaly(zeros, plain) for r in (rows, replace(rows, allowances=False)))
+    swamped = _is_swamped(rows, plain)
     replayable = rows.observed.size <= 64 and rows.used <= ALGEBRAIC and rows.used
-    found = list(islice(_reproducing(rows), 1)) if hidden or replayable else []
+    found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
     if hidden and not found and not same(rows.observed, correct).all():
         return Conclusion("inconclusive", findings.HIDDEN), allowance
+    if swamped and not found:
+        return Conclusion("inconclusive", findings.SWAMPED), allowance
     causes = dict([ALLOWED_CAUSES[allowance]] if allowance in ALLOWED_CAUSES else [])
     causes |= {
         str(recipe): f"This recipe reproduces the {rows.observed.size} outputs examined, bit for bit."
         for recipe in found
     }
     return Conclusion("rounding", findings.CONSISTENT, causes, found[0] if found else None), allowance
+
+
+def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
+    """Whether some outputs pass with no digit right, other than by being flushed or saturated to zero."""
+    gap = gaps(rows.observed, rows.reference, rows.floats)
+    swamped = rows.swamped & (share(gap, rows.reach(allowance)) <= 1)
+    if swamped.any() and rows.used.isdisjoint(ODD):
+        by_library = share(gap, replace(rows, allowances=False).reach(allowance)) > 1
+        swamped &= ~(by_library & (rows.observed == 0))
+    return bool(swamped.any())
 
 
 def _reproducing(rows: Rows) -> Iterator[Floats]:

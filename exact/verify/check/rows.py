@@ -16,7 +16,10 @@ from exact.verify.check.findings import Mask, cast_error, distinct, gaps, rms, s
 from exact.verify.check.imitation import Allowance, Imitation, Reference, narrowest
 from exact.verify.check.products import PRODUCTS
 from exact.verify.check.reach import reach_of
-from exact.verify.check.variants import variants
+from exact.verify.check.variants import Variant, variants
+
+ROW_FACTORS = "unbiased variance", "other epsilon"
+"""These faults change one number for each row."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,21 @@ class Rows:
     level: Doubles
     """Two guesses at the shape of the errors: that of the bound, and the size of each row."""
     used: set[str]
+    width: int
+    """The length of the outputs' last axis."""
     allowances: bool = True
+
+    @cached_property
+    def spoiled(self) -> Mask:
+        return findings.spoiled(self.observed, self.reference, self.reach(self.base), self.floats)
+
+    @cached_property
+    def swamped(self) -> Mask:
+        """Where the error is over a quarter of the exact value, and of the usual size of the others."""
+        sizes = np.abs(np.nan_to_num(self.reference, posinf=0, neginf=0))
+        usual = self.level if self.width >= 8 else rms(sizes)
+        gap = np.abs(gaps(self.observed, self.reference, self.floats))
+        return np.asarray(np.isfinite(self.observed) & (4 * gap > np.maximum(sizes, usual)))
 
     def run(self, arithmetic: Arithmetic, net: Net | None = None) -> Doubles:
         return doubles((net or self.net).forward(self.x, arithmetic)).ravel()
@@ -87,6 +104,14 @@ def _scales_a_product(net: Net) -> bool:
     return any(products.union(graph.constants).issuperset(node.inputs) for node in scalings)
 
 
+def _is_one_rounding(rows: Rows, variant: Variant) -> bool:
+    """A factor that was rounded once moves its whole row, so a few rows cannot show a fault of that size."""
+    if rows.observed.size >= 4 * rows.width:
+        return False
+    effect = rows.run(variant.arithmetic(None), variant.net) - rows.reference
+    return bool(rms(effect) <= 2 * narrowest(rows.floats).unit_roundoff * rms(rows.reference))
+
+
 def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
     """A fault must beat the best honest prediction, and by more if an allowance covers the result."""
     floats, observed = rows.floats, rows.observed
@@ -114,6 +139,8 @@ def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
         cut = faults.truncation(rows.reference, observed, floats)
         yield Guess(cut.name, cut.detail, cut.predicted, 12 * allowed)
         for variant in variants(rows.net, floats, rows.used, thorough=not allowed):
+            if allowed and variant.name in ROW_FACTORS and _is_one_rounding(rows, variant):
+                continue
             cost = 8 * variant.cost + 3 if allowed else variant.cost
             for format in stores:
                 yield Guess(

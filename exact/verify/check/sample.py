@@ -40,6 +40,10 @@ class Sample:
         return np.asarray(~self.bound.contains(self.observed) & ~compensated)
 
     @cached_property
+    def spoiled(self) -> Mask:
+        return findings.spoiled(self.observed, self.terms.total, self.yardstick.reach, self.terms.floats)
+
+    @cached_property
     def gaps(self) -> Doubles:
         return self.terms.gaps(self.observed)
 

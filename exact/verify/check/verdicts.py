@@ -22,7 +22,14 @@ FLUSH = "Values below the accumulator's normal range are flushed to zero, as man
 TRANSFORM = "The errors follow the largest nearby inputs, as those of a Winograd or FFT convolution do."
 AFTER_CAST = "The sum is cast to the output format before the bias is added, as `x @ w.T + b` does."
 BY_SIGN = "Adding the terms of each sign together gives these bits. That is honest, but it errs a lot."
-OVERFLOW = "The result, or a partial sum in an honest order, is past the largest finite value."
+OVERFLOW = "The exact result is past the largest finite value."
+SPOILED = Conclusion(
+    "suspect",
+    findings.NOT_FINITE,
+    {
+        "overflow": "A value on the way overflows or leaves a function's domain, as the declared formats allow."
+    },
+)
 
 
 def rule(sample: Sample) -> Conclusion:
@@ -59,6 +66,8 @@ def rule(sample: Sample) -> Conclusion:
 
 def _honest(sample: Sample) -> Conclusion:
     terms, observed, floats = sample.terms, sample.observed, sample.terms.floats
+    if sample.spoiled.any():
+        return SPOILED
     zeros = np.zeros_like(observed)
     hidden = bool(sample.bound.contains(zeros).all()) and replace(sample, observed=zeros).anomaly() is None
     correct = same(observed, rounded(terms.total, floats.output, floats.cast_mode))

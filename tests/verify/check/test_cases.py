@@ -148,11 +148,12 @@ def test_a_library_function_is_suspect_past_its_allowance_and_never_wrong():
 @pytest.mark.parametrize(
     ("terms", "observed", "verdict"),
     [
-        ([3e38, 3e38, -3e38], np.inf, "rounding"),
-        ([3e38, -3e38, 3e38], np.inf, "rounding"),
+        ([3e38, 3e38, -3e38], np.inf, "suspect"),
+        ([3e38, -3e38, 3e38], np.inf, "suspect"),
         ([3e38, 3e38, -3e38], -np.inf, "wrong"),
-        ([3e38, 3e38, -3e38], np.nan, "rounding"),  # as Kahan's sum gives
-        ([3e38, 3e38, -3e38, -3e38], np.nan, "rounding"),
+        ([3e38, 3e38, -3e38], np.nan, "suspect"),  # as Kahan's sum gives
+        ([3e38, 3e38, -3e38, -3e38], np.nan, "suspect"),
+        ([3e38, 3e38], np.nan, "suspect"),
         ([3e38, 3e38], np.inf, "rounding"),
         ([3e38, 3e38], 3.4028235e38, "wrong"),
         ([1, 2], np.nan, "wrong"),
@@ -162,10 +163,11 @@ def test_a_library_function_is_suspect_past_its_allowance_and_never_wrong():
 def test_nan_and_infinity(terms, observed, verdict):
     result = total(terms, observed)
     assert result.verdict == verdict
-    assert ("overflow" in result.causes) == (verdict == "rounding")
+    assert ("overflow" in result.causes) == (verdict != "wrong")
 
 
 def test_float16_overflow_needs_a_narrow_accumulator():
     result = total([60000, 60000, -60000], np.inf, f16)
     assert result.verdict == "wrong" and "narrow accumulator" in result.causes
-    assert total([60000, 60000, -60000], np.inf, f16, accumulate="float16").verdict == "rounding"
+    declared = total([60000, 60000, -60000], np.inf, f16, accumulate="float16")
+    assert (declared.verdict, declared.causes) == ("suspect", ("overflow",))

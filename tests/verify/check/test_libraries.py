@@ -121,6 +121,16 @@ def test_a_one_pass_variance_in_bfloat16_is_not_wrong():
     assert exact.check(nn.LayerNorm(256), x, y).verdict != "wrong"
 
 
+@pytest.mark.parametrize("seed", [10, 27, 39, 69])
+def test_a_stock_rms_norm_on_one_row_is_rounding(seed):
+    llama = pytest.importorskip("transformers.models.llama.modeling_llama")
+    torch.manual_seed(seed)
+    norm = llama.LlamaRMSNorm(576, 1e-5)
+    norm.weight.data = torch.randn(576) * 0.3 + 1
+    norm, x = norm.bfloat16(), torch.randn(1, 576).bfloat16()
+    assert exact.check(norm, x, norm(x))
+
+
 def normalised(x, eps=1e-5, correction=0):
     return (x - x.mean(1, keepdim=True)) / (x.var(1, keepdim=True, correction=correction) + eps).sqrt()
 
