@@ -26,9 +26,7 @@ OVERFLOW = "The exact result is past the largest finite value."
 SPOILED = Conclusion(
     "suspect",
     findings.NOT_FINITE,
-    {
-        "overflow": "A value on the way overflows or leaves a function's domain, as the declared formats allow."
-    },
+    {"overflow": "A value on the way overflows or leaves a function's domain, as these formats allow."},
 )
 
 
