@@ -15,6 +15,7 @@ from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
+from exact.rational.text import to_fraction
 from exact.symbolic import Proof, ProofStep
 from exact.symbolic.display import brief
 from exact.symbolic.field import Failed, Stuck
@@ -156,7 +157,7 @@ class _Attempt:
         except Failed as failure:
             try:
                 for side in (domain.claim.left, domain.claim.right):
-                    on_floats(domain, side, np.array([float(x) for x in witness]))
+                    on_floats(domain, side, np.array([float(to_fraction(x)) for x in witness]))
             except Failed as real_failure:
                 raise ExactError(
                     f"{real_failure}; check the function and its shapes"

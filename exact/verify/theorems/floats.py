@@ -17,6 +17,7 @@ from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import Enclosure, bounds
+from exact.rational.text import to_fraction
 from exact.symbolic import FloatGap
 from exact.symbolic.field import Run, Stuck
 from exact.symbolic.reals import real
@@ -99,7 +100,7 @@ def _rows(
 
 def _fitted(domain: Domain, row: NDArray[np.float64], format: Format) -> NDArray[Any]:
     for i in domain.bounds:
-        row[i] = float(domain.fit(i, fmpq(*row[i].as_integer_ratio())))
+        row[i] = float(to_fraction(domain.fit(i, fmpq(*row[i].as_integer_ratio()))))
     with np.errstate(over="ignore"):
         return row.astype(format.dtype)
 
