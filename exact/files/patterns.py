@@ -24,6 +24,7 @@ from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError
 from exact.files.paths import reading, split_name
 from exact.files.tensors import is_text, open_tensors, read_tensor, tensor_names
+from exact.files.tensors.tables import read_table
 from exact.files.tensors.texts import decoded
 from exact.hopfield.functions import rational
 from exact.hopfield.layout import Layout, box
@@ -114,7 +115,13 @@ def _numeric(
         tensors = open_tensors(file)
         matrices = [each for each in names if tensors[each].ndim > 1]
         name = matrices[0] if len(matrices) == 1 else None  # images beside their labels
-    values = read_tensor(path, name)
+    runs = groupby(lines, lambda line: bool((first := _PARTS.search(line)) and _NUMBER.fullmatch(first[0])))
+    blocks = [len(list(run)) for is_data, run in runs if is_data]
+    if len(blocks) > 1 and len(set(blocks)) == 1 and blocks[0] > 1 and not any("[" in line for line in lines):
+        # A spreadsheet parts grids by rows of empty cells, which in a tensor would be missing values.
+        values = read_table(file, "\n".join(line * bool(_PARTS.search(line)) for line in lines), name, None)
+    else:
+        values = read_tensor(path, name)
     values = values.reshape((1, values.size)) if values.ndim < 2 else values
     if label is not None and (neurons is None or values.shape[1:] == (neurons + 1,)):
         if label not in ("first", "last") or values.ndim != 2:
@@ -123,8 +130,6 @@ def _numeric(
     if not values.size:
         raise ExactError(f"{file}: it holds no cells; check that this is the right file")
     hits, sizes, doubt = _hits(file, values, threshold), tuple(values.shape[1:]), ""
-    runs = groupby(lines, lambda line: bool((first := _PARTS.search(line)) and _NUMBER.fullmatch(first[0])))
-    blocks = [len(list(run)) for is_data, run in runs if is_data]
     if len(blocks) > 1 and values.ndim == 2 and sum(blocks) == len(hits) and max(blocks) > 1:
         if len(set(blocks)) == 1:
             sizes = (blocks[0], *sizes)

@@ -111,6 +111,8 @@ def test_states_are_cut_by_the_memories_layout(read):
         ("m.txt", "", {}, "no numbers"),
         ("m.txt", "XO XO", {"hit": "XX"}, "one visible letter"),
         ("m.csv", "1,0\n0,1\n\n1,1\n0,0\n", {}, "a row or a block"),
+        ("m.csv", "1,0\n0,1\n,\n1,1\n0,0\n", {}, "a row or a block"),
+        ("m.csv", "a,b\n1,0\n0,1\n,\n1,1\n", {}, "line 4: every cell of this row is empty"),
         ("m.csv", "1,0,1\n0,16,1\n", {}, r"\[1, 1\] is 16.*--threshold"),
         ("m.csv", "1,0,1\n0,16,1\n", {"threshold": 128}, "below the threshold"),
         ("m.csv", "1,0,1,0,1\n", {"shape": (2, 2)}, "--label"),

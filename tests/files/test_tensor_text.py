@@ -1,6 +1,7 @@
 """Tensors as text: the ways that tables are really saved, and the compiled scanner against Fraction."""
 
 import gzip
+import tracemalloc
 from fractions import Fraction as F
 from unittest import mock
 
@@ -47,6 +48,14 @@ SAVED = {
     "savetxt": "# a b c\n1.000000000000000000e-01 -2.5e-01 1.25075e+03\n3.0e+00 1e-03 -3.5e+00\n",
     "aligned": "   0.1   -0.25\t1250.75  # first\n\n   3     .001   -3.5\n",
     "pandas": ",0,1,2\n0,0.1,-0.25,1250.75\n1,3.0,0.001,-3.5\n",
+    "pandas, twice": ",Unnamed: 0,a,b,c\n0,0,0.1,-0.25,1250.75\n1,1,3.0,0.001,-3.5\n",
+    "pandas, thrice": "Unnamed: 0.1,Unnamed: 0,0,1,2\n0,0,0.1,-0.25,1250.75\n1,1,3.0,0.001,-3.5\n",
+    "pandas, read and printed": " Unnamed: 0   a     b       c\n 0 0.1 -0.25 1250.75\n 1 3.0 0.001 -3.5",
+    "pandas, a named index": ",p,p,q\n,a,b,c\nkey,,,\n4,0.1,-0.25,1250.75\n2,3.0,0.001,-3.5\n",
+    "Markdown": "| a | b | c |\n|---|---|---|\n| 0.1 | -0.25 | 1250.75 |\n| 3 | 0.001 | -3.5 |\n",
+    "Markdown, an index": "| | a | b | c |\n|--:|--:|--:|--:|\n|0|.1|-.25|1250.75|\n|1|3|.001|-3.5|",
+    "Markdown, numbered": "| | 0 | 1 | 2 |\n|:-|:-|:-|:-|\n|0|.1|-.25|1250.75|\n|1|3|.001|-3.5|",
+    "Octave's save": "# name: x\n# type: matrix\n# rows: 2\n 0.1 -0.25 1250.75\n 3 0.001 -3.5\n\n\n",
     "R": '"","V1","V2","V3"\n"1",0.1,-0.25,1250.75\n"2",3,0.001,-3.5\n',
     "R's write.table": '"V1" "V2" "V3"\n"1" 0.1 -0.25 1250.75\n"2" 3 0.001 -3.5\n',
     "row names": "first,0.1,-0.25,1250.75\nsecond,3,0.001,-3.5\n",
@@ -93,7 +102,44 @@ REFUSED = [
     ("1/0\n", "divides by zero"),
     ("a,b\n", "holds no numbers"),
     ("", "holds no numbers"),
-    ("[1 2 ... 9]", r"element \[2\]"),
+    ("0,1,2\n5,9,2\n7,1,4\n", "pandas' column numbers"),
+    ("0,1,2\n0,1,2\n3,4,5\n", "pandas' column numbers"),
+    ("0,1,2,3\n1,2,3,4\n", "pandas' column numbers"),
+    ("0,1\n0,0\n0,1\n1,0\n", "pandas' column numbers"),
+    ("0\n5\n3\n", "pandas' column numbers"),
+    (" 0  1  2\n 5  9  2", "pandas' column numbers"),
+    ("Weights\n0,1,2\n5,9,2\n", "pandas' column numbers"),
+    (",0,1,2\n,5,9,2\n", "pandas' column numbers"),
+    ("2019,2021\n5,9\n", "could be data, or titles"),
+    ("400,450,520\n0.5,0.25,0.75\n", "could be data, or titles"),
+    ("     a    b\n0  0.5  2.5", "row numbers or data"),
+    ("     a    b\n7  0.5  2.5\n3  1.5  3.5", "row numbers or data"),
+    ("   sepal length  sepal width\n0           0.5          2.5", "row numbers or data"),
+    ("      a    b\nkey          \n4   0.5  2.5", "row numbers or data"),
+    ("   Unnamed: 0    a    b\n0           0  0.5  2.5", "row numbers or data"),
+    ("0,0.5,2.5\n1,1.5,3.5\n2,4.5,5.5\n", "row numbers or data"),
+    (",,a\n5,9,2\n7,1,4\n", "column 2 has no title"),
+    ("a,Unnamed: 0,b\n0.5,0,2.5\n", "column 2 has no title"),
+    (",index,a\n0,4,0.5\n1,7,1.5\n", "'index' could be row numbers"),
+    ('"","X","a"\n"1",1,0.5\n"2",2,1.5\n', "'X' could be row numbers"),
+    ("| 0.5 | 1.5 |\n|---|---|\n| 2.5 | 3.5 |\n", "line 2"),
+    ("a,b\n0.5,2.5\n,\n1.5,3.5\n", "line 3: every cell of this row is empty"),
+    ("a,b\n,\n1.5,3.5\n", "line 2: every cell of this row is empty"),
+    ("0.5\t2.5\n\t\n1.5\t3.5\n", "line 2: every cell of this row is empty"),
+    ('0.5;2.5\n"";""\n1.5;3.5\n', "line 2: every cell of this row is empty"),
+    ("a;b\n5;9\n7;1.200\n", "could part thousands"),
+    ("x =\n\n Common scale factor is 1000\n\n 1.0 2.5\n 3.0 4.5\n", "line 3: .* common scale factor"),
+    ("x =\n\n   1.0e+03 *\n\n 1.0 2.5\n 3.0 4.5\n", "line 3: .* common scale factor"),
+    ("0.01 *\n 1.0\n 2.5\n", "line 1: .* common scale factor"),
+    (" Columns 1 and 2:\n 1 2\n Column 3:\n 3\n", "several blocks"),
+    ("# name: x\n# type: double_range\n# base, limit, increment\n1 5 1\n", "line 2: Octave saved a summary"),
+    ("# name: x\n# type: matrix\n 1 2\n\n# name: y\n# type: matrix\n 3 4\n", "line 5: a second variable"),
+    ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 0.5\n", "Matrix Market"),
+    ("[1 2 ... 9]", "line 1: '...' stands for values"),
+    ("[[1. 2.]\n ...\n [3. 4.]]", "line 2: '...' stands for values"),
+    ("array([[1., ..., 1.],\n  ...,\n  [1., ..., 1.]], shape=(100, 30))", "line 1: '...' stands for values"),
+    ("     0   ...   29\n0   1.0  ...  1.0\n..  ...  ...  ...\n", "line 1: '...' stands for values"),
+    ("# Loading ...\n1,2\n3\n", "line 3: its row has length 1"),
     ("# shape: [2, 2]\n1,2,3\n", "3 numbers, not the shape"),
     ("1\t2\n".encode("utf-16"), "save it as UTF-8"),
 ]
@@ -122,6 +168,14 @@ def test_the_first_row_is_kept_when_it_may_be_data(read):
         ("sep=,\n1,5\n2,25\n", [[1, 5], [2, 25]]),
         ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
         ("0.0\n0.5\n0.25\n", [0, 0.5, 0.25]),
+        ("0\n1\n2\n", [0, 1, 2]),
+        ("y\n0\n5\n", [0, 5]),
+        ("a,b,c\n0,1,2\n5,9,2\n", [[0, 1, 2], [5, 9, 2]]),
+        ("1,2,3\n9,4,7\n", [[1, 2, 3], [9, 4, 7]]),
+        ("X,Y\n1,2\n2,4\n", [[1, 2], [2, 4]]),
+        ("id,a\n0.0,2\n1,4\n", [[0, 2], [1, 4]]),
+        ("   a    b\n 0.5  1.5\n", [0.5, 1.5]),
+        ("1.125;0.5\n", [1.125, 0.5]),
         ("1,2\n0.5,0.25\n", [[1, 2], [0.5, 0.25]]),
         ("0,1,2,3\n4,5,6,7\n", [[0, 1, 2, 3], [4, 5, 6, 7]]),
     ],
@@ -147,6 +201,7 @@ def test_a_column_by_name(read, tmp_path):
     assert read(SAVED["R"], name="V2").tolist() == [F(-1, 4), F(1, 1000)]
     assert read_tensor(f"{tmp_path}/t.csv:V1").tolist() == [F(1, 10), 3]
     assert is_text(f"{tmp_path}/t.csv:V1")
+    assert read("id,a\n1,5\n2,7\n", name="a").tolist() == [5, 7]
 
 
 def test_gzip_and_its_limit(read, monkeypatch):
@@ -157,6 +212,19 @@ def test_gzip_and_its_limit(read, monkeypatch):
     monkeypatch.setattr(texts, "MOST_BYTES", 10)
     with pytest.raises(LimitError):
         read(packed, ".csv.gz")
+
+
+@pytest.mark.parametrize("ending", [".csv", ".json", ".csv.gz"])
+def test_text_past_the_limit_is_never_held(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(texts, "MOST_BYTES", 2**22)
+    content, path = b"1" * (2**22 + 1), tmp_path / f"t{ending}"
+    path.write_bytes(gzip.compress(content) if ending.endswith(".gz") else content)
+    tracemalloc.start()
+    with pytest.raises(LimitError, match="bytes of text"):
+        read_tensor(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
 
 
 @pytest.mark.parametrize(("content", "ending"), [("1,1e999999999\n", ".csv"), ("[1e999999999]", ".json")])
@@ -190,6 +258,7 @@ def test_json_numbers_mean_what_is_written(read, either_route):
         ("[[1, null]]", r"element \[0, 1\]: found null"),
         ('["1\\n2", ""]', r"element \[0\]"),
         ("[1,\n2", "line 2"),
+        ("[1,\n2, ..., 9]", "line 2: '...' stands for values"),
         ('{"x": [1], "y": [2]}', "x, y; pick one"),
         ('{"x": [1], "x": [2]}', "same name twice"),
         ("[" * 100 + "]" * 100, "nested"),

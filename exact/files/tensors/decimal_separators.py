@@ -7,6 +7,8 @@ from exact.errors import ExactError
 
 _GAPS = "\xa0\u202f'’"
 _SEPARATORS = re.compile(f"[,{_GAPS}]")
+_SETTLING = re.compile(r"\d,\d|\d\.(?!\d{3}(?![\deE]))|(?<![\d.])0?\.\d|\d{4}\.")
+"""A comma in a number, or a point that cannot part thousands."""
 
 
 def with_points(cells: list[str], locate: Callable[[int], str]) -> list[str]:
@@ -25,6 +27,15 @@ def with_points(cells: list[str], locate: Callable[[int], str]) -> list[str]:
     decimal, group = ".," if point or marked is None else ",."
     plain, table = _pattern(decimal, group), str.maketrans(decimal, ".", group + _GAPS)
     return [cell.translate(table) if plain.fullmatch(cell) else cell for cell in cells]
+
+
+def refuse_thousands_points(text: str, place: str) -> None:
+    """Semicolons part the cells where the decimal mark is a comma, so there 1.200 may be 1200."""
+    if re.search(r"\d\.\d", text) and not _SETTLING.search(text):
+        raise ExactError(
+            f"{place}: three digits follow every point, so it could part thousands or be a decimal mark; "
+            "save with commas between the cells, and no thousands separators"
+        )
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:

@@ -1,6 +1,6 @@
 """Tables of numbers as people, NumPy, pandas, R and spreadsheets save them.
 
-Only what cannot be data is left out: comments, blank rows and columns, lines of words above the numbers,
+Only what cannot be data is left out: comments, blank lines and margins, lines of words above the numbers,
 and columns of row names. Any other cell that is not a number is an error that names its line.
 """
 
@@ -8,16 +8,26 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from exact.errors import ExactError
-from exact.files.tensors.ambiguity import SAMPLE, counts, doubt, trimmed
+from exact.files.tensors.ambiguity import (
+    SAMPLE,
+    UNNAMED,
+    counts,
+    doubt,
+    index_doubt,
+    index_width,
+    is_indented_past_a_column,
+    trimmed,
+    untitled_column,
+)
 from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import check_shape
 from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
-from exact.files.tensors.decimal_separators import with_points
+from exact.files.tensors.decimal_separators import refuse_thousands_points, with_points
 from exact.formats import Format
 
 # A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.
@@ -25,6 +35,10 @@ _COMMENT = re.compile(r"""\s*(?:\#(?!N/A|[A-Z/0]+[!?]|\#{2,}\s*[,;\t]|\#{2,}\s*$
 _SHAPE = re.compile(r"# shape: \[((?:\d{1,20}(?:, )?){0,32})\]\n")
 _STATED = re.compile(r'"?sep=([,;|:\t ])"?')
 _NUMBERED = re.compile(r'"\d+"[^"]+')
+_RULE = re.compile(r"(?=.*\|)(?=.*(?:--|:))[-:+| ]+")
+"""What Markdown puts under a table's titles."""
+_UNDERLINE = re.compile(r"[-=+_ ]+")
+_ANY_DELIMITER = re.compile(r"[,;\t|]")
 _BLANK = ' \t,;|"\xa0'
 
 
@@ -45,14 +59,21 @@ def read_table(path: Path, text: str, name: str | None, format: Format | None) -
             raise ExactError(f"{path}: it holds no numbers; check that this is the right file")
         values = from_cells([], str, format)
     else:
-        delimiter, header = _layout(path, head, list(islice(_rows(text, first), SAMPLE)), bool(declared))
-        values = None
-        if len(text) > BULK * 8 and name is None:
-            values = from_lines(text[first.start :], delimiter, format)
-        if values is not None and _has_index(header, 0) and values.shape[1] > 1:
-            values = values[:, 1:]
+        delimiter, header, sample = _layout(path, head, list(islice(_rows(text, first), SAMPLE)))
+        if not declared and (question := _doubt(head, first, delimiter, header, sample, name is None)):
+            raise ExactError(f"{path}, line {first.line}: {question}")
+        if len(trimmed(header)) == len(trimmed(sample[0])) > _margin(sample) + 1:
+            _refuse_empty_rows(path, text, head[-1].start, first.start, delimiter)
+        body = text[first.start :]
+        if delimiter == ";":
+            refuse_thousands_points(body, f"{path}, from line {first.line}")
+        values = from_lines(body, delimiter, format) if len(text) > BULK * 8 and name is None else None
         if values is None:
-            values = _by_cell(path, list(_rows(text, first)), delimiter, header, name, format)
+            rows = list(_rows(text, first))
+            _refuse_empty_rows(path, text, first.start, rows[-1].start, delimiter)
+            values = _by_cell(path, rows, delimiter, header, name, format)
+        elif values.shape[1] > index_width(header):
+            values = values[:, index_width(header) :]
     if declared and name is None:
         shape = tuple(map(int, re.findall(r"\d+", declared[1])))
         if check_shape(path, shape) != values.size:
@@ -75,37 +96,81 @@ def _rows(text: str, first: _Row | None = None) -> Iterator[_Row]:
 def _head(text: str) -> tuple[list[_Row], _Row | None]:
     """The title and header lines, and the first line of data."""
     head: list[_Row] = []
-    for row in _rows(text):
-        cells = re.split(r"[,;\t|]", row.text)
-        counting = len(cells) > 1 and _is_unnamed(cells[0]) and counts(cells[1:], 0)
-        # Words with a number among them are a title, unless only numbers follow the first word.
-        if len(cells) == 1 and not any(map(is_word, row.text.split()[1:])):
-            cells = row.text.split()
-        if not counting and not all(is_word(cell) for cell in cells if cell.strip(_BLANK)):
+    for row, following in pairwise(chain(_rows(text), [_Row(0, 0, "")])):
+        if _RULE.fullmatch(row.text):
+            continue
+        if not _is_titles(row.text, following.text):
             return (head[:-1], head[-1]) if head and head[-1].text == '""' else (head, row)
         head.append(row)
     return head, None
 
 
-def _layout(path: Path, head: list[_Row], sample: list[_Row], declared: bool) -> tuple[str, list[str]]:
-    """The delimiter and the column titles, unless the first rows leave a doubt."""
+def _is_titles(line: str, following: str) -> bool:
+    cells, below = (_ANY_DELIMITER.split(text) for text in (line, following))
+    if UNNAMED.search(line):
+        return True
+    blanks = next((i for i, cell in enumerate(cells) if cell.strip(_BLANK)), 0)
+    has_index = any(cell.strip() for cell in below[:blanks])
+    if (has_index or _RULE.fullmatch(following)) and counts(trimmed(cells)[blanks:], 0):
+        return True  # pandas' column numbers
+    # Words with a number among them are a title, unless only numbers follow the first word.
+    if len(cells) == 1 and not any(map(is_word, line.split()[1:])):
+        cells = line.split()
+    return all(is_word(cell) for cell in cells if cell.strip(_BLANK))
+
+
+def _layout(path: Path, head: list[_Row], sample: list[_Row]) -> tuple[str, list[str], list[list[str]]]:
+    """The delimiter, the column titles and the sample's cells."""
     stated = _STATED.fullmatch(head[0].text) if head else None
     delimiter = stated[1] if stated else _delimiter([row.text for row in sample])
-    header = _split(path, head[-1], delimiter) if head[bool(stated) :] else []
-    rows, place = [_split(path, row, delimiter) or [""] for row in sample], f"{path}, line {sample[0].line}"
+    rows = [_split(path, row, delimiter) or [""] for row in sample]
+    lines = [row for row in head[bool(stated) :] if not _UNDERLINE.fullmatch(row.text)][-2:]
+    *_, above, header = [], [], *(_split(path, row, delimiter) for row in lines)
+    if len(trimmed(header)) == 1 < len(trimmed(above)) == len(rows[0]) and not above[0].strip():
+        header = above  # pandas gives the name of an index a line of its own
     if (
         len(header) + 1 == len(rows[0]) > 1
-        and head[-1].text[0] == '"'
+        and lines[-1].text[0] == '"'
         and _NUMBERED.fullmatch(sample[0].text)
     ):
         header.insert(0, "")  # R quotes its titles and row numbers, and writes no title over those
     count = len(trimmed(header))
     for column, (title, cell) in enumerate(zip(header, rows[0], strict=False), 1):
         if count > 1 and column in (1, count) and title.strip() and not cell.strip():  # this is no margin
-            raise ExactError(f"{place}, column {column}: the cell is empty; fill it in")
-    if not declared and (question := doubt(rows, header, None if stated else delimiter)):
-        raise ExactError(f"{place}: {question}")
-    return delimiter, header
+            raise ExactError(f"{path}, line {sample[0].line}, column {column}: the cell is empty; fill it in")
+    return delimiter, header, rows
+
+
+def _doubt(
+    head: list[_Row], first: _Row, delimiter: str, header: list[str], rows: list[list[str]], is_whole: bool
+) -> str | None:
+    """What the first rows leave open. `is_whole` is false where one column is picked by its title."""
+    if delimiter == " " and any(is_indented_past_a_column(row.text, first.text) for row in head[-3:]):
+        return untitled_column("the first column")
+    margin = _margin(rows)
+    rows, header = [row[margin:] for row in rows], header[margin:]
+    is_stated = head and _STATED.fullmatch(head[0].text)
+    question = doubt(rows, header, None if is_stated else delimiter)
+    return question or (index_doubt(rows, header) if is_whole else None)
+
+
+def _margin(rows: list[list[str]]) -> int:
+    """How many columns at the left are blank."""
+    margin = 0
+    while all(len(cells) > margin + 1 and not cells[margin].strip() for cells in rows):
+        margin += 1
+    return margin
+
+
+def _refuse_empty_rows(path: Path, text: str, start: int, end: int, delimiter: str) -> None:
+    """A line of delimiters alone is how pandas writes a row of missing values."""
+    blank = f"[{_BLANK}]*"
+    empty = re.compile(rf"^(?={blank}$).*{re.escape(delimiter)}", re.M)
+    if delimiter != " " and (found := empty.search(text, start, end)):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ExactError(
+            f"{path}, line {line}: every cell of this row is empty; fill it in, or delete the line"
+        )
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -119,7 +184,11 @@ def _delimiter(lines: list[str]) -> str:
 
 def _split(path: Path, row: _Row, delimiter: str) -> list[str]:
     if '"' not in row.text:
-        return row.text.split() if delimiter == " " else row.text.split(delimiter)
+        return (
+            row.text.replace("Unnamed: ", "Unnamed:").split()
+            if delimiter == " "
+            else row.text.split(delimiter)
+        )
     try:
         line = row.text.strip() if delimiter == " " else row.text
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -131,14 +200,11 @@ def _by_cell(
     path: Path, rows: list[_Row], delimiter: str, header: list[str], name: str | None, format: Format | None
 ) -> Any:
     table = [trimmed(_split(path, row, delimiter)) or [""] for row in rows]
-    skipped = 0
-    while all(len(cells) > skipped + 1 and not cells[skipped].strip() for cells in table):
-        skipped += 1
-    has_index = _has_index(header, skipped)
-    may_name = bool(header) or len(table) > 1
-    if all(
-        len(cells) > skipped + 1 and (has_index or (may_name and is_word(cells[skipped]))) for cells in table
-    ):
+    skipped = _margin(table)
+    index, may_name = index_width(header[skipped:]), bool(header) or len(table) > 1
+    if index and all(len(cells) > skipped + index for cells in table):
+        skipped += index
+    elif may_name and all(len(cells) > skipped + 1 and is_word(cells[skipped]) for cells in table):
         skipped += 1
     width = len(table[0])
     for row, cells in zip(rows, table, strict=True):
@@ -163,12 +229,3 @@ def _by_cell(
 
     flat = [cell for cells in table for cell in cells[columns.start : columns.stop]]
     return from_cells(with_points(flat, locate), locate, format).reshape((len(rows), len(columns)))
-
-
-def _has_index(header: list[str], column: int) -> bool:
-    return any(header[column + 1 :]) and _is_unnamed(header[column])
-
-
-def _is_unnamed(title: str) -> bool:
-    """What pandas and R write above a column of row numbers."""
-    return title.strip('" ') in ("", "Unnamed: 0")

@@ -12,6 +12,7 @@ from exact.errors import ExactError, LimitError
 from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import damaged
 from exact.files.tensors.cells import from_cells
+from exact.files.tensors.printouts import blaming_ellipses, refuse_printouts
 from exact.files.tensors.tables import read_table
 from exact.formats import Format
 
@@ -23,11 +24,17 @@ _KEYWORDS = re.compile(r"(?:,\s*\w+=[^\[\]]*)?\)?\s*")
 
 def read_text(path: Path, ending: str, name: str | None, format: Format | None) -> Any:
     text = decoded(path)
+    with blaming_ellipses(path, text):
+        return _parsed(path, text, ending, name, format)
+
+
+def _parsed(path: Path, text: str, ending: str, name: str | None, format: Format | None) -> Any:
     if ending == ".jsonl":
         text = "[" + re.sub(r"(?<=\S)[ \t]*\n(?=\s*\S)", ",\n", text) + "]"
     elif ending != ".json":
         start, end = _PRINTED.match(text), text.rfind("]") + 1
         if not (start and _KEYWORDS.fullmatch(text, end)):
+            refuse_printouts(path, text)
             return read_table(path, text, name, format)
         quoted = re.sub(r"[^\s,\[\]]+", lambda cell: json.dumps(cell[0]), text[start.end() : end])
         text = re.sub(r'(["\]])(\s+)(?=["\[])', r"\1,\2", re.sub(r",(\s*\])", r"\1", quoted))
@@ -37,14 +44,18 @@ def read_text(path: Path, ending: str, name: str | None, format: Format | None) 
 def decoded(path: Path) -> str:
     """A byte that is not UTF-8 is harmless in a header or a comment, and is refused in a number."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    too_long = LimitError(
+        f"{path}: past the limit of {MOST_BYTES:,} bytes of text; save it as .npy, or split it"
+    )
     with damaged(path, "text"), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        text: str = file.read(
-            MOST_BYTES + 1 if opener is gzip.open or path.stat().st_size > MOST_BYTES else -1
-        )
-    if len(text) > MOST_BYTES:
-        raise LimitError(
-            f"{path}: past the limit of {MOST_BYTES:,} bytes of text; save it as .npy, or split it"
-        )
+        if path.is_file():
+            file.buffer.seek(MOST_BYTES)  # gzip unpacks up to there, and keeps none of it
+            if file.buffer.read(1):
+                raise too_long
+            file.seek(0)
+        text: str = file.read(-1 if path.is_file() else MOST_BYTES + 1)
+    if len(text) > MOST_BYTES:  # a pipe, whose length shows only as it is read
+        raise too_long
     if "\0" in text:
         raise ExactError(f"{path}: this is binary or UTF-16, not UTF-8 text; save it as UTF-8 (CSV UTF-8)")
     return text
