@@ -24,6 +24,7 @@ _PIECE = 1 << 19
 
 
 def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
+    floats = floats.for_one_call()
     x, w = _factor(floats, x), w if hasattr(w, "cached") else floats.lift(w)
     bias = None if bias is None else floats.working(bias, floats.accumulate)
     if len(w.shape) < 2:
@@ -42,6 +43,7 @@ def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
 
 
 def total(floats: "Floats", x: Any) -> Values:
+    floats = floats.for_one_call()
     x = floats.working(x, floats.accumulate)
     if not x.ndim:
         raise ExactError("one number has no axis to sum over; give an array")

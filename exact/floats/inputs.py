@@ -43,7 +43,7 @@ def rounded(values: Any, format: Format, rounding: str, seed: int) -> NDArray[An
 
 
 def remembered(values: Any, key: tuple[Hashable, ...], rounding: str, make: Callable[[], T]) -> T:
-    """An exact array keeps its conversions, except stochastic ones, of which each seed has its own."""
+    """An exact array keeps its conversions, except stochastic ones, which each call draws afresh."""
     if hasattr(values, "cached") and rounding != "stochastic":
         check_float_mode()
         kept: T = values.cached((*key, rounding), make)
@@ -52,7 +52,7 @@ def remembered(values: Any, key: tuple[Hashable, ...], rounding: str, make: Call
 
 
 def salted(seed: int, rounding: str, *arrays: NDArray[Any]) -> int:
-    """Makes stochastic noise depend on the data as well as on position, or each layer would repeat it."""
+    """Makes noise depend on the data as well as on position, so that one seed serves many arrays."""
     for array in arrays if rounding == "stochastic" else ():
         seed = (
             seed * 0x9E3779B97F4A7C15 + zlib.crc32(np.ascontiguousarray(round_floats(array, "float64")).data)

@@ -1,8 +1,9 @@
 """`Floats`: a recipe for float arithmetic, and the arithmetic that follows it bit for bit."""
 
+import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from exact.errors import ExactError
 from exact.floats import inputs, text
 from exact.floats.order import Order
 from exact.formats import Format, widen
+from exact.formats.draws import Draws
 from exact.formats.format import Overflow
 from exact.formats.rounding import mode_of, pack
 
@@ -46,6 +48,9 @@ class Floats:
     cast: str | None
     """The mode of conversions, where it differs from `rounding`."""
     seed: int
+    """Stochastic calls draw afresh, one after another. This determines the whole sequence."""
+    _draws: Draws | None = field(init=False, compare=False)
+    """None in a recipe that stands for one call."""
 
     def __init__(
         self,
@@ -76,6 +81,7 @@ class Floats:
         cast = None if mode_of(rounding) == mode_of(rounding if cast is None else cast) else cast
         self.__dict__.update(order=Order.of(order), fma=bool(fma), bias=bias, rounding=rounding)
         self.__dict__.update(cast=cast, seed=checked_seed(seed))
+        self.__dict__["_draws"] = Draws(self.seed)
         text.check_cores(self)
 
     @cached_property
@@ -83,11 +89,37 @@ class Floats:
         """The rounding mode of conversions: of inputs, weights and biases, and of results to `output`."""
         return self.cast or self.rounding
 
+    @cached_property
+    def stochastic(self) -> bool:
+        return "stochastic" in (self.rounding, self.cast)
+
+    def draw(self) -> int:
+        """The seed for one call. Take it on the calling thread, never in a job that is spread."""
+        return self._draws.take() if self.stochastic and self._draws else self.seed
+
+    def restarted(self) -> "Floats":
+        """An equal recipe at the start of its draws. This one keeps its place."""
+        return replace(self) if self.stochastic else self
+
+    def derived(self, **changes: Any) -> "Floats":
+        """Other settings for a step of the same run: unlike `replace`, it shares this recipe's draws."""
+        other = replace(self, **changes)
+        other.__dict__["_draws"] = self._draws
+        return other
+
+    def for_one_call(self) -> "Floats":
+        """Takes one draw, which serves every rounding in a call, in whatever order its threads run."""
+        if not self.stochastic:
+            return self
+        other = copy.copy(self)
+        other.__dict__.update(seed=self.draw(), _draws=None)
+        return other
+
     @property
     def positional(self) -> bool:
         """Whether a sample's results depend on its place in the batch, so that a batch must be run whole."""
         table = self.order.table
-        return "stochastic" in (self.rounding, self.cast) or (table is not None and len(table) > 1)
+        return self.stochastic or (table is not None and len(table) > 1)
 
     @staticmethod
     def parse(written: str) -> "Floats":
@@ -118,7 +150,7 @@ class Floats:
 
     def rounded(self, values: object, format: Format) -> NDArray[Any]:
         """Any values, converted once as this recipe converts them. Infinities and NaNs pass."""
-        return inputs.rounded(values, format, self.cast_mode, self.seed)
+        return inputs.rounded(values, format, self.cast_mode, self.draw())
 
     def working(self, values: Any, format: Format) -> NDArray[Any]:
         """`rounded`, as float32 or float64. An exact array remembers the result."""
@@ -171,12 +203,12 @@ class Floats:
     def power(self, base: Value, exponent: Value) -> NDArray[Any]:
         from exact.floats.functions import power
 
-        return power(self._own(base), self._own(exponent), self.accumulate, self.rounding, self.seed)
+        return power(self._own(base), self._own(exponent), self.accumulate, self.rounding, self.draw())
 
     def apply(self, function: Function, x: Value) -> NDArray[Any]:
         from exact.floats.functions import apply
 
-        return apply(function, self._own(x), self.accumulate, self.rounding, self.seed)
+        return apply(function, self._own(x), self.accumulate, self.rounding, self.draw())
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         """The first NaN, if there is one."""
@@ -195,4 +227,4 @@ class Floats:
     def _compute(self, operation: "Operation", a: Value, b: Value) -> NDArray[Any]:
         from exact.floats.elementwise import compute
 
-        return compute(operation, self._own(a), self._own(b), self.accumulate, self.rounding, self.seed)
+        return compute(operation, self._own(a), self._own(b), self.accumulate, self.rounding, self.draw())

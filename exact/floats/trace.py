@@ -27,7 +27,7 @@ class Trace:
 
 
 def trace(floats: "Floats", x: Any, w: Any, bias: Any) -> Trace:
-    products = w is not None
+    floats, products = floats.for_one_call(), w is not None
     x = floats.working(x, floats.format if products else floats.accumulate)
     w = floats.working(w, floats.format) if products else np.ones_like(x)
     bias = None if bias is None else floats.working(bias, floats.accumulate)

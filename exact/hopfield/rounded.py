@@ -75,10 +75,10 @@ def decisions(core: Core, states: Signs, recipe: "Floats | str") -> Signs:
 
 
 def compare(core: Core, states: Signs, recipe: "Floats | str") -> RoundedUpdate:
-    floats, signs = _floats(recipe), core.signs(states)
+    floats, signs = _floats(recipe).restarted(), core.signs(states)
     overflowed, places = 0, [np.empty((0, 3), np.int64)]
     listed: list[list[Difference]] = [[] for _ in CAUSES]
-    for s, (fields, overflows, underflow) in enumerate(_fields(core, states, floats)):
+    for s, (fields, overflows, underflow) in enumerate(_fields(core, states, floats.restarted())):
         state = states[s]
         overflowed += int(overflows.sum())
         neurons = np.flatnonzero(_decide(fields, state, core.tie) != rule.decide(signs[s], state, core.tie))

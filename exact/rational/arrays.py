@@ -214,10 +214,14 @@ class Array:
             return cells.scaled(self._form)
         return cast("Digits", self.digits).scaled()
 
-    def round(self, format: "str | Format", rounding: str = "nearest-even", seed: int = 0) -> NDArray[Any]:
-        """A NumPy array, each element rounded once from its exact value."""
+    def round(
+        self, format: "str | Format", rounding: str = "nearest-even", seed: int | None = None
+    ) -> NDArray[Any]:
+        """A NumPy array, each element rounded once. Without a seed, stochastic calls draw afresh."""
         from exact.formats import round_floats, round_scaled
+        from exact.formats.draws import seed_for
 
+        seed = seed_for(rounding, seed)
         if self.floats is not None:
             rounded = round_floats(self.floats, format, rounding, seed)
             return rounded.copy() if np.may_share_memory(rounded, self.floats) else rounded

@@ -77,8 +77,13 @@ class Enclosure:
         if self.step and precision > self.precision:
             (self.lower, self.upper), self.precision = _replay(self.step, precision), precision
 
-    def round(self, format: "str | Format", rounding: str = "nearest-even", seed: int = 0) -> NDArray[Any]:
+    def round(
+        self, format: "str | Format", rounding: str = "nearest-even", seed: int | None = None
+    ) -> NDArray[Any]:
         """The correctly rounded values. Raises UndecidedError for one that seems to lie on a boundary."""
+        from exact.formats.draws import seed_for
+
+        seed = seed_for(rounding, seed)  # one for both bounds
 
         def decide(x: Bounds) -> NDArray[Any]:
             low, high = (bound.round(format, rounding, seed) for bound in x)

@@ -64,7 +64,7 @@ def run(
     if floats is not None:
         from exact.floats import Floats
 
-        floats = Floats.of(floats)
+        floats = Floats.of(floats).restarted()
     shown = _working(net, x, working) if working else ()
     chunks = [net.batch(x)] if floats is not None and floats.positional else net.chunks(x)
     parts = list(run_jobs(_outputs, (net, floats, round), chunks, scheduler))
@@ -78,7 +78,7 @@ def run(
 
 def _outputs(job: tuple[Net, "Floats | None", str | None], x: Any) -> dict[str, Any]:
     net, floats, format = job
-    named = outputs_of(net, x, floats)
+    named = outputs_of(net, x, floats and floats.restarted())
     return {name: v if format is None or is_discrete(v) else v.round(format) for name, v in named.items()}
 
 

@@ -237,7 +237,7 @@ def test_threads_change_nothing(recipe):
     with threadpool_limits(1):
         alone = floats.dot(x, w)
     with threadpool_limits(3):
-        assert_same(floats.dot(x, w), alone)
+        assert_same(floats.restarted().dot(x, w), alone)
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "e11m7"])
@@ -246,7 +246,7 @@ def test_stochastic_sums_do_not_stagnate(name):
     assert set(Floats(name).sum(ones).tolist()) == {256}
     totals = floats.sum(ones).astype(float)
     assert abs(totals.mean() - 1024) < 12 and totals.std() > 20
-    assert_same(floats.sum(ones), totals)
+    assert_same(floats.restarted().sum(ones), totals)
     assert (replace(floats, seed=1).sum(ones) != totals).mean() > 0.8
 
 

@@ -55,7 +55,9 @@ def diff(
             used = Format.of(format)
         elif used != declared:
             notes.append(f"Every weight of AFTER fits {used}, so it is judged as that and not as {declared}.")
-        first, second = (Floats.of(floats or recipe_for(own)) for own in (formats_of(pair.a)[1], used))
+        first, second = (
+            Floats.of(floats or recipe_for(own)).restarted() for own in (formats_of(pair.a)[1], used)
+        )
         outcome = align(pair, used)
         found = outcome if isinstance(outcome, After) else None
         repaired, parts, row = _repaired(pair, found), None, None

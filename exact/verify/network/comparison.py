@@ -46,7 +46,8 @@ def compare(
     run there, and the result is the same.
     """
     net = as_net(net, x)
-    recipes = [Floats.of(each) for each in ([floats] if isinstance(floats, Floats | str) else floats)]
+    given = [floats] if isinstance(floats, Floats | str) else floats
+    recipes = [Floats.of(each).restarted() for each in given]
     if not recipes:
         raise ExactError("floats is empty; give at least one recipe")
     batch = by_name(net.graph.inputs, net.batch(draw_inputs(net, count, seed) if x is None else x))

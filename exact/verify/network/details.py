@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.formats import Format
-from exact.nets.net import outputs_of
+from exact.nets.net import Net, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.simplify import discrete_values
 from exact.rational import array, bounds
@@ -27,7 +27,7 @@ def details(
 ) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
     """The exact outputs, the steps' labels, and a Detail for each recipe. The runs are traces."""
     net, output = prepared.net, prepared.outputs[0]
-    x, live, discrete = runs.given, set(net.graph.inputs), discrete_values(net.graph)
+    live, discrete = set(net.graph.inputs), discrete_values(net.graph)
     steps = {}
     for node in net.graph.nodes:
         if not live.isdisjoint(node.inputs) and node.outputs[0] not in discrete:
@@ -36,13 +36,14 @@ def details(
                 steps[node.outputs[0]] = node.label
     found = []
     for variant in prepared.variants:
-        format, observed = variant.floats.output, net.trace(x, variant.floats)
+        format, observed = variant.floats.output, runs.emulated(variant, Net.trace)
         stored = runs.stored(variant) or runs.written
         by_layer = tuple(_relative_error(observed[name], stored[name], format) for name in steps)
         exact = _first(runs.written[output]), _first(stored[output])
         layered, collapsed, apart = _route(observed[output], *exact, format), None, ()
         if variant.collapsed is not None:
-            collapsed = _route(outputs_of(variant.collapsed, x, variant.floats)[output], *exact, format)
+            other = runs.emulated(variant, outputs_of, variant.collapsed)
+            collapsed = _route(other[output], *exact, format)
             if np.isfinite([layered.observed, collapsed.observed]).all():
                 apart = tuple(step_distance(layered.observed, collapsed.observed, format).tolist())
         found.append(Detail(by_layer, layered, collapsed, apart))

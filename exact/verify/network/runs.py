@@ -56,12 +56,13 @@ def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
         raise ExactError("every output of the model is an integer or a label; export its scores as well")
     variants, seen = [], [net]
     for floats in recipes:
-        stored = _unless_overflow(net.stored, floats)
+        stored = _unless_overflow(net.stored, floats.restarted())
         if stored is not None:
             stored = next((other for other in seen if _same_weights(other, stored)), stored)
             if stored not in seen:
                 seen.append(stored)
-        variants.append(Variant(floats, stored, _unless_overflow(net.flatten, floats) if collapses else None))
+        collapsed = _unless_overflow(net.flatten, floats.restarted()) if collapses else None
+        variants.append(Variant(floats, stored, collapsed))
     return Prepared(net, outputs, scale_net(net.graph, outputs), variants)
 
 
@@ -98,6 +99,7 @@ class ExactRuns:
         self.given, self._whole, self._run = by_name(graph.inputs, x), discrete_values(graph), run
         held = {name: v if name in self._whole else array(v) for name, v in self.given.items()}
         self.written: dict[str, Any] = run(prepared.net, held)
+        self._net = prepared.net
         self._done: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [
             (prepared.net, held, self.written)
         ]
@@ -113,8 +115,16 @@ class ExactRuns:
         self._done.append((variant.stored, x, _unless_overflow(self._run, variant.stored, x)))
         return self._done[-1][2]
 
+    def emulated(self, variant: Variant, run: Any, collapsed: Net | None = None) -> dict[str, Any]:
+        """The recipe's own results, on the very numbers that `stored` takes."""
+        net, x = self._net, self.given
+        if variant.floats.cast_mode == "stochastic":  # rounding them again would give others
+            net, x = variant.stored or net, stored_inputs(x, self._whole, variant.floats) or x
+        return dict(run(collapsed or net, x, variant.floats.restarted()))
+
 
 def stored_inputs(x: dict[str, Any], whole: set[str], floats: Floats) -> dict[str, Any] | None:
+    floats = floats.restarted()
     lifted = {name: floats.lift(value) for name, value in x.items() if name not in whole}
     if not all(np.isfinite(value).all() for value in lifted.values()):
         return None
@@ -145,14 +155,14 @@ def measure(prepared: Prepared, chunk: Chunk, runs: ExactRuns | None = None) -> 
             parts = [summarise(values[n], exact[n], scales[n], floats.output, n, first(n)) for n in names]
             return reduce(Summary.merge, [part for part, _ in parts]), parts[0][1]
 
-        observed, stored = outputs_of(prepared.net, chunk.x, floats), runs.stored(variant)
+        observed, stored = runs.emulated(variant, outputs_of), runs.stored(variant)
         total, units = summary(observed, runs.written)
         arithmetic, storage = None if stored is None else total, None
         if stored is not None and stored is not runs.written:
             (arithmetic, units), storage = summary(observed, stored), summary(stored, runs.written)[0]
         gap = None
         if variant.collapsed is not None:
-            other = outputs_of(variant.collapsed, chunk.x, floats)
+            other = runs.emulated(variant, outputs_of, variant.collapsed)
             gap = _widest(*(_gap(observed[n], other[n], floats, n, first(n)) for n in names))
         changed = sum(int((v != runs.written[n]).sum()) for n, v in observed.items() if is_discrete(v))
         flipped = _flipped(observed[names[0]], runs.written[names[0]])

@@ -54,7 +54,7 @@ def extremes(  # type: ignore[misc]
     `floats` is a format or a recipe. `samples` counts random trees and `searches` a network's directed
     searches. `decide` is the question to ask of a network, and `value` names the value to ask it of.
     """
-    recipe, seed = Floats.of(floats), checked_seed(seed)
+    recipe, seed = Floats.of(floats).restarted(), checked_seed(seed)
     recipe = replace(recipe, rounding=rounding) if rounding else recipe
     for name, count in {"samples": 0 if samples is None else samples, "searches": searches}.items():
         if whole_number(count, name) > MOST_SAMPLES:
@@ -80,7 +80,7 @@ def extremes(  # type: ignore[misc]
 
 def trace(terms: object, floats: object = "float32", x: object = None, *, bias: object = None) -> Trace:
     """Every step of one sum, or of bias + terms·x, in the recipe's own order."""
-    recipe = Floats.of(floats)
+    recipe = Floats.of(floats).restarted()
     return trace_of(recipe, *_operands(recipe, terms, x, bias), None)
 
 
@@ -89,7 +89,7 @@ def _operands(floats: Floats, terms: object, x: object, bias: object) -> tuple[A
     first = _numbers(floats, terms, "terms")
     if len(first.shape) != 1 or not first.shape[0]:
         raise ExactError(f"terms has shape {first.shape}; give one row of numbers, or a Layer for many rows")
-    if x is None and not floats.lift(1.0) == 1:
+    if x is None and not floats.restarted().lift(1.0) == 1:
         raise ExactError(f"{floats.format} cannot hold 1, the weight of a plain sum; use a format that can")
     second = np.ones(first.shape) if x is None else _numbers(floats, x, "x")
     if second.shape != first.shape:
@@ -107,6 +107,7 @@ def _numbers(floats: Floats, values: object, place: str) -> Any:
         return constant(values, place)
     except ExactError as error:
         try:
-            return floats.rounded(as_numpy(values), floats.accumulate if place == "bias" else floats.format)
+            format = floats.accumulate if place == "bias" else floats.format
+            return floats.restarted().rounded(as_numpy(values), format)
         except ExactError:
             raise error from None

@@ -59,7 +59,7 @@ def study_net(
 ) -> NetExtremes:
     net, plain = _with_output(net, value), replace(floats, order=Order("sequential"))
     samples = search.SAMPLES if samples is None else samples
-    given = net.forward(x, floats).astype(np.float64)
+    given = net.forward(x, floats.restarted()).astype(np.float64)
     shape, size = given.shape, given.size
     if not size:
         raise ExactError("there are no outputs to study; give at least one input")
@@ -77,14 +77,13 @@ def study_net(
     decisions.observe(given.reshape(-1, width), Reached(math.nan, floats))
     named = [replace(plain, order=order) for order in search.NAMED]
     for i, recipe in enumerate([*named, *search.sampled(plain, samples, seed)]):
-        observe(
-            results := net.forward(x, recipe).astype(np.float64).ravel(), way := Reached(math.nan, recipe)
-        )
+        results = net.forward(x, recipe.restarted()).astype(np.float64).ravel()
+        observe(results, way := Reached(math.nan, recipe))
         if i >= len(named):
             drawn.observe(results, way)
 
     enclosure, batch = _enclosure(net, x, plain, size), net.batch(x)
-    proof = _short_layer(net, batch, plain, size)
+    proof = [] if floats.stochastic else _short_layer(net, batch, plain, size)
     for i, ends in enumerate(proof):
         for end in ends:
             reached.observe(np.array([end.value]), end, i)
@@ -93,7 +92,7 @@ def study_net(
     centre = bounds(exact)[0].round("float64").ravel()
     count = batch_size(batch)
     by_row: dict[int, DirectedSearch] = {}
-    if floats.rounding != "stochastic" and not size % (count * width) and net.separates(x):
+    if not floats.stochastic and not size % (count * width) and net.separates(x):
         each, work = size // count, 0
         targets = _targets(decisions, reached, centre.reshape(-1, width), not proof)
         for _, target in zip(range(searches), targets, strict=False):

@@ -40,7 +40,7 @@ class Reached(Record, subject="orders"):
 
     def replay(self, net: object, x: object) -> Any:
         """The network's outputs in these orders. x is the one input that they were found for."""
-        return as_net(net, x).forward(x, scheduled(self.recipe, self.orders))
+        return as_net(net, x).forward(x, scheduled(self.recipe.restarted(), self.orders))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A recipe whose matrix products can each be carried out in a way of their own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
@@ -34,6 +33,6 @@ def scheduled(floats: Floats, orders: Sequence[Order]) -> Arithmetic:
     def dot(call: int, x: Value, w: Value, bias: Value | None) -> Value:
         if call >= len(orders):
             raise ExactError(f"these orders are for {len(orders)} products; replay them on their own network")
-        return replace(floats, order=orders[call]).dot(x, w, bias)
+        return floats.derived(order=orders[call]).dot(x, w, bias)
 
     return intercepted(floats, dot) if orders else floats

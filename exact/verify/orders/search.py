@@ -36,8 +36,9 @@ class Sum:
 
     @staticmethod
     def of(floats: Floats, x: Any, w: Any, bias: Any) -> "Sum":
-        x, w = (floats.working(a, floats.format).astype(np.float64) for a in (x, w))
-        own = None if bias is None else floats.working(bias, floats.accumulate).astype(np.float64).reshape(1)
+        call = floats.restarted().for_one_call()  # as the recipe's first `dot` would round them
+        x, w = (call.working(a, floats.format).astype(np.float64) for a in (x, w))
+        own = None if bias is None else call.working(bias, floats.accumulate).astype(np.float64).reshape(1)
         return Sum(floats, x, w, own)
 
     @cached_property
@@ -47,7 +48,7 @@ class Sum:
 
     def under(self, recipe: Floats) -> Reached:
         x, w = self._stored
-        return Reached(float(recipe.dot(x, w, self.bias).item()), recipe)
+        return Reached(float(recipe.restarted().dot(x, w, self.bias).item()), recipe)
 
     def reach(self, order: Order) -> Reached:
         return self.under(replace(self.floats, order=order))
@@ -68,7 +69,7 @@ class Sum:
 def exhaustive(total: Sum) -> tuple[Reached, Reached, Reached | None] | None:
     """The least and the greatest result over all trees, and a NaN if there is one. None if not proved."""
     floats, n = total.floats, len(total.leaves)
-    if n > MOST_EXHAUSTIVE_TERMS or floats.rounding == "stochastic":
+    if n > MOST_EXHAUSTIVE_TERMS or floats.stochastic:
         return None
     format, fusing = floats.accumulate, (1 << len(total.x)) - 1 if floats.fma else 0
     given = (*total.factors, fusing, row_of(format), mode_of(floats.rounding))

@@ -37,7 +37,7 @@ class _Steps:
     """Exact values are whole multiples of `unit`, or None where they are not finite."""
 
     def __init__(self, floats: Floats, x: object, w: object, bias: object) -> None:
-        run = floats.trace(x, w, bias)
+        run = floats.restarted().trace(x, w, bias)
         self.floats, self.terms, self.values = floats, len(run.x), run.values.tolist()
         self.word = "term" if (run.w == 1).all() else "product"
         formats = {floats.format, floats.accumulate, *(step.format or floats.format for step in run.steps)}

@@ -83,7 +83,7 @@ class _Steps:
         self.recipe, self.reader, self.from_zero = recipe, dict[int, int](), False
         self.nodes = [_Node("term", (), None, i, 1) for i in range(n)]
         at = list(range(n))
-        for step in recipe.trace(np.zeros(n), np.zeros(n)).steps:
+        for step in recipe.restarted().trace(np.zeros(n), np.zeros(n)).steps:
             op = "add" if step.op in ("round", "exact") else step.op
             operands = tuple(at[i] for i in step.operands if i >= 0 and at[i] >= 0)
             self.from_zero |= ZERO in step.operands
