@@ -30,6 +30,8 @@ def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
 
 
 def _check(record: Check) -> Page:
+    if record.discrete or not math.prod(record.shape):
+        return _unrounded(record)
     blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, record.notes)]
     blocks.append(
         Section(f"The worst of {numbers.count(math.prod(record.shape), 'output')}", [_element(record.worst)])
@@ -56,6 +58,21 @@ def _check(record: Check) -> Page:
             Section("The other result", [Text(second.headline), *second.blocks]),
         ]
     return Page("Bug or rounding?", _headline(record), blocks)
+
+
+def _unrounded(record: Check) -> Page:
+    """An output that has no errors to measure: it is discrete, or empty."""
+    worst, headline = record.worst, f"{record.verdict.capitalize()}: {record.reason}."
+    if worst.ulps:
+        headline += (
+            f" The output {_position(worst)} is {worst.observed:.0f}, and the exact one is {worst.exact}."
+        )
+    blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, record.notes)]
+    blocks += [_causes(record)] if record.explanations else []
+    if record.other is not None:
+        headline += f" The verdict on the other result is {record.other.verdict}."
+        blocks.append(Section("The other result", [Text(page_of(record.other).headline)]))
+    return Page("Bug or rounding?", headline, blocks)
 
 
 def _headline(record: Check) -> str:
@@ -176,7 +193,10 @@ def _layers(record: LayerChecks) -> Page:
         blocks.append(Section(f"{name} ({record.kinds[name]})", replace(page, title=name).blocks))
     elif record.layers:
         blocks += map(Text, dict.fromkeys(_assumed(check.assumed) for check in record.layers.values()))
-    headline += f" {len(record.skipped):,} skipped." if record.skipped else ""
+    idle = {name: why for name, why in record.skipped.items() if name not in record.unchecked}
+    if record.unchecked:
+        headline += f" {len(record.unchecked):,} could not be checked: {listed(list(record.unchecked), 3)}."
+    headline += f" {len(idle):,} skipped." if idle else ""
     blocks.append(
         Text("Each layer is judged on the input that it received. Code between layers is not checked.")
     )
@@ -198,10 +218,15 @@ def _layers(record: LayerChecks) -> Page:
     if rows:
         table = Table(("Layer", "Kind", "Verdict", "Worst, ulps", "u·Σ|w·x|", "Causes"), rows, caption)
         blocks.append(Section("Layers", [table], detail=len(rows) > 24))
-    if record.skipped:
-        by_reason: dict[str, list[str]] = {}
-        for name, why in record.skipped.items():
-            by_reason.setdefault(why, []).append(name)
-        texts = [Text(f"{listed(names, 12)}: {why}.") for why, names in list(by_reason.items())[:ROWS]]
-        blocks.append(Section("Skipped", texts))
+    for title, reasons in ("Unchecked, so the result does not hold", record.unchecked), ("Skipped", idle):
+        blocks += [_reasons(title, reasons)] if reasons else []
     return Page("Bug or rounding, layer by layer", headline, blocks)
+
+
+def _reasons(title: str, reasons: dict[str, str]) -> Section:
+    by_reason: dict[str, list[str]] = {}
+    for name, why in reasons.items():
+        by_reason.setdefault(why, []).append(name)
+    return Section(
+        title, [Text(f"{listed(names, 12)}: {why}.") for why, names in list(by_reason.items())[:ROWS]]
+    )

@@ -33,18 +33,21 @@ class Skip:
     name: str
     kind: str
     why: str
+    computes: bool = True
+    """False only if it is known to do no arithmetic."""
 
 
 def check_layers(model: Any, x: object, declaration: Declaration, scheduler: Any) -> LayerChecks:
     layers: dict[str, Check] = {}
-    kinds, skipped = {}, {}
+    kinds, skipped, unchecked = {}, {}, {}
     for name, kind, result in run_jobs(_check, declaration, _calls(model, x), scheduler):
         kinds[name] = kind
-        if isinstance(result, str):
-            skipped[name] = result
+        if isinstance(result, Skip):
+            skipped[name] = result.why
+            unchecked |= {name: result.why} if result.computes else {}
         elif name not in layers or SEVERITY[result.verdict] > SEVERITY[layers[name].verdict]:
             layers[name] = result
-    return LayerChecks(layers, kinds, skipped)
+    return LayerChecks(layers, kinds, skipped, unchecked)
 
 
 def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
@@ -61,8 +64,8 @@ def _calls(model: Any, x: object) -> Iterator[Call | Skip]:
     return calls(model, x)
 
 
-def _check(declaration: Declaration, call: Call | Skip) -> tuple[str, str, Check | str]:
+def _check(declaration: Declaration, call: Call | Skip) -> tuple[str, str, Check | Skip]:
     if isinstance(call, Skip):
-        return call.name, call.kind, call.why
+        return call.name, call.kind, call
     result, _ = measure(call.net, call.x, call.observed, declaration)
     return call.name, call.kind, replace(result, notes=(call.note, *result.notes)) if call.note else result

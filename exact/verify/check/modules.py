@@ -32,7 +32,9 @@ def calls(model: Any, x: object) -> Iterator[Call | Skip]:
         yield _call(named[module] + f"#{counts[module]}" * (counts[module] > 1), module, given, result)
     for module, name in named.items():
         if module in leaves and not counts[module]:
-            yield Skip(name, type(module).__name__, "it was not called as a module")
+            yield Skip(
+                name, type(module).__name__, "it was not called as a module", bool(module.state_dict())
+            )
         elif not _is_leaf(module) and any(True for _ in module.parameters(recurse=False)):
             yield Skip(
                 name, type(module).__name__, "it holds other modules, so its own weights are not covered"
@@ -102,7 +104,7 @@ def _call(name: str, module: Any, given: list[Any], result: Any) -> Call | Skip:
     except ExactError as error:
         return Skip(name, kind, str(error))
     if all(OPERATORS[node.op].kind == "layout" for node in net.graph.nodes):
-        return Skip(name, kind, "it only moves values")
+        return Skip(name, kind, "it only moves values", computes=False)
     changed = as_base and (overrides or module._forward_hooks)
     note = (
         f"This layer has a hook or a forward of its own, and is judged as a plain torch.nn.{base.__name__}."

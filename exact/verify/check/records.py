@@ -89,6 +89,8 @@ class Check(Record, subject="check"):
     given: Tolerance | None = None
     other: "Check | None" = None
     distance: Distance | None = None
+    discrete: bool = False
+    """Whether the output is integers, truth values or labels. Then `worst.ulps` is a plain difference."""
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -120,10 +122,13 @@ class LayerChecks(Record, subject="check"):
     kinds: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each of the other layers was not checked."""
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """Those of the skipped layers that may compute something. They keep the result from holding."""
 
     @property
     def verdict(self) -> Verdict:
-        return gravest([check.verdict for check in self.layers.values()] or ["inconclusive"])
+        least: Verdict = "inconclusive" if self.unchecked or not self.layers else "rounding"
+        return gravest([least, *(check.verdict for check in self.layers.values())])
 
     @property
     def first(self) -> str | None:

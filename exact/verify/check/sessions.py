@@ -41,7 +41,12 @@ def _call(
         node.op_type in OPERATORS and OPERATORS[node.op_type].kind == "layout"
     )
     if moves or not real or not is_float(result.dtype) or not result.size:
-        return Skip(name, node.op_type, "it only moves or converts values, or works on integers")
+        return Skip(
+            name,
+            node.op_type,
+            "it only moves or converts values, or works on integers",
+            computes=not moves and bool(real) and node.op_type not in ("Shape", "Size"),
+        )
     # Only inputs may hold infinities, as an attention mask does.
     feed = {name: values[name] for name in names if name == real[0] or not np.isfinite(values[name]).all()}
     graph = helper.make_graph(

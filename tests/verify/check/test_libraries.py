@@ -197,14 +197,20 @@ def test_autocast_is_rounding():
         assert exact.check(module, x, module(x)).verdict == exact.check(module, x).verdict == "rounding"
 
 
+class Opaque(nn.Module):
+    def forward(self, x):
+        return torch.special.bessel_j0(x.float())
+
+
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 def test_a_module_layer_by_layer(dtype):
     model, x = (
-        seeded(lambda: nn.Sequential(convnet(), nn.Threshold(0.1, 2)), dtype),
+        seeded(lambda: nn.Sequential(convnet(), Opaque()), dtype),
         torch.randn(3, 3, 12, 12).to(dtype),
     )
     result = exact.check(model, x)
-    assert (result.verdict, result.first) == ("rounding", None)
+    assert (result.verdict, result.first, list(result.unchecked)) == ("inconclusive", None, ["1"])
+    assert "1 could not be checked" in str(result) and exact.check(model[0], x)
     assert list(result.layers) == [f"0.{i}" for i in (0, 1, 2, 3, 4, 6, 7)] and list(result.skipped) == [
         "0.5",
         "1",
@@ -215,6 +221,19 @@ def test_a_module_layer_by_layer(dtype):
     result = exact.check(model, x)
     assert (result.verdict, result.first, result.causes[0]) == ("wrong", "0.6", "missing bias")
     assert result.layers["0.7"].verdict == "rounding" and "The first that is off is 0.6" in str(result)
+
+
+def test_weights_that_no_checked_layer_covers_keep_the_result_from_holding():
+    class Parent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.idle = nn.Linear(4, 4), nn.Linear(4, 4), nn.Dropout()
+
+        def forward(self, x):
+            return self.first(x) @ self.second.weight
+
+    result = exact.check(Parent(), torch.randn(2, 4))
+    assert not result and list(result.unchecked) == ["second"] and "idle" in result.skipped
 
 
 def test_a_subclass_is_judged_as_its_base():
