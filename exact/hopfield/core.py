@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.frozen import Frozen
 from exact.hopfield import rule
 from exact.hopfield.cells import Signs
 from exact.hopfield.estimates import Estimator
@@ -22,7 +23,7 @@ _FEW_PRODUCTS = 2**20
 """Below this, the calls cost more than the matrix products."""
 
 
-class Core:
+class Core(Frozen):
     def __init__(self, patterns: Patterns, function: Function, tie: rule.Tie) -> None:
         self.patterns, self.function, self.tie = patterns, function, tie
         self.layout = patterns.layout

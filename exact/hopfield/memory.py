@@ -9,6 +9,7 @@ import numpy as np
 
 from exact.arguments import whole_number
 from exact.errors import ExactError
+from exact.frozen import Frozen
 from exact.hopfield import rule
 from exact.hopfield.cells import Cells, Signs
 from exact.hopfield.core import Core
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from exact.nets.net import Net
 
 
-class Hopfield:
+class Hopfield(Frozen):
     """A dense associative memory. Neuron i becomes the sign of Σ F(X + ξ_i) − F(X − ξ_i) over the
     memories ξ, where X is a memory's overlap with the state at the other neurons.
 
@@ -39,6 +40,8 @@ class Hopfield:
 
     A method that takes a state also takes a batch of them, unless it says "one state".
     """
+
+    _reserved = ("memories", "degree", "hit", "miss", "function", "beta", "tie", "is_hit")
 
     def __init__(
         self,
@@ -190,7 +193,7 @@ class Hopfield:
                 f"this plan ({plan.status}) has no additions for this memory; give one that was found for it"
             )
         memory = copy.copy(self)
-        memory.core = extended(self.core, plan.additions)
+        vars(memory)["core"] = extended(self.core, plan.additions)
         return memory
 
     def signs(self, state: object) -> Signs:

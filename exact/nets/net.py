@@ -9,6 +9,7 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError, listed
+from exact.frozen import Frozen
 from exact.nets.batches import Batch, Batching, as_vector, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
 from exact.nets.evaluate import evaluate, replayable, steps
@@ -32,22 +33,23 @@ def constant(values: object, place: str) -> Value:
         raise type(error)(f"{place}: {error}") from None
 
 
-class Layer:
-    """out[j] = bias[j] + Σ_i weights[j, i]·x[i]."""
+class Layer(Frozen):
+    """out[j] = bias[j] + Σ_i weights[j, i]·x[i]. It keeps its own copy of the numbers."""
+
+    _reserved = ("weight",)  # as PyTorch spells it
 
     def __init__(self, weights: object, bias: object = None) -> None:
         self.weights: Value = constant(weights, "weights")
         if len(self.weights.shape) != 2:
             raise ExactError(f"weights has shape {self.weights.shape}; give a matrix, weights[out, in]")
-        self.constants: tuple[Value, ...] = (self.weights,)
+        biases = () if bias is None else (constant(as_vector(bias, self.weights.shape[:1]), "bias"),)
+        self.constants: tuple[Value, ...] = (self.weights, *biases)
         """The weights, and the bias if there is one."""
-        if bias is not None:
-            self.constants += (constant(as_vector(bias, self.weights.shape[:1]), "bias"),)
-            if self.bias.shape != self.weights.shape[:1]:
-                raise ExactError(
-                    f"bias has shape {self.bias.shape} but weights has {self.weights.shape[0]} rows; "
-                    "give one bias for each row of weights[out, in]"
-                )
+        if biases and self.bias.shape != self.weights.shape[:1]:
+            raise ExactError(
+                f"bias has shape {self.bias.shape} but weights has {self.weights.shape[0]} rows; "
+                "give one bias for each row of weights[out, in]"
+            )
 
     @property
     def bias(self) -> Value:
@@ -65,7 +67,7 @@ class Layer:
         return "<Layer: {1} inputs, {0} outputs>".format(*self.weights.shape)
 
 
-class Net:
+class Net(Frozen):
     """A graph of operators. A list of layers and activation names is the short way to write one."""
 
     def __init__(self, steps: "Iterable[Layer | Net | str] | Graph") -> None:
