@@ -71,6 +71,12 @@ class ExpSum(Record, subject="hopfield"):
     def __float__(self) -> float:
         return float(ball(self))
 
+    def _sympy_(self) -> Any:
+        """SymPy asks for this first, and would otherwise take `__float__`."""
+        import sympy
+
+        return sympy.Add(*(count * sympy.exp(sympy.Rational(self.beta) * x) for x, count in self.terms))
+
     def __str__(self) -> str:
         parts = [
             f"{'-' if count < 0 else '+'} {'' if abs(count) == 1 else f'{abs(count)}·'}e^({self.beta * x})"

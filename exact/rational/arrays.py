@@ -53,6 +53,8 @@ def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Arra
     def forward(self: "Array", other: object) -> T:
         if other is None or (hasattr(other, "arrange") and not isinstance(other, Array)):
             return cast(T, NotImplemented)
+        if self.size == 1 and getattr(other, "is_scalar", False) and not getattr(other, "is_Number", True):
+            return cast(T, NotImplemented)  # a SymPy expression
         return operation(self, array(other))
 
     return forward, lambda self, other: operation(array(other), self)
@@ -253,6 +255,10 @@ class Array:
         if self.ndim in (1, 2):
             return sympy.Matrix(*(*self.shape, 1)[:2], values.ravel().tolist())
         return sympy.Array(values.ravel().tolist(), self.shape) if self.ndim else values.item()
+
+    def _sympy_(self) -> Any:
+        """SymPy asks for this first, and would otherwise take `__float__`."""
+        return array(self.item()).to_sympy()
 
     def item(self) -> Fraction:
         if self.size != 1:

@@ -102,7 +102,7 @@ class Enclosure:
     def _no_exact_value(self, *_: object, **__: object) -> Any:
         raise ExactError("these values are irrational, so they have no Fraction; use round(), lower or upper")
 
-    tolist = to_sympy = to_text = item = __array__ = _no_exact_value
+    tolist = to_sympy = _sympy_ = to_text = item = __array__ = _no_exact_value
 
     def __repr__(self) -> str:
         if self.size > 16:
