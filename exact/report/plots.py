@@ -7,6 +7,7 @@ Matplotlib its layout pass, which would double the time. A user's Matplotlib set
 import hashlib
 import io
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ _RAMP = ("#f6f3ea", "#f3c26b", "#d9602b", "#7a1230")
 _COLD = ("#12386b", "#3d84c6", "#a9cfe8")
 _SETTINGS = {
     "svg.fonttype": "none",
+    "svg.hashsalt": "exact",
     "font.size": 12,
     "text.parse_math": False,
     "axes.edgecolor": _COLOURS["muted"],
@@ -51,6 +53,7 @@ _SETTINGS = {
     **{f"{axis}tick.major.pad": 6 for axis in "xy"},
     **{f"axes.spines.{side}": False for side in ("left", "right", "top")},
 }
+_drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,18 @@ class Plot:
     note: str = ""
 
 
+@contextmanager
+def _settings() -> Iterator[None]:
+    """Matplotlib's settings and Python's warning filters are global, so threads draw in turn."""
+    with _drawing, warnings.catch_warnings():
+        defaults: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+        # Glyphs are the browser's job.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        with matplotlib.rc_context(defaults | _SETTINGS):
+            yield
+
+
+@_settings()
 def chart(picture: Chart) -> Plot:
     series, bars = picture.series, picture.kind == "bars"
     names = list(dict.fromkeys(x for s in series for x in s.x if isinstance(x, str)))
@@ -83,34 +98,33 @@ def chart(picture: Chart) -> Plot:
     y_scale = scales.logarithmic(every_y) if picture.log_y else scales.linear(every_y, zero=bars)
     height = len(names) * max(20, 9 * len(series)) if sideways else 300 if picture.diagonal else _HEIGHT
     lost = 0
-    with _settings():
-        if sideways:
-            axes = _axes(y_scale, x_scale, height)
-            axes.invert_yaxis()
+    if sideways:
+        axes = _axes(y_scale, x_scale, height)
+        axes.invert_yaxis()
+    else:
+        axes = _axes(x_scale, y_scale, height)
+    axes.grid(axis="x" if sideways else "y")
+    for i, (x, y) in enumerate(zip(map(x_scale.place, xs), map(y_scale.place, ys), strict=True)):
+        lost += int((np.isnan(x + y) & ((ys[i] != 0) | (not bars))).sum())
+        colour, (x, y) = _COLOURS[f"c{i % 8}"], _thinned(x, y)
+        if bars:
+            width = max(step / x_scale.unit * 0.86 / len(series), np.ptp(x_scale.limits) / 300)
+            base = y_scale.limits[0] if y_scale.log else 0
+            _bars(axes, x + (i - len(series) / 2) * width, width, base, y, colour, sideways)
         else:
-            axes = _axes(x_scale, y_scale, height)
-        axes.grid(axis="x" if sideways else "y")
-        for i, (x, y) in enumerate(zip(map(x_scale.place, xs), map(y_scale.place, ys), strict=True)):
-            lost += int((np.isnan(x + y) & ((ys[i] != 0) | (not bars))).sum())
-            colour, (x, y) = _COLOURS[f"c{i % 8}"], _thinned(x, y)
-            if bars:
-                width = max(step / x_scale.unit * 0.86 / len(series), np.ptp(x_scale.limits) / 300)
-                base = y_scale.limits[0] if y_scale.log else 0
-                _bars(axes, x + (i - len(series) / 2) * width, width, base, y, colour, sideways)
-            else:
-                line = picture.kind == "lines"
-                marker = "" if line and len(x) > 60 else _MARKERS[i % 8]
-                style = {"lw": 1.8 if line else 0, "ms": 4.5 if line else 7 if len(x) < 50 else 3.5, "mew": 0}
-                axes.plot(x, y, color=colour, marker=marker, alpha=1 if line else 0.8, clip_on=False, **style)  # type: ignore[arg-type]
-        if picture.diagonal:
-            ends = np.array(square)
-            axes.plot(
-                x_scale.place(ends), y_scale.place(ends), "--", color=_COLOURS["muted"], lw=1, clip_on=False
-            )
-        for i, place in enumerate(x_scale.place(marks), start=len(series)):
-            rule = axes.axhline if sideways else axes.axvline
-            rule(place, color=_COLOURS[f"c{i % 8}"], ls="--", lw=1.5, clip_on=False)
-        svg = _svg(axes)
+            line = picture.kind == "lines"
+            marker = "" if line and len(x) > 60 else _MARKERS[i % 8]
+            style = {"lw": 1.8 if line else 0, "ms": 4.5 if line else 7 if len(x) < 50 else 3.5, "mew": 0}
+            axes.plot(x, y, color=colour, marker=marker, alpha=1 if line else 0.8, clip_on=False, **style)  # type: ignore[arg-type]
+    if picture.diagonal:
+        ends = np.array(square)
+        axes.plot(
+            x_scale.place(ends), y_scale.place(ends), "--", color=_COLOURS["muted"], lw=1, clip_on=False
+        )
+    for i, place in enumerate(x_scale.place(marks), start=len(series)):
+        rule = axes.axhline if sideways else axes.axvline
+        rule(place, color=_COLOURS[f"c{i % 8}"], ls="--", lw=1.5, clip_on=False)
+    svg = _svg(axes)
     legend = [(f"c{i % 8}", s.name) for i, s in enumerate(series) if len(series) > 1 and s.name]
     legend += [(f"c{i % 8} mark", name) for i, (name, _) in enumerate(picture.marks, start=len(series))]
     titles = x_scale.title(picture.x_label), y_scale.title(picture.y_label)
@@ -119,6 +133,7 @@ def chart(picture: Chart) -> Plot:
     return Plot(svg, titles[sideways], titles[not sideways], tuple(legend), note=note)
 
 
+@_settings()
 def heatmap(picture: Heatmap) -> Plot:
     cells = pictures.pooled(picture.cells, 96, 128)
     rows, columns = (picture.shape or (len(picture.cells), len(picture.cells[0]))) if cells.size else (1, 1)
@@ -126,29 +141,18 @@ def heatmap(picture: Heatmap) -> Plot:
     most, signed = float(np.abs(finite).max(initial=0)), bool((finite < 0).any())
     colours = (*_COLD, *_RAMP) if signed else _RAMP
     ramp = LinearSegmentedColormap.from_list("error", colours, 33).with_extremes(bad="#b000e6")
-    with _settings():
-        axes = _axes(_indices(columns), _indices(rows), min(_HEIGHT, 24 + 24 * len(cells)))
-        if cells.size:
-            shares = cells / (most or 1)
-            pixels = ramp(np.ma.masked_invalid((shares + 1) / 2 if signed else shares), bytes=True)
-            extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
-            axes.imshow(pixels, extent=extent, aspect="auto", interpolation="none", clip_on=False)
-        axes.set_ylim(rows - 0.5, -0.5)
-        svg = _svg(axes)
+    axes = _axes(_indices(columns), _indices(rows), min(_HEIGHT, 24 + 24 * len(cells)))
+    if cells.size:
+        shares = cells / (most or 1)
+        pixels = ramp(np.ma.masked_invalid((shares + 1) / 2 if signed else shares), bytes=True)
+        extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+        axes.imshow(pixels, extent=extent, aspect="auto", interpolation="none", clip_on=False)
+    axes.set_ylim(rows - 0.5, -0.5)
+    svg = _svg(axes)
     notes = ["Each spot shows the worst of the cells under it."] * (0 < cells.size < rows * columns)
     notes += ["Violet is not finite."] * (finite.size < cells.size)
     bar = numbers.measure(-most * signed), ",".join(colours), f"{numbers.measure(most)} {picture.unit}"
     return Plot(svg, picture.x_label, picture.y_label, ramp=bar, note=" ".join(notes))
-
-
-@contextmanager
-def _settings() -> Iterator[None]:
-    defaults: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    with matplotlib.rc_context(defaults | _SETTINGS | {"svg.hashsalt": "exact"}), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently does not"
-        )  # the browser's job
-        yield
 
 
 def _axes(x: Scale, y: Scale, height: float) -> Axes:
