@@ -17,7 +17,6 @@ from exact.hopfield.rounded import RoundedUpdate
 from exact.hopfield.runs import Run
 from exact.hopfield.stability import LowestDegree, Stability
 from exact.hopfield.studies import Ending, Study
-from exact.records import Record
 from exact.report import numbers
 from exact.report.numbers import count
 from exact.report.page import Block, Chart, Code, Facts, Grid, Grids, Page, Section, Series, Table, Text
@@ -37,7 +36,7 @@ _CAUSES = {
 }
 
 
-def view(record: Record) -> Page:
+def view(record: Study | Run | Update | Stability | LowestDegree | RoundedUpdate | Plan) -> Page:
     match record:
         case Study():
             return _study(record)
@@ -53,7 +52,6 @@ def view(record: Record) -> Page:
             return Page("Hopfield update in floats", _strayed(record), _comparison(record))
         case Plan():
             return Page("Hopfield plan", _planned(record), _plan(record))
-    return Page(type(record).__name__, repr(record))
 
 
 def _study(study: Study) -> Page:

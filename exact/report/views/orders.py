@@ -38,7 +38,6 @@ def view(record: Extremes | NetExtremes | Stability | Trace | Decision | Reached
             return Page("Decision", f"The {record.question} {_decision(record)}.")
         case Reached():
             return Page("Order", f"{_value(record.value)} comes from {_way(record)}.")
-    return Page("Order study", "This is one part of an order study; show the whole study instead.")
 
 
 def _value(value: float | Fraction | None) -> str:
