@@ -4,13 +4,16 @@ The overlaps are the recipe's `dot`. Then X = o − ξV, X ± ξ, each F and eac
 accumulator's format, and the recipe's order sums the Y. A NaN is not below zero, so it hits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.floats.cores import CORES
+from exact.formats import Format
 from exact.hopfield import rule
 from exact.hopfield.cells import Signs
 from exact.hopfield.core import Core
@@ -111,7 +114,8 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
     # A vote depends only on the overlap, on V and on ξ, so a table as [V, memory, ξ] holds them all.
     v, xi = np.array([-1.0, 1.0]).reshape(2, 1, 1), np.array([-1.0, 1.0])
     for span in spans(len(states), 2**18 // patterns.count):
-        overlaps = floats.dot(floats.lift(states[span].astype(np.float32)), memories)
+        lifted = floats.lift(states[span].astype(np.float32))
+        overlaps, stuck = _summed(floats, methodcaller("dot", lifted, memories))
         levels, level_of = np.unique(np.asarray(overlaps, np.float64), return_inverse=True)
         x = floats.add(levels[:, None], -v * xi)
         up, down = (_apply(core.function, floats.add(x, side * xi), floats) for side in (1, -1))
@@ -120,16 +124,34 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
             [_at_end(part, floats.accumulate.largest) for part in (up, down, votes)], axis=0
         )
         vanished = (np.asarray(up, np.float64) == 0) & (np.asarray(down, np.float64) == 0)
-        for state, own in zip(states[span], level_of.reshape(-1, patterns.count), strict=True):
-            fields, overflows = np.empty(len(state)), np.zeros(len(state), bool)
+        each = states[span], level_of.reshape(-1, patterns.count), stuck.any(axis=1)
+        for state, own, spoilt in zip(*each, strict=True):
+            fields, overflows = np.empty(len(state)), np.full(len(state), spoilt)
             for side, rows in enumerate((state < 0, state > 0)):
                 if rows.any():
                     misses = patterns.columns[rows] >> 1
-                    fields[rows] = floats.store(floats.sum(_choose(votes[side, own], misses)))
+                    sums, clamped = _summed(floats, methodcaller("sum", _choose(votes[side, own], misses)))
+                    fields[rows] = floats.store(sums)
+                    overflows[rows] |= clamped
                     if (ends := at_end[side, own]).any():
-                        overflows[rows] = ends.all(axis=1).any() or _choose(ends, misses).any(axis=1)
+                        overflows[rows] |= ends.all(axis=1).any() or _choose(ends, misses).any(axis=1)
             overflows |= _at_end(fields, min(floats.output.largest, floats.accumulate.largest))
             yield fields, overflows, bool(vanished[:, own].all())
+
+
+def _summed(floats: "Floats", add: Callable[["Floats"], Any]) -> tuple[Any, NDArray[np.bool_]]:
+    """The sums, and which of them changed because a partial sum stopped at the largest number.
+
+    That can leave no trace in the result, so they are added again with more room for the exponent.
+    """
+    call, own = floats.for_one_call(), floats.accumulate
+    sums = add(call)
+    stops = own.overflow == "saturate" or not floats.rounding.startswith("nearest")
+    if not stops or any(core in floats.order.text for core in CORES):  # a core overflows to infinity
+        return sums, np.zeros(sums.shape, bool)
+    roomy = Format.custom(own.precision, own.emin, 1023).variant(subnormals=own.subnormals)
+    free = add(call.derived(accumulate=roomy))
+    return sums, np.asarray(sums, np.float64) != np.asarray(free, np.float64)
 
 
 def _choose(pairs: NDArray[Any], misses: Signs) -> NDArray[Any]:

@@ -74,6 +74,20 @@ def test_mnist_overflows_too(data):
     assert set(Hopfield(images, 30).compare(images[:3], "float32").causes) == {"overflow"}
 
 
+@pytest.mark.parametrize("recipe", ["float16+saturate", "float16,rounding=toward-zero"])
+def test_a_sum_of_votes_that_saturates_and_comes_back_is_an_overflow(recipe):
+    """At neuron 0 the votes are five of +16,384 and then one of -16,384."""
+    memory = Hopfield([[1, 1]] * 5 + [[-1, 1]], function=lambda x: 16384 * (x > 0))
+    assert memory.compare([1, 1], recipe).overflowed == 2
+    assert Hopfield([[1, 1]] * 3 + [[-1, 1]] * 2, function=lambda x: 8192 * (x > 0)).compare([1, 1], recipe)
+
+
+def test_an_overlap_that_saturates_and_comes_back_is_an_overflow():
+    state = [1] * 9 + [-1] * 6
+    assert Hopfield([[1] * 15], function=lambda x: 0).compare(state, "float6_e3m2fn").overflowed == 0
+    assert Hopfield([[1] * 15], function=lambda x: 0).compare(state, "float6_e2m3fn").overflowed == 15
+
+
 def test_a_format_that_saturates_still_reports_overflow():
     comparison = Hopfield([[1, -1] * 8], 6).compare([1, -1] * 8, "float16+saturate")
     assert comparison.overflowed == 16 and comparison.causes == {"overflow": 8}
