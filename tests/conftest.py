@@ -30,7 +30,13 @@ def cli(tmp_path, monkeypatch):
     """Runs `exact ARGS...` in an empty folder. A traceback fails the test."""
     from click.testing import CliRunner
 
-    from exact.cli import main
+    from exact.cli import UNEXPECTED, main
 
     monkeypatch.chdir(tmp_path)
-    return lambda *args: CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+
+    def run(*args):
+        result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+        assert result.exit_code != UNEXPECTED, result.stderr
+        return result
+
+    return run

@@ -35,7 +35,7 @@ def command(
     from pathlib import Path
 
     from exact.errors import ExactError
-    from exact.verify.network.comparison import RECIPES, compare
+    from exact.verify.network.comparison import compare
 
     outputs = outputs or (DEFAULT_PAGE,)
     if inputs and count:
@@ -49,5 +49,5 @@ def command(
     net = load_model(model, **options)
     x = read_inputs(net, inputs) if inputs else None
     name = Path(model).name
-    record = compare(net, x, floats or RECIPES, count=count, seed=seed, name=name, scheduler=scheduler)
+    record = compare(net, x, floats or None, count=count, seed=seed, name=name, scheduler=scheduler)
     finish(record, outputs, [model, *inputs], record.seed)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
 
 import exact.cli.run
 
@@ -23,13 +24,13 @@ STORED = Path(__file__).parents[1] / "stored" / "result-1-reveal.json"
         (KeyboardInterrupt(), 130, "interrupted"),
     ],
 )
-def test_an_error_has_a_code_of_its_own(cli, monkeypatch, error, code, words):
+def test_an_error_has_a_code_of_its_own(monkeypatch, error, code, words):
     @click.command("run")
     def command():
         raise error
 
     monkeypatch.setattr(exact.cli.run, "command", command)
-    result = cli("run")
+    result = CliRunner().invoke(exact.cli.main, ["run"])
     assert result.exit_code == code and words in result.stderr
 
 

@@ -42,6 +42,13 @@ def _headline(record: Comparison) -> str:
     worst, place = errors.own.worst, _place(record, errors.own.worst.output, errors.own.worst.index)
     if not record.confirmed:
         return f"Do not trust this report: two exact routes disagree at {place}, a fault in exact-nn."
+    if record.failed:
+        losses = (
+            f"{e.total.lost:,} of {count(e.total.count, 'output')} under {e.floats}" for e in record.failed
+        )
+        return (
+            f"Does not hold: NaN or infinity where the exact value fits the format, for {'; '.join(losses)}."
+        )
     if not math.isfinite(worst.observed):
         lost = count(errors.own.not_finite, "output")
         return f"{errors.floats} leaves {lost} without a finite value: {place} is {worst.observed}."

@@ -33,7 +33,7 @@ RECIPES = (
 def compare(
     net: object,
     x: object = None,
-    floats: "Floats | str | Sequence[Floats | str]" = RECIPES,
+    floats: "Floats | str | Sequence[Floats | str] | None" = None,
     *,
     count: int | None = None,
     seed: int = 0,
@@ -43,10 +43,10 @@ def compare(
     """Runs one input or a batch exactly and under each recipe, and summarises the errors.
 
     Without x, `count` inputs are drawn with `seed`. With a Dask `scheduler` or client, chunks of the batch
-    run there, and the result is the same.
+    run there, and the result is the same. It fails if one of `floats` loses an output to NaN or infinity.
     """
     net = as_net(net, x)
-    given = [floats] if isinstance(floats, Floats | str) else floats
+    given = RECIPES if floats is None else [floats] if isinstance(floats, Floats | str) else floats
     recipes = [Floats.of(each).restarted() for each in given]
     if not recipes:
         raise ExactError("floats is empty; give at least one recipe")
@@ -84,6 +84,7 @@ def compare(
         *_recheck(prepared, batch, errors),
         collapse,
         _collapse_proof() if collapses else None,
+        named=floats is not None,
     )
 
 

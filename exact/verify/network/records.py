@@ -41,6 +41,8 @@ class Summary(Record, subject="network"):
     not_finite: int
     total_units: Fraction
     histogram: tuple[int, ...]
+    lost: int = 0
+    """Outputs that are not finite, though their exact values fit the format."""
 
     @property
     def drift(self) -> float:
@@ -57,6 +59,7 @@ class Summary(Record, subject="network"):
             self.not_finite + later.not_finite,
             self.total_units + later.total_units,
             tuple(a + b for a, b in zip(self.histogram, later.histogram, strict=True)),
+            self.lost + later.lost,
         )
 
 
@@ -137,6 +140,13 @@ class Comparison(Record, subject="network"):
     """Whether the worst element's exact value came out the same by that second, plain route."""
     flattening: Record
     proof: Record | None
+    named: bool = False
+    """Whether the user chose the recipes. The usual ones are a survey, and a model need not suit them all."""
+
+    @property
+    def failed(self) -> tuple[Errors, ...]:
+        """The chosen recipes that give NaN or infinity where the exact value fits their format."""
+        return tuple(errors for errors in self.recipes if self.named and errors.total.lost)
 
     @property
     def worst(self) -> Errors:
@@ -145,7 +155,9 @@ class Comparison(Record, subject="network"):
 
     @property
     def outcome(self) -> Outcome:
-        return "fails" if not self.confirmed else self.proof.outcome if self.proof is not None else "holds"
+        if self.failed or not self.confirmed:
+            return "fails"
+        return "holds" if self.proof is None else self.proof.outcome
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,8 +50,15 @@ def summarise(
         int((~finite).sum()),
         _exact_sum(units[measured]),
         tuple(np.bincount(np.searchsorted(EDGES, abs(ulps[finite])), minlength=len(EDGES) + 1).tolist()),
+        0 if finite.all() else int((~finite & _fits(exact, format)).sum()),
     )
     return summary, units
+
+
+def _fits(exact: Real, format: Format) -> NDArray[np.bool_]:
+    """Whether each value may lie within the format's range."""
+    lower, upper = bounds(exact)
+    return np.asarray((lower <= format.largest) & (upper >= -format.largest))
 
 
 def _exact_sum(units: NDArray[np.float64]) -> Any:
