@@ -10,6 +10,7 @@ from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 
 _MOST_RESULTS = {"BatchNormalization": 3, "LayerNormalization": 3, "MaxPool": 2, "TopK": 2, "Attention": 4}
+_MOST_RESULTS |= {"RNN": 2, "GRU": 2, "LSTM": 3}
 
 
 def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the model without them") -> None:

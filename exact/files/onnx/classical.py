@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from exact.files.drafts import Draft, Unsupported
+from exact.files.onnx.composites import normalized
 from exact.nets.graph import Node
 
 
@@ -38,10 +39,7 @@ def _normalizer(draft: Draft, node: Node) -> None:
         op := {"L1": "ReduceL1", "L2": "ReduceL2", "MAX": "ReduceMax"}.get(node.attributes.get("norm", "MAX"))
     ) is None:
         raise Unsupported(f"Normalizer with norm {node.attributes['norm']}")
-    x = _real(draft, node)
-    norm = draft.add(op, x, draft.integers([-1], "axes"))
-    vanishes = draft.add("Equal", norm, draft.constant(0.0, "zero"))  # such a row is left as it is
-    draft.add("Div", x, draft.add("Where", vanishes, draft.constant(1.0, "one"), norm), outputs=node.outputs)
+    normalized(draft, _real(draft, node), op, -1, node.outputs)
 
 
 def _scores(draft: Draft, node: Node, count: int, outputs: tuple[str, ...]) -> str:

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from onnx import defs
 
 from exact.files.drafts import Draft, Unsupported
+from exact.files.onnx.composites import COMPOSITES, hardmax
+from exact.files.onnx.tensors import attribute_value
 from exact.nets.graph import Node
 from exact.nets.operators import OPERATORS
 
@@ -17,6 +22,7 @@ _NOW_INPUTS = {
     "Slice": ("starts", "ends", "axes"),
     "Split": ("split",),
     "Squeeze": ("axes",),
+    "TopK": ("k",),
     "Unsqueeze": ("axes",),
     **{op: ("axes",) for op in OPERATORS if op.startswith("Reduce")},
 }
@@ -24,17 +30,32 @@ _NOW_INPUTS = {
 
 
 def translate(draft: Draft, node: Node, version: int) -> None:
+    node = replace(node, attributes={**_old_defaults(node.op, version), **node.attributes})
     if node.op in _REWRITES:
         _REWRITES[node.op](draft, node, version)
     else:
         _plain(draft, node)
 
 
+@cache
+def _old_defaults(op: str, version: int) -> dict[str, Any]:
+    """The default attributes of this opset that are not those of the newest."""
+
+    def defaults(schema: defs.OpSchema) -> dict[str, Any]:
+        given = (a.default_value for a in schema.attributes.values())
+        return {value.name: attribute_value(value, None) for value in given if value.name}
+
+    if not defs.has(op, version):
+        return {}
+    newest = defaults(defs.get_schema(op))
+    return {k: v for k, v in defaults(defs.get_schema(op, version)).items() if newest.get(k) != v}
+
+
 def _plain(draft: Draft, node: Node) -> None:
     inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _IGNORED}
     if any(name in attributes for name in _NOW_INPUTS.get(node.op, ())):
         moved = ((name, attributes.pop(name, None)) for name in _NOW_INPUTS[node.op])
-        inputs = (inputs[0], *("" if v is None else draft.integers(v, name) for name, v in moved))
+        inputs = (inputs[0], *("" if v is None else draft.integers(np.ravel(v), name) for name, v in moved))
     draft.add(node.op, *inputs, outputs=node.outputs, **attributes)
 
 
@@ -83,11 +104,12 @@ def _softmax(draft: Draft, node: Node, version: int) -> None:
     """Before opset 13, softmax ran over all the axes from `axis` on."""
     if len(node.inputs) != 1:
         raise Unsupported(f"{node.op} with {len(node.inputs)} inputs")
-    axis = node.attributes.get("axis", 1 if version < 13 else -1)
+    axis = node.attributes.get("axis", -1)
+    add: Any = partial(hardmax, draft) if node.op == "Hardmax" else partial(draft.add, node.op)
     if version >= 13 or axis == -1 or draft.rank(node.inputs[0]) == axis + 1:
-        draft.add(node.op, *node.inputs, outputs=node.outputs, axis=axis)
+        add(*node.inputs, outputs=node.outputs, axis=axis)
     else:
-        rows = draft.add(node.op, draft.add("Flatten", *node.inputs, axis=axis), axis=-1)
+        rows = add(draft.add("Flatten", *node.inputs, axis=axis), axis=-1)
         draft.add("Reshape", rows, draft.add("Shape", *node.inputs), outputs=node.outputs, allowzero=1)
 
 
@@ -137,8 +159,33 @@ def _concat(draft: Draft, node: Node, version: int) -> None:
     _plain(draft, replace(node, attributes={"axis": 1, **node.attributes}) if version < 4 else node)
 
 
+def _resize(draft: Draft, node: Node, version: int) -> None:
+    """Before opset 11, coordinates were asymmetric, and a shrinking axis took the next element up."""
+    if node.op == "Resize" and version >= 11:
+        return _plain(draft, node)
+    x, scales = (*node.inputs, "")[:2]
+    scales = scales or draft.constant(np.float32(node.attributes["scales"]), "scales")
+    mode, rounding = node.attributes.get("mode", "nearest"), "floor"
+    if node.op == "Resize" and mode == "nearest":
+        if (factors := draft.constants.get(scales)) is None or factors.min() < 1 < factors.max():
+            raise Unsupported("Resize before opset 11 that may both shrink and grow")
+        rounding = "ceil" if factors.min() < 1 else "floor"
+    rules = {"mode": mode, "nearest_mode": rounding, "coordinate_transformation_mode": "asymmetric"}
+    _plain(draft, replace(node, op="Resize", inputs=(x, "", scales), attributes=rules))
+
+
+def _recurrent(draft: Draft, node: Node, version: int) -> None:
+    _plain(
+        draft, replace(node, attributes={k: v for k, v in node.attributes.items() if k != "output_sequence"})
+    )
+
+
 _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
-    **dict.fromkeys(("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub"), _binary),
+    **dict.fromkeys(
+        ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"), _binary
+    ),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **COMPOSITES,
     "BatchNormalization": _batch_norm,
     "Clip": _clip,
     "Concat": _concat,
@@ -146,11 +193,15 @@ _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
     "ConstantOfShape": _constant_of_shape,
     "Dropout": _dropout,
     "GroupNormalization": _group_norm,
+    "Hardmax": _softmax,
     "LogSoftmax": _softmax,
     "Pad": _pad,
     "PRelu": _prelu,
+    "Resize": _resize,
+    "Scatter": lambda draft, node, version: _plain(draft, replace(node, op="ScatterElements")),
     "Softmax": _softmax,
+    "Upsample": _resize,
 }
 
-SUPPORTED = sorted({*OPERATORS, *_REWRITES} - {"Dense"})
-"""The operators of ONNX's default domain that load."""
+SUPPORTED = sorted(op for op in {*OPERATORS, *_REWRITES} if defs.has(op))
+"""The operators of ONNX's default domain that load, besides those that it defines by a function."""

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 def model(inputs, body, opset=20, outputs="y", functions="", **constants):
     """A constant given as a tuple is that shape, filled with seeded float32 values from 1/4 to 5/4."""
-    header = f'<ir_version: 9, opset_import: ["": {opset}, "ai.onnx.ml": 1, "local": 1]>'
+    header = f'<ir_version: 9, opset_import: ["": {opset}, "ai.onnx.ml": 1, "com.microsoft": 1, "local": 1]>'
     results = ", ".join(f"float[] {name}" for name in outputs.split())
     proto = onnx.parser.parse_model(f"{header} g ({inputs}) => ({results}) {{ {body} }} {functions}")
     for output in proto.graph.output:
