@@ -161,8 +161,10 @@ def _concat(draft: Draft, node: Node, version: int) -> None:
 
 def _resize(draft: Draft, node: Node, version: int) -> None:
     """Before opset 11, coordinates were asymmetric, and a shrinking axis took the next element up."""
-    if node.op == "Resize" and version >= 11:
-        return _plain(draft, node)
+    if node.op == "Resize" and version >= 11:  # an empty constant stands for an input that is left out
+        x, *rest = node.inputs
+        given = ("" if np.size(draft.constants.get(name, 0)) == 0 else name for name in rest)
+        return _plain(draft, replace(node, inputs=(x, *given)))
     x, scales = (*node.inputs, "")[:2]
     scales = scales or draft.constant(np.float32(node.attributes["scales"]), "scales")
     mode, rounding = node.attributes.get("mode", "nearest"), "floor"

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from exact import __version__
 from exact.errors import ExactError, LimitError
 from exact.formats import Format
+from exact.nets.checks import refuse
 from exact.nets.graph import Graph, Node, fresh
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 from exact.nets.operators.operands import is_discrete
@@ -18,7 +19,7 @@ from exact.nets.rows import along_last_axis
 from exact.nets.shapes import discrete_inputs, outlines
 
 _NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES}.items()}
-_OPSET, _LATER = 21, {"RMSNormalization": 23, "Swish": 24}
+_OPSET = 21
 
 
 def onnx_bytes(graph: Graph, format: Format) -> bytes:
@@ -31,6 +32,9 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         raise LimitError("an ONNX file holds under 2 GiB of weights; save as .safetensors")
     shapes, taken = outlines(graph), graph.names
     nodes = [part for node in graph.nodes for part in _standard(node, shapes, arrays, taken, format)]
+    refuse(
+        ((node.op, node.name) for node in nodes if not _opset(node)), "ONNX lacks these, so save it as .json"
+    )
     read = {name for node in nodes for name in node.inputs}
     discrete = discrete_inputs(graph)
     inputs = [
@@ -53,7 +57,7 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         if name in read
     ]
     outputs = [onnx.ValueInfoProto(name=name) for name in graph.outputs]
-    opsets = [helper.make_opsetid("", max((_LATER.get(node.op, _OPSET) for node in nodes), default=_OPSET))]
+    opsets = [helper.make_opsetid("", max(map(_opset, nodes), default=_OPSET))]
     model = helper.make_model(
         helper.make_graph(protos, "exact", inputs, outputs, tensors),
         opset_imports=opsets,
@@ -66,6 +70,19 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
     except onnx.shape_inference.InferenceError as error:
         raise ExactError(f"ONNX cannot express this network ({error}); save it as .json") from None
     return bytes(model.SerializeToString())
+
+
+def _opset(node: Node) -> int:
+    """The first opset from ours on that has all that the node uses, or 0."""
+    first = 29 if node.op.startswith("Scatter") and node.attributes.get("reduction") == "mean" else _OPSET
+    if node.op == "Resize" and len(node.inputs) == 4 and node.inputs[2]:  # scales beside sizes
+        return 0
+    for version in range(first, onnx.defs.onnx_opset_version() + 1):
+        if onnx.defs.has(node.op, version):
+            schema = onnx.defs.get_schema(node.op, version)
+            if len(node.inputs) <= schema.max_input and set(node.attributes) <= set(schema.attributes):
+                return version
+    return 0
 
 
 def _standard(
@@ -90,6 +107,9 @@ def _standard(
         yield replace(node, inputs=(scores,))
     elif node.op == "Cast" and node.attributes["to"] in REAL_TYPES:
         yield replace(node, attributes={"to": _NUMBERS[format.name]})
+    elif node.op == "TopK" and len(node.outputs) == 1:
+        taken.add(indices := fresh(f"{node.outputs[0]}.indices", taken))
+        yield replace(node, outputs=(*node.outputs, indices))
     elif node.op == "Split" and len(node.inputs) == 1:
         yield replace(node, attributes={**node.attributes, "num_outputs": len(node.outputs)})
     else:

@@ -2,64 +2,48 @@
 
 import copy
 import re
-import warnings
 from collections import defaultdict
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 import exact
 from exact.files.onnx.opsets import SUPPORTED
 from exact.nets.evaluate import evaluate
 from exact.nets.operators.operands import is_discrete
+from tests.files.onnx.node_cases import arrays, collected, loaded, run
 
 REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(FLOAT[864]E|INT[42])"
 """Random results, values that are no numbers, and quantising casts: docs/models.md lists them."""
-NEED_MORE_THAN_FLOAT64 = "logsoftmax_small_log_probability"
-"""log(1 + 4e-18), which float64 evaluates to 0. These run exactly only."""
+BY_FUNCTION = [
+    "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU", "GroupedMatMul", "MeanVarianceNormalization",
+    "NegativeLogLikelihoodLoss", "ReduceLogSum", "Shrink", "SoftmaxCrossEntropyLoss", "SpaceToDepth",
+    "SwiGLU", "ThresholdedRelu",
+]  # fmt: skip
+SIZED_BY_INPUTS = ("Compress", "OneHot", "Range", "Resize", "Upsample")
 
 
 @pytest.fixture(scope="module")
 def cases():
-    from onnx.backend.test.case.node import collect_testcases
-
     found = defaultdict(list)
-    with warnings.catch_warnings(action="ignore"):
-        for case in collect_testcases():
-            if "expanded" not in case.name:
-                found[case.model.graph.node[0].op_type].append(case)
+    for case in collected():
+        found["expanded" if "expanded" in case.name else case.model.graph.node[0].op_type].append(case)
     return found
 
 
-def arrays(values):
-    return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values]
-
-
-@pytest.mark.parametrize("op", SUPPORTED)
+@pytest.mark.parametrize("op", SUPPORTED + BY_FUNCTION)
 def test_onnx_node_cases(op, cases):
     if not cases[op]:
         pytest.skip(f"the installed onnx has no case for {op}")
     for case in cases[op]:
-        if re.search(REFUSED, case.name):
-            with pytest.raises(exact.ExactError, match=r"unsupported|not a tensor"):
-                exact.load(case.model)
-            continue
-        xs, ys = map(arrays, case.data_sets[0])
-        if not xs:  # a network has an input
-            case.model.graph.input.append(helper.make_tensor_value_info("unused", TensorProto.FLOAT, [1]))
-            xs = [np.zeros(1)]
-        net = exact.load(case.model)
-        x = dict(zip(net.graph.inputs, xs, strict=True))
-        if all(np.isfinite(v).all() for v in (*xs, *ys)):
-            compare(case, net.forward(x), ys, lambda got, dtype: got.round(dtype.name))
-        if NEED_MORE_THAN_FLOAT64 not in case.name:
-            compare(case, net.forward(x, exact.Floats("float64")), ys, np.ndarray.astype)
+        net = loaded(case)
+        assert (net is None) == bool(re.search(REFUSED, case.name)), case.name
+        if net:
+            run(case, net)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in SUPPORTED if op not in ("Range", "Resize")]
-)  # inputs set their sizes
+@pytest.mark.parametrize("op", [op for op in SUPPORTED if op not in SIZED_BY_INPUTS])
 def test_samples_and_constants_change_nothing(op, cases):
     """Two samples at once give what each gives alone, whichever inputs are constants instead."""
     floats = exact.Floats("float64")
@@ -88,18 +72,6 @@ def test_samples_and_constants_change_nothing(op, cases):
 
 def lifted(x, floats):
     return x if is_discrete(x) else floats.lift(x)
-
-
-def compare(case, results, expected, rounded):
-    for got, want in zip(results.values() if isinstance(results, dict) else [results], expected, strict=True):
-        assert got.shape == want.shape, case.name
-        if want.dtype.kind in "biu":
-            np.testing.assert_array_equal(got, want, case.name, strict=True)
-        else:
-            rtol = 2**-6 if want.dtype.name == "bfloat16" else case.rtol  # as in ONNX's own runner
-            with np.errstate(over="ignore"):
-                got, want = rounded(got, want.dtype).astype(float), want.astype(float)
-            np.testing.assert_allclose(got, want, rtol, case.atol, err_msg=case.name)
 
 
 def test_the_manual_lists_what_is_supported(request):

@@ -23,6 +23,10 @@ OLD = [
     (7, "y = Pad<pads=[0,0,1,-1,0,1,2,0], value=1.5>(x)"),
     (7, 'y = Pad<pads=[0,0,1,2,0,0,2,0], mode="reflect">(x)'),
     (9, "y = Slice<starts=[1,-3], ends=[9,-1], axes=[1,3]>(x)"),
+    (9, "y, i = TopK<k=2, axis=1>(x)"),
+    (11, "y = Hardmax<axis=2>(x)"),
+    (7, 'y = Upsample<mode="linear", scales=[1.0,1.0,2.0,1.5]>(x)'),
+    (10, "s = Constant<value=float[4] {1,1,0.7,0.6}>() y = Resize(x, s)"),
     (9, "a, y = Split<axis=3, split=[1,3]>(x)"),
     (11, "h = Unsqueeze<axes=[0,-1]>(x) y = Squeeze<axes=[0]>(h)"),
     (11, "y = ReduceSum<axes=[1,-1], keepdims=0>(x)"),
@@ -48,6 +52,18 @@ def test_broadcasting_by_axis_before_opset_7():
     body = "h = Add<broadcast=1, axis=1>(x, c) g = PRelu(h, c) y = Reshape<shape=[0,-1]>(g)"
     net = exact.load(model("float[1,2,2] x", body, 4, c=np.float32([2, 3])))
     assert net.forward([[[1, -5], [1, -5]]]).tolist() == [[3, -6, 4, -6]]
+
+
+@pytest.mark.parametrize(
+    ("opset", "body", "x", "want"),
+    [
+        (1, "y = Selu(x)", 1, np.float32(1.0507)),
+        (6, "y = Selu(x)", 1, np.float32(1.0507009873554805)),
+        (6, "y = Clip<min=0.0>(x)", 1e300, np.finfo(np.float32).max),
+    ],
+)
+def test_each_opset_keeps_its_own_defaults(opset, body, x, want):
+    assert exact.load(model("double[1] x", body, opset)).forward([x]).round("float64").item() == float(want)
 
 
 def test_a_window_that_hangs_over_the_end_is_averaged_as_runtimes_do():

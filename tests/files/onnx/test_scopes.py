@@ -49,7 +49,8 @@ def test_a_function_of_onnx_is_refused_by_its_own_name():
         exact.load(model("float[1] x", "y = Bernoulli(x)"))
 
 
-BRANCHES = "y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) { q = Abs(x) }>"
+BRANCHES = """y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
+                         else_branch = b () => (float[] q) { q = Abs(x) }>"""
 
 
 @pytest.mark.parametrize(
@@ -73,8 +74,8 @@ def test_a_branch_is_taken_only_if_all_inputs_take_it(inputs, condition, want):
 @pytest.mark.parametrize(
     "body",
     [
-        """s, y = Loop(nine, true, x) <body = b (int64 i, bool c, float[] h) => (bool d, float[] g, float[] o) {
-           d = Less(i, two) g = Mul(h, x) o = Add(g, h) }>""",
+        """s, y = Loop(nine, true, x) <body = b (int64 i, bool c, float[] h) => (bool d, float[] g, float[] o)
+           { d = Less(i, two) g = Mul(h, x) o = Add(g, h) }>""",
         """s, y = Scan(start, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
            scan_output_axes=[-1], body = b (float[] h, float[] e) => (float[] g, float[] o) {
            g = Sub(e, h) o = Mul(g, g) }>""",
