@@ -11,6 +11,8 @@ from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+SCRATCH = {"mkldnn_rnn_layer": 3, "_embedding_bag": 1, "_embedding_bag_forward_only": 1}
+"""From this result on, a kernel returns notes to itself."""
 
 
 def plain(x):
@@ -46,7 +48,7 @@ def as_array(tensor):
 
 
 def computed(op, args, kwargs):
-    """Each result of the lowering, with its value. Also the graph, in which every tensor given is an input."""
+    """Each result of the lowering with its value, and the graph, whose inputs are the tensors given."""
     draft, inputs = Draft({}, {}), {}
     draft.place = "y"
 
@@ -71,6 +73,8 @@ def assert_same(op, found, real, tolerance):
     for i, ((y, value), wanted) in enumerate(zip(found, tree_leaves(real), strict=True)):
         if not isinstance(wanted, torch.Tensor):
             assert wanted is None or value == wanted, f"{op}: {value} for {wanted}"
+            continue
+        if op._opname in SCRATCH and i >= SCRATCH[op._opname]:
             continue
         assert y is not None, f"{op}: result {i} is missing"
         outline = (tuple(wanted.shape), wanted.dtype)

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 import exact
 from tests.capture.lowered import Comparing
 
-LEFT_OUT = ("fft", "linalg", "special", "signal", "sparse")
+LEFT_OUT = ("fft", "linalg", "special", "signal", "sparse", "jiterator")
 VERDICTS = ("crash", "wrong", "suspect", "overflow", "refused", "inconclusive", "rounding", "no samples")
 
 
@@ -44,7 +44,9 @@ def as_function(entry, sample, gradients):
         with torch.enable_grad():
             results = [y for y in tree_leaves(entry.op(first, *args, **kwargs)) if is_differentiable(y)]
             weights = [(torch.arange(y.numel()) % 7 - 2.5).to(y.dtype).reshape(y.shape) for y in results]
-            found = torch.autograd.grad(results, list(filter(is_differentiable, given)), weights, allow_unused=True)
+            found = torch.autograd.grad(
+                results, list(filter(is_differentiable, given)), weights, allow_unused=True
+            )
         return tuple(gradient for gradient in found if gradient is not None)
 
     return function, tuple(leaves[i].detach() for i in places)
@@ -107,7 +109,10 @@ def main():
         counts[verdict] += 1
         if verdict != "rounding":
             share = f"{sum(each[0] == verdict for each in found)}/{len(found)}"
-            print(f"{verdict} {entry.full_name} ({share}, sample {number}): {' '.join(reason.split()):.300}", flush=True)
+            print(
+                f"{verdict} {entry.full_name} ({share}, sample {number}): {' '.join(reason.split()):.300}",
+                flush=True,
+            )
     print(f"{counts.total()} entries: {dict(counts.most_common())}, in {time.process_time():.0f} s of CPU")
     return int(bool(counts["wrong"] or counts["crash"]))
 

@@ -11,21 +11,31 @@ import torch
 
 from exact.capture.torch.aten import (
     attention,
+    convolutions,
     creation,
+    distances,
     elementwise,
+    formulas,
+    gradients,
     indexing,
     layout,
     norms,
+    pools,
     private,
     products,
+    recurrent,
     reductions,
-    windows,
+    resampling,
+    sorting,
 )
 from exact.capture.torch.aten.lowering import Lowering
 from exact.capture.torch.aten.symbols import symbol
 from exact.files.drafts import Draft, Unsupported
 
-_PARTS = (attention, creation, elementwise, indexing, layout, norms, products, reductions, windows)
+_PARTS = (
+    attention, convolutions, creation, distances, elementwise, formulas, gradients, indexing, layout,
+    norms, pools, products, recurrent, reductions, resampling, sorting,
+)  # fmt: skip
 _ROWS = {name: row for part in _PARTS for name, row in part.rows.items()}
 
 

@@ -1,6 +1,7 @@
 """Elementwise operators. Operands are cast to the type that PyTorch promotes them to."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -157,7 +158,7 @@ def rsqrt(call: Call, x: Tensor) -> str:
     return call.node("Reciprocal", call.node("Sqrt", call.cast(x)))
 
 
-@rows.direct("where.self")
+@rows.direct("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def where(call: Call, condition: Tensor, yes: Operand, no: Operand) -> str:
     return call.node("Where", call.cast(condition, torch.bool), call.stored(yes), call.stored(no))
 
@@ -187,9 +188,20 @@ def hardtanh(call: Call, x: Tensor, low: Operand = -1, high: Operand = 1) -> str
     return clamp(call, x, low, high)
 
 
-@rows.direct("isnan")
-def is_nan(call: Call, x: Tensor) -> Any:
-    return call.node("IsNaN", x) if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
+def _test(op: str, call: Call, x: Tensor) -> Any:
+    return call.node(op, x) if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
+
+
+rows.direct("isnan")(partial(_test, "IsNaN"))
+rows.direct("isinf")(partial(_test, "IsInf"))
+
+
+def _shift(direction: str, call: Call, x: Operand, places: Operand) -> str:
+    return call.node("BitShift", call.cast(x), call.cast(places), direction=direction)
+
+
+rows.direct("bitwise_left_shift", "__lshift__")(partial(_shift, "LEFT"))
+rows.direct("bitwise_right_shift", "__rshift__")(partial(_shift, "RIGHT"))
 
 
 @rows.direct("gelu")

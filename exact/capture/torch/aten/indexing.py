@@ -129,3 +129,45 @@ def scatter(
 @rows.direct("scatter_add")
 def scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return scatter(call, x, dim, index, source, "add")
+
+
+@rows.direct("scatter_reduce")
+def scatter_reduce(
+    call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    if not include_self:  # start from what changes nothing: for an extreme, one of the terms
+        x = x.scatter(dim, index, source if reduce in ("amax", "amin") else int(reduce == "prod"))
+    y = scatter(call, x, dim, index, source, reduce)
+    y = symbol(y, x.shape, x.dtype) if isinstance(y, str) else y
+    if reduce != "mean":
+        return y
+    counts = torch.full_like(x, int(include_self), dtype=torch.int64)
+    counts = counts.scatter_add(dim, index, torch.ones_like(index, dtype=torch.int64)).clamp(min=1)
+    return y / counts if x.is_floating_point() else (y // counts).to(x.dtype)
+
+
+@rows.formula("index_reduce")
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: Any) -> Tensor:
+    shape = [-1 if axis == dim % source.ndim else 1 for axis in range(source.ndim)]
+    return x.scatter_reduce(dim, index.long().reshape(shape).expand(source.shape), source, reduce, **options)
+
+
+@rows.formula("put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).reshape(x.shape)
+
+
+@rows.formula("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    table: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool = False, mode: int = 0,
+    sparse: bool = False, weights: Tensor = None, with_end: bool = False, padding: int = -1,
+) -> Any:  # fmt: skip
+    """The other results are the kernel's notes for its gradient, which is not lowered."""
+    count = len(offsets) - with_end
+    bags = torch.searchsorted(offsets, torch.arange(len(indices)), right=True) - 1
+    bags = bags.masked_fill(indices == padding, count)  # one more bag takes what is left out
+    terms = table[indices] if weights is None else table[indices] * weights[:, None]
+    reduce = ("sum", "mean", "amax")[mode]
+    y = table.new_zeros(count + 1, table.shape[1])
+    y = y.scatter_reduce(0, bags[:, None].expand(terms.shape), terms, reduce, include_self=False)
+    return y[:count], None, None, None

@@ -1,4 +1,4 @@
-"""The normalisations. The statistics that PyTorch also returns are nodes apart, dropped if nobody reads them."""
+"""The normalisations. The statistics that PyTorch also returns are separate nodes, dropped if unread."""
 
 from typing import Any
 
@@ -45,7 +45,8 @@ def layer_norm(call: Call, x: Tensor, shape: Sizes, weight: Tensor, bias: Tensor
 
 @rows.direct("native_group_norm")
 def group_norm(
-    call: Call, x: Tensor, weight: Tensor, bias: Tensor, count: int, channels: int, area: int, groups: int, epsilon: float
+    call: Call, x: Tensor, weight: Tensor, bias: Tensor, count: int, channels: int, area: int, groups: int,
+    epsilon: float,
 ) -> Any:  # fmt: skip
     dtype = _working_type(x, weight, bias)
     affine = _affine(weight, bias, [channels], dtype)

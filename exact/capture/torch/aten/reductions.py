@@ -1,7 +1,8 @@
-"""Reductions, scans, softmax and sorting. A tensor with no axes counts as a vector of one element."""
+"""Reductions, scans and softmax. A tensor with no axes counts as a vector of one element."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -120,18 +121,32 @@ rows.direct("cumsum")(_scanning("CumSum"))
 rows.direct("cumprod")(_scanning("CumProd"))
 
 
-@rows.direct("topk")
-def topk(call: Call, x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> Any:
-    """Of equal elements the first comes first, which is one of the orders that PyTorch allows."""
-    if not x.ndim or not x.numel():
-        return x.expand(call.out[0].shape) if not x.ndim else x.narrow(dim, 0, k), torch.zeros(
-            call.out[1].shape, dtype=torch.int64
-        )
-    return call.nodes(2, "TopK", x, [k], axis=dim % x.ndim, largest=int(largest))
+def _scanned(join: Callable[..., Sequence[Tensor]], parts: Sequence[Tensor], dim: int) -> Any:
+    """Each element joined with all before it, by doubling: join(*earlier, *later) must be associative."""
+    size, reach = parts[0].shape[dim] if parts[0].ndim else 1, 1
+    while reach < size:
+        joined = join(*(part.narrow(dim, start, size - reach) for start in (0, reach) for part in parts))
+        parts = [
+            torch.cat([old.narrow(dim, 0, reach), new], dim) for old, new in zip(parts, joined, strict=True)
+        ]
+        reach *= 2
+    return tuple(parts)
 
 
-@rows.formula("sort")
-def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    keys = x.to(torch.uint8) if x.dtype == torch.bool else x
-    values, indices = keys.topk(x.shape[dim] if x.ndim else 1, dim, descending)
-    return values.to(x.dtype), indices
+@rows.formula("logcumsumexp", "_logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    return _scanned(lambda a, b: [torch.logaddexp(a, b)], [widened(x)], dim)[0].to(x.dtype)
+
+
+def _record(beats: Callable[..., Tensor], x: Tensor, dim: int) -> Any:
+    """The best element so far, and the last place where it stood."""
+
+    def join(old: Tensor, old_place: Tensor, new: Tensor, new_place: Tensor) -> list[Tensor]:
+        taken = new.isnan() | beats(new, old)
+        return [torch.where(taken, new, old), torch.where(taken, new_place, old_place)]
+
+    return _scanned(join, [x, torch.ones_like(x, dtype=torch.int64).cumsum(dim) - 1], dim)
+
+
+rows.formula("cummax")(partial(_record, torch.ge))
+rows.formula("cummin")(partial(_record, torch.le))

@@ -1,0 +1,152 @@
+"""Resizing, and its gradient. Each output is a weighted sum of a few inputs, one axis at a time.
+
+Which inputs is decided from the sizes, in exact arithmetic. The weights are computed in the graph, by the
+kernel's own steps, so they are exact over the reals and carry the kernel's rounding under floats.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import torch
+
+from exact.capture.torch.aten.private import untraced
+from exact.capture.torch.aten.symbols import Sizes, Table, Tensor, widened
+from exact.files.drafts import Unsupported
+
+rows = Table()
+
+HALF = Fraction(1, 2)
+
+Taps = tuple[Tensor, Tensor]
+"""Places and weights, both [output, tap]."""
+
+
+def _step(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> tuple[Fraction, Tensor]:
+    """How far apart the outputs lie among the inputs: as a number, and as a value of the graph."""
+    if corners:
+        above, below = (size - 1, float(count - 1)) if count > 1 else (0, 1.0)
+    else:
+        above, below = (1, scale) if scale and scale > 0 else (size, float(count))
+    return above / Fraction(below), like.new_full((), above) / below
+
+
+def _centres(
+    like: Tensor, size: int, count: int, corners: bool, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    """For each output, the input at or before it, and its position."""
+    ratio, step = _step(like, size, count, corners, scale)
+    counted = torch.arange(count, dtype=like.dtype)
+    floors = [math.floor(ratio * i if corners else ratio * (i + HALF) - HALF) for i in range(count)]
+    positions = counted * step if corners else (counted + 0.5) * step - 0.5
+    return torch.tensor(floors)[:, None], positions[:, None]
+
+
+def _linear(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
+    floors, positions = _centres(like, size, count, corners, None if size == count else scale)
+    past = positions - floors
+    return (floors + torch.arange(2)).clamp(0, size - 1), torch.cat([1 - past, past], 1)
+
+
+def _near(distance: Tensor, a: float) -> Tensor:
+    """Keys's cubic, within a distance of 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def _far(distance: Tensor, a: float) -> Tensor:
+    """Keys's cubic, at a distance from 1 to 2."""
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+
+
+def _cubic(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
+    floors, positions = _centres(like, size, count, corners, scale)
+    past, a = positions - floors, -0.75
+    weights = [_far(past + 1, a), _near(past, a), _near(1 - past, a), _far(2 - past, a)]
+    return (floors + torch.arange(-1, 3)).clamp(0, size - 1), torch.cat(weights, 1)
+
+
+def _smoothed(radius: int, like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
+    """Antialiasing stretches the filter by the step, and scales the weights that fall inside to sum to 1."""
+    ratio, step = _step(like, size, count, corners, scale)
+    reach = radius * max(ratio, 1)
+    firsts = [math.floor(ratio * (i + HALF) - reach + HALF) for i in range(count)]
+    places = torch.tensor(firsts)[:, None] + torch.arange(math.ceil(2 * reach))
+    centres = (torch.arange(count, dtype=like.dtype)[:, None] + 0.5) * step
+    distance = (places - centres + 0.5).abs()
+    distance = (distance / step if ratio > 1 else distance).clamp(max=radius)
+    # Each piece of the cubic is 0 at a distance of 1.
+    cubic = _near(distance.clamp(max=1), -0.5) + _far(distance.clamp(min=1), -0.5)
+    weights = (1 - distance if radius == 1 else cubic).masked_fill((places < 0) | (places >= size), 0)
+    return places.clamp(0, size - 1), weights / weights.sum(1, True)
+
+
+def _axes(
+    taps: Callable[..., Taps], like: Tensor, sizes: Sizes, counts: Sizes, corners: bool, scales: Any
+) -> Any:
+    if not like.is_floating_point():
+        raise Unsupported("of integers")
+    for i, scale in enumerate((*scales, None, None, None)[: len(counts)]):
+        yield i + 2, *taps(like, sizes[i + 2], counts[i], corners, scale)
+
+
+def _resized(taps: Callable[..., Taps], x: Tensor, counts: Sizes, corners: bool, *scales: Any) -> Tensor:
+    y = widened(x)
+    for axis, places, weights in reversed(list(_axes(taps, y, x.shape, counts, corners, scales))):
+        y = (y.movedim(axis, -1)[..., places] * weights).sum(-1).movedim(-1, axis)
+    return y.to(x.dtype)
+
+
+def _resized_back(
+    taps: Callable[..., Taps], grad: Tensor, counts: Sizes, sizes: Sizes, corners: bool, *scales: Any
+) -> Tensor:
+    y = widened(grad)
+    for axis, places, weights in _axes(taps, y, sizes, counts, corners, scales):
+        y = added_at(y.movedim(axis, -1)[..., None] * weights, places, sizes[axis]).movedim(-1, axis)
+    return y.to(grad.dtype)
+
+
+def added_at(terms: Tensor, places: Tensor, size: int) -> Tensor:
+    """The transpose of x[..., places], for an x whose last axis has this size."""
+    lead = terms.shape[: terms.ndim - places.ndim]
+    flat = terms.flatten(len(lead))
+    return terms.new_zeros(*lead, size).scatter_add(-1, places.flatten().expand(flat.shape), flat)
+
+
+def _picked(name: str, sizes: Sizes, *args: Any) -> Tensor:
+    """Where in a channel each output of a kernel that only copies comes from, as the kernel itself says."""
+    if (area := math.prod(sizes)) > 2**24:
+        raise Unsupported("of more than 2**24 elements in a channel")
+    with untraced():
+        places = torch.arange(area, dtype=args[0]).reshape(1, 1, *sizes)
+        return getattr(torch.ops.aten, name).default(places, *args[1:])[0, 0].long()
+
+
+def _index_type(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def _nearest(name: str, x: Tensor, *args: Any) -> Tensor:
+    return x.flatten(2)[..., _picked(name, x.shape[2:], _index_type(x), *args)]
+
+
+def _nearest_back(name: str, grad: Tensor, counts: Sizes, sizes: Sizes, *scales: Any) -> Tensor:
+    places = _picked(name, sizes[2:], _index_type(grad), counts, *scales)
+    return added_at(grad, places, math.prod(sizes[2:])).reshape(sizes)
+
+
+for _name, _taps in {
+    "upsample_linear1d": _linear,
+    "upsample_bilinear2d": _linear,
+    "upsample_trilinear3d": _linear,
+    "upsample_bicubic2d": _cubic,
+    "_upsample_bilinear2d_aa": partial(_smoothed, 1),
+    "_upsample_bicubic2d_aa": partial(_smoothed, 2),
+}.items():
+    rows.formula(f"{_name}.default")(partial(_resized, _taps))
+    rows.formula(f"{_name}_backward")(partial(_resized_back, _taps))
+
+for _name in (f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)):
+    rows.formula(f"{_name}.default")(partial(_nearest, _name))
+    rows.formula(f"{_name}_backward")(partial(_nearest_back, _name))
