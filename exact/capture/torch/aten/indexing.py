@@ -171,3 +171,14 @@ def embedding_bag(
     y = table.new_zeros(count + 1, table.shape[1])
     y = y.scatter_reduce(0, bags[:, None].expand(terms.shape), terms, reduce, include_self=False)
     return y[:count], None, None, None
+
+
+@rows.formula("take")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return x.flatten()[index[None]][0]
+
+
+@rows.formula("embedding_renorm")
+def embedding_renorm(table: Tensor, indices: Tensor, most: float, order: float) -> Tensor:
+    used = torch.zeros(len(table), dtype=torch.bool).index_fill(0, indices.flatten().long(), True)
+    return torch.where(used[:, None], table.renorm(order, 0, most), table)

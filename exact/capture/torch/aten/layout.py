@@ -194,3 +194,13 @@ def diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, 
     matrices = x.movedim((dim1, dim2), (-2, -1))
     flat = _replaced(matrices.flatten(-2), source, -1, _diagonal_places(*matrices.shape[-2:], offset))
     return flat.reshape(matrices.shape).movedim((-2, -1), (dim1, dim2))
+
+
+@rows.formula("roll")
+def roll(x: Tensor, shifts: Sizes, dims: Sizes = ()) -> Tensor:
+    if not dims:
+        return roll(x.flatten(), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        if x.numel() and (moved := shift % x.shape[dim]):
+            x = torch.cat(x.split([x.shape[dim] - moved, moved], dim)[::-1], dim)
+    return x

@@ -68,6 +68,8 @@ class Lowering:
     def _overwritten(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
         """A decomposition may update a tensor of its own in place."""
         _, name, overload = private.names(op)
+        if name == "detach_":
+            return args[0]
         pure = getattr(getattr(torch.ops.aten, name.removesuffix("_"), None), overload, None)
         if not name.endswith("_") or pure is None or any(args[0] is x for x in self.shared):
             raise Unsupported

@@ -25,7 +25,7 @@ class Windows:
     """Along each axis, what each box covers."""
 
     def taps(self) -> tuple[Tensor, Tensor]:
-        """[*box, tap]: places in a flattened channel, and whether each only repeats one to fill its box up."""
+        """[*box, tap]: places in a flattened channel, and which are repeats that fill a box up."""
         count = len(self.sizes)
         places, repeats = np.zeros((), np.int64), np.zeros((), bool)
         for axis, (size, spans) in enumerate(zip(self.sizes, self.spans, strict=True)):

@@ -28,31 +28,30 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
     return values.to(x.dtype), indices
 
 
-def _ranked(x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor], Tensor]) -> Any:
-    """The element at a rank, and its index. The rank is found from how many elements are not NaN."""
-    place = rank((~x.isnan()).sum(dim, True))
+def _ranked(x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor, int], Tensor]) -> Any:
+    """The element at rank(count that are not NaN, count of all), and its index."""
+    place = rank((~x.isnan()).sum(dim, True), x.shape[dim] if x.ndim else 1)
     found = (part.gather(dim, place) for part in x.sort(dim))
     return tuple(part if keepdim else part.squeeze(dim) for part in found)
 
 
 @rows.formula("kthvalue")
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    return _ranked(x, dim, keepdim, lambda count: torch.full_like(count, k - 1))
+    return _ranked(x, dim, keepdim, lambda count, _: torch.full_like(count, k - 1))
 
 
 @rows.formula("nanmedian")
 def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return nanmedian(x.flatten(), 0)[0]
-    return _ranked(x, dim, keepdim, lambda count: (count - 1).clamp(min=0) // 2)
+    return _ranked(x, dim, keepdim, lambda count, size: (count.masked_fill(count == 0, size) - 1) // 2)
 
 
 @rows.formula("median")
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return median(x.flatten(), 0)[0]
-    size = x.shape[dim] if x.ndim else 1
-    return _ranked(x, dim, keepdim, lambda count: torch.where(count < size, count, (size - 1) // 2))
+    return _ranked(x, dim, keepdim, lambda count, size: torch.where(count < size, count, (size - 1) // 2))
 
 
 @rows.formula("searchsorted")
