@@ -8,6 +8,10 @@ class ExactError(ValueError):
     """Bad input. The command line prints the message as one line and exits with 2."""
 
 
+class DomainError(ExactError):
+    """A step has no real value, as a division by zero has none."""
+
+
 class LimitError(ExactError):
     """The input is past one of the limits in docs/limits.md."""
 

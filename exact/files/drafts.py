@@ -1,18 +1,22 @@
 """A graph under construction, as the readers of ONNX files and PyTorch modules build it."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
-from exact.files.masks import remove_infinities
 from exact.nets.checks import checked, refuse, unsupported_part
 from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.infinities import extended
 from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
+from exact.nets.operators.traits import WEAK, is_real_type
 from exact.nets.shapes import outlines
 from exact.nets.simplify import simplified
 from exact.rational.reading import is_float
@@ -83,14 +87,33 @@ class Draft:
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
         graph = checked(Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs))).pruned()
-        self.nodes, self.constants = list(graph.nodes), dict(graph.constants)
-        remove_infinities(self, graph.outputs)
-        graph = replace(graph, nodes=tuple(self.nodes), constants=self.constants).pruned()
-        exact = {name: _exact(name, values) for name, values in graph.constants.items()}
-        return Net(simplified(replace(graph, constants=exact, types=self.types)))
+        factors = {
+            node.inputs[i] for node in graph.nodes for i in node.operator.factors if i < len(node.inputs)
+        }
+        exact = {name: self._exact(name, values, name in factors) for name, values in graph.constants.items()}
+        types = {name: dtype for name, dtype in self.types.items() if name in self.inputs or name in exact}
+        graph = simplified(replace(graph, constants=exact, types=types))
+        return Net(replace(graph, format=_main_format(graph)))
+
+    def _exact(self, name: str, values: NDArray[Any], is_factor: bool) -> Any:
+        """A mask or a bound may be infinite. A NaN among the stored weights is damage."""
+        if values.dtype.kind in "cO":
+            raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
+        if is_discrete(values):
+            return values
+        held = partial(constant, place=f"constant {name}")
+        finite_only = is_factor or (name in self.types and np.isnan(values).any())
+        return held(values) if finite_only else extended(values, held)
 
 
-def _exact(name: str, values: NDArray[Any]) -> Any:
-    if values.dtype.kind in "cO":
-        raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
-    return values if is_discrete(values) else constant(values, f"constant {name}")
+def _main_format(graph: Graph) -> str:
+    """The float type of most of the weights that are multiplied; or else of the first value that has one."""
+    weights = Counter[str]()
+    for node in graph.nodes:
+        for name in (name for i, name in enumerate(node.inputs) if i in node.operator.factors):
+            if name in graph.constants:
+                weights[graph.dtypes[name]] += math.prod(graph.constants[name].shape)
+    largest = sorted(graph.constants, key=lambda name: -math.prod(graph.constants[name].shape))
+    others = (graph.dtypes[name] for name in (*graph.inputs, *largest, *graph.dtypes))
+    candidates = (*(dtype for dtype, _ in weights.most_common()), *others)
+    return next((dtype for dtype in candidates if dtype != WEAK and is_real_type(dtype)), "")

@@ -13,10 +13,11 @@ from exact.files.paths import SHARDED, check_present, reading
 from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
 from exact.formats import Format
 from exact.nets.graph import Graph
+from exact.nets.infinities import Extended
 from exact.nets.net import Net, constant
 from exact.nets.operators.discrete import REAL_TYPES
 from exact.nets.operators.operands import is_discrete
-from exact.nets.rounded import rounded
+from exact.nets.rounded import Roles, rounded
 
 ENDINGS = (".onnx", ".nnet", ".json", *ARCHIVES)
 EXPORTS = (".onnx", ".safetensors")
@@ -86,9 +87,9 @@ def _export(net: Net, ending: str, format: Format) -> tuple[Net, bytes]:
     def attributes(value: Value) -> Any:
         return value.round("float32" if ending == ".onnx" else "float64")
 
-    if not all(hasattr(v, "round") for v in net.graph.constants.values()):
+    if not all(hasattr(v, "round") or isinstance(v, Extended) for v in net.graph.constants.values()):
         raise ExactError("some weights are symbols, which no file holds; give them values")
-    graph = rounded(net.graph, weights, weights, attributes)
+    graph = rounded(net.graph.untyped(), lambda _: Roles(weights, weights, attributes))
     if ending == ".onnx":
         from exact.files.onnx.write import onnx_bytes
 
@@ -102,7 +103,11 @@ def _safetensors(graph: Graph, format: Format) -> bytes:
 
     if format.name not in SAFETENSORS_DTYPES.values():
         raise ExactError(f"safetensors has no {format}; choose another format")
-    rest = {name: value for name, value in graph.constants.items() if is_discrete(value)}
+    rest = {
+        name: value
+        for name, value in graph.constants.items()
+        if is_discrete(value) or isinstance(value, Extended)
+    }
     tensors = {name: v.round(format).copy("C") for name, v in graph.constants.items() if name not in rest}
     return bytes(serialise(tensors, {networks.FORMAT: networks.dumps(networks.structure(graph, rest))}))
 

@@ -7,6 +7,7 @@ marked to be collapsed again when it is read.
 import base64
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ import numpy as np
 from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.nets.checks import checked
-from exact.nets.graph import Graph, Node
+from exact.nets.graph import Graph, Node, fresh
+from exact.nets.infinities import Extended, extended
 from exact.nets.net import Net
-from exact.nets.operators.discrete import DISCRETE_TYPES
+from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 from exact.nets.operators.operands import holdable, is_discrete
 from exact.rational import Array, array
 
 FORMAT = "exact-nn network"
-VERSION = 1
+VERSION = 2
 
 
 def document(net: Net) -> dict[str, Any]:
@@ -40,6 +42,7 @@ def structure(graph: Graph, constants: Mapping[str, Value]) -> dict[str, Any]:
         "version": VERSION,
         "inputs": [{"name": name, "shape": list(shape)} for name, shape in graph.inputs.items()],
         "types": [{"name": name, "type": dtype} for name, dtype in graph.types.items()],
+        "main_format": graph.format,
         "outputs": list(graph.outputs),
         "nodes": [
             {
@@ -75,7 +78,7 @@ def loads(content: str | bytes, further: Mapping[str, Value] | None = None) -> N
         saved = saved["record"].get("network")
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ExactError("this JSON is not a saved network; give one from exact.save or `exact flatten`")
-    if saved.get("version") != VERSION:
+    if saved.get("version") not in (1, VERSION):
         raise ExactError(
             f"saved in format {saved.get('version')!r}, but this reads {VERSION}; upgrade exact-nn"
         )
@@ -90,7 +93,14 @@ def loads(content: str | bytes, further: Mapping[str, Value] | None = None) -> N
 
 
 def _is_rational(graph: Graph) -> bool:
-    return all(isinstance(value, Array) or is_discrete(value) for value in graph.constants.values())
+    return all(
+        isinstance(value, Array) or is_discrete(value) or _is_mask(value)
+        for value in graph.constants.values()
+    )
+
+
+def _is_mask(value: Value) -> bool:
+    return isinstance(value, Extended) and value.floats is not None and not value.undefined
 
 
 def _attributes(node: Node) -> dict[str, Any]:
@@ -114,7 +124,7 @@ def _decoded(entry: Mapping[str, Any]) -> Value:
     kind, shape = entry["type"], tuple(entry["shape"])
     if kind in ("float32", "float64"):
         content = base64.b64decode(entry["base64"], validate=True)
-        return array(np.frombuffer(content, np.dtype(kind).newbyteorder("<")).reshape(shape))
+        return extended(np.frombuffer(content, np.dtype(kind).newbyteorder("<")).reshape(shape))
     if kind in DISCRETE_TYPES.values():
         return np.array([int(text) for text in entry["values"]], kind).reshape(shape)
     if kind not in ("label", "rational"):
@@ -143,4 +153,22 @@ def _graph(saved: Mapping[str, Any], further: Mapping[str, Value]) -> Graph:
         holdable([size or 1 for size in shape])
     constants = {**further, **{entry["name"]: _decoded(entry) for entry in saved["constants"]}}
     types = {entry["name"]: str(entry["type"]) for entry in saved["types"]}
-    return Graph(inputs, tuple(map(node, saved["nodes"])), constants, names(saved["outputs"]), types)
+    graph = Graph(inputs, tuple(map(node, saved["nodes"])), constants, names(saved["outputs"]), types)
+    if saved["version"] == 1:
+        return _from_version_1(graph)
+    if saved["main_format"] not in ("", *REAL_TYPES.values()):
+        raise ValueError(f"there is no float type {saved['main_format']!r}")
+    return replace(graph, format=saved["main_format"])
+
+
+def _from_version_1(graph: Graph) -> Graph:
+    """It has no casts, so a recipe applies to all of it. A Softmax's second input said where x was −∞."""
+    nodes, constants, taken = [], dict(graph.constants), graph.names
+    for node in graph.nodes:
+        if node.op == "Softmax" and len(node.inputs) == 2:
+            least, scores = (fresh(f"{node.outputs[0]}.{part}", taken) for part in ("least", "scores"))
+            constants[least] = extended(np.array(-np.inf, np.float32))
+            nodes.append(Node("Where", (node.inputs[1], least, node.inputs[0]), (scores,), name=scores))
+            node = replace(node, inputs=(scores,))
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)

@@ -14,30 +14,69 @@ import numpy as np
 from flint import arb
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function
-from exact.errors import ExactError, UndecidedError
+from exact.errors import UndecidedError
 from exact.floats import approx_float64, estimates
 from exact.floats.elementwise import broadcast, compute, flat_copies
 from exact.floats.inputs import salted
-from exact.formats import Format, round_scaled
+from exact.formats import Format, round_floats, round_scaled, widen
 from exact.formats.pairs import TERMS, table_of
 from exact.formats.rounding import mode_of, pack
 from exact.formats.rule import is_narrow, row_of
+from exact.functions import FUNCTIONS, ScalarFunction
+from exact.functions.record import LIBM, LIBM_UNDERFLOW
 from exact.precision import working_precision
 from exact.rational import array
-from exact.rational.functions import ball
 from exact.threads import spans, spread
 
-_FUNCTIONS: tuple[Function, ...] = ("exp", "log", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh")
-"""In the order of their numbers in `estimates`."""
+_COMPILED = ("exp", "log", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh")
+"""The functions that have a kernel, in the order of their numbers in `estimates`."""
+FAR = 1100
+"""2^±FAR is outside every format's range."""
 
 
-def apply(function: Function, x: NDArray[Any], format: Format, rounding: str, seed: int) -> NDArray[Any]:
-    if function == "sqrt":
+def apply(
+    function: ScalarFunction, x: NDArray[Any], format: Format, rounding: str, seed: int
+) -> NDArray[Any]:
+    if function.name == "sqrt":
         return compute("sqrt", x, x, format, rounding, seed)
-    if function not in _FUNCTIONS:
-        raise ExactError(f"function is {function!r:.80}; choose from: sqrt, {', '.join(_FUNCTIONS)}")
-    return _round(_FUNCTIONS.index(function), x, x, format, rounding, seed)
+    if function.name in _COMPILED:
+        return _round(_COMPILED.index(function.name), x, x, format, rounding, seed)
+    return _from_record(function, x, format, rounding, salted(seed, rounding, x))
+
+
+@np.errstate(all="ignore")
+def _from_record(
+    function: ScalarFunction, x: NDArray[Any], format: Format, rounding: str, seed: int
+) -> NDArray[Any]:
+    """The record's float64 form settles an element if all within its margin rounds alike."""
+    xs = x.astype(np.float64).ravel()
+    estimate = function.float64(xs)
+    corner = np.isinf(xs) | (xs == 0) | (xs == function.domain.lower) | (xs == function.domain.upper)
+    exact = np.isnan(estimate) | corner & (estimate == np.floor(estimate)) | bool(function.whole)
+    margin = np.where(exact, 0, 2 * LIBM)
+    inner, outer = (
+        widen(round_floats(estimate * (1 + side * margin), format, rounding, seed)).astype(np.float64)
+        for side in (-1, 1)
+    )
+    ordinary = (np.abs(estimate) > LIBM_UNDERFLOW) & (np.abs(estimate) < 1 / LIBM_UNDERFLOW)
+    if (unsure := ~exact & ~(ordinary & (inner == outer))).any():
+        distinct, back = np.unique(xs[unsure], return_inverse=True)
+        parts = np.array([_value(function, item) for item in distinct.tolist()])[back]
+        inner[unsure] = round_scaled(parts[:, 0], parts[:, 1], format, rounding, seed)
+    return pack(inner.reshape(x.shape), format)
+
+
+def _value(function: ScalarFunction, x: float) -> tuple[int, int]:
+    def evaluate() -> arb:
+        y, values = function.ball(arb(x)), function.values
+        if abs(y) < arb(2) ** -FAR and not y.is_zero():  # float64's zero has the sign that the ball may lack
+            return arb(3) ** -FAR * math.copysign(1, function.float64(np.array(x)).item())
+        for end, inward in () if values.closed else ((values.lower, 1), (values.upper, -1)):
+            if 0 < abs(end) < math.inf and abs(y - end) < abs(end) * 2.0**-70:  # it never gets there
+                return end + inward * abs(end) * arb(2) ** -70 / 3
+        return y
+
+    return _to_odd(evaluate)
 
 
 def power(
@@ -73,7 +112,7 @@ def _round(
 def _settle(which: int, x: float, y: float) -> tuple[int, int]:
     """The result to 62 bits, rounded to odd. An irrational one is strictly between two such numbers."""
     if which != estimates.POWER:
-        return _to_odd(lambda: ball(_FUNCTIONS[which], arb(x)))
+        return _value(FUNCTIONS[_COMPILED[which]], x)
     if (rational := _rational_power(Fraction(x), Fraction(y))) is not None:
         significand, exponent = array(rational).scaled()
         return int(significand), int(exponent)
@@ -94,11 +133,16 @@ def _to_odd(evaluate: Callable[[], arb]) -> tuple[int, int]:
     for bits in (128, 512, 4096, 32768):
         with working_precision(bits):
             value = evaluate()
+            if value.is_zero():
+                return 0, 0
+            if not value.is_finite():
+                continue
             mantissa, exponent = map(int, value.mid().man_exp())
             exponent += mantissa.bit_length() - 62
             whole = (abs(value) * arb(2) ** -exponent).floor().unique_fmpz()
         if whole is not None and int(whole).bit_length() == 62:
-            return (int(whole) | 1) * (1 if mantissa > 0 else -1), exponent
+            significand = int(whole) | (not value.is_exact() or mantissa.bit_length() > 62)
+            return significand * (1 if mantissa > 0 else -1), min(max(exponent, -2 * FAR), 2 * FAR)
     raise UndecidedError(f"a function's value, {value}, is too near a rounding boundary; use another format")
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arguments import checked_seed
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Arithmetic, Value
 from exact.errors import ExactError
 from exact.floats import inputs, text
+from exact.floats.cores import CORES
 from exact.floats.order import Order
 from exact.formats import Format, widen
 from exact.formats.draws import Draws
@@ -29,7 +30,7 @@ BIASES = ("first", "last", "after")
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Floats:
+class Floats(Arithmetic):
     """Rounds inputs and weights to `format`; the bias, each product (unless fused) and each sum to
     `accumulate`; and the result to `output`. The defaults are the plain loop: start at the bias, add left to
     right, no FMA.
@@ -163,6 +164,20 @@ class Floats:
 
         return trace(self, x, w, bias)
 
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
+    def typed(self, dtype: str) -> "Floats":
+        """The same way of adding and rounding, with an accumulator that is wide enough.
+
+        A tensor core is for its own formats, so the plain loop stands in for one.
+        """
+        own = Format.of(dtype)
+        accumulate = self.accumulate if self.accumulate.holds(own) else own
+        order = Order("sequential") if any(core in self.order.text for core in CORES) else self.order
+        return self.derived(format=own, accumulate=accumulate, output=own, order=order)
+
     def lift(self, values: object) -> NDArray[Any]:
         return self.rounded(values, self.format)
 
@@ -205,10 +220,11 @@ class Floats:
 
         return power(self._own(base), self._own(exponent), self.accumulate, self.rounding, self.draw())
 
-    def apply(self, function: Function, x: Value) -> NDArray[Any]:
+    def apply(self, function: str, x: Value) -> NDArray[Any]:
         from exact.floats.functions import apply
+        from exact.functions import function_named
 
-        return apply(function, self._own(x), self.accumulate, self.rounding, self.draw())
+        return apply(function_named(function), self._own(x), self.accumulate, self.rounding, self.draw())
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         """The first NaN, if there is one."""
@@ -217,6 +233,9 @@ class Floats:
                 f"x has shape {values.shape}, so it has no argmax; give a last axis that is not empty"
             )
         return np.asarray(np.argmax(values, axis=-1), np.int64)
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> NDArray[Any]:
+        return pack(np.where(condition, self._own(a), self._own(b)), self.accumulate)
 
     def join(self, parts: Sequence[Value], axis: int) -> NDArray[Any]:
         return np.concatenate([self.rounded(part, self.accumulate) for part in parts], axis)

@@ -13,6 +13,7 @@ import numpy as np
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
 from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.infinities import Extended
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.norms import root
 from exact.nets.operators.operands import broadcast, is_discrete, scalar
@@ -157,6 +158,8 @@ class Merger:
 
     def _operand(self, node: Node) -> str | None:
         """The one computed input of a node that scales or shifts it by constants."""
+        if any(isinstance(self.constants.get(name), Extended) for name in node.inputs):
+            return None
         computed = [name for name in node.inputs if name not in self.constants]
         either = node.op in ("Add", "Mul", "Neg", "Sub")
         first = node.op in ("BatchNormalization", "Div") and not node.attributes.get("training_mode")

@@ -39,7 +39,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
             )
     first = sized[0]
     shape = next(iter(first.inputs.values())) if isinstance(first, Graph) else (first[0].shape[1],)
-    nodes, constants, value = [], {}, "input"
+    nodes, constants, types, value = [], {}, dict[str, str](), "input"
     for i, step in enumerate(steps):
         if isinstance(step, tuple):
             own = dict(zip((f"{i}.weight", f"{i}.bias"), step, strict=False))
@@ -56,6 +56,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
                 "": "",
             }
             constants.update({names[name]: constant for name, constant in step.constants.items()})
+            types.update({names[name]: dtype for name, dtype in step.types.items() if name in step.constants})
             for node in step.nodes:
                 inputs, outputs = (
                     tuple(names[name] for name in side) for side in (node.inputs, node.outputs)
@@ -67,5 +68,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
             nodes.append(Node(op, (value,), (value := f"{kind}{i}",), attributes, value))
         else:
             raise ExactError(f"step {i} is {step!r}; give a Layer, a Net or one of: {', '.join(ACTIVATIONS)}")
-    types = dict(zip(["input"], first.types.values(), strict=False)) if isinstance(first, Graph) else {}
-    return Graph({"input": shape}, tuple(nodes), constants, (value,), types)
+    format = next((step.format for step in sized if isinstance(step, Graph) and step.format), "")
+    if isinstance(first, Graph) and (dtype := first.types.get(next(iter(first.inputs)))):
+        types = {"input": dtype, **types}
+    return Graph({"input": shape}, tuple(nodes), constants, (value,), types, format)

@@ -9,9 +9,6 @@ from exact.nets.graph import Graph, Node
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 
-_MOST_RESULTS = {"BatchNormalization": 3, "LayerNormalization": 3, "MaxPool": 2, "TopK": 2, "Attention": 4}
-_MOST_RESULTS |= {"RNN": 2, "GRU": 2, "LSTM": 3}
-
 
 def refuse(unsupported: Iterable[tuple[str, str]], remedy: str = "export the model without them") -> None:
     """Raises if there is any pair of what is unsupported and the node where it is."""
@@ -40,7 +37,7 @@ def unsupported_part(node: Node) -> str | None:
         parts = value if parameters[name].kind is Parameter.VAR_POSITIONAL else [value]
         if "" in parts and parameters[name].default is Parameter.empty:
             return f"{node.op} without its input {name}"
-    if not node.outputs or (node.op != "Split" and len(node.outputs) > _MOST_RESULTS.get(node.op, 1)):
+    if not node.outputs or (not operator.splits and len(node.outputs) > len(operator.gives)):
         return f"{node.op} with {len(node.outputs)} outputs"
     if node.op == "Cast" and node.attributes["to"] not in (*DISCRETE_TYPES, *REAL_TYPES):
         return f"Cast to ONNX type {node.attributes['to']}"

@@ -5,11 +5,13 @@ value. Constants have no such axis.
 """
 
 from collections.abc import Container, Iterator, Mapping
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 from exact.arithmetic import Arithmetic, Value
-from exact.errors import ExactError, LimitError, UndecidedError
+from exact.errors import DomainError, ExactError, LimitError, UndecidedError
 from exact.nets.graph import Graph, Node
+from exact.nets.infinities import Extended, ExtendedReals, as_floats, real_numbers
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import WHOLE
 from exact.nets.operators.operands import is_discrete, view
@@ -29,13 +31,16 @@ def apply(
             if name in constants and i not in operator.bare:
                 value = view(value, (1, *value.shape))
             operands.append(_shared(value) if name and i in operator.static else value)
-        if is_discrete(operands[operator.typed]):
-            arithmetic = WHOLE
-        if operator.several:
-            return tuple(operator.run(arithmetic, *operands, results=len(node.outputs), **node.attributes))
-        return (operator.run(arithmetic, *operands, **node.attributes),)
+        if is_discrete(operands[operator.typed]) and node.op not in ("Cast", "CastLike"):
+            return _run(node, WHOLE, operands)
+        if arithmetic.holds_infinities:
+            return _run(node, arithmetic, [as_floats(value, arithmetic) for value in operands])
+        if not any(isinstance(value, Extended) for value in operands):
+            with suppress(DomainError):  # it may be that nothing reads the elements that have no value
+                return _run(node, arithmetic, operands)
+        return _run(node, ExtendedReals(arithmetic, f"node {node.label}"), operands)
     except ExactError as error:
-        if type(error) not in (ExactError, LimitError, UndecidedError):
+        if type(error) not in (ExactError, DomainError, LimitError, UndecidedError):
             raise
         raise type(error)(f"node {node.label}: {error}") from None
     except (ValueError, IndexError, TypeError, ArithmeticError) as error:
@@ -44,6 +49,18 @@ def apply(
             f"node {node.label} cannot take shapes {', '.join(map(str, shapes))} ({error}); "
             "check the model and the shape of its input"
         ) from error
+
+
+def _run(node: Node, arithmetic: Arithmetic, operands: list[Value]) -> tuple[Value, ...]:
+    operator = OPERATORS[node.op]
+    if operator.several:
+        return tuple(operator.run(arithmetic, *operands, results=len(node.outputs), **node.attributes))
+    return (operator.run(arithmetic, *operands, **node.attributes),)
+
+
+def in_format(arithmetic: Arithmetic, own: str) -> Arithmetic:
+    """The arithmetic for a value or node with this `Graph.own_format`."""
+    return arithmetic.typed(own) if own else arithmetic
 
 
 def _shared(integers: Value) -> Value:
@@ -58,9 +75,9 @@ def steps(
     graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic
 ) -> Iterator[tuple[Node, tuple[Value, ...]]]:
     """Each node with its results, in order. A value is dropped after its last reader."""
-    values = {**graph.constants, **inputs}
+    values, typed = {**graph.constants, **inputs}, cache(partial(in_format, arithmetic))
     for node, spent in zip(graph.nodes, graph.spent, strict=True):
-        results = apply(node, values, graph.constants, arithmetic)
+        results = apply(node, values, graph.constants, typed(graph.working_format(node)))
         values.update(zip(node.outputs, results, strict=True))
         for name in spent:
             values.pop(name, None)
@@ -74,7 +91,7 @@ def evaluate(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) 
         for name, result in zip(node.outputs, results, strict=True):
             if name in found:
                 found[name] = result
-    return [found[name] for name in graph.outputs]
+    return [real_numbers(found[name], f"the output {name}") for name in graph.outputs]
 
 
 def replayable(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> list[Value]:

@@ -1,6 +1,7 @@
 """Collapses runs of affine steps, in any arithmetic, and says what it left and why.
 
-In exact arithmetic the result is the same function as the graph that was given.
+In exact arithmetic the result is the same function as the graph that was given. That function is over the
+reals, so casts between float types are dropped.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from exact.nets.evaluate import apply
 from exact.nets.graph import Graph
 from exact.nets.operators import OPERATORS
 from exact.nets.regions import as_one_layer, obstacle, regions
-from exact.nets.simplify import discrete_values, with_dense_layers
+from exact.nets.simplify import with_dense_layers
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Collapse:
 
 
 def collapse(graph: Graph, arithmetic: Arithmetic) -> Collapse:
-    merger = Merger(_precomputed(graph, arithmetic), arithmetic)
+    merger = Merger(_precomputed(graph.untyped(), arithmetic), arithmetic)
     graph, sources, left = merger.result(), merger.sources, defaultdict[str, list[str]](list)
     merged_pairs = graph
     for region in (region for region in regions(merged_pairs) if len(region.work) > 1):
@@ -66,11 +67,11 @@ def _precomputed(graph: Graph, arithmetic: Arithmetic) -> Graph:
 
 def _barriers(graph: Graph) -> list[tuple[str, str]]:
     """The reason at each node where one run of affine steps ends and another could have begun."""
-    discrete, found = discrete_values(graph), []
+    discrete, found = graph.discrete, []
     runs = {node.outputs[0]: region for region in regions(graph) for node in region.nodes}
     ends = {region.output for region in runs.values() if region.work}
     for node in graph.nodes:
-        if node.outputs[0] in discrete or (OPERATORS[node.op].kind == "layout" and not obstacle(node, graph)):
+        if node.outputs[0] in discrete or (OPERATORS[node.op].moves and not obstacle(node, graph)):
             continue
         if reason := obstacle(node, graph):
             found.append((reason, node.label))

@@ -7,6 +7,9 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from exact.arithmetic import Value
+from exact.nets.operators import OPERATORS
+from exact.nets.operators.operands import is_discrete
+from exact.nets.operators.traits import WEAK, Operator, is_real_type
 
 Shape: TypeAlias = tuple[Any, ...]
 """Each size is an int, None where the model leaves it open, or a SymPy symbol."""
@@ -24,6 +27,11 @@ class Node:
     name: str = ""
 
     @property
+    def operator(self) -> Operator:
+        """With the traits that hold for this node."""
+        return OPERATORS[self.op].using(self.attributes)
+
+    @property
     def label(self) -> str:
         """How messages name it."""
         return f"{self.name or self.outputs[0]} ({self.op})"
@@ -39,10 +47,56 @@ class Graph:
     """Weights of any arithmetic. Shapes, axes and indices are NumPy integer arrays."""
     outputs: tuple[str, ...]
     types: Mapping[str, str] = field(default_factory=dict)
-    """The dtypes that the model declares for its inputs, then for its float weights and casts.
+    """The dtypes of the inputs and stored weights. A real one that is left out has none of its own."""
+    format: str = ""
+    """The model's main float type, which a recipe replaces. Without one, a recipe applies to every step."""
 
-    Only an input's being integer or bool changes what the graph means.
-    """
+    @cached_property
+    def dtypes(self) -> dict[str, str]:
+        """The dtype of every value. `WEAK` is a real value that has none."""
+        found = {name: self.types.get(name, WEAK) for name in ("", *self.inputs)}
+        for name, value in self.constants.items():
+            found[name] = value.dtype.name if is_discrete(value) else self.types.get(name, WEAK)
+        for node in self.nodes:
+            given = [found[name] for name in node.inputs]
+            results = OPERATORS[node.op].result_types(given, node.attributes, len(node.outputs))
+            found.update(zip(node.outputs, results, strict=True))
+        del found[""]
+        return found
+
+    @cached_property
+    def discrete(self) -> frozenset[str]:
+        """The values that are integers, truth values or labels."""
+        return frozenset(name for name, dtype in self.dtypes.items() if not is_real_type(dtype))
+
+    def own_format(self, name: str) -> str:
+        """A value's float type where that is not the main one, so that no recipe replaces it; or else ""."""
+        dtype = self.dtypes.get(name, WEAK) if self.format else WEAK
+        return dtype if dtype != self.format and is_real_type(dtype) else ""
+
+    def working_format(self, node: Node) -> str:
+        """`own_format` for a node: that of its result, or of its operands if the result is no real number."""
+        if not self.format or node.outputs[0] not in self.discrete:
+            return self.own_format(node.outputs[0])
+        return next(filter(None, map(self.own_format, node.inputs)), "")
+
+    def is_float_cast(self, node: Node) -> bool:
+        """Such a node is the identity over the reals."""
+        return node.op in ("Cast", "CastLike") and self.discrete.isdisjoint((node.inputs[0], *node.outputs))
+
+    def untyped(self) -> "Graph":
+        """The same function over the reals, with no casts between float types and no main format."""
+        aliases: dict[str, str] = {}
+        nodes = []
+        for node in self.nodes:
+            inputs = tuple(aliases.get(name, name) for name in node.inputs)
+            if not self.is_float_cast(node):
+                nodes.append(replace(node, inputs=inputs))
+            elif node.outputs[0] in self.outputs:
+                nodes.append(Node("Identity", inputs[:1], node.outputs, name=node.name))
+            else:
+                aliases[node.outputs[0]] = inputs[0]
+        return replace(self, nodes=tuple(nodes), format="")
 
     @cached_property
     def readers(self) -> Counter[str]:

@@ -1,6 +1,7 @@
 """`Layer` and `Net`: a network is data, and the arithmetic passed to `forward` gives it meaning."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ from exact.errors import ExactError, listed
 from exact.frozen import Frozen
 from exact.nets.batches import Batch, Batching, as_vector, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
-from exact.nets.evaluate import evaluate, replayable, steps
+from exact.nets.evaluate import evaluate, in_format, replayable, steps
 from exact.nets.graph import Graph, Shape
+from exact.nets.infinities import Extended, extended, real_numbers
 from exact.nets.operators.operands import is_discrete, joined
-from exact.nets.rounded import rounded
+from exact.nets.rounded import Roles, rounded
 from exact.rational import Array, array, rationals
+from exact.rational.reading import is_float
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -132,32 +135,40 @@ class Net(Frozen):
         output of integers or labels is a NumPy array under every arithmetic.
         """
         arithmetic = self._arithmetic(arithmetic, x)
-        batch = self._batching.bind(x, arithmetic.lift)
+        batch = self._bound(x, arithmetic)
         # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
         chunks = [None] if getattr(arithmetic, "positional", False) else self._batching.spans(batch)
         parts = []
         for chunk in with_progress(chunks):
             inputs, count = self._fed(batch, chunk, arithmetic)
             results = (replayable if chunk else evaluate)(self.graph, inputs, arithmetic)
-            parts.append([self._collected(y, count, arithmetic) for y in results])
+            named = zip(self.graph.outputs, results, strict=True)
+            parts.append([self._collected(name, y, count, arithmetic) for name, y in named])
         pieces = zip(self.graph.outputs, zip(*parts, strict=True), strict=True)
         return alone(
-            {name: self._returned(joined(arithmetic, own, 0), batch, arithmetic) for name, own in pieces}
+            {
+                name: self._returned(name, joined(arithmetic, own, 0), batch, arithmetic)
+                for name, own in pieces
+            }
         )
 
     def trace(self, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:
         """The inputs and every computed value, by name and in order, each as `forward` would return it.
 
-        All of them are held at once, so pass a large batch through `chunks`.
+        All of them are held at once, so pass a large batch through `chunks`. An exact run leaves out the
+        values that hold an infinity, such as masked scores.
         """
         arithmetic = self._arithmetic(arithmetic, x)
-        batch = self._batching.bind(x, arithmetic.lift)
+        batch = self._bound(x, arithmetic)
         inputs, count = self._fed(batch, None, arithmetic)
         values = {name: self._batching.collect(value, count) for name, value in inputs.items()}
         for node, results in steps(self.graph, inputs, arithmetic):
             for name, result in zip(node.outputs, results, strict=True):
-                values[name] = self._collected(result, count, arithmetic)
-        return {name: self._returned(value, batch, arithmetic) for name, value in values.items()}
+                values[name] = self._collected(name, result, count, arithmetic)
+        for name in self.graph.outputs:
+            real_numbers(values[name], f"the output {name}")
+        finite = {name: value for name, value in values.items() if not isinstance(value, Extended)}
+        return {name: self._returned(name, value, batch, arithmetic) for name, value in finite.items()}
 
     def batch(self, x: object) -> Any:
         """The input as a batch of shape (count, *input_shape), or a dict of them. No value changes."""
@@ -190,33 +201,43 @@ class Net(Frozen):
 
     def stored(self, floats: "Floats") -> "Net":
         """With every constant rounded as the recipe rounds it, and held exactly."""
-        factor, other = (partial(floats.rounded, format=own) for own in (floats.format, floats.accumulate))
-        return Net(
-            rounded(self.graph, factor, factor if floats.format == floats.accumulate else other, other)
-        )
+
+        def roles_in(dtype: str) -> Roles:
+            own = floats.typed(dtype) if dtype else floats
+            factor, other = (partial(own.rounded, format=format) for format in (own.format, own.accumulate))
+            return Roles(factor, factor if own.format == own.accumulate else other, other)
+
+        return Net(rounded(self.graph, roles_in))
 
     def __repr__(self) -> str:
         return f"<Net: {listed([node.op for node in self.graph.nodes], 12)}>"
+
+    def _bound(self, x: object, arithmetic: Arithmetic) -> Batch:
+        mixed = any(map(self.graph.own_format, self.graph.inputs))  # then each waits for its own format
+        batch = self._batching.bind(x, array if mixed else arithmetic.lift)
+        return replace(batch, raw=tuple(set(batch.values) - self.graph.discrete)) if mixed else batch
 
     def _fed(self, batch: Batch, chunk: slice | None, arithmetic: Arithmetic) -> tuple[dict[str, Value], int]:
         rows = batch.rows(chunk)
         for name in batch.raw:
             try:
-                rows[name] = arithmetic.lift(rows[name])
+                rows[name] = _lifted(rows[name], in_format(arithmetic, self.graph.own_format(name)))
             except ExactError as error:
                 offset = f", counting from row {chunk.start}" if chunk and chunk.start else ""
                 raise type(error)(f"{name if len(rows) > 1 else 'the input'}{offset}: {error}") from None
         count = next(iter(rows.values())).shape[0]
         return {name: self._batching.feed(value) for name, value in rows.items()}, count
 
-    def _collected(self, value: Value, count: int, arithmetic: Arithmetic) -> Value:
+    def _collected(self, name: str, value: Value, count: int, arithmetic: Arithmetic) -> Value:
         if isinstance(value, Array):  # it may be a constant that was only moved about
-            value = arithmetic.store(value)
+            value = in_format(arithmetic, self.graph.own_format(name)).store(value)
         return self._batching.collect(value, count)
 
-    def _returned(self, value: Value, batch: Batch, arithmetic: Arithmetic) -> Any:
+    def _returned(self, name: str, value: Value, batch: Batch, arithmetic: Arithmetic) -> Any:
         value = self._batching.restore(value, batch.lead)
-        return value if is_discrete(value) else arithmetic.lower(value)
+        return (
+            value if is_discrete(value) else in_format(arithmetic, self.graph.own_format(name)).lower(value)
+        )
 
     def _arithmetic(self, chosen: Arithmetic | None, x: object = None) -> Arithmetic:
         """The one chosen, or the one that symbolic values name, or else the exact one."""
@@ -229,6 +250,14 @@ class Net(Frozen):
         given = x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple) else (x,)
         values = (*given, *self.graph.constants.values())
         return next((v.arithmetic for v in values if hasattr(v, "arithmetic")), rationals)
+
+
+def _lifted(values: Value, arithmetic: Arithmetic) -> Value:
+    """An input may be a mask of −∞. An exact `lift` refuses any other number that is not finite."""
+    exact = isinstance(values, np.ndarray) and is_float(values.dtype) and not arithmetic.holds_infinities
+    if exact and (values == -np.inf).any() and (values < np.inf).all():
+        return extended(values, arithmetic.lift)
+    return arithmetic.lift(values)
 
 
 def outputs_of(net: Net, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.nets.affine import held
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.infinities import Extended
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import broadcast, scalar
 from exact.nets.rows import independent, sure_shape
 from exact.nets.shapes import shapes_of
-from exact.nets.simplify import discrete_values
 from exact.threads import spans
 
 MOST_WEIGHTS = 2**22
@@ -25,26 +25,20 @@ MOST_WEIGHTS = 2**22
 MOST_WORK = 2**28
 """And only if its inputs times its widest value is no more than this."""
 
-_LINEAR = {"AveragePool", "GlobalAveragePool", "Neg", "ReduceMean", "ReduceSum"}
-_SUMS = {"Add", "Concat", "Mean", "Sub", "Sum"}
-_PRODUCTS = {"Conv", "Dense", "Gemm", "MatMul"}
-_OFFSETS = {"BatchNormalization": (2, 3), "Conv": (2,), "Dense": (2,), "Gemm": (2,), "Pad": (2,)}
-
 
 def obstacle(node: Node, graph: Graph) -> str | None:
     """Why a node is not an affine function of its computed inputs."""
+    operator = node.operator
     computed = [i for i, name in enumerate(node.inputs) if name and name not in graph.constants]
-    if node.op in _SUMS:
+    if any(isinstance(graph.constants.get(name), Extended) for name in node.inputs):
+        return "it reads an infinity"
+    if operator.sums or (len(computed) == 1 and computed[0] in operator.linear):
         return None
-    if node.op in _PRODUCTS or node.op == "Mul":
-        return None if computed in ([0], [1]) else "it multiplies values that are both computed"
-    if node.op == "Div":
-        return None if computed == [0] else "it divides by a computed value"
-    if node.op == "BatchNormalization":
-        return None if computed == [0] and not node.attributes.get("training_mode") else "its statistics vary"
-    if OPERATORS[node.op].kind == "layout" or node.op in _LINEAR:
-        return None if computed == [0] else "its sizes or indices are computed"
-    return "it is not affine"
+    if not operator.linear:
+        return "it is not affine"
+    if len(operator.linear) > 1:
+        return "it multiplies values that are both computed"
+    return "its sizes or indices are computed" if operator.moves else "it divides by a computed value"
 
 
 @dataclass(frozen=True)
@@ -55,12 +49,12 @@ class Region:
 
     @property
     def work(self) -> list[Node]:
-        return [node for node in self.nodes if OPERATORS[node.op].kind != "layout"]
+        return [node for node in self.nodes if not OPERATORS[node.op].moves]
 
 
 def regions(graph: Graph) -> list[Region]:
     """Each run of affine nodes from one value to the next that something else needs."""
-    discrete, readers = discrete_values(graph), defaultdict(list)
+    discrete, readers = graph.discrete, defaultdict(list)
     affine = [node for node in graph.nodes if not obstacle(node, graph) and node.outputs[0] not in discrete]
     for node in graph.nodes:
         for name in node.inputs:
@@ -92,7 +86,7 @@ def regions(graph: Graph) -> list[Region]:
 
 def as_one_layer(graph: Graph, region: Region, ar: Arithmetic) -> Graph | str:
     """Nodes and constants to stand for a region, or else why there are none."""
-    ops = [node.op for node in region.work if node.op in _PRODUCTS]
+    ops = [node.op for node in region.work if node.operator.factors]
     whole = region.source in graph.inputs and region.output in graph.outputs
     if not ops:
         return "they have no layer to fold into"
@@ -140,7 +134,7 @@ def _matrix(part: Graph, shape: Shape, outputs: int, widest: int, ar: Arithmetic
     def linear(node: Node) -> Node:
         inputs = list(node.inputs)
         for i, name in enumerate(inputs):
-            if name in part.constants and (node.op in _SUMS or i in _OFFSETS.get(node.op, ())):
+            if name in part.constants and (node.operator.sums or i in node.operator.offsets):
                 inputs[i] = fresh(f"{name}.zero", part.names)
                 zeros[inputs[i]] = broadcast(scalar(0), part.constants[name].shape)
         return replace(node, inputs=tuple(inputs))

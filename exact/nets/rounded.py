@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +11,24 @@ from numpy.typing import NDArray
 from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.nets.graph import Graph, fresh
-from exact.nets.operators import OPERATORS
+from exact.nets.infinities import Extended
 from exact.nets.operators.operands import is_discrete, scalar
 from exact.rational import Array, array
 
 Rounder = Callable[[Value], NDArray[Any]]
 
 
-def rounded(graph: Graph, factors: Rounder, others: Rounder, attributes: Rounder) -> Graph:
-    """Each constant rounded by its role: a factor of a product, another operand, or an attribute."""
+class Roles(NamedTuple):
+    """How a constant is rounded as a factor of a product, as another operand, and as an attribute."""
+
+    factors: Rounder
+    others: Rounder
+    attributes: Rounder
+
+
+def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
+    """Each constant rounded by its role. `roles_in` takes the node's `Graph.working_format`."""
+    roles_in, types = cache(roles_in), dict(graph.types)
     constants: dict[str, Value] = {}
     names: dict[tuple[str, Rounder], str] = {}
     taken, nodes = graph.names, []
@@ -32,11 +42,17 @@ def rounded(graph: Graph, factors: Rounder, others: Rounder, attributes: Rounder
         if (name, rounder) not in names:  # a constant with two roles becomes two constants
             names[name, rounder] = own = fresh(name, taken) if name in constants else name
             taken.add(own)
-            constants[own] = _held(rounder(graph.constants[name]), f"constant {name}")
+            value, place = graph.constants[name], f"constant {name}"
+            if isinstance(value, Extended):
+                constants[own] = replace(value, finite=_held(rounder(value.finite), place))
+            else:
+                constants[own] = _held(rounder(value), place)
+            if name in types:
+                types[own] = types[name]
         return names[name, rounder]
 
     for node in graph.nodes:
-        operator = OPERATORS[node.op]
+        operator, (factors, others, attributes) = node.operator, roles_in(graph.working_format(node))
         inputs = (
             operand(name, factors if i in operator.factors else others) for i, name in enumerate(node.inputs)
         )
@@ -46,7 +62,7 @@ def rounded(graph: Graph, factors: Rounder, others: Rounder, attributes: Rounder
             if isinstance(value, float)
         }
         nodes.append(replace(node, inputs=tuple(inputs), attributes={**node.attributes, **reals}))
-    return replace(graph, nodes=tuple(nodes), constants=constants)
+    return replace(graph, nodes=tuple(nodes), constants=constants, types=types)
 
 
 def _held(floats: NDArray[Any], place: str) -> Array:

@@ -14,24 +14,9 @@ import numpy as np
 
 from exact.arithmetic import Value
 from exact.nets.graph import Graph, Node, Shape
-from exact.nets.operators import OPERATORS
-from exact.nets.operators.operands import is_discrete, position
+from exact.nets.operators.operands import is_discrete
+from exact.nets.operators.traits import Use, from_its_axis, its_axis, no_axis, within_images
 from exact.nets.shapes import filled, probe, shapes_of
-
-_KEEP_MONOMIALS = {"Gather", "Identity", "ReduceProd", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
-_LOSE_WORKED_AXES = {
-    "ArgMax",
-    "ArgMin",
-    "Dense",
-    "Gemm",
-    "MatMul",
-    *(op for op in OPERATORS if "Reduce" in op),
-}
-_RESHAPES = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
-_BY_IMAGE = {
-    "AveragePool", "BatchNormalization", "Conv", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool",
-    "GroupNormalization", "InstanceNormalization", "LRN", "MaxPool",
-}  # fmt: skip
 
 
 def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, tuple[int, int]] | None:
@@ -43,7 +28,7 @@ def row_axes(graph: Graph, samples: Mapping[str, Shape]) -> dict[str, tuple[int,
             return None
         sized = {i for i, name in enumerate(node.inputs) if name in sizes}
         has_rows = not rows.keys().isdisjoint(node.inputs) or (node.op == "Expand" and 1 in sized)
-        if node.op in ("Shape", "Size") or (sized and not has_rows):
+        if node.operator.measures or (sized and not has_rows):
             if not _keeps_monomials(node, sized, few, more):
                 return None
             sizes.update(name for name in node.outputs if not np.array_equal(few[name], more[name]))
@@ -99,8 +84,9 @@ def _keeps_monomials(
         shape, other = (few[name] for name in node.inputs)
         return bool(((shape == more[node.inputs[0]]) | ((shape > 0) & (other < 0))).all())
     return (
-        node.op in ("Shape", "Size", "Concat", "Mul")
-        or (node.op in _KEEP_MONOMIALS and sized == {0})
+        node.operator.measures
+        or node.op in ("Concat", "Mul")
+        or ((node.operator.moves or node.op == "ReduceProd") and sized == {0})
         or (node.op == "Where" and 0 not in sized)
         or (node.op == "Cast" and result.dtype in (np.int32, np.int64))
     )
@@ -109,7 +95,7 @@ def _keeps_monomials(
 def _rounds(node: Node, rows: Mapping[str, int], rounds: Mapping[str, int], few: Mapping[str, Value]) -> int:
     """The k of a node's results, or 0 if they have none."""
     given = {rounds[name] for name in node.inputs if name in rows} or {1}
-    if len(given) > 1 or node.op not in _RESHAPES:
+    if len(given) > 1 or node.operator.kind != "reshape":
         return given.pop() if len(given) == 1 else 0
     # Laid flat, the elements are [before, N, after] on both sides of a reshape.
     old, new = (math.prod(few[name].shape[: rows[name]]) for name in (node.inputs[0], node.outputs[0]))
@@ -119,53 +105,34 @@ def _rounds(node: Node, rows: Mapping[str, int], rounds: Mapping[str, int], few:
 
 def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str, Value]) -> bool:
     """Given that each result has a row axis. Axes count the sample axis."""
-    op, operator, first = node.op, OPERATORS[node.op], node.inputs[0]
-    if operator.kind == "elementwise" or op in _LOSE_WORKED_AXES or op in ("Expand", "Identity", "Transpose"):
-        return True
+    operator, first = node.operator, node.inputs[0]
+    others = {i for i, name in enumerate(node.inputs) if i and name in rows}
+    if operator.mixes is None or (operator.mixes is within_images and len(node.outputs) > 1):
+        return False  # such a further result counts places, or sums, over the whole batch
     if first not in rows:
-        return op == "Gather"  # each row looks up a table
-    axis, shape, result = rows[first], values[first].shape, values[node.outputs[0]].shape
-    attributes = {**operator.defaults, **node.attributes}
-    given = [values[name].ravel() if name and is_discrete(values[name]) else None for name in node.inputs]
-    given += [None] * 4
-    if op in ("Concat", "Gather", "LogSoftmax", "Softmax", "Split"):
-        return position(attributes["axis"], len(shape)) != axis
-    if not rows.keys().isdisjoint(node.inputs[1:]):
+        return operator.mixes is no_axis or others == {operator.indices}  # each row looks up a table
+    if others and not operator.parallel:
         return False
-    if op in _RESHAPES:
-        return op != "Squeeze" or given[1] is not None  # or else it would drop the axis of a single row
-    if op in ("LayerNormalization", "RMSNormalization"):
-        return axis < position(attributes["axis"], len(shape))
-    if op == "Slice":
-        cut = range(given[1].size) if given[3] is None else given[3]  # type: ignore[union-attr]
-        return axis not in [position(i, len(shape)) for i in cut]
-    if op == "Pad":
-        axes = range(len(shape) - 1) if given[3] is None else given[3]
-        widths = dict(zip(axes, given[1].reshape(2, -1).T, strict=True))  # type: ignore[union-attr]
-        return not any(width.any() for i, width in widths.items() if position(i, len(shape)) == axis)
-    if op in _BY_IMAGE:
-        return axis == 1 and len(node.outputs) == 1 and not attributes.get("training_mode")
-    return (op == "Tile" and shape[axis] == result[axis]) or (op == "Trilu" and axis < len(shape) - 2)
+    integers = {
+        i: values[name].ravel() for i, name in enumerate(node.inputs) if name and i in operator.static
+    }
+    use = Use(values[first].shape, {**operator.defaults, **node.attributes}, integers)
+    return rows[first] not in operator.mixes(use)
 
 
 def along_last_axis(graph: Graph) -> bool:
     """Whether every step acts on vectors alone, so that any axes may be put before them."""
 
     def acts_on_vectors(node: Node) -> bool:
-        operator = OPERATORS[node.op]
+        operator = node.operator
         if node.op == "Dense":
             return node.inputs[0] not in graph.constants
-        by_axis = node.op in (
-            "Concat",
-            "LayerNormalization",
-            "LogSoftmax",
-            "RMSNormalization",
-            "Softmax",
-            "Split",
-        )
+        by_axis = operator.mixes in (its_axis, from_its_axis) and operator.indices is None
         last = by_axis and {**operator.defaults, **node.attributes}["axis"] == -1
         constants = [graph.constants[name] for name in node.inputs if name in graph.constants]
-        flat = all(len(value.shape) < 2 for value in constants) and not (node.op == "Concat" and constants)
+        flat = all(len(value.shape) < 2 for value in constants) and not (
+            last and operator.parallel and constants
+        )
         return flat and (last or operator.kind == "elementwise" or node.op == "Identity")
 
     return len(graph.inputs) == 1 and all(map(acts_on_vectors, graph.nodes))

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Value
 from exact.errors import ExactError, LimitError
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Shape
-from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import DISCRETE_TYPES
 from exact.nets.operators.operands import BLANK, holdable, is_blank, is_discrete
 
@@ -24,7 +23,12 @@ def _blank(*values: Value) -> Value:
 class Blanks:
     """The arithmetic that keeps shapes and nothing else."""
 
-    lift = store = lower = negate = add = multiply = divide = power = maximum = staticmethod(_blank)
+    holds_infinities = True
+    lift = store = cast_value = lower = negate = square = staticmethod(_blank)
+    add = multiply = divide = power = maximum = select = staticmethod(_blank)
+
+    def typed(self, dtype: str) -> "Blanks":
+        return self
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         stack = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
@@ -33,7 +37,7 @@ class Blanks:
     def sum(self, x: Value) -> Value:
         return np.empty(x.shape[:-1], BLANK)
 
-    def apply(self, function: Function, x: Value) -> Value:
+    def apply(self, function: str, x: Value) -> Value:
         return _blank(x)
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
@@ -44,8 +48,6 @@ class Blanks:
 
 
 BLANKS: Any = Blanks()
-_SIZED_BY = {"Range": (0, 1, 2), "NonZero": (0,), "Resize": (1, 2, 3)}
-"""The inputs whose values, real or not, decide the result's shape."""
 
 
 def discrete_inputs(graph: Graph) -> dict[str, str]:
@@ -71,7 +73,7 @@ def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> di
         values[name] = np.zeros((1, *holdable(shape)), discrete.get(name, BLANK))
     guessed = set(shapes)
     for node in graph.nodes:
-        sizing = _SIZED_BY.get(node.op, OPERATORS[node.op].static)
+        sizing = (*node.operator.static, *node.operator.sizing)
         given = [(i, name) for i, name in enumerate(node.inputs) if name]
         if any(name not in values or (i in sizing and name in guessed) for i, name in given):
             continue
@@ -82,7 +84,7 @@ def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> di
             if isinstance(error, LimitError) or (strict and not made_up):
                 raise
             continue
-        from_data = node.op not in ("Shape", "Size") and not guessed.isdisjoint(node.inputs)
+        from_data = not node.operator.measures and not guessed.isdisjoint(node.inputs)
         for name, result in zip(node.outputs, results, strict=True):
             try:
                 holdable(result.shape)

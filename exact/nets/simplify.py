@@ -11,14 +11,17 @@ from dataclasses import replace
 import numpy as np
 
 from exact.arithmetic import Value, arrange, reshape
+from exact.formats import Format, round_floats, widen
 from exact.nets.checks import refuse
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.infinities import Extended
 from exact.nets.operators import OPERATORS
-from exact.nets.operators.discrete import REAL_TYPES
+from exact.nets.operators.discrete import TYPE_NUMBERS
 from exact.nets.operators.operands import is_discrete
+from exact.nets.operators.traits import WEAK, is_real_type
 from exact.nets.rows import row_axes
-from exact.nets.shapes import discrete_inputs, filled, outlines, probe, shapes_of
+from exact.nets.shapes import filled, outlines, probe, shapes_of
 from exact.rational import rationals
 
 
@@ -26,7 +29,7 @@ def simplified(graph: Graph) -> Graph:
     graph = _folded(graph.pruned(), {})
     if all(None not in shape for shape in graph.inputs.values()):
         values = probe(graph, graph.inputs, strict=True)
-        measured = (node.outputs[0] for node in graph.nodes if node.op in ("Shape", "Size"))
+        measured = (node.outputs[0] for node in graph.nodes if node.operator.measures)
         graph = _folded(graph, {name: values[name] for name in measured if name in values})
     elif all(shape[:1] == (None,) and None not in shape[1:] for shape in graph.inputs.values()):
         graph = _with_fixed_reshapes(graph)
@@ -36,7 +39,7 @@ def simplified(graph: Graph) -> Graph:
 
 
 def _mistyped(graph: Graph) -> Iterator[tuple[str, str]]:
-    discrete = discrete_values(graph)
+    discrete = graph.discrete
     for node in graph.nodes:
         operator = OPERATORS[node.op]
         kinds = {name in discrete for name in node.inputs[operator.typed :] if name}
@@ -44,49 +47,48 @@ def _mistyped(graph: Graph) -> Iterator[tuple[str, str]]:
             yield f"{node.op} of integers with real numbers", node.name
 
 
-def discrete_values(graph: Graph) -> set[str]:
-    """The names of the values that are integers, truth values or labels."""
-    found = {*discrete_inputs(graph), *(name for name, v in graph.constants.items() if is_discrete(v))}
-    for node in graph.nodes:
-        operator = OPERATORS[node.op]
-        if node.op == "Cast":
-            gives = node.attributes["to"] not in REAL_TYPES
-        else:
-            gives = operator.discrete or node.inputs[1 if node.op == "CastLike" else operator.typed] in found
-        found.update(node.outputs if gives else node.outputs[1:] if node.op in ("MaxPool", "TopK") else ())
-    return found
-
-
 def _folded(graph: Graph, measured: Mapping[str, Value]) -> Graph:
-    constants, discrete = dict(graph.constants), discrete_values(graph)
+    constants, types, dtypes = dict(graph.constants), dict(graph.types), graph.dtypes
     aliases: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
-        node = replace(node, inputs=tuple(aliases.get(name, name) for name in node.inputs))
-        if node.op in ("Cast", "CastLike") and discrete.isdisjoint((node.inputs[0], *node.outputs)):
+        if node.op == "CastLike" and (dtype := dtypes[node.outputs[0]]) in TYPE_NUMBERS:
+            node = replace(node, op="Cast", inputs=node.inputs[:1], attributes={"to": TYPE_NUMBERS[dtype]})
+        if node.op in ("Cast", "CastLike") and dtypes[node.outputs[0]] == dtypes[node.inputs[0]]:
             node = replace(node, op="Identity", inputs=node.inputs[:1], attributes={})
-        given = [name for name in node.inputs if name]
-        moves = OPERATORS[node.op].kind == "layout" or node.op in (
-            "Cast",
-            "CastLike",
-            "Shape",
-            "Size",
-            "Where",
-        )
+        node = replace(node, inputs=tuple(aliases.get(name, name) for name in node.inputs))
         if any(name in graph.outputs for name in node.outputs):
             nodes.append(node)
         elif node.op == "Identity":
             aliases[node.outputs[0]] = node.inputs[0]
         elif node.outputs[0] in measured:
             constants[node.outputs[0]] = measured[node.outputs[0]][0, ...]
-        elif all(name in constants for name in given) and (moves or discrete.issuperset(given)):
+        elif _rounds_nothing(node, constants, dtypes):
             results = apply(node, constants, constants, rationals)
-            constants.update(
-                {name: reshape(v, v.shape[1:]) for name, v in zip(node.outputs, results, strict=True)}
-            )
+            for name, value in zip(node.outputs, results, strict=True):
+                constants[name] = reshape(value, value.shape[1:])
+                if name not in graph.discrete and dtypes[name] != WEAK:
+                    types[name] = dtypes[name]
         else:
             nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
+    return replace(graph, nodes=tuple(nodes), constants=constants, types=types).pruned()
+
+
+def _rounds_nothing(node: Node, constants: Mapping[str, Value], dtypes: Mapping[str, str]) -> bool:
+    """Whether it reads constants alone, and gives the same under every arithmetic."""
+    given = [name for name in node.inputs if name]
+    if not all(name in constants for name in given):
+        return False
+    target = dtypes[node.outputs[0]]
+    if node.op == "Cast" and is_real_type(target):
+        value = constants[given[0]]
+        if is_discrete(value):
+            return bool(np.abs(value.astype(np.float64)).max(initial=0) <= 2 ** Format.of(target).precision)
+        floats = getattr(value, "floats", None)
+        return floats is not None and np.array_equal(widen(round_floats(floats, target)), floats)
+    operator = node.operator
+    whole = not any(is_real_type(dtypes[name]) for name in given)
+    return whole or operator.moves or operator.measures or node.op in ("Cast", "Where")
 
 
 def _with_fixed_reshapes(graph: Graph) -> Graph:
@@ -108,21 +110,24 @@ def _with_fixed_reshapes(graph: Graph) -> Graph:
 
 
 def with_dense_layers(graph: Graph) -> Graph:
-    constants, taken = dict(graph.constants), graph.names
+    constants, types, taken = dict(graph.constants), dict(graph.types), graph.names
     rank = {name: len(shape) for name, shape in outlines(graph).items()}
     transposes: dict[str, str] = {}
 
     def shape(name: str) -> Shape | None:
-        return constants[name].shape if name in constants and not is_discrete(constants[name]) else None
+        value = constants.get(name)
+        return None if value is None or is_discrete(value) or isinstance(value, Extended) else value.shape
 
-    def added(wanted: str, value: Value) -> str:
-        taken.add(name := fresh(wanted, taken))
+    def added(source: str, suffix: str, value: Value) -> str:
+        taken.add(name := fresh(source + suffix, taken))
         constants[name] = value
+        if source in types:
+            types[name] = types[source]
         return name
 
     def transposed(name: str) -> str:
         if name not in transposes:
-            transposes[name] = added(f"{name}.T", arrange(constants[name], np.transpose))
+            transposes[name] = added(name, ".T", arrange(constants[name], np.transpose))
         return transposes[name]
 
     def with_bias(layer: Node, name: str, axes: int) -> Node | None:
@@ -130,7 +135,7 @@ def with_dense_layers(graph: Graph) -> Graph:
         sizes, outputs = shape(name), constants[layer.inputs[1]].shape[0]
         if sizes is None or len(sizes) > axes or sizes[-1:] != (outputs,) or math.prod(sizes) != outputs:
             return None
-        name = name if len(sizes) == 1 else added(f"{name}.flat", reshape(constants[name], (outputs,)))
+        name = name if len(sizes) == 1 else added(name, ".flat", reshape(constants[name], (outputs,)))
         return replace(layer, inputs=(*layer.inputs, name))
 
     def as_dense(node: Node) -> Node | None:
@@ -158,4 +163,4 @@ def with_dense_layers(graph: Graph) -> Graph:
                     del nodes[value]
                     break
         nodes[node.outputs[0]] = node
-    return replace(graph, nodes=tuple(nodes.values()), constants=constants).pruned()
+    return replace(graph, nodes=tuple(nodes.values()), constants=constants, types=types).pruned()

@@ -9,26 +9,21 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
-from exact.errors import ExactError
+from exact.arithmetic import Arithmetic, Value
+from exact.errors import DomainError, ExactError
+from exact.functions import function_named
 from exact.rational import intervals, operations
 from exact.rational.arrays import Array, array
-from exact.rational.enclosure import PRECISION, Bounds, Real, TooWide, bounds, derive, real, settle
+from exact.rational.enclosure import PRECISION, Bounds, Enclosure, Real, TooWide, bounds, derive, real, settle
 
 
 @dataclass(frozen=True)
-class Rationals:
+class Rationals(Arithmetic):
     precision: int = PRECISION
     """The bits that an enclosure starts with. It takes more by itself when a decision needs them."""
 
     def lift(self, values: object) -> Real:
         return real(values)
-
-    def store(self, x: Value) -> Value:
-        return x
-
-    def lower(self, x: Value) -> Value:
-        return x
 
     def _step(self, exact: Callable[..., Array], run: Callable[..., Bounds], *operands: Value) -> Real:
         values = [real(x) for x in operands]
@@ -60,9 +55,12 @@ class Rationals:
         return self._step(operator.neg, lambda _, x: (-x[1], -x[0]), x)
 
     def multiply(self, a: Value, b: Value) -> Real:
-        if a is b and not isinstance(a, Array):  # a square's lower bound must not go below zero
-            a = b = self._step(abs, lambda _, x: intervals.magnitude(x), a)
         return self._step(operator.mul, partial(intervals.bilinear, operator.mul), a, b)
+
+    def square(self, x: Value) -> Real:
+        if isinstance(x, Enclosure):  # the lower bound must not go below zero
+            x = self._step(abs, lambda _, x: intervals.magnitude(x), x)
+        return self.multiply(x, x)
 
     def divide(self, a: Value, b: Value) -> Real:
         return self.multiply(a, self._step(lambda x: x**-1, intervals.reciprocal, b))
@@ -91,13 +89,13 @@ class Rationals:
             return self._real_power(base, array(exponent))
         if not exponent:
             return array(np.ones(base.shape))
-        return operations.whole_power(base, int(exponent), self.multiply)
+        return operations.whole_power(base, int(exponent), self.multiply, self.square)
 
     def _real_power(self, base: Real, exponent: Real) -> Real:
         """exp(exponent·log base), and 0 for a zero base under a positive exponent."""
         lower, upper = (bound.sign() for bound in bounds(base))
         if (upper < 0).any():
-            raise ExactError("a negative number has no real fractional power; avoid this input")
+            raise DomainError("a negative number has no real fractional power; avoid this input")
         zero = np.asarray((lower == 0) & (upper == 0) & (bounds(exponent)[0].sign() > 0))
         logarithm = self.apply("log", self.add(base, zero))
         return self.multiply(self.apply("exp", self.multiply(exponent, logarithm)), ~zero)
@@ -105,8 +103,8 @@ class Rationals:
     def maximum(self, a: Value, b: Value) -> Real:
         return self._increasing(Array.maximum, a, b)
 
-    def apply(self, function: Function, x: Value) -> Real:
-        return derive(partial(intervals.apply, function), self.precision, real(x))
+    def apply(self, function: str, x: Value) -> Real:
+        return derive(partial(intervals.apply, function_named(function)), self.precision, real(x))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return settle(_argmax, real(x))

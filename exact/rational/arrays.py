@@ -162,9 +162,9 @@ class Array:
             raise ExactError(f"the exponent is {exponent!r}; an exact array takes whole powers only")
         if exponent < 0:
             return (1 / self) ** -exponent
-        return (
-            operations.whole_power(self, exponent, operator.mul) if exponent else array(np.ones(self.shape))
-        )
+        if not exponent:
+            return array(np.ones(self.shape))
+        return operations.whole_power(self, exponent, operator.mul, lambda a: a * a)
 
     def _matmul(self, other: "Array") -> "Array":
         if not self.ndim or not other.ndim or self.shape[-1] != other.shape[-min(other.ndim, 2)]:

@@ -13,13 +13,12 @@ import numpy as np
 from flint import arb, fmpq, fmpz
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function
-from exact.errors import ExactError
+from exact.errors import DomainError
+from exact.functions import ScalarFunction
 from exact.precision import working_precision
 from exact.rational import cells, operations
-from exact.rational.arrays import Array
+from exact.rational.arrays import Array, array
 from exact.rational.enclosure import PRECISION, Bounds, TooWide
-from exact.rational.functions import FUNCTIONS
 from exact.rational.limits import MOST_BITS, check_bits
 
 
@@ -87,40 +86,67 @@ def magnitude(x: Bounds) -> Bounds:
 def reciprocal(precision: int, x: Bounds) -> Bounds:
     low, high = x[0].sign(), x[1].sign()
     if ((low == 0) & (high == 0)).any():
-        raise ExactError("a divisor is zero, so there is no exact value; avoid this input")
+        raise DomainError("a divisor is zero, so there is no exact value; avoid this input")
     if (low != high).any():
         raise TooWide("whether a divisor is zero")
     return _compiled("reciprocal", precision, x) or _on_balls(lambda ball: 1 / ball, precision, x)
 
 
-def apply(function: Function, precision: int, x: Bounds) -> Bounds:
-    if function in ("sqrt", "log"):
-        least = 0 if function == "sqrt" else 1
-        if (x[1].sign() < least).any():
-            what = "a negative number" if function == "sqrt" else "a number that is not positive"
-            raise ExactError(f"the {function} of {what} has no real value; avoid this input")
-        if (x[0].sign() < least).any():
-            raise TooWide(f"the sign of an argument of {function}")
-    if function == "exp":
+def apply(function: ScalarFunction, precision: int, x: Bounds) -> Bounds:
+    name = function.name
+    _check_domain(function, x)
+    if function.whole:
+        return _whole(function, x)
+    if name == "exp":
         # A wide argument would come out exponentially wider; one far below zero does no harm.
         low, high = (bound.round("float64").clip(-MOST_BITS, 2 * MOST_BITS) for bound in x)
         check_bits(int(low.max(initial=0)))
         if (high > np.maximum(low, 0) + 1).any():
             raise TooWide("an argument of exp")
-    if function == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
+    if name == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots
-    evaluate = (lambda ball: ball.nonnegative_part().sqrt()) if function == "sqrt" else FUNCTIONS[function]
-    quick = _compiled(function, precision, x) if function in ("exp", "sigmoid", "tanh") else None
-    lower, upper = quick or _on_balls(evaluate, precision, x)
-    if lower is upper or function == "log" or (quick and function != "tanh"):
+    quick = _compiled(name, precision, x) if name in ("exp", "sigmoid", "tanh") else None
+    lower, upper = quick or _on_balls(function.ball, precision, x)
+    if lower is upper:
         return lower, upper
     # A ball round a tiny value can reach past zero, and the sign decides which zero it rounds to.
-    if function in ("exp", "sigmoid", "sqrt"):
-        return lower.maximum(0), upper
-    return (
-        lower.times_units((x[0].sign() < 0) | (lower.sign() > 0)),
-        upper.times_units((x[1].sign() > 0) | (upper.sign() < 0)),
-    )
+    if function.values.lower == 0:
+        return lower if quick else lower.maximum(0), upper
+    if function.keeps_sign:
+        return (
+            lower.times_units((x[0].sign() < 0) | (lower.sign() > 0)),
+            upper.times_units((x[1].sign() > 0) | (upper.sign() < 0)),
+        )
+    return lower, upper
+
+
+def _check_domain(function: ScalarFunction, x: Bounds) -> None:
+    domain = function.domain
+    for end, side, (near, far) in (domain.lower, 1, x), (domain.upper, -1, x[::-1]):
+        if math.isfinite(end):
+            outside = [
+                side * (bound - end if end else bound).sign() < (not domain.closed) for bound in (near, far)
+            ]
+            if outside[1].any():
+                raise DomainError(
+                    f"the {function.name} of a number outside {domain} has no real value; avoid this input"
+                )
+            if outside[0].any():
+                raise TooWide(f"whether an argument of {function.name} is in {domain}")
+
+
+def _whole(function: ScalarFunction, x: Bounds) -> Bounds:
+    """Such a function never falls, so it is settled once both bounds give the same number."""
+
+    def at(bound: Array) -> Array:
+        if bound.floats is not None:
+            return array(function.float64(bound.floats))
+        return array(np.frompyfunc(function.whole, 1, 1)(np.asarray(bound)))  # type: ignore[arg-type]
+
+    result = at(x[0])
+    if x[0] is not x[1] and (result != at(x[1])).any():
+        raise TooWide(f"the value of {function.name}")
+    return result, result
 
 
 def _compiled(function: str, precision: int, x: Bounds) -> Bounds | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 from flint import fmpq
 
-from exact.errors import ExactError
+from exact.errors import DomainError, ExactError
 from exact.rational import cells
 from exact.rational.limits import check_bits, check_bytes
 
@@ -72,7 +72,7 @@ def check_growth(a: "Array", b: "Array", size: int) -> None:
 def reciprocal(a: "Array") -> Form:
     if not (signs := a.sign()).all():
         place = tuple(map(int, np.argwhere(signs == 0)[0])) if a.ndim else ""
-        raise ExactError(
+        raise DomainError(
             f"the divisor{place and f' at {place}'} is zero, so there is no exact value; avoid this input"
         )
     return np.asarray(fmpq(1) / a.cells if a.ndim else 1 / a.cells.item(), object)
@@ -103,10 +103,10 @@ def bound(a: "Array", exponent: int, up: bool) -> Form:
     return cells.each(lambda cell: whole(cell / unit) * unit, a.cells)
 
 
-def whole_power(base: T, exponent: int, multiply: Callable[[T, T], T]) -> T:
+def whole_power(base: T, exponent: int, multiply: Callable[[T, T], T], square: Callable[[T], T]) -> T:
     """By repeated squaring, for an exponent of at least 1."""
     result = base
     for bit in f"{exponent:b}"[1:]:
-        result = multiply(result, result)
+        result = square(result)
         result = multiply(result, base) if bit == "1" else result
     return result

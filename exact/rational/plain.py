@@ -11,16 +11,16 @@ import numpy as np
 from flint import arb, arb_mat
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
-from exact.errors import ExactError
+from exact.arithmetic import Arithmetic, Value
+from exact.errors import DomainError, ExactError
+from exact.functions import function_named
 from exact.rational.arrays import array
 from exact.rational.cells import each
 from exact.rational.enclosure import Enclosure, bounds
-from exact.rational.functions import FUNCTIONS
 from exact.rational.limits import check_bits
 
 
-class Fractions:
+class Fractions(Arithmetic):
     """Plain `Fraction` arithmetic on NumPy object arrays. `forward` returns an exact array."""
 
     def lift(self, values: object) -> NDArray[Any]:
@@ -31,9 +31,6 @@ class Fractions:
 
     def _own(self, x: Value) -> NDArray[Any]:
         return x if isinstance(x, np.ndarray) and x.dtype == object else self.lift(x)
-
-    def store(self, x: Value) -> Value:
-        return x
 
     def lower(self, x: Value) -> Any:
         return array(x)
@@ -69,15 +66,17 @@ class Fractions:
         if exponent.denominator != 1:
             raise IrrationalError(f"the power {exponent}")
         if not base and exponent < 0:
-            raise ExactError("a divisor is zero, so there is no exact value; avoid this input")
+            raise DomainError("a divisor is zero, so there is no exact value; avoid this input")
         check_bits((max(abs(base.numerator), base.denominator).bit_length() - 1) * abs(int(exponent)))
         return Fraction(base) ** int(exponent)
 
     def maximum(self, a: Value, b: Value) -> Value:
         return np.asarray(np.maximum(self._own(a), self._own(b)), object)
 
-    def apply(self, function: Function, x: Value) -> Value:
-        raise IrrationalError(function)
+    def apply(self, function: str, x: Value) -> Value:
+        if (whole := function_named(function).whole) is None:
+            raise IrrationalError(function)
+        return each(lambda value: Fraction(whole(value)), self._own(x))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return np.asarray(self._own(x).argmax(-1), np.int64)
@@ -129,8 +128,8 @@ class Balls(Fractions):
     def maximum(self, a: Value, b: Value) -> Value:
         return np.asarray(np.frompyfunc(arb.max, 2, 1)(self._own(a), self._own(b)), object)
 
-    def apply(self, function: Function, x: Value) -> Value:
-        return each(FUNCTIONS[function], self._own(x))
+    def apply(self, function: str, x: Value) -> Value:
+        return each(function_named(function).ball, self._own(x))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return super().argmax(each(arb.mid, self._own(x)))

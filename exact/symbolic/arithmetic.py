@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Arithmetic, Value
 
 
 @dataclass(frozen=True)
-class Symbolic:
+class Symbolic(Arithmetic):
     convert: Callable[[Any], Value]
     """Turns a constant into this run's kind of array, and leaves such arrays as they are."""
-    function: Callable[[Function, Value], Value]
+    function: Callable[[str, Value], Value]
 
     def lift(self, values: object) -> Value:
         return self.convert(values)
@@ -50,7 +50,7 @@ class Symbolic:
     def maximum(self, a: Value, b: Value) -> Value:
         return self._elementwise(np.maximum, a, b)
 
-    def apply(self, function: Function, x: Value) -> Value:
+    def apply(self, function: str, x: Value) -> Value:
         return self.convert(self.function(function, self.convert(x)))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:

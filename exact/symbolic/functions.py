@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import reduce
 from typing import Any
 
@@ -11,29 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
+from exact.functions import FUNCTIONS
 from exact.symbolic.field import Field
 from exact.symbolic.reals import Condition, Real, add, divide, maximum, multiply, power, real
 
 
 def minimum(a: Real, b: Real) -> Real:
     return -maximum(-a, -b)
-
-
-def sigmoid(x: Real) -> Any:
-    return 1 / (1 + (-x).apply("exp"))
-
-
-def tanh(x: Real) -> Any:
-    return 2 * sigmoid(2 * x) - 1
-
-
-def gelu(x: Real) -> Any:
-    return x / 2 * (1 + (x / real(x.field, 2).apply("sqrt")).apply("erf"))
-
-
-def gelu_tanh(x: Real) -> Any:
-    slope = (2 / Real(x.field, x.field.pi())).apply("sqrt")
-    return x / 2 * (1 + tanh(slope * (x + x**3 * Fraction("0.044715"))))
 
 
 def truth(x: Real) -> Any:
@@ -64,7 +47,7 @@ LOGICAL: dict[str, Callable[..., Any]] = {
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **LOGICAL,
-    **{name: operator.methodcaller("apply", name) for name in ("sqrt", "exp", "log", "erf")},
+    **{name: operator.methodcaller("apply", name) for name in FUNCTIONS},
     "add": add,
     "subtract": operator.sub,
     "divide": divide,
@@ -83,16 +66,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "sign": lambda x: +(x > 0) - (x < 0),
     "hypot": lambda a, b: (a * a + b * b).apply("sqrt"),
-    "expm1": lambda x: x.apply("exp") - 1,
-    "exp2": lambda x: 2**x,
-    "log1p": lambda x: (1 + x).apply("log"),
-    "log2": lambda x: x.apply("log") / real(x.field, 2).apply("log"),
     "logaddexp": lambda a, b: (a.apply("exp") + b.apply("exp")).apply("log"),
-    "tanh": tanh,
-    "expit": sigmoid,
-    "sigmoid": sigmoid,
-    "gelu": gelu,
-    "gelu_tanh": gelu_tanh,
+    "expit": operator.methodcaller("apply", "sigmoid"),
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,

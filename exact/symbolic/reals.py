@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from flint import fmpq
 
+from exact.functions import FUNCTIONS
 from exact.symbolic import signs as sign
 from exact.symbolic.field import Field
 
@@ -85,7 +86,18 @@ class Real:
         self.field, self.value = field, value
 
     def apply(self, function: str) -> "Real":
+        """A step that the field has, or a function that is defined by such steps."""
+        if function in FUNCTIONS and (definition := FUNCTIONS[function].definition):
+            return definition(self)  # type: ignore[no-any-return]
+        if not hasattr(self.field, function):
+            self.field.stuck(f"applies {function}, for which there is no rule")
         return Real(self.field, getattr(self.field, function)(self.value))
+
+    def constant(self, number: object) -> "Real":
+        return real(self.field, number)
+
+    def pi(self) -> "Real":
+        return Real(self.field, self.field.pi())
 
     __add__ = __radd__ = _operator(add)
     __mul__ = __rmul__ = _operator(multiply)

@@ -10,7 +10,6 @@ from exact.errors import ExactError, LimitError
 from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.nets.operators.operands import MOST_ELEMENTS
-from exact.nets.simplify import discrete_values
 from exact.rational import Array
 
 
@@ -21,7 +20,7 @@ def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
     """
     shapes = net.input_shapes
     for name, shape in shapes.items():
-        if None in shape or name in discrete_values(net.graph):
+        if None in shape or name in net.graph.discrete:
             why = "has a size that the model leaves open" if None in shape else "takes integers"
             raise ExactError(
                 f"input {name} {why}, so it cannot be drawn at random; give inputs (--inputs FILE)"

@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from exact.arithmetic import Arithmetic
 from exact.capture.torch.aten import Traced, lower
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
@@ -23,7 +24,8 @@ def lifted(rule):
     return staticmethod(lambda *values: np.asarray(rule(*map(plain, values))))
 
 
-class Float64:
+class Float64(Arithmetic):
+    holds_infinities = True
     lift = store = lower = lifted(lambda x: x)
     add, negate, multiply, divide = map(lifted, (np.add, np.negative, np.multiply, np.divide))
     power, maximum, square = map(lifted, (np.power, np.maximum, np.square))

@@ -83,10 +83,10 @@ def test_a_refused_save_writes_nothing(name, format, message, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda saved: saved.update(version=2), "format 2.*upgrade"),
+        (lambda saved: saved.update(version=3), "format 3.*upgrade"),
         (lambda saved: saved.update(format="other"), "not a saved network"),
         (lambda saved: saved.pop("nodes"), "'nodes' is missing"),
-        (lambda saved: saved["nodes"][1].update(op="Sin"), "unsupported operators: Sin"),
+        (lambda saved: saved["nodes"][1].update(op="Det"), "unsupported operators: Det"),
         (lambda saved: saved["nodes"].reverse(), "which nothing makes"),
         (lambda saved: saved["constants"][0].update(shape=[9, 9]), "damaged"),
         (lambda saved: saved["constants"][0].update(shape=[4]), "must be a matrix"),

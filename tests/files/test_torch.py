@@ -212,7 +212,6 @@ def test_a_conversion_keeps_its_meaning():
     x = torch.tensor([[0.5, 2.75]])
     net = exact.load(Custom(converted), input_shape=(2,))
     assert [y.tolist() for y in net.forward(x).values()] == [y.tolist() for y in converted(x)]
-    assert "float16" in net.graph.types.values()
 
 
 def test_instance_norm_follows_the_channels_that_it_is_given():

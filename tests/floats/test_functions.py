@@ -184,4 +184,4 @@ def test_bad_operands_are_refused():
     with pytest.raises(ExactError, match="broadcast"):
         Floats("float16").add([1, 2], [1, 2, 3])
     with pytest.raises(ExactError, match="sigmoid"):
-        Floats("float16").apply("sin", [1])
+        Floats("float16").apply("sine", [1])

@@ -10,7 +10,6 @@ from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph, Node
 from exact.nets.operators.operands import is_discrete
-from exact.nets.simplify import discrete_values
 from exact.rational import array, rationals
 
 
@@ -23,7 +22,7 @@ def dtype(draft: Draft, name: str) -> str:
         return draft.constants[name].dtype.name
     if name in draft.types:
         return draft.types[name]
-    return "int64" if not draft.unsupported and name in discrete_values(_behind(draft, name)) else "float32"
+    return (not draft.unsupported and _behind(draft, name).dtypes[name]) or "float32"
 
 
 def is_fixed(draft: Draft, name: str) -> bool:

@@ -10,15 +10,15 @@ from onnx import helper, numpy_helper
 
 from exact import __version__
 from exact.errors import ExactError, LimitError
-from exact.formats import Format
+from exact.formats import Format, round_floats
 from exact.nets.checks import refuse
 from exact.nets.graph import Graph, Node, fresh
-from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
+from exact.nets.infinities import Extended
+from exact.nets.operators.discrete import REAL_TYPES, TYPE_NUMBERS
 from exact.nets.operators.operands import is_discrete
 from exact.nets.rows import along_last_axis
 from exact.nets.shapes import discrete_inputs, outlines
 
-_NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES}.items()}
 _OPSET = 21
 
 
@@ -27,7 +27,7 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         raise ExactError(f"ONNX does not compute in {format}; choose one of {', '.join(REAL_TYPES.values())}")
     if not graph.types and along_last_axis(graph):  # a list of layers, which takes a batch as it is
         graph = replace(graph, inputs={name: (None, *shape) for name, shape in graph.inputs.items()})
-    arrays = {name: v if is_discrete(v) else v.round(format) for name, v in graph.constants.items()}
+    arrays = {name: _elements(v, format) for name, v in graph.constants.items()}
     if sum(values.nbytes for values in arrays.values()) > 2**31 - 2**24:
         raise LimitError("an ONNX file holds under 2 GiB of weights; save as .safetensors")
     shapes, taken = outlines(graph), graph.names
@@ -40,7 +40,7 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
     inputs = [
         helper.make_tensor_value_info(
             name,
-            _NUMBERS[discrete.get(name, format.name)],
+            TYPE_NUMBERS[discrete.get(name, format.name)],
             ["batch" if i == 0 and size is None else size for i, size in enumerate(shape)],
         )
         for name, shape in graph.inputs.items()
@@ -85,6 +85,12 @@ def _opset(node: Node) -> int:
     return 0
 
 
+def _elements(constant: Any, format: Format) -> Any:
+    if isinstance(constant, Extended):
+        return round_floats(constant.floats, format)
+    return constant if is_discrete(constant) else constant.round(format)
+
+
 def _standard(
     node: Node, shapes: dict[str, Any], arrays: dict[str, Any], taken: set[str], format: Format
 ) -> Iterator[Node]:
@@ -99,14 +105,8 @@ def _standard(
         yield Node("MatMul", (x, turned), (product,) if bias else node.outputs, name=node.name)
         if bias:
             yield Node("Add", (product, *bias), node.outputs, name=f"{node.name}.bias")
-    elif node.op == "Softmax" and len(node.inputs) > 1:
-        least, scores = (fresh(f"{node.outputs[0]}.{part}", taken) for part in ("least", "scores"))
-        taken.update((least, scores))
-        arrays[least] = np.array(-np.inf, format.dtype)
-        yield Node("Where", (node.inputs[1], least, node.inputs[0]), (scores,), name=scores)
-        yield replace(node, inputs=(scores,))
     elif node.op == "Cast" and node.attributes["to"] in REAL_TYPES:
-        yield replace(node, attributes={"to": _NUMBERS[format.name]})
+        yield replace(node, attributes={"to": TYPE_NUMBERS[format.name]})
     elif node.op == "TopK" and len(node.outputs) == 1:
         taken.add(indices := fresh(f"{node.outputs[0]}.indices", taken))
         yield replace(node, outputs=(*node.outputs, indices))

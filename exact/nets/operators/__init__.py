@@ -1,14 +1,12 @@
-"""The operator table. Each operator is written once, against the arithmetic protocol."""
+"""The operator table. Each operator is written once, against the arithmetic protocol, with its traits."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from inspect import Parameter, Signature, signature
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from exact.functions import FUNCTIONS
 from exact.nets.operators import (
     attention,
     discrete,
@@ -28,164 +26,157 @@ from exact.nets.operators import (
     transposed,
     windows,
 )
+from exact.nets.operators.traits import (
+    Attributes,
+    Operator,
+    Use,
+    from_its_axis,
+    its_axis,
+    last_two_axes,
+    no_axis,
+    within_images,
+)
+
+_elementwise = partial(Operator, kind="elementwise", mixes=no_axis, parallel=True)
+_truth = partial(_elementwise, gives=("bool",))
+_product = partial(Operator, factors=(0, 1), linear=(0, 1), offsets=(2,))
+_matrix_product = partial(_product, mixes=no_axis, parallel=True)
+_by_image = partial(Operator, mixes=within_images)
+_layout = partial(Operator, kind="layout", linear=(0,))
+_reshape = partial(_layout, kind="reshape", mixes=no_axis)
 
 
-@dataclass(frozen=True)
-class Operator:
-    run: Callable[..., Any]
-    """Takes the arithmetic, then the inputs, then the attributes by name. `evaluate.apply` calls it."""
-    kind: Literal["layout", "elementwise", "other"] = "other"
-    """Layout only moves elements. An elementwise result depends on one element of each input."""
-    factors: tuple[int, ...] = ()
-    """The inputs that `dot` multiplies. A recipe rounds these to its format, others to `accumulate`."""
-    static: tuple[int, ...] = ()
-    """The inputs that are shapes, axes or bounds: NumPy integers with no sample axis."""
-    bare: tuple[int, ...] = ()
-    """The inputs that must be constants, and get no sample axis."""
-    typed: int = 0
-    """The input that says whether it works on reals or on integers."""
-    discrete: bool = False
-    """Whether it gives integers or truth values, whatever it is given."""
-
-    @cached_property
-    def signature(self) -> Signature:
-        return signature(self.run)
-
-    @cached_property
-    def defaults(self) -> dict[str, Any]:
-        """The attributes that may be left out."""
-        named = (p for p in self.signature.parameters.values() if p.kind is Parameter.KEYWORD_ONLY)
-        return {p.name: p.default for p in named if p.default is not Parameter.empty}
-
-    @cached_property
-    def several(self) -> bool:
-        """Whether `run` is told how many `results` are wanted, and returns them as a tuple."""
-        return "results" in self.signature.parameters
+def _reduction(fold: Callable[..., Any], **traits: Any) -> Operator:
+    return Operator(reductions.reducing(fold), static=(1,), mixes=no_axis, **traits)
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "Abs": elementwise.absolute,
-    "Add": elementwise.add_two,
-    "Cast": discrete.cast,
-    "Ceil": discrete.to_whole(np.ceil, math.ceil),
-    "Clip": elementwise.clip,
-    "Div": elementwise.divide,
-    "Elu": elementwise.elu,
-    "Erf": elementwise.applying("erf"),
-    "Exp": elementwise.applying("exp"),
-    "Floor": discrete.to_whole(np.floor, math.floor),
-    "Gelu": elementwise.gelu,
-    "HardSigmoid": elementwise.hard_sigmoid,
-    "HardSwish": elementwise.hard_swish,
-    "LeakyRelu": elementwise.leaky_relu,
-    "Log": elementwise.applying("log"),
-    "Max": elementwise.maximum,
-    "Mean": elementwise.mean,
-    "Min": elementwise.minimum,
-    "Mod": discrete.mod,
-    "Mul": elementwise.multiply,
-    "Neg": elementwise.negate,
-    "Pow": elementwise.power,
-    "PRelu": elementwise.prelu,
-    "Reciprocal": elementwise.reciprocal,
-    "Relu": elementwise.relu,
-    "Selu": elementwise.selu,
-    "Sigmoid": elementwise.applying("sigmoid"),
-    "Softplus": elementwise.softplus,
-    "Softsign": elementwise.softsign,
-    "Sqrt": elementwise.applying("sqrt"),
-    "Sub": elementwise.subtract,
-    "Sum": elementwise.add,
-    "Swish": elementwise.swish,
-    "Tanh": elementwise.applying("tanh"),
-}
-_TRUTHS: dict[str, Callable[..., Any]] = {
-    "And": discrete.combining(np.logical_and),
-    "Equal": discrete.equal,
-    "Greater": discrete.comparing(np.greater),
-    "GreaterOrEqual": discrete.comparing(np.greater_equal),
-    "IsNaN": discrete.is_nan,
-    "Less": discrete.comparing(np.less),
-    "LessOrEqual": discrete.comparing(np.less_equal),
-    "Not": discrete.not_,
-    "Or": discrete.combining(np.logical_or),
-}
-_FOLDS = {
-    "ReduceL1": reductions.taxicab,
-    "ReduceL2": reductions.length,
-    "ReduceMax": reductions.greatest,
-    "ReduceMean": reductions.average,
-    "ReduceMin": reductions.smallest,
-    "ReduceProd": reductions.product,
-    "ReduceSum": reductions.total,
-    "ReduceSumSquare": reductions.squares,
-}
+def _cast_type(dtypes: Sequence[str], attributes: Attributes) -> str:
+    return {**discrete.REAL_TYPES, **discrete.DISCRETE_TYPES}[attributes["to"]]
 
-OPERATORS = {
-    "Dense": Operator(products.dense, factors=(0, 1), bare=(1, 2)),
-    "Gemm": Operator(products.gemm, factors=(0, 1)),
-    "MatMul": Operator(products.matmul, factors=(0, 1)),
-    "Conv": Operator(windows.conv, factors=(0, 1)),
-    "AveragePool": Operator(windows.average_pool),
-    "MaxPool": Operator(windows.max_pool),
-    "GlobalAveragePool": Operator(reductions.pooling(reductions.average)),
-    "GlobalMaxPool": Operator(reductions.pooling(reductions.greatest)),
-    "BatchNormalization": Operator(norms.batch_norm),
-    "GroupNormalization": Operator(norms.group_norm),
-    "InstanceNormalization": Operator(norms.instance_norm),
-    "LayerNormalization": Operator(norms.layer_norm),
-    "LRN": Operator(norms.local_response_norm),
-    "RMSNormalization": Operator(norms.rms_norm),
-    "Softmax": Operator(reductions.softmax),
-    "LogSoftmax": Operator(reductions.log_softmax),
-    "ArgMax": Operator(reductions.argmax, discrete=True),
-    "ArgMin": Operator(reductions.argmin, discrete=True),
-    **{name: Operator(reductions.reducing(fold), static=(1,)) for name, fold in _FOLDS.items()},
-    **{name: Operator(run, "elementwise") for name, run in _ELEMENTWISE.items()},
-    **{name: Operator(run, "elementwise", discrete=True) for name, run in _TRUTHS.items()},
-    "Concat": Operator(layout.concat, "layout"),
-    "DepthToSpace": Operator(layout.depth_to_space, "layout"),
-    "Expand": Operator(layout.expand, "layout", static=(1,)),
-    "Flatten": Operator(layout.flatten, "layout"),
-    "Gather": Operator(layout.gather, "layout"),
-    "GatherElements": Operator(layout.gather_elements, "layout"),
-    "GatherND": Operator(layout.gather_nd, "layout"),
-    "Identity": Operator(layout.identity, "layout"),
-    "Pad": Operator(layout.pad, "layout", static=(1, 3)),
-    "Reshape": Operator(layout.reshape, "layout", static=(1,)),
-    "Slice": Operator(layout.slice_, "layout", static=(1, 2, 3, 4)),
-    "Split": Operator(layout.split, "layout", static=(1,)),
-    "Squeeze": Operator(layout.squeeze, "layout", static=(1,)),
-    "Tile": Operator(layout.tile, "layout", static=(1,)),
-    "Transpose": Operator(layout.transpose, "layout"),
-    "Trilu": Operator(layout.trilu, "layout", static=(1,)),
-    "Unsqueeze": Operator(layout.unsqueeze, "layout", static=(1,)),
-    "CastLike": Operator(discrete.cast_like),
-    "Range": Operator(discrete.range_),
-    "Shape": Operator(discrete.shape, discrete=True),
-    "Size": Operator(discrete.size, discrete=True),
-    "Where": Operator(discrete.where, "elementwise", typed=1),
-    "Attention": Operator(attention.attention),
-    "BitShift": Operator(logic.bit_shift, "elementwise", discrete=True),
-    "BitwiseAnd": Operator(discrete.combining(np.bitwise_and), "elementwise", discrete=True),
-    "BitwiseNot": Operator(logic.bitwise_not, "elementwise", discrete=True),
-    "BitwiseOr": Operator(discrete.combining(np.bitwise_or), "elementwise", discrete=True),
-    "BitwiseXor": Operator(discrete.combining(np.bitwise_xor), "elementwise", discrete=True),
-    "ConvTranspose": Operator(transposed.conv_transpose, factors=(0, 1)),
-    "CumProd": Operator(scans.cumulative(scans.products, 1), static=(1,)),
-    "CumSum": Operator(scans.cumulative(scans.sums, 0), static=(1,)),
+
+def _given_axis(use: Use) -> Iterable[int]:
+    return use.axes(use.integers[1])
+
+
+# fmt: off
+OPERATORS: dict[str, Operator] = {
+    "Dense": _matrix_product(products.dense, bare=(1, 2)),
+    "Gemm": _matrix_product(products.gemm),
+    "MatMul": _matrix_product(products.matmul),
+    "Conv": _product(windows.conv, mixes=within_images),
+    "ConvTranspose": _product(transposed.conv_transpose, mixes=within_images),
     "Einsum": Operator(einsum.einsum, factors=(0, 1)),
-    "GRU": Operator(recurrent.recurrent(3, ("Sigmoid", "Tanh"))),
-    "LSTM": Operator(recurrent.recurrent(4, ("Sigmoid", "Tanh", "Tanh"))),
-    "RNN": Operator(recurrent.recurrent(1, ("Tanh",))),
-    "IsInf": Operator(logic.is_inf, "elementwise", discrete=True),
-    "NonZero": Operator(logic.non_zero, discrete=True),
-    "ReduceLogSumExp": Operator(reductions.reducing(logsumexp.log_sum_exp), static=(1,)),
-    "Resize": Operator(resize.resize, static=(3,)),
+    "Attention": Operator(attention.attention, gives=(None,) * 4),
     "RotaryEmbedding": Operator(attention.rotary_embedding),
+    "RNN": Operator(recurrent.recurrent(1, ("Tanh",)), gives=(None,) * 2),
+    "GRU": Operator(recurrent.recurrent(3, ("Sigmoid", "Tanh")), gives=(None,) * 2),
+    "LSTM": Operator(recurrent.recurrent(4, ("Sigmoid", "Tanh", "Tanh")), gives=(None,) * 3),
+
+    "AveragePool": _by_image(windows.average_pool, linear=(0,), monotone=True),
+    "MaxPool": _by_image(windows.max_pool, gives=(None, "int64"), monotone=True),
+    "GlobalAveragePool": _by_image(reductions.pooling(reductions.average), linear=(0,), monotone=True),
+    "GlobalMaxPool": _by_image(reductions.pooling(reductions.greatest), monotone=True),
+    "Resize": Operator(resize.resize, static=(3,), sizing=(1, 2)),
+
+    "BatchNormalization": _by_image(
+        norms.batch_norm, gives=(None,) * 3, linear=(0,), offsets=(2, 3), unless="training_mode"
+    ),
+    "GroupNormalization": _by_image(norms.group_norm),
+    "InstanceNormalization": _by_image(norms.instance_norm),
+    "LRN": _by_image(norms.local_response_norm),
+    "LayerNormalization": Operator(norms.layer_norm, gives=(None,) * 3, mixes=from_its_axis),
+    "RMSNormalization": Operator(norms.rms_norm, mixes=from_its_axis),
+    "Softmax": Operator(reductions.softmax, mixes=its_axis),
+    "LogSoftmax": Operator(reductions.log_softmax, mixes=its_axis),
+
+    "ArgMax": Operator(reductions.argmax, gives=("int64",), mixes=no_axis),
+    "ArgMin": Operator(reductions.argmin, gives=("int64",), mixes=no_axis),
+    "TopK": Operator(sorting.top_k, static=(1,), gives=(None, "int64"), mixes=its_axis),
+    "CumProd": Operator(scans.cumulative(scans.products, 1), static=(1,), mixes=_given_axis),
+    "CumSum": Operator(
+        scans.cumulative(scans.sums, 0), static=(1,), mixes=_given_axis, linear=(0,), monotone=True
+    ),
+    "ReduceL1": _reduction(reductions.taxicab),
+    "ReduceL2": _reduction(reductions.length),
+    "ReduceLogSumExp": _reduction(logsumexp.log_sum_exp),
+    "ReduceMax": _reduction(reductions.greatest, monotone=True),
+    "ReduceMean": _reduction(reductions.average, linear=(0,), monotone=True),
+    "ReduceMin": _reduction(reductions.smallest, monotone=True),
+    "ReduceProd": _reduction(reductions.product),
+    "ReduceSum": _reduction(reductions.total, linear=(0,), monotone=True),
+    "ReduceSumSquare": _reduction(reductions.squares),
+
+    **{f.operator: _elementwise(elementwise.applying(f)) for f in FUNCTIONS.values() if f.operator},
+    "Add": _elementwise(elementwise.add_two, sums=True, monotone=True),
+    "Sum": _elementwise(elementwise.add, sums=True, monotone=True),
+    "Mean": _elementwise(elementwise.mean, sums=True, monotone=True),
+    "Sub": _elementwise(elementwise.subtract, sums=True),
+    "Neg": _elementwise(elementwise.negate, sums=True),
+    "Mul": _elementwise(elementwise.multiply, linear=(0, 1)),
+    "Div": _elementwise(elementwise.divide, linear=(0,)),
+    "Max": _elementwise(elementwise.maximum, monotone=True),
+    "Min": _elementwise(elementwise.minimum, monotone=True),
+    "Abs": _elementwise(elementwise.absolute),
+    "Clip": _elementwise(elementwise.clip),
+    "Elu": _elementwise(elementwise.elu),
+    "Gelu": _elementwise(elementwise.gelu),
+    "HardSigmoid": _elementwise(elementwise.hard_sigmoid),
+    "HardSwish": _elementwise(elementwise.hard_swish),
+    "LeakyRelu": _elementwise(elementwise.leaky_relu),
+    "Mod": _elementwise(discrete.mod),
+    "Pow": _elementwise(elementwise.power),
+    "PRelu": _elementwise(elementwise.prelu),
+    "Reciprocal": _elementwise(elementwise.reciprocal),
+    "Relu": _elementwise(elementwise.relu),
+    "Selu": _elementwise(elementwise.selu),
+    "Sign": _elementwise(logic.sign),
+    "Softplus": _elementwise(elementwise.softplus),
+    "Softsign": _elementwise(elementwise.softsign),
+    "Swish": _elementwise(elementwise.swish),
+    "Where": _elementwise(discrete.where, typed=1),
+    "Cast": _elementwise(discrete.cast, gives=(_cast_type,)),
+    "CastLike": Operator(discrete.cast_like, gives=(lambda dtypes, _: dtypes[1],)),
+
+    "And": _truth(discrete.combining(np.logical_and)),
+    "Or": _truth(discrete.combining(np.logical_or)),
+    "Xor": _truth(discrete.combining(np.logical_xor)),
+    "Not": _truth(discrete.not_),
+    "Equal": _truth(discrete.equal),
+    "Greater": _truth(discrete.comparing(np.greater)),
+    "GreaterOrEqual": _truth(discrete.comparing(np.greater_equal)),
+    "Less": _truth(discrete.comparing(np.less)),
+    "LessOrEqual": _truth(discrete.comparing(np.less_equal)),
+    "IsInf": _truth(logic.is_inf),
+    "IsNaN": _truth(discrete.is_nan),
+    "BitShift": _elementwise(logic.bit_shift),
+    "BitwiseAnd": _elementwise(discrete.combining(np.bitwise_and)),
+    "BitwiseNot": _elementwise(logic.bitwise_not),
+    "BitwiseOr": _elementwise(discrete.combining(np.bitwise_or)),
+    "BitwiseXor": _elementwise(discrete.combining(np.bitwise_xor)),
+
+    "Identity": _reshape(layout.identity),
+    "Flatten": _reshape(layout.flatten),
+    "Reshape": _reshape(layout.reshape, static=(1,)),
+    "Squeeze": _reshape(layout.squeeze, static=(1,), mixes=layout.squeezed_axes),
+    "Unsqueeze": _reshape(layout.unsqueeze, static=(1,)),
+    "Concat": _layout(layout.concat, sums=True, mixes=its_axis, parallel=True),
+    "DepthToSpace": _layout(layout.depth_to_space, mixes=within_images),
+    "Expand": _layout(layout.expand, static=(1,), mixes=no_axis),
+    "Gather": _layout(layout.gather, indices=1, mixes=its_axis),
+    "GatherElements": _layout(layout.gather_elements),
+    "GatherND": _layout(layout.gather_nd),
+    "Pad": _layout(layout.pad, static=(1, 3), offsets=(2,), mixes=layout.padded_axes),
+    "Slice": _layout(layout.slice_, static=(1, 2, 3, 4), mixes=layout.sliced_axes),
+    "Split": _layout(layout.split, static=(1,), splits=True, mixes=its_axis),
+    "Tile": _layout(layout.tile, static=(1,), mixes=layout.tiled_axes),
+    "Transpose": _layout(layout.transpose, mixes=no_axis),
+    "Trilu": _layout(layout.trilu, static=(1,), mixes=last_two_axes),
     "ScatterElements": Operator(scatter.scatter_elements),
     "ScatterND": Operator(scatter.scatter_nd),
-    "Sign": Operator(logic.sign, "elementwise"),
-    "TopK": Operator(sorting.top_k, static=(1,)),
-    "Xor": Operator(discrete.combining(np.logical_xor), "elementwise", discrete=True),
+
+    "NonZero": Operator(logic.non_zero, gives=("int64",), sizing=(0,)),
+    "Range": Operator(discrete.range_, sizing=(0, 1, 2)),
+    "Shape": Operator(discrete.shape, gives=("int64",), measures=True),
+    "Size": Operator(discrete.size, gives=("int64",), measures=True),
 }
+# fmt: on

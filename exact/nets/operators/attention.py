@@ -5,7 +5,7 @@ import numpy as np
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
 from exact.nets.operators.discrete import where
-from exact.nets.operators.elementwise import minus
+from exact.nets.operators.formulas import minus
 from exact.nets.operators.layout import concat, gather
 from exact.nets.operators.logic import is_inf
 from exact.nets.operators.operands import along, broadcast, holdable, is_discrete, padded, ranked, scalar

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Function, Value, arrange
+from exact.arithmetic import Arithmetic, Value, arrange, side_by_side, sign_of
 from exact.errors import ExactError
+from exact.functions import FUNCTIONS
+from exact.nets.infinities import Extended
 from exact.nets.operators.operands import (
     aligned,
-    broadcast,
     holdable,
     is_blank,
     is_discrete,
-    joined,
     known,
     scalar,
 )
@@ -27,6 +27,7 @@ DISCRETE_TYPES = {
 }  # fmt: skip
 REAL_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}
 """By their numbers in ONNX."""
+TYPE_NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES}.items()}
 
 
 def _like(x: Value, model: NDArray[Any]) -> Value:
@@ -37,16 +38,11 @@ def _like(x: Value, model: NDArray[Any]) -> Value:
     return known(x).astype(model.dtype)
 
 
-class Whole:
+class Whole(Arithmetic):
     """The arithmetic of an operator whose first operand is discrete: ONNX's, where division truncates."""
 
     def lift(self, values: object) -> Value:
         return np.asarray(values)
-
-    def store(self, x: Value) -> Value:
-        return x
-
-    lower = store
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         y = x @ _like(w, x).swapaxes(-1, -2)
@@ -75,11 +71,17 @@ class Whole:
     def maximum(self, a: Value, b: Value) -> Value:
         return np.maximum(a, _like(b, a))
 
-    def apply(self, function: Function, x: Value) -> Value:
+    def apply(self, function: str, x: Value) -> Value:
+        if FUNCTIONS[function].whole:
+            return x
         raise ExactError(f"{function} is applied to integers; cast them to a float type first")
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return np.asarray(x.argmax(-1), np.int64)
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Value:
+        model = a if is_discrete(a) else b
+        return np.where(condition, _like(a, model), _like(b, model))
 
     def join(self, parts: Sequence[Value], axis: int) -> Value:
         return np.concatenate(parts, axis)
@@ -105,14 +107,16 @@ def range_(ar: Arithmetic, start: Value, limit: Value, delta: Value) -> Value:
 
 
 def _converted(ar: Arithmetic, x: Value, dtype: Any) -> Value:
-    """A dtype of None stands for the reals: a cast between float types changes no value."""
+    """A dtype of None stands for a float type, which is the arithmetic's own."""
     if dtype is None:
-        return array(x.astype(np.uint8) if x.dtype == bool else x) if is_discrete(x) else x
+        return ar.cast_value(array(x.astype(np.uint8) if x.dtype == bool else x) if is_discrete(x) else x)
     if is_discrete(x):
         return x.astype(dtype)
     if np.dtype(dtype) == bool:
         return ~equal(ar, x, arrange(scalar(0), np.ravel))
-    return np.zeros(x.shape, dtype) if is_blank(x) else known(x).astype(dtype)
+    if is_blank(x):
+        return np.zeros(x.shape, dtype)
+    return known(x if isinstance(x, np.ndarray) else ar.apply("trunc", x)).astype(dtype)
 
 
 def cast(ar: Arithmetic, x: Value, *, to: int) -> Value:
@@ -123,22 +127,19 @@ def cast_like(ar: Arithmetic, x: Value, model: Value) -> Value:
     return _converted(ar, x, model.dtype if is_discrete(model) else None)
 
 
-def _pairs(ar: Arithmetic, a: Value, b: Value, shape: Sequence[int] = ()) -> Value:
-    """a and b side by side, along a new last axis."""
-    a, b = aligned(a, b)
-    shape = np.broadcast_shapes(a.shape, b.shape, shape)
-    holdable(shape[1:])
-    parts = [arrange(broadcast(v, shape), lambda c: c[..., None]) for v in (a, b)]
-    return joined(ar, parts, len(shape))
-
-
 def comparing(relation: np.ufunc) -> Callable[[Arithmetic, Value, Value], Value]:
     def run(ar: Arithmetic, a: Value, b: Value) -> Value:
-        pairs = _pairs(ar, a, b)
+        a, b = aligned(a, b)
+        holdable(np.broadcast_shapes(a.shape, b.shape)[1:])
+        if is_discrete(a):
+            return relation(a, _like(b, a))
+        pairs = side_by_side(ar, a, b)
         if isinstance(pairs, np.ndarray) and not is_blank(pairs):
             return relation(pairs[..., 0], pairs[..., 1]).astype(bool)
-        # argmax takes the first of two equals, so it gives 1 exactly where the second is greater
-        return relation(ar.argmax(arrange(pairs, lambda c: c[..., ::-1])), ar.argmax(pairs))
+        if not isinstance(pairs, Extended) or pairs.undefined:
+            return relation(sign_of(ar, a, b), 0)
+        nan = np.isnan(pairs.special).any(-1)  # unordered, so every relation is false
+        return relation(sign_of(ar, ar.select(nan, scalar(0), a), ar.select(nan, scalar(1), b)), 0) & ~nan
 
     return run
 
@@ -155,23 +156,15 @@ def not_(ar: Arithmetic, x: Value) -> Value:
 
 
 def is_nan(ar: Arithmetic, x: Value) -> Value:
+    if isinstance(x, Extended):
+        return x.refuse("a value that is tested") if x.undefined else np.isnan(x.special)
     return x != x if isinstance(x, np.ndarray) and not is_blank(x) else np.zeros(x.shape, bool)
 
 
 def where(ar: Arithmetic, condition: Value, yes: Value, no: Value) -> Value:
     condition, yes, no = aligned(condition, yes, no)
-    pairs = _pairs(ar, no, yes, condition.shape)
-    return ar.store(arrange(pairs, lambda c: np.where(condition, c[..., 1], c[..., 0])))
-
-
-def to_whole(on_floats: np.ufunc, on_fractions: Callable[[Any], int]) -> Callable[[Arithmetic, Value], Value]:
-    def run(ar: Arithmetic, x: Value) -> Value:
-        if is_blank(x):
-            return x
-        floats = isinstance(x, np.ndarray) and x.dtype != object
-        return ar.store(on_floats(x) if floats else array(np.frompyfunc(on_fractions, 1, 1)(known(x))))
-
-    return run
+    holdable(np.broadcast_shapes(condition.shape, yes.shape, no.shape)[1:])
+    return ar.store(ar.select(condition, yes, no))
 
 
 def mod(ar: Arithmetic, a: Value, b: Value, *, fmod: int = 0) -> Value:

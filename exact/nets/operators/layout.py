@@ -1,7 +1,7 @@
 """Operators that move elements and compute nothing, so they leave stored values as they are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,6 +22,7 @@ from exact.nets.operators.operands import (
     position,
     ranked,
 )
+from exact.nets.operators.traits import Use
 from exact.rational import Array
 
 
@@ -57,6 +58,11 @@ def squeeze(ar: Arithmetic, x: Value, axes: Integers | None = None) -> Value:
     return arrange(x, lambda a: a.squeeze(gone))
 
 
+def squeezed_axes(use: Use) -> Iterable[int]:
+    """With none given, it would drop any axis whose size happened to be 1."""
+    return () if 1 in use.integers else range(len(use.shape))
+
+
 def unsqueeze(ar: Arithmetic, x: Value, axes: Integers) -> Value:
     new = [position(axis, len(x.shape) + axes.size) for axis in axes.ravel()]
     return arrange(x, lambda a: np.expand_dims(a, new))
@@ -75,6 +81,10 @@ def expand(ar: Arithmetic, x: Value, shape: Integers) -> Value:
 def tile(ar: Arithmetic, x: Value, repeats: Integers) -> Value:
     holdable([size * times for size, times in zip(x.shape[1:], repeats.tolist(), strict=True)])
     return arrange(x, lambda a: np.tile(a, (1, *repeats)))
+
+
+def tiled_axes(use: Use) -> Iterable[int]:
+    return use.axes(np.flatnonzero(use.integers[1] != 1))
 
 
 def concat(ar: Arithmetic, first: Value, *rest: Value, axis: int) -> Value:
@@ -121,6 +131,10 @@ def slice_(
         # Python's rule, except that ONNX moves a start from before the beginning to it in both directions
         index[axis] = slice(max(start, -x.shape[axis]), end, 1 if steps is None else int(steps[i]))
     return arrange(x, lambda a: a[tuple(index)])
+
+
+def sliced_axes(use: Use) -> Iterable[int]:
+    return use.axes(use.integers.get(3, range(use.integers[1].size)))
 
 
 def _within(indices: NDArray[Any], size: int) -> NDArray[Any]:
@@ -186,6 +200,11 @@ def pad(
                 ar, _cut(x, axis, before, after), axis, (max(before, 0), max(after, 0)), value, mode
             )
     return x
+
+
+def padded_axes(use: Use) -> Iterable[int]:
+    axes = use.integers.get(3, np.arange(len(use.shape) - 1))
+    return use.axes(axes[use.integers[1].reshape(2, -1).any(0)])
 
 
 def _cut(x: Value, axis: int, before: int, after: int) -> Value:

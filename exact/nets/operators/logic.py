@@ -4,6 +4,7 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value
 from exact.errors import ExactError
+from exact.nets.infinities import Extended
 from exact.nets.operators.discrete import comparing, equal, where
 from exact.nets.operators.operands import aligned, is_blank, is_discrete
 from exact.rational import array
@@ -20,6 +21,8 @@ def sign(ar: Arithmetic, x: Value) -> Value:
 
 
 def is_inf(ar: Arithmetic, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if isinstance(x, Extended):
+        x = x.refuse("a value that is tested") if x.undefined else x.special
     if not isinstance(x, np.ndarray) or is_blank(x) or x.dtype == object:
         return np.zeros(x.shape, bool)
     return (x == -np.inf) & bool(detect_negative) | (x == np.inf) & bool(detect_positive)

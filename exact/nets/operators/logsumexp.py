@@ -1,7 +1,7 @@
 """log Σ eˣ, which cannot overflow."""
 
 from exact.arithmetic import Arithmetic, Value
-from exact.nets.operators.elementwise import minus
+from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import along
 from exact.nets.operators.reductions import greatest
 

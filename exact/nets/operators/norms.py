@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.elementwise import ONE, minus
+from exact.nets.operators.elementwise import ONE
+from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import EPSILON, aligned, memo, padded, position, scalar, single, view
 from exact.nets.operators.reductions import average, kept
 from exact.rational import Array, Rationals
@@ -23,7 +24,7 @@ def _moments(ar: Arithmetic, x: Value, axes: Sequence[int]) -> tuple[Value, Valu
     """The mean, x less the mean, and the variance, in two passes."""
     mean = kept(ar, average, x, axes)
     centred = minus(ar, x, mean)
-    return mean, centred, kept(ar, average, ar.multiply(centred, centred), axes)
+    return mean, centred, kept(ar, average, ar.square(centred), axes)
 
 
 def _by_channel(v: Value, x: Value) -> Value:
@@ -90,7 +91,7 @@ def layer_norm(
 
 
 def rms_norm(ar: Arithmetic, x: Value, scale: Value, *, axis: int = -1, epsilon: float = EPSILON) -> Value:
-    square = kept(ar, average, ar.multiply(x, x), range(position(axis, len(x.shape)), len(x.shape)))
+    square = kept(ar, average, ar.square(x), range(position(axis, len(x.shape)), len(x.shape)))
     return _scaled(ar, ar.divide(x, root(ar, square, epsilon)), scale)
 
 
@@ -113,6 +114,6 @@ def local_response_norm(
     ar: Arithmetic, x: Value, *, size: int, alpha: float = LRN_ALPHA, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     widths = [((size - 1) // 2, size // 2), *[(0, 0)] * (len(x.shape) - 3)]
-    near = arrange(ar.multiply(x, x), lambda a: sliding_window_view(padded(a, widths), size, 2))
+    near = arrange(ar.square(x), lambda a: sliding_window_view(padded(a, widths), size, 2))
     level = ar.add(ar.multiply(average(ar, near), scalar(alpha)), scalar(bias))
     return ar.store(ar.divide(x, ar.power(level, scalar(beta))))

@@ -24,7 +24,7 @@ BLANK = np.dtype([])
 
 
 @lru_cache(maxsize=1024)
-def scalar(number: float) -> Array:
+def scalar(number: float | Fraction) -> Array:
     return array(number)
 
 
@@ -47,6 +47,7 @@ def is_blank(x: Value) -> bool:
 
 def known(x: Value) -> NDArray[Any]:
     """The Fractions in a small value that decides an integer."""
+    x = x.settled() if hasattr(x, "settled") else x
     if not isinstance(x, Array | np.ndarray) or is_blank(x):
         raise ExactError("an integer depends on a value that is not known exactly; remove this step")
     items = arrange(x, np.ravel).tolist()

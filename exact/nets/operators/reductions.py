@@ -7,12 +7,11 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.elementwise import ONE, magnitude, minus
+from exact.nets.operators.elementwise import ONE
+from exact.nets.operators.formulas import magnitude, minus
 from exact.nets.operators.operands import (
     Integers,
-    aligned,
     along,
-    broadcast,
     is_discrete,
     last,
     position,
@@ -32,7 +31,7 @@ def average(ar: Arithmetic, x: Value) -> Value:
 
 
 def squares(ar: Arithmetic, x: Value) -> Value:
-    return ar.sum(ar.multiply(x, x))
+    return ar.sum(ar.square(x))
 
 
 def length(ar: Arithmetic, x: Value) -> Value:
@@ -116,20 +115,9 @@ def _shifted(ar: Arithmetic, x: Value, axis: int) -> Value:
     return minus(ar, x, kept(ar, greatest, x, [axis]))
 
 
-def softmax(ar: Arithmetic, x: Value, masked: Value | None = None, *, axis: int = -1) -> Value:
-    """Where `masked` is true, x stands for −inf. ONNX has no such input."""
+def softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
     axis = position(axis, len(x.shape))
-    if masked is None:
-        powers = ar.apply("exp", _shifted(ar, x, axis))
-    else:
-        x, masked = aligned(x, masked)
-        x = broadcast(x, np.broadcast_shapes(x.shape, masked.shape))
-        masked = broadcast(masked, x.shape)
-        first = masked.argmin(axis, keepdims=True)  # copies of an element that counts leave the maximum alone
-        x = arrange(x, lambda a: np.where(masked, np.take_along_axis(a, first, axis), a))
-        powers = arrange(
-            ar.apply("exp", _shifted(ar, x, axis)), lambda a: np.where(masked, np.zeros_like(a), a)
-        )
+    powers = ar.apply("exp", _shifted(ar, x, axis))
     return ar.store(ar.divide(powers, kept(ar, total, powers, [axis])))
 
 

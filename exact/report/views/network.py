@@ -127,8 +127,8 @@ def _storage(record: Comparison) -> Iterator[Block]:
 def _remarks(record: Comparison) -> Iterator[Block]:
     if len(record.types) > 1:
         yield Text(
-            f"The model mixes {' and '.join(record.types)}. A recipe is one for the whole network and passes "
-            "over its casts, so a runtime's errors will be more like those of the narrowest format."
+            f"The model mixes {' and '.join(record.types)}. A recipe replaces the format of most of its "
+            "weights, and a value that the model casts to another format is rounded to that one."
         )
     flips = [f"{count(e.flipped, 'input')} under {e.floats}" for e in record.recipes if e.flipped]
     if flips:

@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from exact.arithmetic import Function, Move, Value
+from exact.arithmetic import Move, Value
 from exact.floats import Floats
 from exact.formats import Format
+from exact.functions import function_named
+from exact.functions.record import LIBM
+from exact.functions.table import RELATIVE
 from exact.verify.bounds import functions, interval
 from exact.verify.bounds.interval import Doubles, Interval, corners, floats_of
 from exact.verify.bounds.recipe import TF32, Bounds, quietly
@@ -48,15 +51,6 @@ def _from_sums(x: Interval, *values: Value, gain: Doubles | float = 1.0) -> _Fus
     return _Fusable(x.lower, x.upper, max(s.terms for s in sums), mass, sum(s.inputs for s in sums))
 
 
-def is_square(base: Value, exponent: Value) -> bool:
-    ends = Interval.of(exponent)
-    return (
-        ends.lower.size == 1
-        and ends.lower.ndim <= len(base.shape)
-        and ends.lower.item() == ends.upper.item() == 2
-    )
-
-
 class Honest(Bounds):
     """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance, and
     with `mixed` an operator's result may be stored in the input format, though the output's is wider."""
@@ -71,6 +65,9 @@ class Honest(Bounds):
         nearest = floats.rounding.startswith("nearest") and floats.cast_mode.startswith("nearest")
         self.unit = max(format.unit_roundoff for format in self.formats) * (1 if nearest else 2)
         self.tiny = max(self.normal, *(format.smallest for format in self.formats))
+
+    def typed(self, dtype: str) -> "Honest":
+        return Honest(self.floats.typed(dtype), self.transforms)
 
     def _kept_or_rounded(self, x: Value, *formats: Format) -> Interval:
         """As it is, or after any of these conversions in turn, or flushed."""
@@ -159,12 +156,16 @@ class Honest(Bounds):
     def multiply(self, a: Value, b: Value) -> Interval:
         if not getattr(a, "terms", 0):
             a, b = b, a
-        first = self._operand(a)
-        second = first if a is b else self._operand(b)
-        result = self._step(interval.product(first, second))
-        if a is b and isinstance(a, _Fusable) and not a.squared:
-            return _Fusable(result.lower, result.upper, operands=a.operands, squared=True)
-        return self._scaled(result, a, second.magnitude)
+        second = self._operand(b)
+        return self._scaled(self._step(interval.product(self._operand(a), second)), a, second.magnitude)
+
+    @quietly
+    def square(self, x: Value) -> Interval:
+        operand = self._operand(x)
+        result = self._step(interval.square(operand))
+        if isinstance(x, _Fusable) and not x.squared:
+            return _Fusable(result.lower, result.upper, operands=x.operands, squared=True)
+        return self._scaled(result, x, operand.magnitude)
 
     @quietly
     def divide(self, a: Value, b: Value) -> Interval:
@@ -175,22 +176,19 @@ class Honest(Bounds):
 
     @quietly
     def power(self, base: Value, exponent: Value) -> Interval:
-        if is_square(base, exponent):
-            return self.multiply(base, base)
-        allowed = (
-            functions.RELATIVE_ALLOWANCE * functions.library_unit(self.floats.accumulate) + functions.LIBM
-        )
+        allowed = RELATIVE * functions.library_unit(self.floats.accumulate) + LIBM
         return self._step(interval.power(self._operand(base), self._operand(exponent)).widen(allowed), 2)
 
     @quietly
-    def apply(self, function: Function, x: Value) -> Interval:
-        argument = self._operand(x)
-        result = functions.image(function, argument)
-        if function == "sqrt":  # a GPU's reciprocal square root is within 2 ulps
+    def apply(self, function: str, x: Value) -> Interval:
+        record, argument = function_named(function), self._operand(x)
+        result = functions.image(record, argument)
+        if record.whole:
+            return result
+        if record.allowance is None:  # a GPU's reciprocal square root is within 2 ulps
             return self._step(result, 4)
         size = np.minimum(argument.magnitude, np.finfo(float).max)
-        allowed = functions.allowance(function, size, result.magnitude, self.floats.accumulate)
-        if function not in ("exp", "log"):  # it may be written out as a formula, with each step rounded
-            allowed = allowed + 2 * self.unit * (size if function.startswith("gelu") else result.magnitude)
+        allowed = functions.allowance(record, size, result.magnitude, self.floats.accumulate, self.unit)
         ends = self._step(result, 2, allowed)
-        return ends.map(lambda end: np.maximum(end, 0)) if function == "exp" else ends
+        never_negative = record.values.lower == 0 and not record.intermediate  # a formula may cancel
+        return ends.map(lambda end: np.maximum(end, 0)) if never_negative else ends

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Move, Value
+from exact.errors import UndecidedError
 from exact.formats import Format, round_floats, widen
 from exact.rational import array
 
@@ -78,6 +79,14 @@ class Interval:
     def contains(self, values: Doubles) -> NDArray[np.bool_]:
         return np.asarray((self.lower <= values) & (values <= self.upper) | np.isnan(self.lower))
 
+    def settled(self) -> Doubles:
+        """The one value that each interval holds, for a step that cannot take a range."""
+        if not np.array_equal(self.lower, self.upper):
+            raise UndecidedError(
+                "rounding could change a whole number; bound the values that it reads instead"
+            )
+        return self.lower
+
     def map(self, function: Callable[[Doubles], Doubles]) -> "Interval":
         """The image under a function that never decreases."""
         ends = [np.asarray(function(end), dtype=np.float64) for end in self.ends]
@@ -131,10 +140,12 @@ def holds_zero(x: Interval) -> NDArray[np.bool_]:
     return np.asarray((x.lower <= 0) & (x.upper >= 0))
 
 
+def square(x: Interval) -> Interval:
+    least = np.where(holds_zero(x), 0.0, np.minimum(np.abs(x.lower), np.abs(x.upper)))
+    return Interval(least * least, np.square(x.magnitude))
+
+
 def product(a: Interval, b: Interval) -> Interval:
-    if a is b:  # a square: both factors are the same unknown number
-        least = np.where(holds_zero(a), 0.0, np.minimum(np.abs(a.lower), np.abs(a.upper)))
-        return Interval(least * least, np.square(a.magnitude))
     zero_by_infinity = holds_zero(a) & np.isinf(b.magnitude) | holds_zero(b) & np.isinf(a.magnitude)
     return corners(np.multiply, a, b).unknown_where(zero_by_infinity)
 

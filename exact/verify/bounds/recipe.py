@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Arithmetic, Value
 from exact.errors import UndecidedError
 from exact.floats import Floats
 from exact.floats.cores import CORES, shape_of
 from exact.formats import Format
+from exact.functions import function_named
+from exact.functions.record import LIBM
 from exact.rational import array, as_numpy
 from exact.verify.bounds import functions, interval
 from exact.verify.bounds.interval import Interval, corners, floats_of, rounded
@@ -46,7 +48,7 @@ def alignment_bits(floats: Floats) -> int | None:
     )
 
 
-class Bounds:
+class Bounds(Arithmetic):
     """The formats, the rounding mode and whether the bias follows the cast are the recipe's own.
 
     Every partial sum is taken to be at least as wide as `floats.accumulate`. A tensor core stands for every
@@ -56,6 +58,13 @@ class Bounds:
     def __init__(self, floats: Floats) -> None:
         self.floats = floats
         self.summation = summation_of(floats)
+
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
+    def typed(self, dtype: str) -> "Bounds":
+        return Bounds(self.floats.typed(dtype))
 
     def _operand(self, x: Value, format: Format | None = None) -> Interval:
         """A constant or a computed value, rounded to the format of its role: `accumulate` by default."""
@@ -114,8 +123,11 @@ class Bounds:
 
     @quietly
     def multiply(self, a: Value, b: Value) -> Interval:
-        first = self._operand(a)
-        return self._step(interval.product(first, first if a is b else self._operand(b)))
+        return self._step(interval.product(self._operand(a), self._operand(b)))
+
+    @quietly
+    def square(self, x: Value) -> Interval:
+        return self._step(interval.square(self._operand(x)))
 
     @quietly
     def divide(self, a: Value, b: Value) -> Interval:
@@ -123,7 +135,7 @@ class Bounds:
 
     @quietly
     def power(self, base: Value, exponent: Value) -> Interval:
-        return self._step(interval.power(self._operand(base), self._operand(exponent)).widen(functions.LIBM))
+        return self._step(interval.power(self._operand(base), self._operand(exponent)).widen(LIBM))
 
     @quietly
     def maximum(self, a: Value, b: Value) -> Interval:
@@ -133,8 +145,8 @@ class Bounds:
         return Interval(lower, lower if point else np.maximum(first.upper, second.upper))
 
     @quietly
-    def apply(self, function: Function, x: Value) -> Interval:
-        result = functions.image(function, self._operand(x))
+    def apply(self, function: str, x: Value) -> Interval:
+        result = functions.image(function_named(function), self._operand(x))
         return result.round(self.floats.accumulate, self.floats.rounding)
 
     def argmax(self, x: Value) -> NDArray[np.int64]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from exact.errors import ExactError
 from exact.nets.net import Net, constant
-from exact.nets.simplify import discrete_values
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
 
@@ -32,7 +31,7 @@ def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
     real = (
         outputs
         if len(net.graph.nodes) == 1 == len(outputs) and net.layers
-        else [output for output in outputs if output not in discrete_values(net.graph)]
+        else [output for output in outputs if output not in net.graph.discrete]
     )
     if not real:
         raise ExactError("the model's outputs are integers or labels, which do not round; check the logits")

@@ -6,6 +6,7 @@ and they differ from run to run. Its sums go through the real float engine.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
@@ -13,24 +14,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value
+from exact.arithmetic import Arithmetic, Value
 from exact.floats import Floats
 from exact.formats import Format
+from exact.functions import function_named
 from exact.rational import array
 from exact.verify.bounds import functions
-from exact.verify.bounds.honest import is_square
 from exact.verify.bounds.interval import Doubles, floats_of, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
 
 
-class Reference:
+class Reference(Arithmetic):
     """Plain float64. With a format, it rounds its operands and each operator's result to that."""
 
     def __init__(self, format: Format | None = None) -> None:
         self.format = format
         self.used: set[str] = set()
         """The names of the functions applied so far, with "dot", "sum", "square" and "power"."""
+
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
+    def typed(self, dtype: str) -> "Reference":
+        own = copy(self)
+        own.format = self.format and Format.of(dtype)
+        return own
 
     def _operand(self, x: Value) -> Doubles:
         if isinstance(x, np.ndarray) and x.dtype == np.float64:
@@ -69,24 +79,25 @@ class Reference:
         return np.asarray(-self._operand(x))
 
     def multiply(self, a: Value, b: Value) -> Doubles:
-        self.used.update(["square"] * (a is b))
         return self._step(self._operand(a) * self._operand(b))
+
+    def square(self, x: Value) -> Doubles:
+        self.used.add("square")
+        return self.multiply(x, x)
 
     def divide(self, a: Value, b: Value) -> Doubles:
         return self._step(self._operand(a) / self._step(self._operand(b)))
 
     def power(self, base: Value, exponent: Value) -> Doubles:
-        if is_square(base, exponent):
-            return self.multiply(base, base)
         self.used.add("power")
         return self._step(self._step(self._operand(base)) ** self._operand(exponent))
 
     def maximum(self, a: Value, b: Value) -> Doubles:
         return np.asarray(np.maximum(self._operand(a), self._operand(b)))
 
-    def apply(self, function: Function, x: Value) -> Doubles:
+    def apply(self, function: str, x: Value) -> Doubles:
         self.used.add(function)
-        return self._step(functions.IN_FLOAT64[function](self._operand(x)))
+        return self._step(function_named(function).float64(self._operand(x)))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return np.asarray(np.argmax(self._operand(x), -1), np.int64)
@@ -145,7 +156,13 @@ class Imitation(Reference):
         self.multiplier = (
             replace(floats, output=floats.accumulate, bias="first") if alignment_bits(floats) else self.adder
         )
+        self.floats = floats
         self.difference: tuple[Doubles, Doubles] | None = None
+
+    def typed(self, dtype: str) -> "Imitation":
+        return Imitation(
+            self.floats.typed(dtype), max(self.allowance, Allowance.STORES), self.seed, self.allowances
+        )
 
     def _scale(self) -> float:
         return float(self.random.uniform(0.5, 1))
@@ -190,25 +207,23 @@ class Imitation(Reference):
         self.difference = result, np.abs(first) + np.abs(second)
         return result
 
-    def multiply(self, a: Value, b: Value) -> Doubles:
-        result = super().multiply(a, b)
-        if self.allowance >= Allowance.ONE_PASS and a is b and self.difference and self.difference[0] is a:
+    def square(self, x: Value) -> Doubles:
+        result = super().square(x)
+        if self.allowance >= Allowance.ONE_PASS and self.difference and self.difference[0] is x:
             # Σx² and nμ² are each of the size (|x| + |μ|)²/4, and a plain loop errs by √n·u/4 of that.
-            error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(a.shape[-1]))
+            error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(x.shape[-1]))
             squares = self.difference[1] ** 2
             result = result + self.random.uniform(-1, 1) * error * squares
             result = np.where(squares > self.wide.largest, np.nan, result)  # ∞ − ∞
         return result
 
-    def apply(self, function: Function, x: Value) -> Doubles:
+    def apply(self, function: str, x: Value) -> Doubles:
         argument, result = np.abs(np.nan_to_num(self._operand(x))), super().apply(function, x)
-        if function == "sqrt" or not self.allowances:
+        record = function_named(function)
+        if record.allowance is None or not self.allowances:
             return self._step(result)
-        allowed = functions.allowance(function, argument, np.abs(result), self.wide)
-        if self.steps != self.wide and function not in ("exp", "log"):
-            allowed = allowed + 2 * self.steps.unit_roundoff * (
-                argument if "gelu" in function else np.abs(result)
-            )
+        unit = self.steps.unit_roundoff * (self.steps != self.wide)
+        allowed = functions.allowance(record, argument, np.abs(result), self.wide, unit)
         # The test allows three times the greatest imitated error, so this share grants the whole allowance.
         return np.asarray(
             result + 0.36 * self._sign(result.shape) * np.where(np.isfinite(result), allowed, 0)

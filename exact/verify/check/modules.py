@@ -103,7 +103,7 @@ def _call(name: str, module: Any, given: list[Any], result: Any) -> Call | Skip:
         net, x = _net(module, inputs, observed.size, as_base)
     except ExactError as error:
         return Skip(name, kind, str(error))
-    if all(OPERATORS[node.op].kind == "layout" for node in net.graph.nodes):
+    if all(OPERATORS[node.op].moves for node in net.graph.nodes):
         return Skip(name, kind, "it only moves values", computes=False)
     changed = as_base and (overrides or module._forward_hooks)
     note = (

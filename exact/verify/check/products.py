@@ -79,6 +79,8 @@ class Operands:
 class _Pass:
     """The part of an arithmetic that one product and some layout need."""
 
+    holds_infinities = True
+
     def __init__(self) -> None:
         self.done = 0
 
@@ -88,7 +90,10 @@ class _Pass:
     def store(self, x: Value) -> Value:
         return x
 
-    lower = store
+    lower = cast_value = store
+
+    def typed(self, dtype: str) -> "_Pass":
+        return self
 
 
 class _Survey(_Pass):

@@ -37,9 +37,7 @@ def _call(
     if not all(isinstance(v, np.ndarray) for v in (result, *map(values.get, names))) or result is None:
         return Skip(name, node.op_type, "it takes or returns something other than plain tensors")
     real = [name for name in names if name in computed and is_float(values[name].dtype)]
-    moves = node.op_type.startswith("Cast") or (
-        node.op_type in OPERATORS and OPERATORS[node.op_type].kind == "layout"
-    )
+    moves = node.op_type.startswith("Cast") or (node.op_type in OPERATORS and OPERATORS[node.op_type].moves)
     if moves or not real or not is_float(result.dtype) or not result.size:
         return Skip(
             name,

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Function, Value, arrange
+from exact.arithmetic import Value, arrange
 from exact.floats import Floats
 from exact.formats import Format
+from exact.functions import FUNCTIONS
 from exact.nets.graph import Node
 from exact.nets.net import Net
 from exact.nets.operators import OPERATORS
-from exact.verify.bounds.functions import IN_FLOAT64
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.check.accumulators import ACCUMULATOR, NARROW_SUMS, PARTIALS
@@ -66,8 +66,8 @@ class Altered(Reference):
     def sum(self, x: Value) -> Doubles:
         return np.asarray(self.total(self._operand(x))) if self.total else super().sum(x)
 
-    def apply(self, function: Function, x: Value) -> Doubles:
-        return np.asarray(self.functions.get(function, IN_FLOAT64[function])(self._operand(x)))
+    def apply(self, function: str, x: Value) -> Doubles:
+        return np.asarray(self.functions.get(function, FUNCTIONS[function].float64)(self._operand(x)))
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
     def altered(name: str, detail: str, cost: float = 1.0, **changes: object) -> Variant:
         return Variant(name, detail, net, partial(Altered, **changes), cost)  # type: ignore[arg-type]
 
-    gelu, tanh_form = IN_FLOAT64["gelu"], IN_FLOAT64["gelu_tanh"]
+    gelu, tanh_form = FUNCTIONS["gelu"].float64, FUNCTIONS["gelu_tanh"].float64
     if used & {"gelu", "gelu_tanh", "erf"}:
         swapped = {"gelu": tanh_form, "gelu_tanh": gelu, "erf": _erf_by_tanh}
         form = (
@@ -100,7 +100,7 @@ def variants(net: Net, floats: Floats, used: set[str], thorough: bool) -> Iterat
             0,
             functions=swapped,
         )
-        quick = dict.fromkeys(("gelu", "gelu_tanh"), lambda x: x * IN_FLOAT64["sigmoid"](1.702 * x))
+        quick = dict.fromkeys(("gelu", "gelu_tanh"), lambda x: x * FUNCTIONS["sigmoid"].float64(1.702 * x))
         yield altered(
             "other GELU",
             "GELU is computed as x·sigmoid(1.702x): another function, not rounding",
@@ -194,10 +194,9 @@ class _Summed(Reference):
 class _Unbiased(Reference):
     squares: Doubles | None = None
 
-    def multiply(self, a: Value, b: Value) -> Doubles:
-        result = super().multiply(a, b)
-        self.squares = result if a is b else self.squares
-        return result
+    def square(self, x: Value) -> Doubles:
+        self.squares = super().square(x)
+        return self.squares
 
     def sum(self, x: Value) -> Doubles:
         n, squared = x.shape[-1], self.squares is not None and self.squares.size == x.size

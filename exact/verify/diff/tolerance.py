@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Function, Move, Value, arrange
+from exact.arithmetic import Arithmetic, Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
 from exact.verify.diff.weight_origins import NOWHERE, Origins, WeightOrigins
@@ -58,7 +58,7 @@ def _any(error: Reals) -> bool:
     return bool(error.any() if any(error.strides) else error.size and error.flat[0])
 
 
-class Tolerances:
+class Tolerances(Arithmetic):
     """The arithmetic of tracked coefficients, for a fold whose results are stored in `format`."""
 
     def __init__(self, format: Format, long_sums: bool = True) -> None:
@@ -180,7 +180,7 @@ class Tolerances:
             base, FINE.power(base.value, exponent.value), lambda v: v ** approximately(exponent.value)
         )
 
-    def apply(self, function: Function, x: Tracked) -> Tracked:
+    def apply(self, function: str, x: Tracked) -> Tracked:
         return self._through(x, FINE.apply(function, x.value), IN_FLOAT64[function])
 
     def maximum(self, a: Tracked, b: Tracked) -> Tracked:

@@ -8,6 +8,8 @@ import time
 from collections.abc import Sequence
 
 from exact.arguments import checked_time_limit, whole_number
+from exact.functions import FUNCTIONS
+from exact.functions.record import Span
 from exact.symbolic import Proof, ProofStep
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
@@ -110,7 +112,11 @@ def _steps(forms: Forms) -> tuple[ProofStep, ...]:
 
 
 def _conditions(forms: Forms) -> tuple[str, ...]:
-    partial = {"divide", "log", "sqrt", "power"}
+    partial = {
+        "divide",
+        "power",
+        *(name for name, function in FUNCTIONS.items() if function.domain != Span()),
+    }
     if any(isinstance(step, Call) and step.function in partial for step in forms.atoms.tape):
         return ("both networks are defined at the input",)
     return ()

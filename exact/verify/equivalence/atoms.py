@@ -11,14 +11,15 @@ from fractions import Fraction
 
 import numpy as np
 
+from exact.functions import FUNCTIONS
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, distinct, groups, row_bytes
 from exact.verify.equivalence.tape import Call, Greatest, Instruction
 
 ZERO, UNIT = 0, 1
 """The scalars 0 and 1."""
-ODD = ("tanh", "erf")
-POSITIVE = ("exp", "sigmoid", "sqrt")
+ODD = {name for name, function in FUNCTIONS.items() if function.odd}
+NEVER_NEGATIVE = {name for name, function in FUNCTIONS.items() if function.values.lower >= 0}
 
 
 class Scalars:
@@ -137,6 +138,6 @@ class Atoms:
         (elements,) = np.nonzero(~plain)
         flat = keys[elements].reshape(len(elements), 2 * len(operands))
         names[elements], new = self.intern(function, flat, factors[elements])
-        self.signs[names[elements[new], 0]] = function in POSITIVE
+        self.signs[names[elements[new], 0]] = function in NEVER_NEGATIVE
         self.tape.append(Call(names[elements[new], 0], members[elements[new]], function))
         return names

@@ -7,7 +7,7 @@ import numpy as np
 
 from exact.arithmetic import Value, reshape
 from exact.errors import ExactError
-from exact.nets.operators.elementwise import minus
+from exact.nets.operators.formulas import minus
 from exact.rational import Array, Enclosure, array, bounds, rationals
 from exact.records import Record
 from exact.verify.equivalence.pair import Pair

@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Function, Move, Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Move, Value, arrange, reshape
 from exact.rational import Enclosure
 from exact.verify.equivalence import linear
 from exact.verify.equivalence.atoms import ZERO, Atoms
@@ -48,7 +48,7 @@ def _computed(*values: Value) -> bool:
 
 
 @dataclass(frozen=True)
-class NormalForms:
+class NormalForms(Arithmetic):
     coefficients: Arithmetic
     atoms: Atoms
     namer: Namer
@@ -90,12 +90,6 @@ class NormalForms:
 
     def lift(self, values: object) -> Value:
         return values if _computed(values) else self._constant(values)
-
-    def store(self, x: Value) -> Value:
-        return x
-
-    def lower(self, x: Value) -> Value:
-        return x
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         if not _computed(x, w):
@@ -145,7 +139,7 @@ class NormalForms:
     def power(self, base: Value, exponent: Value) -> Value:
         return self._evaluate(self.coefficients.power, "power", base, exponent)
 
-    def apply(self, function: Function, x: Value) -> Value:
+    def apply(self, function: str, x: Value) -> Value:
         return self._evaluate(lambda value: self.coefficients.apply(function, value), function, x)
 
     def maximum(self, a: Value, b: Value) -> Value:

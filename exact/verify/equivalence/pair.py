@@ -14,7 +14,6 @@ from exact.errors import ExactError
 from exact.nets.graph import Graph, Node, Shape, fresh
 from exact.nets.net import Net, alone, outputs_of
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
-from exact.nets.simplify import discrete_values
 
 
 def sample_shapes(nets: Sequence[Net], input_shape: Sequence[int] | None) -> dict[str, Shape]:
@@ -176,7 +175,7 @@ def _in_order(values: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
 
 def _label_steps(graph: Graph, name: str) -> tuple[str, list[object]]:
     """The real value that a discrete output is a function of, and a full description of that function."""
-    discrete, makers = discrete_values(graph), {out: node for node in graph.nodes for out in node.outputs}
+    discrete, makers = graph.discrete, {out: node for node in graph.nodes for out in node.outputs}
     value, steps = name, list[object]()
     while value in discrete:
         node = makers.get(value)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Function, Move, Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Move, Value, arrange, reshape
 from exact.capture.sources import as_net
 from exact.errors import ExactError
 from exact.nets.net import Layer, Net
-from exact.nets.operators.elementwise import minus
+from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import is_discrete
 from exact.rational import array, rationals
 from exact.verify.equivalence.indices import Ints, gathered, numbered, take
@@ -68,7 +68,7 @@ def _spread(x: Value, shape: Sequence[int]) -> Ints:
 
 
 @dataclass(frozen=True)
-class Slopes:
+class Slopes(Arithmetic):
     """The arithmetic that records derivatives. With `piecewise` false, a maximum is refused too."""
 
     piecewise: bool
@@ -76,12 +76,6 @@ class Slopes:
 
     def lift(self, values: object) -> Value:
         return values if isinstance(values, Traced) else rationals.lift(values)
-
-    def store(self, x: Value) -> Value:
-        return x
-
-    def lower(self, x: Value) -> Value:
-        return x
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         if isinstance(w, Traced):
@@ -120,7 +114,7 @@ class Slopes:
     def power(self, base: Value, exponent: Value) -> Value:
         return rationals.power(*self._fixed("a power", base, exponent))
 
-    def apply(self, function: Function, x: Value) -> Value:
+    def apply(self, function: str, x: Value) -> Value:
         return rationals.apply(function, *self._fixed(function, x))
 
     def maximum(self, a: Value, b: Value) -> Value:

@@ -12,28 +12,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.functions import FUNCTIONS
 from exact.rational import Array
 from exact.verify.equivalence.indices import Ints
 
 Reals: TypeAlias = NDArray[np.float64]
 
 
-def _gelu(x: Reals) -> Reals:
-    return np.asarray(x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2)
-
-
 IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "multiply": np.multiply,
     "divide": np.divide,
     "power": np.power,
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "tanh": np.tanh,
-    "erf": lambda x: np.tanh(1.1283792 * (x + 0.089 * x**3)),
-    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
-    "gelu": _gelu,
-    "gelu_tanh": _gelu,
+    **{name: function.float64 for name, function in FUNCTIONS.items()},
 }
 
 

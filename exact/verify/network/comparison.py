@@ -11,7 +11,6 @@ from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net, by_name, outputs_of
-from exact.nets.simplify import discrete_values
 from exact.verify.flattening import flattening
 from exact.verify.inputs import draw_inputs
 from exact.verify.jobs import run_jobs
@@ -74,7 +73,7 @@ def compare(
         name,
         dict(Counter(node.op for node in net.graph.nodes)),
         collapse.before.numbers,
-        tuple(sorted({kind for kind in net.graph.types.values() if "float" in kind})),
+        tuple(sorted({dtype for dtype in net.graph.dtypes.values() if "float" in dtype})),
         total,
         seed if x is None else None,
         outputs,
@@ -110,7 +109,7 @@ def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ..
         return recheck(net, rows_of(batch, span), element, index)
     # Stochastic rounding goes by position, so there the batch is stored before the row is picked.
     before, after = (slice(None), span) if worst.floats.positional else (span, slice(None))
-    x = stored_inputs(rows_of(batch, before), discrete_values(net.graph), worst.floats)
+    x = stored_inputs(rows_of(batch, before), net.graph.discrete, worst.floats)
     return recheck(
         prepared.variants[errors.index(worst)].stored or net, rows_of(x or batch, after), element, index
     )

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from exact.formats import Format
 from exact.nets.net import Net, outputs_of
 from exact.nets.operators import OPERATORS
-from exact.nets.simplify import discrete_values
 from exact.rational import array, bounds
 from exact.verify.network.records import Detail, Route
 from exact.verify.network.runs import ExactRuns, Prepared
@@ -27,13 +26,14 @@ def details(
 ) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
     """The exact outputs, the steps' labels, and a Detail for each recipe. The runs are traces."""
     net, output = prepared.net, prepared.outputs[0]
-    live, discrete = set(net.graph.inputs), discrete_values(net.graph)
+    live, discrete = set(net.graph.inputs), net.graph.discrete
     steps = {}
     for node in net.graph.nodes:
         if not live.isdisjoint(node.inputs) and node.outputs[0] not in discrete:
             live.update(node.outputs)
-            if OPERATORS[node.op].kind != "layout" and node.op != "Cast":
+            if not OPERATORS[node.op].moves and node.op != "Cast":
                 steps[node.outputs[0]] = node.label
+    steps = {name: label for name, label in steps.items() if name in runs.written}  # not a masked score
     found = []
     for variant in prepared.variants:
         format, observed = variant.floats.output, runs.emulated(variant, Net.trace)

@@ -15,7 +15,6 @@ from exact.nets.batches import batch_size
 from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete
-from exact.nets.simplify import discrete_values
 from exact.rational import Array, array, bounds
 from exact.verify.network.records import Errors, Gap, Summary
 from exact.verify.network.scales import scale_net
@@ -51,7 +50,7 @@ class Chunk:
 
 
 def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
-    outputs = [name for name in net.graph.outputs if name not in discrete_values(net.graph)]
+    outputs = [name for name in net.graph.outputs if name not in net.graph.discrete]
     if not outputs:
         raise ExactError("every output of the model is an integer or a label; export its scores as well")
     variants, seen = [], [net]
@@ -96,7 +95,7 @@ class ExactRuns:
 
     def __init__(self, prepared: Prepared, x: Any, run: Any) -> None:
         graph = prepared.net.graph
-        self.given, self._whole, self._run = by_name(graph.inputs, x), discrete_values(graph), run
+        self.given, self._whole, self._run = by_name(graph.inputs, x), graph.discrete, run
         held = {name: v if name in self._whole else array(v) for name, v in self.given.items()}
         self.written: dict[str, Any] = run(prepared.net, held)
         self._net = prepared.net

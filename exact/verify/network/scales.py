@@ -8,13 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from exact.nets.graph import Graph, Node, fresh
+from exact.nets.infinities import Extended
 from exact.nets.net import Net
-from exact.nets.operators import OPERATORS
-from exact.nets.simplify import discrete_values
 from exact.rational import bounds
 
-_SUMS = {"Add", "Sum", "Mean", "Max", "Min", "ReduceSum", "ReduceMean", "ReduceMax"}
-_POOLS = {"AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"}
 _STAND_INS = {
     "Relu": "Identity",
     "LeakyRelu": "Identity",
@@ -26,7 +23,7 @@ _STAND_INS = {
 
 def scale_net(graph: Graph, outputs: list[str]) -> Net:
     """A network whose outputs are the scales of these ones, in the same order."""
-    taken, discrete = graph.names, discrete_values(graph)
+    taken, discrete = graph.names, graph.discrete
     constants: dict[str, Any] = dict(graph.constants)
     nodes = list(graph.nodes)
     sizes: dict[str, str] = {}
@@ -53,14 +50,18 @@ def scale_net(graph: Graph, outputs: list[str]) -> Net:
     for node in graph.nodes:
         if not discrete.isdisjoint(node.outputs):
             continue
-        operator = OPERATORS[node.op]
+        operator = node.operator
+        if any(isinstance(constants.get(name), Extended) for name in node.inputs):
+            continue
         if operator.factors:
             attributes = {k: abs(v) if k in ("alpha", "beta") else v for k, v in node.attributes.items()}
             twin = replace(node, inputs=tuple(map(size, node.inputs)), attributes=attributes)
+        elif graph.is_float_cast(node):
+            twin = Node("Identity", (scale(node.inputs[0]),), node.outputs)
         elif node.op in _STAND_INS:
             read = node.inputs if node.op == "Sub" else node.inputs[:1]
             twin = Node(_STAND_INS[node.op], tuple(map(scale, read)), node.outputs)
-        elif operator.kind == "layout" or node.op in _SUMS | _POOLS or _rescales(node, graph):
+        elif operator.moves or operator.monotone or _rescales(node, graph):
             twin = replace(node, inputs=tuple(map(scale, node.inputs)))
         elif node.op == "BatchNormalization":
             x, gain, shift, mean, variance = node.inputs

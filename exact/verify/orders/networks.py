@@ -12,7 +12,6 @@ from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats, Order
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net
-from exact.nets.simplify import discrete_values
 from exact.rational import bounds
 from exact.verify.bounds import Bounds
 from exact.verify.orders import search
@@ -126,7 +125,7 @@ def study_net(
 
 def _with_output(net: Net, name: str | None) -> Net:
     graph = net.graph
-    discrete = discrete_values(graph)
+    discrete = graph.discrete
     numeric = [value for node in graph.nodes for value in node.outputs if value not in discrete]
     name = name or next((value for value in (*graph.outputs, *numeric[-1:]) if value not in discrete), None)
     if name is None or name not in (*numeric, *graph.inputs):

@@ -82,7 +82,9 @@ def test_other_float_types_arrive_whole(kind, dtype):
     w = np.array([[0.1]], dtype)
     net = exact.load(model(f"{kind}[1] x", "h = MatMul(x, w) y = Cast<to=1>(h)", w=w))
     assert net.forward([1]).item() == float(w[0, 0])
-    assert net.graph.types == {"x": dtype.__name__, "w": dtype.__name__, "y": "float32"}
+    assert (net.graph.format, net.graph.dtypes["x"], net.graph.dtypes["y"]) == (dtype.__name__,) * 2 + (
+        "float32",
+    )
 
 
 def test_layout_on_constants_is_folded_and_arithmetic_is_not():
@@ -150,10 +152,10 @@ def test_external_data_elsewhere_is_refused(external, fault):
 
 
 def test_everything_unsupported_is_listed_at_once():
-    body = "a = Sin(x) b = Sin(a) c = local.Magic(b) d = Relu<slope=2>(c) e = Cast<to=17>(d) y = Det(e)"
+    body = "a = DFT(x) b = DFT(a) c = local.Magic(b) d = Relu<slope=2>(c) e = Cast<to=17>(d) y = Det(e)"
     with pytest.raises(ExactError) as caught:
         exact.load(model("float[2,2] x", body))
-    listed = "Sin (at a, b), local.Magic (at c), Relu with attribute slope (at d), "
+    listed = "DFT (at a, b), local.Magic (at c), Relu with attribute slope (at d), "
     listed += "Cast to ONNX type 17 (at e), Det (at y);"
     assert listed in str(caught.value)
 

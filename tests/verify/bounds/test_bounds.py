@@ -5,14 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from flint import arb, ctx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact
 from exact.formats import ROUNDINGS
-from exact.rational.functions import ball
-from exact.verify.bounds import Bounds, Honest, Interval, functions
+from exact.verify.bounds import Bounds, Honest
 from exact.verify.bounds.interval import doubles
 
 ORDERS = [
@@ -135,16 +133,3 @@ def test_a_subnormal_input_may_be_flushed_only_by_an_honest_kernel():
     floats, x, w = exact.Floats("float32"), np.array([2.0**-130]), np.array([[2.0**100]])
     assert Honest(floats).dot(x, w).contains(np.zeros(1)).all()
     assert not Bounds(floats).dot(x, w).contains(np.zeros(1)).any()
-
-
-@pytest.mark.parametrize("function", functions.IN_FLOAT64)
-def test_ranges_hold_the_true_functions(function):
-    rng = np.random.default_rng(0)
-    x = np.concatenate([rng.normal(size=100) * 2.0 ** rng.integers(-30, 10, 100), np.linspace(-38, 0, 100)])
-    x = abs(x) + 1e-300 if function in ("log", "sqrt") else x
-    width = abs(x) * rng.choice([0, 0.7], len(x))
-    with np.errstate(all="ignore"), ctx.workprec(3000):
-        ends = functions.image(function, Interval(x - width, x + width))
-        for point, lower, upper in zip(x, ends.lower, ends.upper, strict=True):
-            value = ball(function, arb(point))
-            assert not value < lower and not value > upper

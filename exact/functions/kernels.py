@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from exact.compiled import kernel
-from exact.verify.bounds.interval import Doubles
+from exact.functions.record import Doubles
 
 
 @kernel

@@ -62,14 +62,18 @@ def test_a_row_that_is_all_masked_has_no_value():
 
 
 @pytest.mark.parametrize(
-    ("body", "place"),
+    ("body", "found"),
     [
-        ("y = Add(x, last)", "the output y"),
-        ("s = Mul(x, last) y = Softmax(s)", r"node s \(Mul\)"),
-        ("s = Sub(x, last) y = Softmax(s)", r"node s \(Sub\)"),
-        ("s = Add(x, last) y = LogSoftmax(s)", r"node y \(LogSoftmax\)"),
+        ("y = Add(x, last)", "-inf"),
+        ("s = Mul(x, last) y = Softmax(s)", "nan"),
+        ("s = Sub(x, last) y = Softmax(s)", "nan"),
+        ("s = Add(x, last) y = LogSoftmax(s)", "-inf"),
     ],
 )
-def test_any_other_infinity_is_refused(body, place):
-    with pytest.raises(exact.ExactError, match=f"-inf reaches {place}"):
-        exact.load(model("float[3] x", body, **CONSTANTS))
+def test_an_output_that_is_not_finite_has_no_exact_value(body, found):
+    proto, x = model("float[3] x", body, **CONSTANTS), np.float32([1, 2, -3])
+    with pytest.raises(exact.ExactError, match=f"the output y holds {found}, which has no exact value"):
+        exact.load(proto).forward(x)
+    np.testing.assert_allclose(
+        exact.load(proto).forward(x, exact.Floats("float32")), runtime(proto, x=x)[0], 1e-5
+    )
