@@ -94,9 +94,12 @@ class Floats(Arithmetic):
     def stochastic(self) -> bool:
         return "stochastic" in (self.rounding, self.cast)
 
-    def draw(self) -> int:
-        """The seed for one call. Take it on the calling thread, never in a job that is spread."""
-        return self._draws.take() if self.stochastic and self._draws else self.seed
+    def draw(self, purpose: str = "arithmetic") -> int:
+        """The seed for one call. Take it on the calling thread, never in a job that is spread.
+
+        Casts count apart, so that a layer's `forward` gives the bits of a bare `dot`, which casts for itself.
+        """
+        return self._draws.take(purpose) if self.stochastic and self._draws else self.seed
 
     def restarted(self) -> "Floats":
         """An equal recipe at the start of its draws. This one keeps its place."""
@@ -151,7 +154,7 @@ class Floats(Arithmetic):
 
     def rounded(self, values: object, format: Format) -> NDArray[Any]:
         """Any values, converted once as this recipe converts them. Infinities and NaNs pass."""
-        return inputs.rounded(values, format, self.cast_mode, self.draw())
+        return inputs.rounded(values, format, self.cast_mode, self.draw("cast"))
 
     def working(self, values: Any, format: Format) -> NDArray[Any]:
         """`rounded`, as float32 or float64. An exact array remembers the result."""

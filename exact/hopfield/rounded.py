@@ -124,9 +124,8 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
             [_at_end(part, floats.accumulate.largest) for part in (up, down, votes)], axis=0
         )
         vanished = (np.asarray(up, np.float64) == 0) & (np.asarray(down, np.float64) == 0)
-        each = states[span], level_of.reshape(-1, patterns.count), stuck.any(axis=1)
-        for state, own, spoilt in zip(*each, strict=True):
-            fields, overflows = np.empty(len(state)), np.full(len(state), spoilt)
+        for state, own, spoilt in zip(states[span], level_of.reshape(-1, patterns.count), stuck, strict=True):
+            fields, overflows = np.empty(len(state)), np.full(len(state), spoilt.any())
             for side, rows in enumerate((state < 0, state > 0)):
                 if rows.any():
                     misses = patterns.columns[rows] >> 1

@@ -123,6 +123,13 @@ def test_what_a_study_reached_replays_every_time(recipe):
         assert study.greatest[i].replay(NET, X[0])[i] == study.greatest.value[i]
 
 
+def test_what_the_study_of_a_sum_reached_replays_on_a_layer():
+    x, w = np.float16(X.ravel()), np.float16(X.ravel()[::-1])
+    study, layer = exact.extremes(w, RECIPE, x, samples=8), exact.Layer([w])
+    for reached in study.given, study.least, study.greatest:
+        assert reached.replay(layer, x) == reached.recipe.restarted().dot(x, [w]) == reached.value
+
+
 def test_a_report_splits_the_error_at_the_weights_that_it_ran():
     """Products by 1 and a wide output are exact, so all the error is that of storing."""
     layer = exact.Layer(W.reshape(-1, 1))
