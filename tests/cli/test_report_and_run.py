@@ -47,7 +47,7 @@ def test_a_report_on_given_inputs(cli):
         ([[1, np.nan], [0, 1]], "Relu", [[1, 2]], "nan"),
         (np.eye(2), "Relu", [[1, 2, 3]], "x.npy.*shape"),
         (np.eye(2), "Relu", [[1, 2], [3, np.inf]], "inf"),
-        (np.eye(2), "Sinh", [[1, 2]], "Sinh"),
+        (np.eye(2), "NoSuchOperator", [[1, 2]], "NoSuchOperator"),
     ],
 )
 def test_bad_input_gets_one_line(cli, command, weights, op, x, message):

@@ -122,7 +122,7 @@ class ExactRuns:
         return dict(run(collapsed or net, x, variant.floats.restarted()))
 
 
-def stored_inputs(x: dict[str, Any], whole: set[str], floats: Floats) -> dict[str, Any] | None:
+def stored_inputs(x: dict[str, Any], whole: frozenset[str], floats: Floats) -> dict[str, Any] | None:
     floats = floats.restarted()
     lifted = {name: floats.lift(value) for name, value in x.items() if name not in whole}
     if not all(np.isfinite(value).all() for value in lifted.values()):
