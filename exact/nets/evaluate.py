@@ -78,6 +78,8 @@ def steps(
     values, typed = {**graph.constants, **inputs}, cache(partial(in_format, arithmetic))
     for node, spent in zip(graph.nodes, graph.spent, strict=True):
         results = apply(node, values, graph.constants, typed(graph.working_format(node)))
+        if revise := getattr(arithmetic, "revise", None):  # to repeat the decisions of another run
+            results = revise(node, values, results)
         values.update(zip(node.outputs, results, strict=True))
         for name in spent:
             values.pop(name, None)

@@ -158,6 +158,7 @@ def not_(ar: Arithmetic, x: Value) -> Value:
 def is_nan(ar: Arithmetic, x: Value) -> Value:
     if isinstance(x, Extended):
         return x.refuse("a value that is tested") if x.undefined else np.isnan(x.special)
+    x = x.specials() if hasattr(x, "specials") else x
     return x != x if isinstance(x, np.ndarray) and not is_blank(x) else np.zeros(x.shape, bool)
 
 

@@ -23,6 +23,7 @@ def sign(ar: Arithmetic, x: Value) -> Value:
 def is_inf(ar: Arithmetic, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if isinstance(x, Extended):
         x = x.refuse("a value that is tested") if x.undefined else x.special
+    x = x.specials() if hasattr(x, "specials") else x
     if not isinstance(x, np.ndarray) or is_blank(x) or x.dtype == object:
         return np.zeros(x.shape, bool)
     return (x == -np.inf) & bool(detect_negative) | (x == np.inf) & bool(detect_positive)

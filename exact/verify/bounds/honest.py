@@ -51,23 +51,29 @@ def _from_sums(x: Interval, *values: Value, gain: Doubles | float = 1.0) -> _Fus
     return _Fusable(x.lower, x.upper, max(s.terms for s in sums), mass, sum(s.inputs for s in sums))
 
 
-class Honest(Bounds):
-    """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance, and
-    with `mixed` an operator's result may be stored in the input format, though the output's is wider."""
+def typed_kernel(floats: Floats, dtype: str) -> Floats:
+    """The recipe where the model works in this dtype. No sum need be wider than both it and float32."""
+    typed = floats.typed(dtype)
+    enough = typed.format if typed.format.precision >= 24 else Format.of("float32")
+    return replace(typed, accumulate=enough) if typed.accumulate.precision > enough.precision else typed
 
-    def __init__(self, floats: Floats, transforms: bool = False, mixed: bool = False) -> None:
+
+class Honest(Bounds):
+    """`lower` makes the final cast. With `transforms`, each product gets a fast convolution's allowance."""
+
+    def __init__(self, floats: Floats, transforms: bool = False) -> None:
         super().__init__(floats)
         self.transforms = transforms
         self.normal = 2.0**floats.accumulate.emin
         self.summation = replace(self.summation, tiny=self.normal)
         self.formats = tuple(dict.fromkeys([floats.accumulate, floats.format, floats.output]))
-        self.stores = self.formats if mixed else (floats.accumulate, floats.output)
+        self.stores = floats.accumulate, floats.output
         nearest = floats.rounding.startswith("nearest") and floats.cast_mode.startswith("nearest")
         self.unit = max(format.unit_roundoff for format in self.formats) * (1 if nearest else 2)
         self.tiny = max(self.normal, *(format.smallest for format in self.formats))
 
     def typed(self, dtype: str) -> "Honest":
-        return Honest(self.floats.typed(dtype), self.transforms)
+        return _Typed(typed_kernel(self.floats, dtype), self.transforms)
 
     def _kept_or_rounded(self, x: Value, *formats: Format) -> Interval:
         """As it is, or after any of these conversions in turn, or flushed."""
@@ -190,5 +196,15 @@ class Honest(Bounds):
         size = np.minimum(argument.magnitude, np.finfo(float).max)
         allowed = functions.allowance(record, size, result.magnitude, self.floats.accumulate, self.unit)
         ends = self._step(result, 2, allowed)
+        if record.odd and record.keeps_sign:
+            lower = np.where(argument.lower >= 0, np.maximum(ends.lower, 0), ends.lower)
+            return Interval(lower, np.where(argument.upper <= 0, np.minimum(ends.upper, 0), ends.upper))
         never_negative = record.values.lower == 0 and not record.intermediate  # a formula may cancel
         return ends.map(lambda end: np.maximum(end, 0)) if never_negative else ends
+
+
+class _Typed(Honest):
+    """For the steps in another dtype than the main one. A kernel may leave out the model's last cast too."""
+
+    def lower(self, x: Value) -> Interval:
+        return self.store(x)

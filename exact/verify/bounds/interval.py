@@ -79,6 +79,10 @@ class Interval:
     def contains(self, values: Doubles) -> NDArray[np.bool_]:
         return np.asarray((self.lower <= values) & (values <= self.upper) | np.isnan(self.lower))
 
+    def specials(self) -> Doubles:
+        """Its infinities, with zero for each finite value."""
+        return self.map(lambda end: np.where(np.isfinite(end), 0.0, end)).settled()
+
     def settled(self) -> Doubles:
         """The one value that each interval holds, for a step that cannot take a range."""
         if not np.array_equal(self.lower, self.upper):

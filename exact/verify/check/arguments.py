@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.nets.net import Net, constant
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
+from exact.verify.bounds.interval import doubles
 
 
 def inputs_of(x: object, count: int = 1) -> Any:
@@ -26,34 +28,37 @@ def inputs_of(x: object, count: int = 1) -> Any:
 
 
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
-    """The observed values of each output that is made of real numbers."""
+    """The observed values of each output that was given."""
     outputs = net.graph.outputs
-    real = (
-        outputs
-        if len(net.graph.nodes) == 1 == len(outputs) and net.layers
-        else [output for output in outputs if output not in net.graph.discrete]
-    )
-    if not real:
-        raise ExactError("the model's outputs are integers or labels, which do not round; check the logits")
-    if len(outputs) > 1 and isinstance(observed, tuple | list) and len(observed) == len(outputs):
-        observed = dict(zip(outputs, observed, strict=True))
-    elif (
-        isinstance(observed, tuple | list)
-        and len(observed) == 1
-        and np.ndim(getattr(observed[0], "shape", 0)) == 1
-    ):
-        observed = observed[0]  # onnxruntime returns a list of outputs
+    listed = isinstance(observed, tuple | list) and len(observed) == len(outputs)
+    if listed and (len(outputs) > 1 or hasattr(observed[0], "shape")):  # onnxruntime lists even one output
+        return dict(zip(outputs, observed, strict=True))
     if not isinstance(observed, Mapping):
-        if len(real) > 1:
+        if len(outputs) == 1:
+            return {outputs[0]: observed}
+        real = [output for output in outputs if output not in net.graph.discrete]
+        if len(real) != 1:
             raise ExactError(
-                f"the model's outputs are {', '.join(real)}; give {name} as a dict of one or more"
+                f"the model's outputs are {', '.join(outputs)}; give {name} as a dict of one or more"
             )
         return {real[0]: observed}
-    if not set(observed) <= set(outputs) or not set(observed) & set(real):
+    if not observed or not set(observed) <= set(outputs):
+        given = ", ".join(map(str, observed)) or "nothing"
+        raise ExactError(f"{name} has {given}; name some of the outputs: {', '.join(outputs)}")
+    return {output: observed[output] for output in outputs if output in observed}
+
+
+def whole_values(observed: object, name: str) -> NDArray[Any]:
+    """Integers, truth values or labels. Numbers that were read from text may be floats."""
+    values = as_numpy(observed)
+    values = np.asarray(values.round("float64") if hasattr(values, "arrange") else values)
+    if values.dtype == object and all(isinstance(item, str) for item in values.flat):
+        return values.astype(str)
+    if values.dtype.kind not in "biuU" and not is_float(values.dtype):
         raise ExactError(
-            f"{name} has {', '.join(map(str, observed))}; name some of the outputs: {', '.join(real)}"
+            f"{name} is {observed!r:.80}; give an array of the integers or labels that the model gave"
         )
-    return {output: observed[output] for output in real if output in observed}
+    return doubles(values) if is_float(values.dtype) else values
 
 
 def only(net: Net, output: str) -> Net:

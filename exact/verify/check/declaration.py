@@ -11,6 +11,7 @@ from exact.errors import ExactError, located
 from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import FORMATS, Format, round_floats, widen
+from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
@@ -35,6 +36,18 @@ def is_fp8(format: Format) -> bool:
     return format.precision < 8
 
 
+def is_cast_last(graph: Graph) -> bool:
+    """Whether the one output has another dtype than the model's main one."""
+    return bool(graph.own_format(graph.outputs[0]))
+
+
+def main_recipe(graph: Graph, floats: Floats) -> Floats:
+    """For the steps in the model's main format, which the format of its output may have no bearing on."""
+    if not is_cast_last(graph):
+        return floats
+    return replace(floats, output=FLOAT32 if floats.format == TF32 else floats.format)
+
+
 @dataclass(frozen=True)
 class Declaration:
     """`check`'s options of these names."""
@@ -51,6 +64,8 @@ class Declaration:
         stated = recipe.output if recipe else None if self.format is None else Format.of(self.format)
         values = _as_floats(observed, name, stated)
         own = Format.of(values.dtype)
+        if is_cast_last(net.graph):
+            return values, replace(self.for_steps(net, x), output=own)
         if recipe:
             if not fits(values, recipe.output):
                 raise ExactError(
@@ -58,7 +73,7 @@ class Declaration:
                 )
             return values, _narrowest_sums(recipe)
         if stated is None:
-            return values, self._floats(self._operands(net, x, own), own)
+            return values, self._floats(self._operands(x, own), own)
         # tf32, fp8 and the formats of tensor cores are formats of operands. Results come in wider ones.
         if self.recorded or self.tensor_core is not None or stated == TF32 or is_fp8(stated):
             return values, self._floats(stated, own)
@@ -70,6 +85,15 @@ class Declaration:
             f"{name} has values that {stated} lacks. If only the inputs are {stated}, declare "
             f'format="{self._floats(stated, own)}". If the values were read from text, convert them'
         )
+
+    def for_steps(self, net: Net, x: object) -> Floats:
+        """The recipe where the output's dtype says nothing of the steps before it."""
+        if recipe := self._recipe():
+            return _narrowest_sums(recipe)
+        given = x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x]
+        dtypes = [value.dtype for value in given if isinstance(value, np.ndarray) and is_float(value.dtype)]
+        main = Format.of(self.format or net.graph.format or next(iter(dtypes), FLOAT32))
+        return self._floats(main, FLOAT32 if main == TF32 else main)
 
     def may_saturate(self, floats: Floats) -> bool:
         """Casts to fp8 come in two kinds. A whole recipe says which it has."""
@@ -85,13 +109,11 @@ class Declaration:
             )
         return Floats.of(given).restarted()
 
-    def _operands(self, net: Net, x: object, own: Format) -> Format:
+    def _operands(self, x: object, own: Format) -> Format:
         """The format of the operands, where none is declared and the result has the dtype `own`."""
         if self.tensor_core is not None and isinstance(x, np.ndarray) and is_float(x.dtype):
             return min(own, Format.of(x.dtype), key=lambda format: format.precision)
-        types = [FORMATS[dtype] for dtype in net.graph.types.values() if dtype in FORMATS]
-        types = [kind for kind in types if kind.precision >= 8] if own in types else []
-        return min([own, *types], key=lambda f: f.precision)
+        return own
 
     def _floats(self, inputs: Format, output: Format) -> Floats:
         usual = inputs if inputs.precision >= 24 else FLOAT32

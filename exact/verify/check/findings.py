@@ -1,6 +1,6 @@
 """What the two kinds of measurement hand back, and the measures that they share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -25,6 +25,7 @@ ALLOWANCE = "it is outside what rounding and the allowance for library functions
 HIDDEN = "no recipe reproduces it, and rounding could hide anything here: zeros would pass too"
 SWAMPED = "some errors are as large as the results themselves, and rounding could hide anything there"
 NOT_FINITE = "it has an infinity or a NaN that the exact result lacks"
+OPEN = "rounding can change a comparison or a whole number here, and no run that was tried gives it"
 CONSISTENT = "it is consistent with rounding"
 
 
@@ -44,6 +45,10 @@ class Conclusion:
     reason: str
     causes: dict[str, str] = field(default_factory=dict)
     recipe: Floats | None = None
+
+    def with_cause(self, name: str, detail: str) -> "Conclusion":
+        """With this one first."""
+        return replace(self, causes={name: detail, **self.causes})
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ scaled at random: round(c·v)/c. Its errors have the size of real ones, they rep
 and they differ from run to run. Its sums go through the real float engine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from enum import IntEnum
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from exact.arithmetic import Arithmetic, Value
 from exact.floats import Floats
 from exact.formats import Format
-from exact.functions import function_named
+from exact.functions import FUNCTIONS, function_named
 from exact.rational import array
 from exact.verify.bounds import functions
+from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles, floats_of, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
@@ -27,6 +28,10 @@ from exact.verify.bounds.sums import contract
 
 class Reference(Arithmetic):
     """Plain float64. With a format, it rounds its operands and each operator's result to that."""
+
+    revise: Callable[..., tuple[Value, ...]] | None = None
+    positional = False
+    """Both are set by a `Decider`, which sees each node's results, for the whole batch at once."""
 
     def __init__(self, format: Format | None = None) -> None:
         self.format = format
@@ -124,13 +129,21 @@ class Allowance(IntEnum):
 ORDERS = ("sequential", "reversed", "lanes:2", "sequential", "lanes:8", "lanes:3")
 
 
+def is_algebraic(used: set[str]) -> bool:
+    """Whether IEEE 754 governs all that a `Reference` has used, so that no allowance is assumed."""
+    return "power" not in used and all(FUNCTIONS[name].allowance is None for name in used & FUNCTIONS.keys())
+
+
 def narrowest(floats: Floats) -> Format:
     """The format in which values may pass between operators."""
     return min(floats.format, floats.output, key=lambda format: format.precision)
 
 
 class Imitation(Reference):
-    def __init__(self, floats: Floats, allowance: Allowance, seed: int, allowances: bool = True) -> None:
+    def __init__(
+        self, floats: Floats, allowance: Allowance, seed: int, allowances: bool = True, gain: int = 1
+    ) -> None:
+        """Without `allowances`, library functions only round. `gain` multiplies the rounding errors."""
         narrow = narrowest(floats)
         super().__init__(narrow if allowance >= Allowance.STORES and seed % 2 == 0 else None)
         self.allowance, self.seed, self.random = allowance, seed, np.random.default_rng(seed)
@@ -156,12 +169,12 @@ class Imitation(Reference):
         self.multiplier = (
             replace(floats, output=floats.accumulate, bias="first") if alignment_bits(floats) else self.adder
         )
-        self.floats = floats
+        self.floats, self.gain = floats, gain
         self.difference: tuple[Doubles, Doubles] | None = None
 
     def typed(self, dtype: str) -> "Imitation":
         return Imitation(
-            self.floats.typed(dtype), max(self.allowance, Allowance.STORES), self.seed, self.allowances
+            typed_kernel(self.floats, dtype), self.allowance, self.seed, self.allowances, self.gain
         )
 
     def _scale(self) -> float:
@@ -169,13 +182,25 @@ class Imitation(Reference):
 
     def _shaken(self, values: Doubles, format: Format, scale: float | None = None) -> Doubles:
         scale = scale or self._scale()
-        return np.asarray(rounded(np.asarray(values * scale), format, self.mode) / scale)
+        return self._amplified(rounded(np.asarray(values * scale), format, self.mode) / scale, lambda: values)
+
+    def _amplified(self, result: Doubles, true: Callable[[], Doubles]) -> Doubles:
+        if self.gain == 1:
+            return np.asarray(result)
+        return np.where(np.isfinite(result), result + (self.gain - 1) * (result - true()), result)
+
+    def _converted(self, values: Doubles, format: Format) -> Doubles:
+        """A value that the format holds is no result of an imitated step. It was only moved, and stays."""
+        return np.where(rounded(values, format) == values, values, self._shaken(values, format))
+
+    def cast(self, x: Value) -> Doubles:
+        return self.store(self._converted(self._operand(x), self.wide))
 
     def _step(self, result: Doubles) -> Doubles:
         return self._shaken(result, self.steps)
 
     def store(self, x: Value) -> Doubles:
-        stored = self._shaken(self._operand(x), self.stores) if self.stores else self._operand(x)
+        stored = self._converted(self._operand(x), self.stores) if self.stores else self._operand(x)
         if self.difference and self.difference[0] is x:
             self.difference = stored, self.difference[1]
         return stored
@@ -189,6 +214,9 @@ class Imitation(Reference):
             weights = self._shaken(self._operand(w), self.stores)
         first = None if late or addend is None else addend * scale
         total = rounded(self.multiplier.dot(x * scale, weights, first), "float64") / scale
+        total = self._amplified(
+            total, lambda: contract(x, self._operand(w)) + (0 if first is None else addend)
+        )
         if self.allowance >= Allowance.TRANSFORM:
             total += (
                 self._sign(total.shape) * functions.transform_allowance(x, self._operand(w), self.wide) / 2
@@ -196,8 +224,9 @@ class Imitation(Reference):
         return self.store(self.store(total) + addend if late and addend is not None else total)
 
     def sum(self, x: Value) -> Doubles:
-        scale = self._scale()
-        return self._step(rounded(self.adder.sum(self._operand(x) * scale), "float64") / scale)
+        scale, terms = self._scale(), self._operand(x)
+        total = rounded(self.adder.sum(terms * scale), "float64") / scale
+        return self._step(self._amplified(total, lambda: terms.sum(-1)))
 
     def add(self, a: Value, b: Value) -> Doubles:
         """Its operands are rounded too, as when a kernel multiplies (a + b)·c out."""
@@ -218,8 +247,9 @@ class Imitation(Reference):
         return result
 
     def apply(self, function: str, x: Value) -> Doubles:
+        if (record := function_named(function)).whole:
+            return np.asarray(record.float64(self._operand(x)))
         argument, result = np.abs(np.nan_to_num(self._operand(x))), super().apply(function, x)
-        record = function_named(function)
         if record.allowance is None or not self.allowances:
             return self._step(result)
         unit = self.steps.unit_roundoff * (self.steps != self.wide)

@@ -5,7 +5,7 @@ weight: imitations of honest kernels run on the rows that look worst and on a fe
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
@@ -15,29 +15,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import arrange
-from exact.errors import ExactError, UndecidedError
+from exact.errors import ExactError
 from exact.floats import Floats
-from exact.nets.batches import rows_of
+from exact.functions import FUNCTIONS
+from exact.nets.batches import batch_size, rows_of
+from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import Enclosure, array
-from exact.verify.bounds import Bounds, Honest, Interval
+from exact.verify.bounds import Bounds, Interval
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check import findings, recipes, verdicts
+from exact.verify.check.decisions import TURNED, Decider, Decisions, is_between, outcomes, proved
+from exact.verify.check.declaration import main_recipe
 from exact.verify.check.findings import (
     Conclusion,
     Finding,
     Mask,
+    Places,
     Worst,
     gaps,
     rms,
     same,
     share,
 )
-from exact.verify.check.imitation import Allowance, Reference
-from exact.verify.check.rows import Rows, diagnose, has_convolution
+from exact.verify.check.imitation import Allowance, Reference, is_algebraic
+from exact.verify.check.rows import Rows, diagnose
 
-ALGEBRAIC = {"dot", "sum", "square", "sqrt"}
-ODD = {"tanh", "erf"}
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
 ALLOWED_CAUSES = {
@@ -56,61 +59,103 @@ ALLOWED_CAUSES = {
 
 
 def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
-    seen, plain = doubles(observed), Reference()
-    reference = net.forward(x, plain)
-    reference, width = reference.ravel(), math.prod(reference.shape[-1:])
-    try:
-        bound = net.forward(x, Honest(floats, has_convolution(net), mixed=True)).map(np.ravel)
-    except UndecidedError:  # a comparison inside could go either way
-        bound = Interval.of(np.full(seen.shape, np.nan))
+    seen, plain, decider = doubles(observed), Reference(), Decider(net.graph)
+    whole = doubles(decider.run(net, x, plain))
+    reference, main = whole.ravel(), main_recipe(net.graph, floats)
+    bound, outside = _bound(net, x, seen, reference, floats)
+    # Decisions are kept for the whole batch, and rows where they turned would crowd the faulty ones out.
+    count = batch_size(net.batch(x)) if not decider.names and net.separates(x) else 1
+
+    def measured(
+        reference: Doubles, decisions: tuple[Decisions, ...], choice: Places
+    ) -> tuple[Finding, Mask]:
+        scale, level = _scales(reference.reshape(count, -1), bound, floats)
+        width = math.prod(whole.shape[-1:])
+        rows = Rows(net, x, floats, seen, reference, scale, level, plain.used, width, main, decisions, choice)
+        return _measured(rows, count, bound, outside)
+
+    finding, off = measured(reference, (decider.taken,), np.zeros(len(seen), np.intp))
+    if finding.conclusion.verdict in ("rounding", "wrong") or not decider.names:
+        return finding
+    decisions, results = outcomes(net, x, main, decider.taken, whole)
+    misses = np.abs(np.array([gaps(seen, result, floats) for result in results]))
+    used, choice = np.unique(misses.argmin(0), return_inverse=True)
+    if used.any():
+        nearest = results[used[choice], np.arange(len(seen))]
+        finding, off = measured(nearest, tuple(decisions[i] for i in used), choice)
+    if finding.conclusion.verdict == "rounding":
+        return replace(finding, conclusion=finding.conclusion.with_cause(*TURNED))
+    if off.any() and is_between(seen[off], results[:, off]) and not outside.any():
+        return replace(finding, conclusion=Conclusion("inconclusive", findings.OPEN))
+    return finding
+
+
+def _bound(net: Net, x: object, seen: Doubles, reference: Doubles, floats: Floats) -> tuple[Interval, Mask]:
+    """What every honest kernel gives, and where the result is outside that."""
+    if _only_moves(net.graph) and floats.format.holds(floats.output):
+        copy = Interval.of(reference).round(floats.output, floats.cast_mode)
+        return copy, np.where(np.isnan(reference), ~np.isnan(seen), ~copy.contains(seen))
+    bound = proved(net, x, main_recipe(net.graph, floats)) or Interval.of(np.full(seen.shape, np.nan))
+    bound = bound.map(np.ravel).round(floats.output, floats.cast_mode)
     # Where a tree can overflow, a compensated sum gives NaN.
-    outside = ~bound.contains(seen) & ~(np.isnan(seen) & np.isinf(bound.magnitude))
+    return bound, ~bound.contains(seen) & ~(np.isnan(seen) & np.isinf(bound.magnitude))
 
-    batch = net.batch(x)
-    first = next(iter(batch.values())) if isinstance(batch, Mapping) else batch
-    count = first.shape[0] if net.separates(x) else 1
-    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)).reshape(count, -1)
-    scale = np.fmin(bound.upper / 2 - bound.lower / 2, (size + rms(size)[:, None]).ravel())
-    scale = np.maximum(
-        scale, np.maximum(floats.accumulate.unit_roundoff * size.ravel(), floats.accumulate.smallest)
+
+def _only_moves(graph: Graph) -> bool:
+    on_reals = (node for node in graph.nodes if not graph.discrete.issuperset(filter(None, node.inputs)))
+    return all(node.operator.moves for node in on_reals) and not any(map(graph.own_format, graph.dtypes))
+
+
+def _scales(reference: Doubles, bound: Interval, floats: Floats) -> tuple[Doubles, Doubles]:
+    """`Rows.scale` and `Rows.level`, from the reference by [row, output]."""
+    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0))
+    level = np.broadcast_to(rms(size)[:, None], size.shape).ravel()
+    scale = np.fmin(bound.upper / 2 - bound.lower / 2, size.ravel() + level)
+    least = np.maximum(floats.accumulate.unit_roundoff * size.ravel(), floats.accumulate.smallest)
+    return np.maximum(scale, least), level + floats.accumulate.smallest
+
+
+def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[Finding, Mask]:
+    """The finding on a sample of the `count` rows, and which outputs of that sample are off."""
+    net, floats, seen, reference, scale = (
+        whole.net,
+        whole.floats,
+        whole.observed,
+        whole.reference,
+        whole.scale,
     )
+    size, length = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)), len(seen) // count
     scores = share(gaps(seen, reference, floats), scale)
-
     spoiled = findings.spoiled(seen, reference, scale, floats)
     ranks = np.where(outside | spoiled, np.inf, scores).reshape(count, -1).max(1)
-    each = max(min(2**11 // size.shape[1], 16), 2)
+    each = max(min(2**11 // length, 16), 2)
     chosen = np.union1d(findings.greatest(ranks, each), findings.drawn(count, each))
-    places = (chosen[:, None] * size.shape[1] + np.arange(size.shape[1])).ravel()
-    rows = Rows(
-        net,
-        x if count == 1 else rows_of(batch, chosen),
-        floats,
-        seen[places],
-        reference[places],
-        scale[places],
-        np.repeat(rms(size[chosen]) + floats.accumulate.smallest, size.shape[1]),
-        plain.used,
-        width,
-    )
-    may_hide = not plain.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
+    places = (chosen[:, None] * length + np.arange(length)).ravel()
+
+    def inputs(rows: Places) -> object:
+        return whole.x if count == 1 else rows_of(net.batch(whole.x), rows)
+
+    rows = whole.part(inputs(chosen), places)
+    may_hide = not rows.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
     conclusion, allowance = _rule(rows, outside[places], may_hide)
 
     reach = rows.reach(allowance)
     shares = share(gaps(rows.observed, rows.reference, floats), reach)
     i = int(np.lexsort([shares, rows.swamped, rows.spoiled, outside[places]])[-1])
-    row, column = divmod(place := int(places[i]), size.shape[1])
-    cheap = plain.used <= ALGEBRAIC - {"sqrt"} or size.shape[1] <= EXACT_ROW or floats.output.precision > 32
-    exact = _exact(net, x if count == 1 else rows_of(batch, np.array([row])), column, cheap)
+    row, column = divmod(place := int(places[i]), length)
+    rational = is_algebraic(rows.used) and "sqrt" not in rows.used
+    cheap = rational or length <= EXACT_ROW or floats.output.precision > 32
+    exact = _exact(net, inputs(np.array([row])), column, cheap)
     worst = Worst(place, exact, (float(bound.lower[place]), float(bound.upper[place])), float(reach[i]))
 
     def in_scales(reach: Doubles) -> float:
         return float(np.max(reach / rows.scale, where=np.isfinite(reach), initial=0))
 
     allowed = in_scales(rows.reach(max(allowance, rows.base))) * scale
-    atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size.ravel(), initial=0))
+    atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
     some = findings.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
     ulps = (seen[some] - reference[some]) / findings.spacing(reference[some], floats.output)
-    return Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
+    return Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps), shares > 1
 
 
 def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowance]:
@@ -118,7 +163,7 @@ def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowa
     passed = (allowance for allowance in rows.candidates if rows.anomaly(rows.observed, allowance) is None)
     allowance = None if outside.any() else next(passed, None)
     causes = {} if allowance == Allowance.NONE else diagnose(rows, outside, allowed=allowance is not None)
-    if outside.any() and rows.used <= ALGEBRAIC:
+    if outside.any() and is_algebraic(rows.used):
         return Conclusion("wrong", findings.OUTSIDE, causes), rows.base
     if allowance is None or causes:
         reason = findings.ALLOWANCE if outside.any() else rows.anomaly(rows.observed, rows.base)
@@ -131,7 +176,7 @@ def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowa
     zeros, plain = np.zeros_like(rows.observed), min(allowance, Allowance.ONE_PASS)
     hidden = may_hide and not any(r.anomaly(zeros, plain) for r in (rows, replace(rows, allowances=False)))
     swamped = _is_swamped(rows, plain)
-    replayable = rows.observed.size <= 64 and rows.used <= ALGEBRAIC and rows.used
+    replayable = rows.observed.size <= 64 and is_algebraic(rows.used) and rows.used
     found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
     if hidden and not found and not same(rows.observed, correct).all():
@@ -150,7 +195,7 @@ def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
     """Whether some outputs pass with no digit right, other than by being flushed or saturated to zero."""
     gap = gaps(rows.observed, rows.reference, rows.floats)
     swamped = rows.swamped & (share(gap, rows.reach(allowance)) <= 1)
-    if swamped.any() and rows.used.isdisjoint(ODD):
+    if swamped.any() and not any(FUNCTIONS[name].odd for name in rows.used & FUNCTIONS.keys()):
         by_library = share(gap, replace(rows, allowances=False).reach(allowance)) > 1
         swamped &= ~(by_library & (rows.observed == 0))
     return bool(swamped.any())
@@ -158,8 +203,8 @@ def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
 
 def _reproducing(rows: Rows) -> Iterator[Floats]:
     weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
-    for recipe in recipes.candidates(rows.floats, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
-        if same(rows.run(recipe), rows.observed).all():
+    for recipe in recipes.candidates(rows.main, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
+        if same(doubles(rows.net.forward(rows.x, recipe)).ravel(), rows.observed).all():
             yield recipe
 
 

@@ -38,6 +38,10 @@ def sole_product(net: Net) -> Node | None:
     return node if node.attributes.get("alpha", 1) == 1 and node.attributes.get("beta", 1) in (0, 1) else None
 
 
+def has_convolution(net: Net) -> bool:
+    return any(node.op == "Conv" for node in net.graph.nodes)
+
+
 def read(values: Value, conversion: Conversion) -> NDArray[Any]:
     """As float32 where that loses nothing, and otherwise as float64."""
     if (floats := floats_of(values)) is None:

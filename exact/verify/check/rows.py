@@ -1,20 +1,22 @@
 """A few of a network's inputs, the errors of imitated kernels on them, and the faults that fit better."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic
 from exact.floats import Floats
 from exact.nets.net import Net
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.honest import typed_kernel
+from exact.verify.bounds.interval import Doubles
 from exact.verify.check import faults, findings
 from exact.verify.check.causes import Evidence, Guess
-from exact.verify.check.findings import Mask, cast_error, distinct, gaps, rms, same, share
+from exact.verify.check.decisions import Decider, Decisions
+from exact.verify.check.findings import Mask, Places, cast_error, distinct, gaps, rms, same, share
 from exact.verify.check.imitation import Allowance, Imitation, Reference, narrowest
-from exact.verify.check.products import PRODUCTS
+from exact.verify.check.products import PRODUCTS, has_convolution
 from exact.verify.check.reach import reach_of
 from exact.verify.check.variants import Variant, variants
 
@@ -37,7 +39,17 @@ class Rows:
     used: set[str]
     width: int
     """The length of the outputs' last axis."""
+    main: Floats
+    """The recipe for the steps in the model's main format. `floats` has the format of the output."""
+    decisions: tuple[Decisions, ...]
+    choice: Places
+    """For each output, the decisions under which it is judged."""
     allowances: bool = True
+
+    def part(self, x: object, places: Places) -> "Rows":
+        """Those of the inputs `x`, whose outputs have these places."""
+        arrays = ("observed", "reference", "scale", "level", "choice")
+        return replace(self, x=x, **{name: getattr(self, name)[places] for name in arrays})
 
     @cached_property
     def spoiled(self) -> Mask:
@@ -51,12 +63,18 @@ class Rows:
         gap = np.abs(gaps(self.observed, self.reference, self.floats))
         return np.asarray(np.isfinite(self.observed) & (4 * gap > np.maximum(sizes, usual)))
 
-    def run(self, arithmetic: Arithmetic, net: Net | None = None) -> Doubles:
-        return doubles((net or self.net).forward(self.x, arithmetic)).ravel()
+    def run(self, arithmetic: Reference, net: Net | None = None) -> Doubles:
+        net, result = net or self.net, np.empty(len(self.observed))
+        for i, taken in enumerate(self.decisions):
+            own = arithmetic if len(self.decisions) == 1 else deepcopy(arithmetic)
+            np.copyto(result, Decider(net.graph, taken).run(net, self.x, own).ravel(), where=self.choice == i)
+        return result
 
     @cached_property
     def candidates(self) -> list[Allowance]:
-        narrow = not all(f.holds(self.floats.accumulate) for f in (self.floats.format, self.floats.output))
+        graph = self.net.graph
+        typed = (typed_kernel(self.main, own) for own in set(map(graph.own_format, graph.dtypes)) if own)
+        narrow = not all(f.holds(r.accumulate) for r in (self.main, *typed) for f in (r.format, r.output))
         folds = narrow and _scales_a_product(self.net)
         relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net), folds
         return [allowance for allowance in Allowance if relevant[allowance]]
@@ -74,9 +92,7 @@ class Rows:
         """The errors of imitated kernels by [run, output], and the reach. Few outputs need more runs."""
         if allowance not in self._imitated:
             runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
-            results = np.array(
-                [self.run(Imitation(self.floats, allowance, i, self.allowances)) for i in runs]
-            )
+            results = np.array([self.run(Imitation(self.main, allowance, i, self.allowances)) for i in runs])
             errors = np.where(same(results, self.reference), 0, results - self.reference)
             self._imitated[allowance] = errors, reach_of(errors, [self.scale, self.level])
         return self._imitated[allowance]
@@ -91,10 +107,6 @@ class Rows:
         use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
         own, honest = rms(gap[use] / reach[use]), rms(errors[:, use] / reach[use]).max()
         return findings.SPREAD if use.sum() >= 32 and own > 4 * honest else None
-
-
-def has_convolution(net: Net) -> bool:
-    return any(node.op == "Conv" for node in net.graph.nodes)
 
 
 def _scales_a_product(net: Net) -> bool:
@@ -115,7 +127,7 @@ def _is_one_rounding(rows: Rows, variant: Variant) -> bool:
 def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
     """A fault must beat the best honest prediction, and by more if an allowance covers the result."""
     floats, observed = rows.floats, rows.observed
-    stores = [None, narrowest(floats)] if rows.base else [None]
+    stores = [None, narrowest(rows.main)] if rows.base else [None]
     honest = (gaps(observed, rows.run(Reference(format)), floats) for format in stores)
     nearest = min(honest, key=lambda gap: rms(np.minimum(share(gap, rows.scale), 1e9)))
     reach = np.nan_to_num(rows.reach(Allowance.NONE), posinf=0)
@@ -138,7 +150,7 @@ def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
     def guesses() -> Iterator[Guess]:
         cut = faults.truncation(rows.reference, observed, floats)
         yield Guess(cut.name, cut.detail, cut.predicted, 12 * allowed)
-        for variant in variants(rows.net, floats, rows.used, thorough=not allowed):
+        for variant in variants(rows.net, rows.main, rows.used, thorough=not allowed):
             if allowed and variant.name in ROW_FACTORS and _is_one_rounding(rows, variant):
                 continue
             cost = 8 * variant.cost + 3 if allowed else variant.cost

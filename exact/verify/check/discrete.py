@@ -1,0 +1,103 @@
+"""The verdict on integers, truth values or labels: they are equal, unless rounding can change them."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.floats import Floats
+from exact.nets.batches import batch_size, rows_of
+from exact.nets.net import Net
+from exact.verify.check import findings
+from exact.verify.check.decisions import TURNED, Decider, is_between, outcomes, proved
+from exact.verify.check.findings import Conclusion, Mask
+from exact.verify.check.imitation import Reference, is_algebraic
+from exact.verify.check.records import Check, Element, Tolerance
+
+EQUAL = "it equals the exact result"
+DIFFERS = "it differs from the exact result where rounding cannot change that"
+UNSEEN = "it differs from the exact result, as that of no imitated kernel does"
+EMPTY = "it is empty, as the exact result is"
+
+
+def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
+    plain, decider = Reference(), Decider(net.graph)
+    whole = decider.run(net, x, plain)
+    seen, reference = observed.ravel(), whole.ravel()
+    off, conclusion = seen != reference, Conclusion("rounding", EQUAL)
+    if off.any():
+        results = reference[None]
+        if decider.names and proved(net, x, floats) is None:
+            results = outcomes(
+                net, x, floats, decider.taken, whole, seen if seen.dtype.kind in "iu" else None
+            )[1]
+        unexplained = (seen != results).all(0)
+        off = unexplained if unexplained.any() else off
+        conclusion = _rule(seen, results, unexplained)
+        if unexplained.any() and is_algebraic(plain.used) and _is_settled(net, x, floats, off):
+            conclusion = Conclusion("wrong", DIFFERS)
+    place, notes = int(off.argmax()), tuple[str, ...]()
+    pair = seen[place].item(), reference[place].item()
+    if isinstance(pair[1], str):
+        notes = (f"The label at place {place} is {pair[0]!r}, and the exact one is {pair[1]!r}.",) * bool(
+            off.any()
+        )
+        pair = 0, 0
+    index = tuple(int(i) for i in np.unravel_index(place, observed.shape))
+    worst = Element(
+        index, float(pair[0]), Fraction(pair[1]), float(pair[0] - pair[1]), (float(pair[1]),) * 2, 0.0
+    )
+    return _record(
+        conclusion, floats, observed.shape, worst, notes, not off.any(), not reference.astype(bool).any()
+    )
+
+
+def empty(shape: tuple[int, ...], floats: Floats) -> Check:
+    """For an output whose shape is all that there is to it."""
+    nothing = Element((), 0.0, None, 0.0, (0.0, 0.0), 0.0)
+    return _record(Conclusion("rounding", EMPTY), floats, shape, nothing, (), True, False)
+
+
+def _rule(seen: NDArray[Any], results: NDArray[Any], unexplained: Mask) -> Conclusion:
+    """For a result unlike the reference's. That is the first of `results`; honest kernels gave the rest."""
+    if unexplained.any():
+        counted = seen.dtype.kind != "U" and is_between(seen[unexplained], results[:, unexplained])
+        return Conclusion("inconclusive", findings.OPEN) if counted else Conclusion("suspect", UNSEEN)
+    alone = (seen == results).all(1).any()
+    if not alone and len(seen) >= 8 and (results != results[0]).any(0).all():
+        return Conclusion("inconclusive", findings.OPEN)
+    return Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
+
+
+def _is_settled(net: Net, x: object, floats: Floats, off: Mask) -> bool:
+    """Whether rounding leaves no decision open in the first row that is off."""
+    batch = net.batch(x)
+    if (count := batch_size(batch)) > 1 and net.separates(x):
+        x = rows_of(batch, np.array([off.argmax() // (len(off) // count)]))
+    return proved(net, x, floats) is not None
+
+
+def _record(
+    conclusion: Conclusion,
+    floats: Floats,
+    shape: tuple[int, ...],
+    worst: Element,
+    notes: tuple[str, ...],
+    equal: bool,
+    zeros: bool,
+) -> Check:
+    return Check(
+        conclusion.verdict,
+        conclusion.reason,
+        floats,
+        shape,
+        worst,
+        conclusion.causes,
+        None,
+        Tolerance(0.0, 0.0, equal, zeros),
+        np.zeros(0),
+        np.zeros((0, 0)),
+        notes=notes,
+        discrete=bool(np.prod(shape)),
+    )
