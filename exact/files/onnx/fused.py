@@ -8,6 +8,7 @@ import numpy as np
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import fused_attention, known
 from exact.files.onnx.known import options, unpacked
+from exact.files.onnx.stash import add_norm
 from exact.nets.graph import Node
 from exact.nets.operators.operands import EPSILON, single
 
@@ -89,8 +90,7 @@ def _quick_gelu(draft: Draft, node: Node) -> None:
 
 def _simplified_norm(draft: Draft, node: Node) -> None:
     given = options(node, axis=-1, epsilon=EPSILON, stash_type=1)
-    del given["stash_type"]
-    draft.add("RMSNormalization", *node.inputs, outputs=node.outputs, **given)
+    add_norm(draft, Node("RMSNormalization", node.inputs, node.outputs, given))
 
 
 def _skip_norm(op: str, parameters: int) -> Callable[[Draft, Node], None]:

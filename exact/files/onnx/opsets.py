@@ -10,6 +10,7 @@ from onnx import defs
 
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx.composites import COMPOSITES, hardmax
+from exact.files.onnx.stash import STASHING, add_norm
 from exact.files.onnx.tensors import attribute_value
 from exact.nets.graph import Node
 from exact.nets.operators import OPERATORS
@@ -52,6 +53,9 @@ def _old_defaults(op: str, version: int) -> dict[str, Any]:
 
 
 def _plain(draft: Draft, node: Node) -> None:
+    if node.op in STASHING:
+        add_norm(draft, node)
+        return
     inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _IGNORED}
     if any(name in attributes for name in _NOW_INPUTS.get(node.op, ())):
         moved = ((name, attributes.pop(name, None)) for name in _NOW_INPUTS[node.op])

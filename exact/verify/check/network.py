@@ -6,6 +6,7 @@ weight: imitations of honest kernels run on the rows that look worst and on a fe
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
@@ -204,8 +205,11 @@ def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
 def _reproducing(rows: Rows) -> Iterator[Floats]:
     weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
     for recipe in recipes.candidates(rows.main, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
-        if same(doubles(rows.net.forward(rows.x, recipe)).ravel(), rows.observed).all():
-            yield recipe
+        with suppress(ExactError):  # it may take a decision that the graph does not hold for
+            if np.array_equal(
+                doubles(rows.net.forward(rows.x, recipe)).ravel(), rows.observed, equal_nan=True
+            ):
+                yield recipe
 
 
 def _exact(net: Net, row: object, column: int, cheap: bool) -> Fraction | Enclosure | None:

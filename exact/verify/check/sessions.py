@@ -14,7 +14,7 @@ from exact.files.onnx.read import from_proto
 from exact.nets.graph import fresh
 from exact.nets.operators import OPERATORS
 from exact.rational.reading import is_float
-from exact.verify.check.arguments import inputs_of
+from exact.verify.check.arguments import inputs_of, only
 from exact.verify.check.layerwise import Call, Skip
 
 
@@ -25,50 +25,55 @@ def calls(model: Any, x: object) -> Iterator[Call | Skip]:
         computed, names = set(inputs), set[str]()
         for node in whole.graph.node:
             names.add(name := fresh(node.name or node.output[0], names))
-            if not computed.isdisjoint(node.input):
-                computed.update(node.output)
-                yield _call(name, node, whole, values, computed)
+            # A subgraph reads values that are not among its node's inputs.
+            if not computed.isdisjoint(node.input) or any(a.HasField("g") for a in node.attribute):
+                computed.update(filter(None, node.output))
+                yield from _calls(name, node, whole, values, computed)
 
 
-def _call(
+def _calls(
     name: str, node: onnx.NodeProto, whole: onnx.ModelProto, values: Values, computed: set[str]
-) -> Call | Skip:
-    result, names = values.get(node.output[0]), [name for name in dict.fromkeys(node.input) if name]
-    if not all(isinstance(v, np.ndarray) for v in (result, *map(values.get, names))) or result is None:
-        return Skip(name, node.op_type, "it takes or returns something other than plain tensors")
-    real = [name for name in names if name in computed and is_float(values[name].dtype)]
-    moves = node.op_type.startswith("Cast") or (node.op_type in OPERATORS and OPERATORS[node.op_type].moves)
-    if moves or not real or not is_float(result.dtype) or not result.size:
-        return Skip(
-            name,
-            node.op_type,
-            "it only moves or converts values, or works on integers",
-            computes=not moves and bool(real) and node.op_type not in ("Shape", "Size"),
-        )
-    # Only inputs may hold infinities, as an attention mask does.
-    feed = {name: values[name] for name in names if name == real[0] or not np.isfinite(values[name]).all()}
-    graph = helper.make_graph(
-        [node],
-        "layer",
-        [
-            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-            for k, v in feed.items()
-        ],
-        [onnx.ValueInfoProto(name=node.output[0])],
-        [numpy_helper.from_array(values[name], name) for name in names if name not in feed],
-    )
-    single = helper.make_model(
-        graph,
+) -> Iterator[Call | Skip]:
+    """A call for each of the node's results."""
+    kind, operator = node.op_type, OPERATORS.get(node.op_type)
+    inputs, outputs = ([name for name in dict.fromkeys(names) if name] for names in (node.input, node.output))
+    if kind.startswith("Cast") or (operator and (operator.moves or operator.measures)):
+        yield Skip(name, kind, "it only moves or converts values", computes=False)
+        return
+    if not all(isinstance(values.get(name), np.ndarray) for name in (*inputs, *outputs)):
+        yield Skip(name, kind, "it takes or returns something other than plain tensors")
+        return
+    reals = [name for name in (*inputs, *outputs) if is_float(values[name].dtype)]
+    if not any(values[name].size for name in outputs) or (operator and not reals and not operator.factors):
+        yield Skip(name, kind, "it only works on sizes, indices or masks", computes=False)
+        return
+    # One input is fed, with any that hold infinities or NaNs. The others are constants.
+    fed = sorted((name for name in inputs if name in computed), key=lambda name: name not in reals)[:1]
+    fed += [name for name in inputs if name in reals and not np.isfinite(values[name]).all()]
+    feed = {name: values[name] for name in fed}
+    single = _alone(node, whole, feed, {name: values[name] for name in inputs if name not in feed})
+    try:
+        net = from_proto(single)
+        # On a CPU, narrow nodes may hand float32 to each other behind the recorded values.
+        narrow = any(values[name].itemsize < 4 for name in reals)
+        results = onnxruntime.run(onnxruntime.session(single), feed) if narrow else values
+    except ExactError as error:
+        yield Skip(name, kind, str(error))
+        return
+    for output in outputs:
+        yield Call(name, kind, only(net, output), feed, results[output])
+
+
+def _alone(node: onnx.NodeProto, whole: onnx.ModelProto, feed: Values, constants: Values) -> onnx.ModelProto:
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in feed.items()
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    stored = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    return helper.make_model(
+        helper.make_graph([node], "layer", inputs, outputs, stored),
         opset_imports=whole.opset_import,
         ir_version=max(whole.ir_version, 4),
         functions=whole.functions,
     )
-    try:
-        net = from_proto(single)
-        if (
-            result.itemsize < 4
-        ):  # on a CPU, such nodes may hand float32 to each other behind the recorded values
-            result = onnxruntime.run(onnxruntime.session(single), feed)[node.output[0]]
-    except ExactError as error:
-        return Skip(name, node.op_type, str(error))
-    return Call(name, node.op_type, net, feed, result)

@@ -83,7 +83,9 @@ def test_an_argmax_is_equal_but_for_near_ties():
     assert exact.check(proto, x, np.array([15, *y[1:]])).verdict == "suspect"
     y[3] += 1
     result = exact.check(proto, x, y)
-    assert result.verdict == "wrong" and f"[3] is {y[3]}, and the exact one is {y[3] - 1}" in str(result)
+    assert result.verdict == "wrong" and f"[3] is {y[3]}, and the exact one is {y[3] - 1}" in " ".join(
+        str(result).split()
+    )
 
 
 def test_a_comparison_of_inputs_is_exact():
@@ -172,3 +174,29 @@ def test_a_wrong_sign_among_larger_values():
     assert exact.check(proto, x, np.tanh(x)) and not exact.check(
         proto, x, np.tanh(np.where(x == x[0, 0], -x, x))
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "attribute", "stash"),
+    [("double", np.float64, "", f32), ("float", f32, "<stash_type = 16>", bfloat16)],
+)
+def test_a_normalisation_may_work_in_its_stash_type(kind, dtype, attribute, stash):
+    body = number("one", 1, kind) + f"y = LayerNormalization{attribute}(x, one)"
+    proto, x = model(body, f"{kind}[N,M] y", f"{kind}[N,M] x"), normal(dtype=dtype)
+    net = exact.load(proto)
+    narrow, wide = net.forward(through(stash, x)).round(stash).astype(dtype), net.forward(x).round(dtype)
+    assert exact.check(net, x, narrow) and exact.check(net, x, wide)
+    assert not exact.check(net, x, narrow * dtype(1 + 64 * exact.Format.of(stash).unit_roundoff))
+
+
+def test_a_wide_stash_type_allows_nothing():
+    net, x = exact.load(model(number("one", 1) + "y = LayerNormalization(x, one)")), normal()
+    assert not exact.check(net, x, net.forward(through(bfloat16, x)).round(f32))
+
+
+def test_each_node_that_computes_is_checked_or_unchecked():
+    body = TEN + "k = Constant<value_ints = [2]>() f = Floor(t) v, i = TopK(f, k) c = Less(v, three) "
+    result = exact.check(model(body + "y = Where(c, v, ten)"), normal())
+    assert result and list(result.layers) == ["t", "f", "v", "c", "y"]
+    result = exact.check(model(TEN + "y = Det(t)", "float y"), normal((4, 4)))
+    assert result.verdict == "inconclusive" and list(result.unchecked) == ["y"]
