@@ -4,7 +4,7 @@ Every computed value has one extra leading axis, over the samples. Its size is 1
 value. Constants have no such axis.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 
@@ -15,8 +15,6 @@ from exact.nets.infinities import Extended, ExtendedReals, as_floats, real_numbe
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import WHOLE
 from exact.nets.operators.operands import is_discrete, view
-from exact.rational import Enclosure, Rationals, bounds
-from exact.rational.enclosure import Bounds, Derivation
 
 
 def apply(
@@ -86,28 +84,17 @@ def steps(
         yield node, results
 
 
-def evaluate(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> list[Value]:
-    """The graph's outputs."""
+def evaluate(
+    graph: Graph,
+    inputs: Mapping[str, Value],
+    arithmetic: Arithmetic,
+    watch: Callable[[Value], None] = lambda _: None,
+) -> list[Value]:
+    """The graph's outputs. `watch` is shown each node's first result."""
     found = {name: inputs.get(name) for name in graph.outputs}
     for node, results in steps(graph, inputs, arithmetic):
+        watch(results[0])
         for name, result in zip(node.outputs, results, strict=True):
             if name in found:
                 found[name] = result
     return [real_numbers(found[name], f"the output {name}") for name in graph.outputs]
-
-
-def replayable(graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> list[Value]:
-    """`evaluate`, where an enclosure refines itself from the inputs, and so keeps no value in between."""
-
-    def again(output: int, precision: int) -> Bounds:
-        for value in (*inputs.values(), *graph.constants.values()):
-            if isinstance(value, Enclosure):
-                value.refine(precision)
-        return bounds(evaluate(graph, inputs, Rationals(precision))[output])
-
-    return [
-        Enclosure(y.lower, y.upper, y.precision, Derivation(partial(again, i), ()))
-        if isinstance(y, Enclosure)
-        else y
-        for i, y in enumerate(evaluate(graph, inputs, arithmetic))
-    ]

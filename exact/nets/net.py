@@ -13,10 +13,11 @@ from exact.errors import ExactError, listed
 from exact.frozen import Frozen
 from exact.nets.batches import Batch, Batching, as_vector, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
-from exact.nets.evaluate import evaluate, in_format, replayable, steps
+from exact.nets.evaluate import in_format, steps
 from exact.nets.graph import Graph, Shape
 from exact.nets.infinities import Extended, extended, real_numbers
 from exact.nets.operators.operands import is_discrete, joined
+from exact.nets.replay import replayable
 from exact.nets.rounded import Roles, rounded
 from exact.rational import Array, array, rationals
 from exact.rational.reading import is_float
@@ -141,7 +142,7 @@ class Net(Frozen):
         parts = []
         for chunk in with_progress(chunks):
             inputs, count = self._fed(batch, chunk, arithmetic)
-            results = (replayable if chunk else evaluate)(self.graph, inputs, arithmetic)
+            results = replayable(self.graph, inputs, arithmetic)
             named = zip(self.graph.outputs, results, strict=True)
             parts.append([self._collected(name, y, count, arithmetic) for name, y in named])
         pieces = zip(self.graph.outputs, zip(*parts, strict=True), strict=True)

@@ -10,17 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value
-from exact.errors import DomainError, ExactError
+from exact.errors import DomainError
 from exact.functions import function_named
-from exact.rational import intervals, operations
+from exact.rational import balls, intervals, operations
 from exact.rational.arrays import Array, array
-from exact.rational.enclosure import PRECISION, Bounds, Enclosure, Real, TooWide, bounds, derive, real, settle
+from exact.rational.enclosure import (
+    PRECISION,
+    Bounds,
+    Enclosure,
+    Real,
+    bounds,
+    derive,
+    once,
+    real,
+)
 
 
 @dataclass(frozen=True)
 class Rationals(Arithmetic):
     precision: int = PRECISION
     """The bits that an enclosure starts with. It takes more by itself when a decision needs them."""
+    refines: bool = True
+    """If not, enclosures keep no steps, and what they leave open raises UndecidedError at once."""
+
+    def _derive(self, run: Callable[..., Bounds], *operands: Real) -> Real:
+        return (derive if self.refines else once)(run, self.precision, *operands)
 
     def lift(self, values: object) -> Real:
         return real(values)
@@ -29,7 +43,7 @@ class Rationals(Arithmetic):
         values = [real(x) for x in operands]
         if all(isinstance(x, Array) for x in values):
             return exact(*values)
-        return derive(run, self.precision, *values)
+        return self._derive(run, *values)
 
     def _increasing(self, function: Callable[..., Array], *operands: Value) -> Real:
         """A function that never falls as an operand grows takes lower bounds to a lower bound."""
@@ -42,7 +56,7 @@ class Rationals(Arithmetic):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Real:
         if isinstance(x, Array) and isinstance(w, Array) and isinstance(bias, Array | None):
             return x.dot(w, bias)
-        products = self._step(Array.dot, intervals.dot, x, w)
+        products = self._step(Array.dot, balls.dot, x, w)
         return products if bias is None else self.add(products, bias)
 
     def sum(self, x: Value) -> Real:
@@ -55,7 +69,7 @@ class Rationals(Arithmetic):
         return self._step(operator.neg, lambda _, x: (-x[1], -x[0]), x)
 
     def multiply(self, a: Value, b: Value) -> Real:
-        return self._step(operator.mul, partial(intervals.bilinear, operator.mul), a, b)
+        return self._step(operator.mul, balls.multiply, a, b)
 
     def square(self, x: Value) -> Real:
         if isinstance(x, Enclosure):  # the lower bound must not go below zero
@@ -104,33 +118,13 @@ class Rationals(Arithmetic):
         return self._increasing(Array.maximum, a, b)
 
     def apply(self, function: str, x: Value) -> Real:
-        return derive(partial(intervals.apply, function_named(function)), self.precision, real(x))
+        return self._derive(partial(intervals.apply, function_named(function)), real(x))
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
-        return settle(_argmax, real(x))
+        return real(x).argmax(-1)
 
     def join(self, parts: Sequence[Value], axis: int) -> Real:
         return self._increasing(lambda *arrays: Array(operations.join(arrays, axis)), *parts)
-
-
-def _argmax(x: Bounds) -> NDArray[np.int64]:
-    lower, upper = x
-    if not (count := lower.shape[-1]):
-        raise ExactError("an empty axis has no greatest element; give at least one value")
-    index = np.broadcast_to(np.arange(count), lower.shape)
-
-    def pick(places: NDArray[np.int64]) -> Array:
-        return lower.arrange(lambda a: np.take_along_axis(a, places, -1))
-
-    while index.shape[-1] > 1:  # a knock-out between neighbours, so that the first of equals wins
-        even = index.shape[-1] // 2 * 2
-        left, right = index[..., 0:even:2], index[..., 1:even:2]
-        index = np.concatenate([np.where(pick(left) >= pick(right), left, right), index[..., even:]], -1)
-    if lower is not upper:
-        lead, others = (pick(index) - upper).sign(), np.arange(count)
-        if not np.where(others < index, lead > 0, (lead >= 0) | (others == index)).all():
-            raise TooWide("an argmax")
-    return np.array(index[..., 0], np.int64)
 
 
 rationals = Rationals()

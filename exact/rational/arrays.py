@@ -47,6 +47,15 @@ def array(values: object) -> "Array":
     )
 
 
+def as_rows(a: "Array", axis: int | None) -> "Array":
+    """With this axis last, or laid flat for None."""
+    if axis is None:
+        return a.reshape(-1)
+    if not isinstance(axis, int | np.integer) or not -a.ndim <= axis < a.ndim:
+        raise ExactError(f"axis is {axis!r}, but the shape is {a.shape}; give one of its axes, or None")
+    return a.arrange(lambda values: np.moveaxis(values, axis, -1))
+
+
 def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Array", object], T], ...]:
     """An operator and its reflection. Values of other arithmetics get their own turn."""
 
@@ -209,6 +218,24 @@ class Array:
         if axis is None:
             return self.reshape(-1).sum(0)
         return Array(operations.total(self, np.lib.array_utils.normalize_axis_index(axis, self.ndim)))
+
+    def argmax(self, axis: int | None = None) -> NDArray[np.int64]:
+        """The first index of the greatest value."""
+        rows = as_rows(self, axis)
+        if not (count := rows.shape[-1]):
+            raise ExactError("an empty axis has no greatest element; give at least one value")
+        if rows.floats is not None:
+            return np.asarray(rows.floats.argmax(-1), np.int64)
+        index = np.broadcast_to(np.arange(count), rows.shape)
+
+        def pick(places: NDArray[np.int64]) -> Array:
+            return rows.arrange(lambda a: np.take_along_axis(a, places, -1))
+
+        while index.shape[-1] > 1:  # a knock-out between neighbours, so that the first of equals wins
+            even = index.shape[-1] // 2 * 2
+            left, right = index[..., 0:even:2], index[..., 1:even:2]
+            index = np.concatenate([np.where(pick(left) >= pick(right), left, right), index[..., even:]], -1)
+        return np.array(index[..., 0], np.int64)
 
     def scaled(self) -> Scaled:
         """Each value as significand·2^exponent: 62 bits rounded to odd, or 0."""

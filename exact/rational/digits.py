@@ -90,16 +90,24 @@ class Digits:
     def sum(self, axis: int) -> "Digits":
         return carried(self.planes.sum(axis + 1, dtype=np.int64), self.exponent, self.denominator)
 
-    def bound(self, exponent: int, up: bool) -> "Digits":
-        """A bound from above or below, without the planes that lie wholly under 2^exponent."""
-        count = min((exponent + self.denominator.bit_length() - 1 - self.exponent) // WIDTH, len(self.planes))
-        if count <= 0:
-            return self
-        flat, step = self.flat(), 1 if up else -1
-        out = blank(len(flat) - count + 1, self.shape)
-        outward = (kernels.signs(flat[:count]) == step).astype(np.int32)[None]
-        kernels.add(flat[count:], 0, outward, 0, step, out)
-        return trimmed(out, self.shape, self.exponent + WIDTH * count, self.denominator)
+    def split(self, exponent: int) -> tuple["Digits", "Digits"]:
+        """Two parts that add up to these values. The second has the planes wholly under 2^exponent."""
+        count = (exponent + self.denominator.bit_length() - 1 - self.exponent) // WIDTH
+        count = min(max(count, 0), len(self.planes))
+        high = Digits(self.planes[count:], self.exponent + WIDTH * count, self.denominator)
+        return high, replace(self, planes=self.planes[:count])
+
+    def sizes(self, bits: int) -> tuple[NDArray[np.float64], int]:
+        """Floats and an exponent that fall short of the magnitudes by under 64 roundings.
+
+        What lies over `bits` under the top plane is overstated. `bits` is at most 900.
+        """
+        sizes = kernels.sizes(self.flat(), bits // WIDTH + 2).reshape(self.shape)
+        exponent = self.exponent + WIDTH * (len(self.planes) - 1)
+        if self.denominator == 1:
+            return sizes, exponent
+        twos = self.denominator.bit_length()
+        return sizes / (self.denominator / (1 << twos)), exponent - twos
 
     def integers(self) -> NDArray[Any]:
         """Σ_p planes[p]·2^(WIDTH·p), as Python integers."""

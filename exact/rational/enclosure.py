@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Move
 from exact.errors import ExactError, UndecidedError
-from exact.rational.arrays import Array, array
+from exact.rational.arrays import Array, array, as_rows
 
 if TYPE_CHECKING:
     from exact.formats import Format
@@ -54,7 +54,8 @@ class Enclosure:
         return Enclosure, (self.lower, self.upper, self.precision)
 
     def arrange(self, move: Move) -> "Real":
-        return derive(lambda _, x: (x[0].arrange(move), x[1].arrange(move)), self.precision, self)
+        step = derive if self.step else once
+        return step(lambda _, x: (x[0].arrange(move), x[1].arrange(move)), self.precision, self)
 
     def reshape(self, *shape: Any) -> "Real":
         return self.arrange(lambda a: a.reshape(*shape))
@@ -99,6 +100,20 @@ class Enclosure:
 
         return settle(decide, self)
 
+    def argmax(self, axis: int | None = None) -> NDArray[np.int64]:
+        """The first index of the greatest true value. Raises UndecidedError where two seem to tie."""
+
+        def decide(x: Bounds) -> NDArray[np.int64]:
+            lower, upper = (as_rows(bound, axis) for bound in x)
+            index = lower.argmax(-1)[..., None]
+            best = lower.arrange(lambda a: np.take_along_axis(a, index, -1))
+            lead, others = (best - upper).sign(), np.arange(lower.shape[-1])
+            if not np.where(others < index, lead > 0, (lead >= 0) | (others == index)).all():
+                raise TooWide("an argmax")
+            return index[..., 0]
+
+        return settle(decide, self)
+
     def _no_exact_value(self, *_: object, **__: object) -> Any:
         raise ExactError("these values are irrational, so they have no Fraction; use round(), lower or upper")
 
@@ -135,10 +150,7 @@ def settle(decide: Callable[..., T], *operands: Real) -> T:
             inexact = [x for x in operands if isinstance(x, Enclosure) and x.step]
             precision = 2 * min((x.precision for x in inexact), default=MOST_PRECISION)
             if precision > MOST_PRECISION:
-                raise UndecidedError(
-                    f"{question} is undecided: the enclosure is still too wide at its finest, so the true "
-                    "value may lie exactly on the boundary; use its lower and upper bounds"
-                ) from None
+                raise _undecided(question) from None
             for x in inexact:
                 x.refine(precision)
 
@@ -157,6 +169,22 @@ def derive(run: Callable[..., Bounds], precision: int, *operands: Real) -> Real:
         return lower
     sources = tuple(x.step if isinstance(x, Enclosure) and x.step else bounds(x) for x in operands)
     return Enclosure(lower, upper, bits(), Derivation(run, sources))
+
+
+def once(run: Callable[..., Bounds], precision: int, *operands: Real) -> Real:
+    """`derive`, for a result that keeps no steps and so cannot be refined."""
+    try:
+        lower, upper = run(precision, *map(bounds, operands))
+    except TooWide as question:
+        raise _undecided(question) from None
+    return lower if lower is upper else Enclosure(lower, upper, precision)
+
+
+def _undecided(question: TooWide) -> UndecidedError:
+    return UndecidedError(
+        f"{question} is undecided: the enclosure is still too wide at its finest, so the true "
+        "value may lie exactly on the boundary; use its lower and upper bounds"
+    )
 
 
 def _replay(last: Derivation, precision: int) -> Bounds:

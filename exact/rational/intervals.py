@@ -1,12 +1,10 @@
 """Interval arithmetic on exact arrays. Each function returns bounds that hold the true result.
 
-Bounds are cut back outward after each product, so that they stay about `precision` bits long.
+Bounds stay about `precision` bits long, or as long as their widths make worthwhile. Products are in `balls`.
 """
 
 import math
-import operator
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,67 +14,18 @@ from numpy.typing import NDArray
 from exact.errors import DomainError
 from exact.functions import ScalarFunction
 from exact.precision import working_precision
-from exact.rational import cells, operations
+from exact.rational import balls, cells, operations
 from exact.rational.arrays import Array, array
-from exact.rational.enclosure import PRECISION, Bounds, TooWide
+from exact.rational.enclosure import Bounds, TooWide
 from exact.rational.limits import MOST_BITS, check_bits
 
 
-def _unit(tops: NDArray[np.int64], precision: int, reach: int = 2) -> int:
+def _unit(tops: NDArray[np.int64], precision: int) -> int:
     """The last bit worth keeping, given the exponents of the non-zero elements.
 
-    The smallest element gets `precision` bits, unless it lies over `reach` times that many under the largest.
+    The smallest element gets `precision` bits, unless it lies over twice that many under the largest.
     """
-    return max(int(tops.min()), int(tops.max()) - reach * precision) - precision if tops.size else 0
-
-
-def _shortened(x: Bounds, precision: int, reach: int = 2) -> Bounds:
-    # Any unit gives valid bounds, so a sample may choose it.
-    step = 1 + 2 * (x[1].size >> 9)
-    significands, exponents = x[1].reshape(-1)[::step].scaled()
-    if not significands.any():
-        return x
-    unit = _unit(exponents[significands != 0] + 62, precision, reach)
-    return Array(operations.bound(x[0], unit, up=False)), Array(operations.bound(x[1], unit, up=True))
-
-
-def dot(precision: int, x: Bounds, w: Bounds) -> Bounds:
-    """A sum drowns the last bits of its small terms, so the inputs are cut at one place for all."""
-    if x[0] is not x[1]:
-        x = _shortened(x, precision, reach=0)
-    return bilinear(Array.dot, precision, x, w)
-
-
-def bilinear(product: Callable[[Array, Array], Array], precision: int, x: Bounds, y: Bounds) -> Bounds:
-    """(x₀ + a)(y₀ + b) = x₀y₀ + a·y₀ + x₀·b + a·b, where a and b run from zero to the widths."""
-    a, b = (None if low is high else high - low for low, high in (x, y))
-    falls: list[tuple[Array | None, Array | None]] = []
-    rises: list[tuple[Array | None, Array | None]] = []
-    if a is not None:
-        positive, negative = _parts(y[0])
-        falls.append((a, negative))
-        rises.append((a, positive))
-    if b is not None:
-        positive, negative = _parts(x[0])
-        falls.append((negative, b))
-        rises += [(positive, b), (a, b)]
-    base = product(x[0], y[0])
-    if not rises:
-        return base, base
-
-    def moved(terms: list[tuple[Array | None, Array | None]]) -> Array:
-        small = [product(p, q) for p, q in terms if p is not None and q is not None]
-        return base + reduce(operator.add, small) if small else base
-
-    return _shortened((moved(falls), moved(rises)), precision)
-
-
-def _parts(a: Array) -> tuple[Array, Array | None]:
-    """The positive elements, and the negative ones if there are any."""
-    signs = a.cached("signs", a.sign)
-    if not (signs < 0).any():
-        return a, None
-    return a.cached("parts", lambda: (a.times_units(signs > 0), a.times_units(signs < 0)))
+    return max(int(tops.min()), int(tops.max()) - 2 * precision) - precision if tops.size else 0
 
 
 def magnitude(x: Bounds) -> Bounds:
@@ -150,11 +99,11 @@ def _whole(function: ScalarFunction, x: Bounds) -> Bounds:
 
 
 def _compiled(function: str, precision: int, x: Bounds) -> Bounds | None:
-    if precision > PRECISION or x[0].size <= operations.SMALL:
+    if x[0].size <= operations.SMALL:
         return None
     from exact.rational.exponentials import enclose
 
-    return enclose(function, x)
+    return enclose(function, x, precision)
 
 
 def _rational_roots(x: Array) -> Array | None:
@@ -165,6 +114,7 @@ def _rational_roots(x: Array) -> Array | None:
 
 
 def _on_balls(function: Callable[[arb], arb], precision: int, x: Bounds) -> Bounds:
+    precision = balls.for_function(precision, x)
     with working_precision(precision + 16):
         results = list(map(function, _balls(x)))
         if not all(map(arb.is_finite, results)):

@@ -174,6 +174,26 @@ def signs(planes: Planes) -> NDArray[np.int8]:
 
 
 @kernel
+def sizes(planes: Planes, count: int) -> NDArray[np.float64]:
+    """Magnitudes in units of the top plane: Horner's rule on the top `count` planes, and a bound on the rest.
+
+    A digit that is not zero is about twice all that follows it or more, so each step adds one rounding error.
+    """
+    out, rest, first = np.zeros(planes.shape[1]), np.empty(BLOCK, np.int32), max(len(planes) - count, 0)
+    down, floor = 2.0**-WIDTH, 2.0 ** (WIDTH * (1 - count))
+    for start in range(0, out.size, BLOCK):
+        target = out[start : start + BLOCK]
+        _signs(planes[:first], start, target.size, rest)
+        for p in range(first, len(planes)):
+            source = planes[p, start:]
+            for i in range(target.size):
+                target[i] = target[i] * down + source[i]
+        for i in range(target.size):
+            target[i] = abs(target[i]) + abs(rest[i]) * floor
+    return out
+
+
+@kernel
 def scaled(planes: Planes, exponent: int) -> tuple[Columns, Columns]:
     """Significands of 62 bits, rounded to odd, and their exponents."""
     significands, exponents = np.empty(planes.shape[1], np.int64), np.empty(planes.shape[1], np.int64)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
@@ -95,12 +96,21 @@ def join(parts: Sequence["Array"], axis: int) -> Form:
     return np.concatenate([part.cells for part in parts], axis)
 
 
-def bound(a: "Array", exponent: int, up: bool) -> Form:
-    """A bound from above or below, within 2^exponent, that is cheaper to hold."""
+def split(a: "Array", exponent: int) -> tuple[Form, Form]:
+    """Values that are cheaper to hold, and the rest, whose magnitude is under 2^exponent."""
     if found := bulk(a.size, a):
-        return found[0].bound(exponent, up)
-    unit, whole = fmpq(2) ** exponent, fmpq.ceil if up else fmpq.floor
-    return cells.each(lambda cell: whole(cell / unit) * unit, a.cells)
+        return found[0].split(exponent)
+    unit = fmpq(2) ** exponent
+    high = cells.each(lambda cell: (cell / unit).floor() * unit, a.cells)
+    return high, np.asarray(a.cells - high, object)
+
+
+def shift(a: "Array", twos: int) -> Form:
+    """a·2^twos."""
+    check_bits(abs(twos))
+    if found := bulk(a.size, a):
+        return replace(found[0], exponent=found[0].exponent + twos)
+    return cells.each((fmpq(2) ** twos).__mul__, a.cells)
 
 
 def whole_power(base: T, exponent: int, multiply: Callable[[T, T], T], square: Callable[[T], T]) -> T:

@@ -71,12 +71,19 @@ def test_layout(left, right, seed):
 
 
 @given(kinds, seeds, st.integers(-90, 30))
-def test_cheaper_bounds_hold(kind, seed, exponent):
+def test_a_split_loses_nothing(kind, seed, exponent):
     a = exact.array(sample(kind, (20,), seed)) * 1
-    low, high = (plain(exact.Array(operations.bound(a, exponent, up))) for up in (False, True))
-    unit, true = Fraction(2) ** exponent, plain(a)
-    assert (true - unit <= low).all() and (low <= true).all()
-    assert (true <= high).all() and (high <= true + unit).all()
+    high, low = (plain(exact.Array(part)) for part in operations.split(a, exponent))
+    assert (high + low == plain(a)).all() and (abs(low) < Fraction(2) ** exponent).all()
+
+
+@given(kinds, seeds, st.sampled_from([None, 0, 1, -1]))
+def test_argmax_takes_the_first_of_equals(kind, seed, axis):
+    a = np.repeat(sample(kind, (3, 4, 2), seed), 2, 1)
+    for x in (exact.array(a), exact.array(a) * 1):
+        assert np.array_equal(x.argmax(axis), plain(a).argmax(axis))
+    with pytest.raises(exact.ExactError, match="axis is 3"):
+        x.argmax(3)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact
-from exact.rational import Rationals, bounds, exponentials, rationals
+from exact.rational import Rationals, bounds, exponentials, rationals, series
+from exact.rational.digits import Digits
 from tests.rational.samples import plain, sample
 
 ORACLES = {
@@ -196,3 +197,45 @@ def test_what_cannot_be_decided_says_so():
 def test_no_real_value_or_too_large(function, x):
     with pytest.raises(exact.ExactError, match=r"no real value|past the limit"):
         rationals.apply(function, [x])
+
+
+@settings(max_examples=20)
+@given(
+    st.sampled_from(["exp", "sigmoid", "tanh"]),
+    st.integers(97, 1500),
+    st.sampled_from([0, Fraction(1, 2**400), Fraction(1, 2**30), Fraction(3, 8)]),
+    st.integers(0, 2**32),
+)
+def test_the_series_holds_its_values_tightly(function, bits, width, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=150) * rng.choice([1e-30, 1e-3, 1, 10], 150)
+    x[:9] = 0, 0.5, -0.5, 2.0**-22, -(2.0**-22), -700, -16383.4, -16384, 1e5
+    x = exact.array(x) * (1 + Fraction(3**1000, 2**1700))
+    x = -abs(x) if function == "exp" else x
+    found = exact.Enclosure(*exponentials.enclose(function, (x, x + width if width else x), bits))
+    assert holds(found, oracle(function, precise(x))) and holds(found, oracle(function, precise(x + width)))
+    assert (found.upper - found.lower <= 3 * width + Fraction(32, 2 ** (96 if width else bits))).all()
+    assert width or found.lower[0] == found.upper[0]
+
+
+@pytest.mark.parametrize("bits", [21, 63, 64, 420, 1890])
+@pytest.mark.parametrize("function", ["exp", "sigmoid"])
+def test_the_series_stays_within_its_stated_error(function, bits):
+    """Digits at the edge of their range make the largest products."""
+    rng = np.random.default_rng(bits)
+    planes = rng.choice([-(2**20), 2**20 - 1, 2**20, 0, 12345], (bits // 21 + 5, 200)).astype(np.int32)
+    planes[-1] = rng.integers(-9, 9, 200)
+    x = Digits(planes, 21 * (1 - len(planes)))
+    found, unit = series.evaluate(x, bits, function == "sigmoid")
+    at = precise(exact.Array(x))
+    errors = abs(precise(exact.Array(found)) - oracle(function, -abs(at) if function == "exp" else at))
+    assert unit <= -bits and max(errors) < 0.53 * gmpy2.mpfr(2) ** unit
+
+
+def test_argmax_refines_until_it_is_proved():
+    more = 1 + Fraction(1, 2**300)
+    close = rationals.apply("sigmoid", [[1, more, 0], [0, more, 1]])
+    assert close.argmax(-1).tolist() == [1, 1] and close.argmax(1).tolist() == [1, 1]
+    assert close[:, ::2].argmax(0).tolist() == [0, 1] and close[0].argmax() == 1
+    with pytest.raises(exact.UndecidedError, match="argmax"):
+        close.argmax(0)
