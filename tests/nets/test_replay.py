@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import exact
 from exact.nets import replay
 from exact.nets.graph import Graph, Node
+from exact.nets.infinities import extended
 from exact.rational import bounds, rationals
 
 WIDTH, HIDDEN, WORDS, EPSILON = 16, 40, 30, 2.0**-17
@@ -27,7 +28,7 @@ def weights_of(layers, seed):
     }
 
 
-def decoder(weights, tokens):
+def decoder(weights, tokens, masked=-np.inf):
     nodes = []
 
     def op(name, *inputs, **attributes):
@@ -38,13 +39,13 @@ def decoder(weights, tokens):
     for i in range(len(weights) // len(SHAPES)):
         h = op("RMSNormalization", x, "one", epsilon=EPSILON)
         q, k, v = (op("Dense", h, f"{name}{i}") for name in "qkv")
-        shares = op("Softmax", op("MatMul", q, op("Transpose", k)), "later")
+        shares = op("Softmax", op("Add", op("MatMul", q, op("Transpose", k)), "mask"))
         x = op("Add", x, op("Dense", op("MatMul", shares, v), f"o{i}"))
         h = op("RMSNormalization", x, "one", epsilon=EPSILON)
         x = op("Add", x, op("Dense", op("Swish", op("Dense", h, f"up{i}")), f"down{i}"))
     logits = op("Dense", x, "words")
     constants = {name: exact.array(w) for name, w in {**weights, "one": np.ones(WIDTH)}.items()}
-    constants["later"] = ~np.tri(tokens, dtype=bool)
+    constants["mask"] = extended(np.where(np.tri(tokens), 0, masked))
     return exact.Net(Graph({"ids": (tokens,)}, tuple(nodes), constants, (logits, shares), {"ids": "int64"}))
 
 
@@ -86,6 +87,21 @@ def test_logits_and_attention_round_correctly(layers, tokens, seed):
             assert ((lower <= true) & (true <= upper)).all()
             assert found.round("float64").tobytes() == true.astype(float).tobytes()
             assert np.array_equal(found.argmax(-1), true.argmax(-1))
+
+
+def test_masked_and_lone_attention_weights_are_exact():
+    _, shares = decoder(weights_of(2, 0), 12).forward(np.arange(12)).values()
+    for rounding in ("up", "down"):
+        rounded = shares.round("float32", rounding)
+        assert rounded[0, 0] == 1 and not np.triu(rounded, 1).any()
+
+
+def test_a_mask_of_the_lowest_float_rounds_as_minus_infinity_does():
+    weights, ids = weights_of(2, 0), np.arange(12)
+    finite, infinite = (decoder(weights, 12, masked).forward(ids) for masked in (-3.4e38, -np.inf))
+    for name, found in finite.items():
+        found.refine(200)
+        assert found.round("float32").tobytes() == infinite[name].round("float32").tobytes()
 
 
 def test_a_deep_network_finds_its_precision_in_a_few_runs(runs):

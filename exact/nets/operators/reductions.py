@@ -17,6 +17,7 @@ from exact.nets.operators.operands import (
     position,
     scalar,
 )
+from exact.rational import Enclosure
 
 Fold = Callable[[Arithmetic, Value], Value]
 """Removes the last axis."""
@@ -118,7 +119,12 @@ def _shifted(ar: Arithmetic, x: Value, axis: int) -> Value:
 def softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
     axis = position(axis, len(x.shape))
     powers = ar.apply("exp", _shifted(ar, x, axis))
-    return ar.store(ar.divide(powers, kept(ar, total, powers, [axis])))
+    shares = ar.divide(powers, kept(ar, total, powers, [axis]))
+    if isinstance(powers, Enclosure):  # a power among zeros has a share of exactly 1, which p/p only encloses
+        present = powers.upper.sign() != 0
+        if (lone := present & (present.sum(axis, keepdims=True) == 1)).any():
+            shares = ar.select(lone, ONE, shares)
+    return ar.store(shares)
 
 
 def log_softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
