@@ -25,7 +25,7 @@ SOURCES = {
 def toy(tmp_path, monkeypatch):
     """Gives the kernel, with one piece of its package's text replaced."""
     (tmp_path / "toy").mkdir()
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
 

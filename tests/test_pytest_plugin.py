@@ -83,3 +83,19 @@ def test_a_run_is_gathered(tmp_path, workers):
 def test_a_bad_file_name_is_refused_before_any_test_runs(tmp_path):
     run = run_pytest(tmp_path, SUITE, "--exact-report=report.pdf")
     assert run.returncode == 4 and "the ending picks the form" in run.stderr and "passed" not in run.stdout
+
+
+def test_a_result_that_cannot_be_saved_stops_no_test(tmp_path):
+    source = """
+from types import SimpleNamespace
+from exact.testing import listeners
+
+def test_first():
+    listeners[0](SimpleNamespace(outcome="holds"))
+
+def test_second():
+    pass
+"""
+    run = run_pytest(tmp_path, source, "--exact-report=all.json")
+    assert run.returncode == 4 and "2 passed" in run.stdout, run.stdout + run.stderr
+    assert "the results of test_it.py::test_first cannot be saved" in run.stdout

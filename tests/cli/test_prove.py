@@ -155,7 +155,7 @@ def test_a_theorem_is_about_the_module_beside_it(cli, monkeypatch, module):
             "@exact.theorem\n"
             "def same(): return exact.prove(shipped.f, lambda x: x, {'x': ()})"
         )
-    monkeypatch.syspath_prepend("installed")
+    monkeypatch.setattr(sys, "path", [str(Path("installed").resolve()), *sys.path])
     path = list(sys.path)
     assert [proof.status for proof in run_theorems(["right", "wrong/t.py"])] == ["proved", "refuted"]
     assert sys.path == path and "shipped" not in sys.modules

@@ -59,6 +59,7 @@ def test_other_programs_read_the_exports(tmp_path):
     assert (
         load_file(tmp_path / "net.safetensors")["h.weight"] == flat.layers[0].weights.round("float32")
     ).all()
+    pytest.importorskip("onnxruntime", "1.24", reason="Swish needs opset 24")
     exact.save(Net([Layer(normal(4, 3)), "silu", Layer(normal(2, 4)), "softmax"]), tmp_path / "chain.onnx")
     want = exact.load(tmp_path / "chain.onnx").forward(x).round("float32")
     assert np.allclose(runtime(tmp_path / "chain.onnx", input=x)[0], want, atol=1e-6)
