@@ -125,7 +125,7 @@ def _layout(path: Path, head: list[_Row], sample: list[_Row]) -> tuple[str, list
     delimiter = stated[1] if stated else _delimiter([row.text for row in sample])
     rows = [_split(path, row, delimiter) or [""] for row in sample]
     lines = [row for row in head[bool(stated) :] if not _UNDERLINE.fullmatch(row.text)][-2:]
-    *_, above, header = [], [], *(_split(path, row, delimiter) for row in lines)
+    above, header = [[], [], *(_split(path, row, delimiter) for row in lines)][-2:]
     if len(trimmed(header)) == 1 < len(trimmed(above)) == len(rows[0]) and not above[0].strip():
         header = above  # pandas gives the name of an index a line of its own
     if (
