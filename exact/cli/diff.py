@@ -11,7 +11,9 @@ from exact.cli.common import finish, load_model, model_options, output_option, s
 @click.argument("before")
 @click.argument("after")
 @click.option("--inputs", multiple=True, metavar="FILE", help="Measure the outputs on these. Default: drawn.")
-@click.option("--format", metavar="FORMAT", help="The format that the fold was done in. Default: AFTER's.")
+@click.option(
+    "--format", metavar="FORMAT", help="The format that the fold was done in. Default: each tensor's dtype."
+)
 @click.option(
     "--floats", metavar="RECIPE", help="Run both under this recipe. Default: each in its own format."
 )

@@ -49,8 +49,10 @@ def _headline(record: Diff) -> str:
     if record.verdict == "rounding":
         compared = numbers.count(sum(tensor.compared for tensor in record.tensors), "weight")
         worst = numbers.share(max((tensor.worst for tensor in record.tensors), default=0))
+        rounded = {str(tensor.format) for tensor in record.tensors if tensor.format and tensor.worst}
+        formats = " and ".join(sorted(rounded)) or record.format
         text = (
-            f"Right algebra: AFTER is the exact fold of BEFORE to within {record.format} rounding. "
+            f"Right algebra: AFTER is the exact fold of BEFORE to within {formats} rounding. "
             f"The worst of {compared} uses {worst} of its bound."
         )
         if record.lost is not None and record.lost >= _NOTABLE_LOSS:
@@ -63,7 +65,7 @@ def _headline(record: Diff) -> str:
         f"Algebra error in {first.layer or 'a step without weights'}: "
         f"{first.off:,} of {first.compared:,} values of "
         f"{_name(first)} {'is' if first.off == 1 else 'are'} further from the exact fold of BEFORE than "
-        f"{record.format} rounding can explain."
+        f"{first.format or record.format} rounding can explain."
     ) + (f" So are some in {numbers.count(others, 'later layer')}." if others else "")
 
 
@@ -139,13 +141,16 @@ def _tensors(record: Diff) -> list[Block]:
         [
             tensor.layer,
             _name(tensor),
+            str(tensor.format or record.format),
             f"{tensor.compared:,}",
             f"{tensor.off:,}",
             numbers.measure(tensor.worst),
         ]
         for tensor in record.tensors
     ]
-    blocks: list[Block] = [Table(["Layer", "Tensor", "Compared", "Off", "Worst error / bound"], rows)]
+    blocks: list[Block] = [
+        Table(["Layer", "Tensor", "Format", "Compared", "Off", "Worst error / bound"], rows)
+    ]
     moved = sorted((t for t in record.tensors if 0 < t.worst < math.inf), key=lambda t: -t.worst)[:_BARS]
     if len(moved) > 1:
         series = Series("worst", [_name(tensor) for tensor in moved], [tensor.worst for tensor in moved])

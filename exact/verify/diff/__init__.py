@@ -1,11 +1,15 @@
 """Whether AFTER is the exact fold of BEFORE to within rounding, and where the difference comes from.
 
-`equal` is proved. `rounding` says that every weight lies within a derived bound of the exact fold. `wrong`
-says that some do not, or that the networks do not line up and are far apart; it comes with an input on which
-their exact outputs differ.
+`equal` is proved. `rounding` says that every weight lies within a derived bound of the exact fold, and that
+the bound could have been missed. `wrong` comes with an input on which the exact outputs are further apart
+than rounding the rewritten weights puts them.
 """
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -14,17 +18,23 @@ from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net
+from exact.rational import Array
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
-from exact.verify.diff.outputs import flat_inputs, split
-from exact.verify.diff.records import Diff, Split, Verdict
-from exact.verify.diff.storage import formats_of, recipe_for
-from exact.verify.equivalence import decide
+from exact.verify.diff.inputs import drawn, flat_inputs
+from exact.verify.diff.noise import Noise
+from exact.verify.diff.outputs import split
+from exact.verify.diff.reasons import notes_on, verdict_on
+from exact.verify.diff.records import Diff
+from exact.verify.diff.storage import Storage, real_constants, recipe_for
+from exact.verify.equivalence import TIME_LIMIT, decide
 from exact.verify.equivalence.boxes import over_box
+from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.proving import normal_forms
+from exact.verify.equivalence.search import Search
 
-FAR = 64
-"""Networks that do not line up are `wrong` if they part by this many times what rounding does to them."""
+Trials = tuple[Pair, Array]
 
 
 def diff(
@@ -40,66 +50,74 @@ def diff(
 ) -> Diff:
     """Splits what a rewrite changed into algebra, weight rounding and evaluation rounding.
 
-    The `inputs` only serve to measure the outputs, and are drawn from `seed` if not given. `format` is the
-    one that the fold was done in, by default AFTER's. `floats` runs both networks; by default each runs in
-    its own format. `box`, as (lower, upper), adds the largest difference of two affine networks over it.
+    The outputs are measured on `inputs`, which are drawn from `seed` if not given. `format` is the one that
+    the fold was done in, by default each tensor's dtype in AFTER. `floats` runs both networks; by default
+    each runs in its own format. `box`, as (lower, upper), adds the largest difference of two affine networks.
     """
     seed = whole_number(seed, "seed")
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):
         raise ExactError(f"box is {box!r}; give (lower, upper)")
+    declared = None if format is None else Format.of(format)
     pair = Pair.of(before, after, input_shape, inputs).scores()
-    x, over = flat_inputs(pair, inputs, seed), over_box(pair, *box) if box else None
+    first, second = (Floats.of(floats or recipe_for(*side)) for side in ((pair.a,), (pair.b, declared)))
+    over = over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
-        (declared, used), notes = formats_of(pair.b), []
-        if format is not None:
-            used = Format.of(format)
-        elif used != declared:
-            notes.append(f"Every weight of AFTER fits {used}, so it is judged as that and not as {declared}.")
-        first, second = (
-            Floats.of(floats or recipe_for(own)).restarted() for own in (formats_of(pair.a)[1], used)
-        )
-        outcome = align(pair, used)
+        trials = drawn(pair, seed) if inputs is None else flat_inputs(pair, inputs)
+        storage = Storage(pair.a, pair.b, declared)
+        outcome = align(pair, storage)
         found = outcome if isinstance(outcome, After) else None
-        repaired, parts, row = _repaired(pair, found), None, None
+        repaired, parts, differ, undefined = _repaired(pair, found), None, False, ""
         try:
-            parts, row = split(pair, x, repaired, (first, second))
+            parts, differ = split(*trials, repaired, (first, second))
         except ExactError as error:
             if inputs is not None:
                 raise
-            notes.append(f"The outputs could not be measured on the inputs that were drawn: {error}.")
+            undefined = str(error)
+            if (x := Search(pair, seed, TIME_LIMIT).common_input()) is not None:
+                with suppress(ExactError):
+                    parts, differ = split(*(trials := (pair, x)), repaired, (first, second))
         # An input that tells the networks apart saves the attempt at a proof.
-        proof = decide(pair, seed=seed, search=not (found and found.clean)) if row is None else None
-        witness = pair.shown(x[row]) if proof is None else proof.counterexample
-        if proof is not None and witness is not None and inputs is None:
-            parts, _ = split(pair, flat_inputs(pair, witness, seed), repaired, (first, second))
-    if found and (moves := " and ".join(["reordered"] * found.reordered + ["rescaled"] * found.rescale)):
-        notes.append(f"Neurons or branches of AFTER are {moves}; each is compared with its partner.")
-    verdict, reason = _verdict(outcome, witness is not None, parts, used)
-    if proof:
-        verdict, reason = "equal", ""
-    tensors = found.findings.results() if found and (found.clean or not proof) else ()
-    return Diff(
-        verdict, used, tensors, parts, witness if verdict == "wrong" else None, reason, (*notes,), over
-    )
+        equal, witness = not differ and bool(decide(pair, seed=seed, search=False)), None
+        if not equal:
+            noise = _noise(pair, found, repaired, storage)
+            further = _further(pair, noise, seed, inputs is not None, bool(found and found.earned))
+            for own, x in chain([trials], further):
+                with suppress(ExactError):  # the networks do not both take these
+                    if (row := noise.exceeded(own, x, seed)) is not None:
+                        witness = own.shown(x[row])
+                        if inputs is None and x is not trials[1]:
+                            parts, _ = split(own, x, repaired, (first, second))
+                        break
+        verdict, reason = verdict_on(outcome, equal, witness is not None, "" if parts else undefined)
+        notes = notes_on(pair, outcome, storage, verdict, trials[0].rows)
+    tensors = found.findings.results() if found and (found.clean or not equal) else ()
+    return Diff(verdict, storage.main, tensors, parts, witness, reason, notes, over)
 
 
 def _repaired(pair: Pair, found: After | None) -> Net | None:
     if found and found.clean:
-        return pair.b
+        return pair.b if found.earned else None
     graph = found.findings.repaired() if found else None
     return None if graph is None else Net(graph)
 
 
-def _verdict(outcome: After | str, differ: bool, parts: Split | None, format: Format) -> tuple[Verdict, str]:
-    if isinstance(outcome, After):
-        if outcome.clean:
-            return "rounding", ""
-        doubt = outcome.doubt if differ else "no input was found on which that shows"
-        return ("inconclusive", f"Some weights are off, but {doubt}.") if doubt else ("wrong", "")
-    reason = f"The layers do not line up: {outcome}."
-    if parts is None or not differ:
-        return "inconclusive", f"{reason} No input was found on which the outputs differ."
-    noise = parts.evaluation_rounding.largest + format.unit_roundoff * parts.largest_output
-    if parts.algebra.largest > min(FAR * noise, max(4 * noise, parts.largest_output / 4)):
-        return "wrong", f"{reason} The outputs differ by far more than rounding moves them."
-    return "inconclusive", f"{reason} The outputs differ, but rounding cannot be ruled out."
+def _noise(pair: Pair, found: After | None, repaired: Net | None, storage: Storage) -> Noise:
+    if found and repaired and not found.clean:
+        return Noise.of_repairs(repaired, pair.b, found.findings.bounds_where_off(), storage)
+    folded = bool(found and found.clean) or len(real_constants(pair.a)) > len(storage.weights)
+    return Noise.of_changes(pair.a, pair.b, storage, folded)
+
+
+def _further(pair: Pair, noise: Noise, seed: int, given: bool, weights_hold: bool) -> Iterator[Trials]:
+    """Other inputs to try: what the comparison of weights cannot see, and what would show its findings."""
+    if given and (pair.integers or not weights_hold):
+        yield drawn(pair, seed)
+    for other in pair.other_sizes():
+        yield drawn(other, seed)
+    if not weights_hold:
+        # Against REPAIRED, only the weights that are off can tell the networks apart.
+        own, forms = replace(pair, a=noise.repaired or pair.a), None
+        with suppress(Unsupported):
+            forms = normal_forms(own, time.monotonic() + TIME_LIMIT / 2)
+        if not (forms and forms.equal) and (witness := Search(own, seed, TIME_LIMIT / 2).find(forms)):
+            yield pair, witness.x.reshape(1, -1)

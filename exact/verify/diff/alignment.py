@@ -31,15 +31,22 @@ class After:
         """How an honest rewrite could have put the weights off, if one could."""
         self._seen = np.zeros_like(before.count)
         try:
-            outputs = before.run(before.pair.b, lambda form: before.name(form, self._match))
+            outputs, demands = before.run(before.pair.b, lambda form: before.name(form, self._match))
             if any((a != b).any() for a, b in before.pair.matched(before.outputs, outputs, 1)):
                 self.obstacle = "their outputs are made from different values or by different functions"
+            elif demands - before.demands:
+                self.obstacle = "AFTER has a step that may be undefined where BEFORE is not"
         except Unsupported as why:
             self.obstacle = str(why)
 
     @property
     def clean(self) -> bool:
         return not self.obstacle and not self.findings.off
+
+    @property
+    def earned(self) -> bool:
+        """Whether every weight is within a bound that it could have missed."""
+        return self.clean and not self.findings.unearned
 
     def rescaled(self, by: float) -> bool:
         return any(not 1 / by < scale < by for scales in self.scales.values() for scale in scales)

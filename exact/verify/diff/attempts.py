@@ -1,26 +1,35 @@
 """Chooses how to line two networks up: layer by layer or collapsed, in place or with neurons moved."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from exact.errors import LimitError
-from exact.formats import Format
 from exact.verify.diff.alignment import After
 from exact.verify.diff.before import Before
-from exact.verify.diff.tolerance import Tolerances
-from exact.verify.equivalence.indices import Unsupported
+from exact.verify.diff.per_format import PerFormat
+from exact.verify.diff.storage import Storage
+from exact.verify.equivalence.indices import Ints, Unsupported
 from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.variables import settings
 
 
-def align(pair: Pair, format: Format) -> After | str:
-    """The comparison to report, or why there is none."""
-    layered = _best(pair, Tolerances(format), layered=True)
+def align(pair: Pair, storage: Storage) -> After | str:
+    """The comparison to report, or why there is none. It must hold under each setting of the masks."""
+    outcomes = (_align(partial(_best, pair, storage, integers)) for integers in settings(pair))
+    first = next(outcomes)
+    if not (isinstance(first, After) and first.earned):
+        return first
+    return next((other for other in outcomes if not (isinstance(other, After) and other.clean)), first)
+
+
+def _align(best: Callable[..., After | str]) -> After | str:
+    layered = best(layered=True)
     if isinstance(layered, After) and layered.clean:
         return layered
-    collapsed = _best(pair, Tolerances(format))
+    collapsed = best()
     if isinstance(layered, str) and isinstance(collapsed, str):
-        sparse = _best(
-            pair, Tolerances(format), sparse=True
-        )  # one may spell out zeros that the other implies
+        sparse = best(sparse=True)  # one may spell out zeros that the other implies
         return sparse if isinstance(sparse, After) else collapsed
     if isinstance(layered, str) or isinstance(collapsed, str):
         return collapsed if isinstance(layered, str) else layered
@@ -28,18 +37,29 @@ def align(pair: Pair, format: Format) -> After | str:
         if collapsed.doubt and not layered.findings.slight:
             return collapsed
         return layered if layered.findings.blamed <= collapsed.findings.blamed else collapsed
+    # The product of many layers hides what one of them shows.
+    if not collapsed.earned or layered.findings.lone:
+        return layered
     # A factor may have moved from one layer into the next, or a small error may hide under the allowance for
     # long sums. No fold that keeps every layer and changes the weights so little needs that allowance.
     if layered.findings.slight:
-        strict = _best(pair, Tolerances(format, long_sums=False))
+        strict = best(long_sums=False)
         if isinstance(strict, After) and not strict.clean:
             return layered
     return collapsed
 
 
-def _best(pair: Pair, tolerances: Tolerances, layered: bool = False, sparse: bool = False) -> After | str:
+def _best(
+    pair: Pair,
+    storage: Storage,
+    integers: dict[str, Ints],
+    layered: bool = False,
+    sparse: bool = False,
+    long_sums: bool = True,
+) -> After | str:
+    tolerances = PerFormat(storage, long_sums)
     try:
-        before = Before(pair, tolerances, layered, sparse)
+        before = Before(pair, tolerances, integers, layered, sparse)
         in_place = After(before)
     except (Unsupported, LimitError) as why:
         return str(why)

@@ -10,22 +10,25 @@ from exact.formats import round_floats
 from exact.nets.graph import Graph, Node
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
-from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
+from exact.verify.diff.per_format import Coefficients, PerFormat
+from exact.verify.diff.tolerance import approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
+from exact.verify.equivalence.domains import Demands, demands
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
 from exact.verify.equivalence.indices import Ints, Unsupported, take
 from exact.verify.equivalence.normal import Namer, NormalForms
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import real
 from exact.verify.equivalence.tape import Reals
+from exact.verify.equivalence.variables import Variables
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
     """Elements of one piece: their weights, and for each its row, its bias and the label of what it reads."""
 
-    weights: Callable[[], Tracked]
-    biases: Tracked
+    weights: Callable[[], Coefficients]
+    biases: Coefficients
     row: Ints
     bias: Ints
     support: Ints
@@ -48,14 +51,16 @@ class _Layered(NormalForms):
 class Before:
     """The sums of BEFORE, sorted by what they read and then in the order that they were made."""
 
-    def __init__(self, pair: Pair, tolerances: Tolerances, layered: bool, sparse: bool) -> None:
+    def __init__(
+        self, pair: Pair, tolerances: PerFormat, integers: dict[str, Ints], layered: bool, sparse: bool
+    ) -> None:
         """`layered` keeps matrix products apart. With `sparse`, a weight of zero reads nothing."""
         self.sparse = sparse
         self.pair, self.tolerances, self.layered, self.atoms = pair, tolerances, layered, Atoms()
-        self.inputs = self.atoms.fresh(pair.size)
+        self.variables = Variables(pair, self.atoms, integers)
         self.sums: list[Sums] = []
         self._atoms: list[Ints] = []
-        self.outputs = self.run(pair.a, lambda form: self.name(form, self._record))
+        self.outputs, self.demands = self.run(pair.a, lambda form: self.name(form, self._record))
         nothing = [np.zeros(0, np.int64)]
         support = np.concatenate([sums.support for sums in self.sums] + nothing)
         order = np.argsort(support, kind="stable")
@@ -65,16 +70,18 @@ class Before:
         self.piece = np.repeat(np.arange(len(self.sums)), [len(sums.row) for sums in self.sums])[order]
         self.place = np.concatenate([np.arange(len(sums.row)) for sums in self.sums] + nothing)[order]
 
-    def run(self, net: Net, namer: Namer) -> dict[str, Ints]:
-        """The names of a network's outputs, each as atom·2³² + scalar."""
+    def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Demands]:
+        """The names of a network's outputs, each as atom·2³² + scalar; and what it needs to be defined."""
         constants = {
             name: value if is_discrete(value) else self.tolerances.stored(name, value)
             for name, value in net.graph.constants.items()
         }
         arithmetic = (_Layered if self.layered else NormalForms)(self.tolerances, self.atoms, namer)
-        tracked = Net(replace(net.graph, nodes=_by_demand(net.graph), constants=constants))
-        outputs = self.pair.run(tracked, arithmetic.variables(self.inputs[None]), arithmetic)
-        return {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
+        self.atoms.calls.clear()
+        tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
+        outputs = self.variables.run(tracked, arithmetic)
+        names = {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
+        return names, demands(self.atoms, self.atoms.calls)
 
     def name(self, form: Form, of_sums: Callable[[Sums], Ints]) -> Ints:
         """Constants and bare atoms name themselves. The rest go to `of_sums`."""
@@ -97,10 +104,10 @@ class Before:
         for piece in pieces(form, self.tolerances):
             yield from piece.keeping(piece.weights.size > 0) if self.sparse else [piece]
 
-    def _constants(self, biases: Tracked, chosen: Ints) -> Ints:
+    def _constants(self, biases: Coefficients, chosen: Ints) -> Ints:
         used, places = np.unique(chosen, return_inverse=True)
         values = approximately(take(biases.value, used))
-        rounded = round_floats(values, self.tolerances.format).astype(np.float64)
+        rounded = round_floats(values, self.tolerances.storage.finest).astype(np.float64)
         if not np.isfinite(values).all():
             raise Unsupported("a constant is too large for float64")
         scalars = self.atoms.scalars.number(
@@ -128,7 +135,7 @@ def _by_demand(graph: Graph) -> tuple[Node, ...]:
     return tuple(graph.nodes[i] for i in done)
 
 
-def _bare(piece: Piece, biases: Tracked, bias: Ints) -> np.ndarray:
+def _bare(piece: Piece, biases: Coefficients, bias: Ints) -> np.ndarray:
     """The elements that are one atom, with no stored weight or bias."""
     if piece.atoms.shape[1] > 1:
         return np.zeros(len(bias), bool)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
 from exact.nets.graph import Graph
 from exact.rational import array
+from exact.verify.diff.per_format import Coefficients, PerFormat
 from exact.verify.diff.records import OffWeight, TensorDiff, Update
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
 from exact.verify.diff.weight_origins import NOWHERE, Origins, Tensor
@@ -16,6 +18,8 @@ from exact.verify.equivalence.tape import Reals
 
 SHOWN = 5
 """The weights that a result lists for each tensor."""
+LONE = 16
+"""A weight that is off by so many roundings has a partner that is off too, if a factor moved between them."""
 RESCALING = 8
 """The further roundings allowed where neurons were rescaled, since each factor is itself estimated."""
 
@@ -32,6 +36,20 @@ class WeightComparison:
 
 
 def compare(
+    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
+) -> WeightComparison:
+    """Each weight under the bound of its own format."""
+    first, *others = zip(tolerances.each, before.each, after.each, strict=True)
+    found = _compare(*first, scale, rescaled)
+    for other in others:
+        if (chosen := tolerances.judged_in(other[0].format, after.origin)).any():
+            found = replace(
+                found, ratio=np.where(chosen, _compare(*other, scale, rescaled).ratio, found.ratio)
+            )
+    return found
+
+
+def _compare(
     tolerances: Tolerances, before: Tracked, after: Tracked, scale: Reals, rescaled: bool
 ) -> WeightComparison:
     # Either network may be the folded one, so the bound is that of the side with more arithmetic.
@@ -51,10 +69,12 @@ def compare(
 class Findings:
     """For each weight, the comparison in which it did worst. A convolution's weights meet several."""
 
-    def __init__(self, tolerances: Tolerances, graph: Graph) -> None:
+    def __init__(self, tolerances: PerFormat, graph: Graph) -> None:
         self.tolerances, self.graph = tolerances, graph
         self._tensors: dict[Tensor, dict[str, Reals]] = {}
         self._lacking: set[Tensor] = set()
+        self._factors: set[Tensor] = set()
+        """The weights proper, as against biases."""
         self._readers = {
             name: (i, node.label)
             for i, node in reversed(list(enumerate(graph.nodes)))
@@ -89,6 +109,47 @@ class Findings:
             for tensor, found in self._tensors.items()
         )
 
+    @property
+    def lone(self) -> bool:
+        """Whether one layer is far off, and no other is off to make up for it."""
+        off = {tensor: found for tensor, found in self._tensors.items() if (found["ratio"] > 1).any()}
+        return len({self._layer(tensor.sources) for tensor in off}) == 1 and any(
+            (
+                (found["ratio"] > 1) & (np.abs(found["gap"]) > LONE * self._u(t) * np.abs(found["expected"]))
+            ).any()
+            for t, found in off.items()
+        )
+
+    @cached_property
+    def unearned(self) -> str:
+        """Why it says too little that the weights are within their bounds. Ask when all are in."""
+        by_sources: dict[tuple[str, ...], list[dict[str, Reals]]] = {}
+        for tensor, found in self._telling():
+            if tensor in self._factors:
+                by_sources.setdefault(tensor.sources, []).append(found)
+        for sources, parts in by_sources.items():
+            error, size = (max(np.abs(found[key]).max() for found in parts) for key in ("gap", "expected"))
+            format, layer = self.tolerances.storage.of(sources), self._layer(sources) or "a step"
+            if error > min(4 * format.unit_roundoff**0.5, 0.5) * size:  # over half of the digits are gone
+                return f"in {layer} that bound is too wide to mean anything: {format} cannot hold this fold"
+            updates = [_update(found["update"], found["gap"]) for found in parts if "update" in found]
+            if any(update and update.applied < 0.5 for update in updates):
+                return f"{layer} holds under half of the update that was merged into it, in {format}"
+        return ""
+
+    def bounds_where_off(self) -> dict[str, Reals]:
+        """For each stored tensor that has weights which are off: their bounds, and NaN for the others."""
+        return {
+            tensor.sources[0]: np.where(off, np.abs(found["gap"]) / found["ratio"], np.nan).reshape(
+                tensor.shape
+            )
+            for tensor, found in self._tensors.items()
+            if tensor.stored and (off := found["ratio"] > 1).any()
+        }
+
+    def _u(self, tensor: Tensor) -> float:
+        return self.tolerances.storage.of(tensor.sources).unit_roundoff
+
     def layer_of(self, origins: Origins) -> str:
         return self._layer(
             tuple(name for t in self.tolerances.numbering.tensors(origins) for name in t.sources)
@@ -97,6 +158,7 @@ class Findings:
     def add(self, comparison: WeightComparison, neighbours: Origins) -> None:
         """`neighbours` are the origins of the layer's weights, which name a bias that AFTER lacks."""
         numbering, origin = self.tolerances.numbering, comparison.origin
+        self._factors.update(numbering.tensors(neighbours))
         if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
             stand_ins = numbering.derive(origin.shape, neighbours)
             origin = np.where(missing, stand_ins, origin)
@@ -177,6 +239,7 @@ class Findings:
             worst=float(ratio.max()),
             weights=weights,
             update=_update(found["update"], gap) if "update" in found else None,
+            format=self.tolerances.storage.of(tensor.sources),
         )
 
     def _stored(self, tensor: Tensor, place: int) -> float:

@@ -11,44 +11,34 @@ from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Value, place_of_greatest
+from exact.arithmetic import Value, place_of_greatest, reshape
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
-from exact.nets.net import Net, by_name
+from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
 from exact.verify.diff.records import Part, Split
-from exact.verify.equivalence.pair import Pair
-from exact.verify.equivalence.search import VALUES, apart
+from exact.verify.equivalence.pair import VALUES, Pair, in_order
+from exact.verify.equivalence.search import apart
 from exact.verify.equivalence.tape import Reals
 
-DRAWN = 16
+
+def chunks(pair: Pair, x: Array) -> list[slice]:
+    return list(spans(len(x), 1 if pair.mixes else max(VALUES // pair.work, 1)))
 
 
-def flat_inputs(pair: Pair, inputs: object, seed: int) -> Array:
-    """x[trial, size]: the user's, or a few standard normal ones that fit bfloat16."""
-    if inputs is None:
-        weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
-        count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
-        return array(array(np.random.default_rng(seed).standard_normal((count, pair.size))).round("bfloat16"))
-    parts = [array(part) for part in by_name(pair.a.graph.inputs, pair.a.batch(inputs)).values()]
-    rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))
-    if len(rows) < pair.rows or rows.shape[1] * pair.rows != pair.size:
-        shapes = " and ".join(map(str, pair.shapes.values()))
-        raise ExactError(
-            f"the inputs make a batch of shape {rows.shape}; give {pair.rows} or more of shape {shapes}"
-        )
-    return rows[: len(rows) // pair.rows * pair.rows].reshape(-1, pair.size)
+def real_outputs(pair: Pair, outputs: Mapping[str, Value], trials: int) -> list[Value]:
+    """Of either network, in BEFORE's order, each as [trial, element]."""
+    ordered = in_order(outputs, list(pair.a.graph.outputs)).values()
+    return [reshape(y, (trials, prod(y.shape) // trials)) for y in ordered if not is_discrete(y)]
 
 
-def split(
-    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]
-) -> tuple[Split, int | None]:
-    """Also the row of x on which the exact outputs are furthest apart, if they certainly differ on any."""
-    largest, best, witness = np.zeros(5), None, None
-    for span in with_progress(spans(len(x), 1 if pair.rows > 1 else VALUES // pair.work)):
+def split(pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]) -> tuple[Split, bool]:
+    """Also whether the exact outputs certainly differ anywhere."""
+    largest, best = np.zeros(5), None
+    for span in with_progress(chunks(pair, x)):
         assert span is not None
         parts, sides, differ = _measure(pair, x[span], repaired, recipes)
         largest = np.maximum(largest, np.abs([*parts, sides[0]]).max(axis=(1, 2), initial=0))
@@ -58,18 +48,13 @@ def split(
         if best is None or (differ.any(), score[row, column]) > best[0]:
             at = [float(values[row, column]) for values in (*parts, *sides)]
             best = (bool(differ.any()), score[row, column]), (span.start + row, column), at
-            witness = (
-                span.start + (row if differ[row].any() else int(differ.any(1).argmax()))
-                if differ.any()
-                else None
-            )
     assert best is not None
-    _, worst, at = best
+    (differs, _), worst, at = best
     algebra, weights, evaluation, total = (
         Part(float(size), value) for size, value in zip(largest[:4], at, strict=False)
     )
     return Split(
-        inputs=len(x),
+        inputs=len(x) * pair.rows,
         recipes=(str(recipes[0]), str(recipes[1])),
         algebra=algebra,
         weight_rounding=None if repaired is None else weights,
@@ -79,7 +64,7 @@ def split(
         worst=worst,
         exact=(at[4], at[5]),
         floats=(at[6], at[7]),
-    ), witness
+    ), differs
 
 
 def _measure(
@@ -104,13 +89,13 @@ def _measure(
         for net, recipe in zip((pair.a, pair.b), recipes, strict=True)
     ]
     errors = [
-        np.where(np.isfinite(run), _gap(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)
+        np.where(np.isfinite(run), gap(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)
         for run, y in zip(runs, (before, after), strict=True)
     ]
-    parts = [_gap(after, middle), _gap(middle, before), errors[1] - errors[0], runs[1] - runs[0]]
+    parts = [gap(after, middle), gap(middle, before), errors[1] - errors[0], runs[1] - runs[0]]
     return parts, [*(bounds(y)[0].round("float64") for y in (before, after)), *runs], apart(before, after)
 
 
-def _gap(a: Value, b: Value) -> Reals:
+def gap(a: Value, b: Value) -> Reals:
     """a − b to float64, and 0 where their enclosures overlap."""
     return np.where(apart(a, b), (bounds(a)[0] - bounds(b)[0]).round("float64"), 0)

@@ -51,6 +51,8 @@ class TensorDiff(Record, subject="diff"):
     weights: tuple[OffWeight, ...]
     """The worst few that are off."""
     update: Update | None
+    format: Format | None = None
+    """The one that it was judged in, where that is recorded."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,12 @@ class Diff(Record, subject="diff"):
 
     verdict: Verdict
     format: Format
+    """The coarsest among the tensors that the rewrite changed."""
     tensors: tuple[TensorDiff, ...]
     split: Split | None
-    """None if the networks are undefined on the inputs that were drawn."""
+    """None if the networks are undefined on every input that was tried."""
     counterexample: Any = None
-    """For `wrong`: an input on which the exact outputs differ."""
+    """For `wrong`: an input on which the exact outputs differ by more than rounding."""
     reason: str = ""
     """Why the weights could not be compared, or why that settles nothing."""
     notes: tuple[str, ...] = ()

@@ -1,44 +1,123 @@
-"""The format that a network's weights were saved in, and the recipe that would run it."""
+"""The format in which each of AFTER's tensors is judged. It follows from dtypes, and never from values."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from exact.arithmetic import Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
-from exact.rational import Array
+from exact.rational import bounds
 
-NO_ACCIDENT = 32
-"""So many distinct weights do not all fit a narrower format by chance."""
-
-
-def formats_of(net: Net) -> tuple[Format, Format]:
-    """The coarsest dtype among the weights (float64 if they have none), and the format that they really use.
-
-    The two differ for a model that was rounded and then widened, as bfloat16 ones are for export.
-    """
-    constants = [value for value in net.graph.constants.values() if not is_discrete(value)]
-    weights = [value for value in constants if value.size > 1] or constants
-    floats = [w for w in weights if isinstance(w, Array) and w.floats is not None]
-    dtypes = [Format.of(w.stored) for w in floats if w.stored is not None]
-    declared = min(dtypes, key=lambda format: format.precision, default=Format.of("float64"))
-    for narrow in map(Format.of, ("bfloat16", "float16", "float32")):
-        if narrow.precision < declared.precision and len(floats) == len(weights) and _uses(floats, narrow):
-            return declared, narrow
-    return declared, declared
+FLOAT32, FLOAT64 = Format.of("float32"), Format.of("float64")
+NARROWER = tuple(map(Format.of, ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "tf32", "float32")))
+SAMPLE = 256
+"""The entries by which a tensor's counterpart is chosen."""
 
 
-def _uses(weights: list[Array], format: Format) -> bool:
-    if not weights or not all((w.round(format).astype(float) == w.floats).all() for w in weights):
-        return False
-    sample = np.unique(np.concatenate([w.reshape(-1)[:4096].round("float64") for w in weights]))
-    # Small whole numbers fit too, so some weight must have bits below the last one of the largest.
-    step = np.ldexp(1.0, np.frexp(np.abs(sample).max(initial=0))[1] - format.precision - 1)
-    return len(sample) >= NO_ACCIDENT and bool((sample % step).any())
+class Storage:
+    def __init__(self, before: Net, after: Net, declared: Format | None = None) -> None:
+        """`declared` is the format of the fold. A tensor with a coarser dtype keeps that."""
+        self.weights = real_constants(after)
+        self.changed = changed_entries(after, before)
+        self.own = {name: dtype_of(value) for name, value in self.weights.items()}
+        if declared is not None:
+            self.own = {name: coarsest([declared, own]) for name, own in self.own.items()}
+        self._tensors = {name for name, value in self.weights.items() if value.size > 1} or set(self.weights)
+        self.finest = finest([self.own[name] for name in self._tensors] or [declared or FLOAT64])
+        for name in self.own.keys() - self._tensors:
+            if self.own[name] == FLOAT64:  # a plain Python number, which the model's own format holds
+                self.own[name] = self.finest if working(self.finest) == self.finest else FLOAT32
+        self.main = self.of(self.weights)
+        """The coarsest format that the rewrite wrote."""
+
+    @property
+    def formats(self) -> list[Format]:
+        """All that `of` can give, the finest first."""
+        used = {self.finest, *(self.own[name] for name in self._tensors | self.changed.keys())}
+        return sorted(used, key=_fineness, reverse=True)
+
+    def of(self, names: Iterable[str]) -> Format:
+        """For coefficients that come from these tensors. One that the rewrite left alone excuses nothing."""
+        names = list(names)
+        if written := [self.own[name] for name in names if name in self.changed]:
+            return coarsest(written)
+        return finest([self.own[name] for name in names if name in self._tensors] or [self.finest])
+
+    def narrower(self, names: Iterable[str]) -> Format | None:
+        """The narrowest format that these tensors fit, if that is narrower than their dtypes."""
+        names = [name for name in names if name in self.changed]
+        for format in NARROWER if names else ():
+            if any(format.precision < self.own[name].precision for name in names) and all(
+                (self.weights[name].round(format).astype(float) == floats_of(self.weights[name])).all()
+                for name in names
+            ):
+                return format
+        return None
 
 
-def recipe_for(format: Format) -> Floats:
-    """Real kernels accumulate narrow formats in float32, and widen the narrowest first."""
-    if format.precision >= 24:
-        return Floats(format)
-    return Floats(format if format.precision >= 8 else "bfloat16", accumulate="float32")
+def real_constants(net: Net) -> dict[str, Value]:
+    return {name: value for name, value in net.graph.constants.items() if not is_discrete(value)}
+
+
+def dtype_of(value: Value) -> Format:
+    """float64 for values that came in no float type."""
+    stored = getattr(value, "stored", None)
+    return FLOAT64 if stored is None else Format.of(stored)
+
+
+def floats_of(value: Value) -> NDArray[Any]:
+    exact = bounds(value)[0]
+    return exact.round("float64") if exact.floats is None else exact.floats
+
+
+def changed_entries(net: Net, other: Net) -> dict[str, NDArray[np.bool_]]:
+    """Where each tensor differs from the most like it in the other network. Equal ones are left out."""
+    layouts: dict[int, list[tuple[NDArray[Any], NDArray[Any]]]] = {}
+    for values in map(floats_of, real_constants(other).values()):
+        for layout in (values, values.T) if values.ndim == 2 else (values,):
+            layouts.setdefault(values.size, []).append((_sample(layout), layout))
+    changed = {}
+    for name, value in real_constants(net).items():
+        values = floats_of(value)
+        differs, sample = np.ones(values.shape, bool), _sample(values)
+        if alike := layouts.get(values.size):
+            _, nearest = max(alike, key=lambda candidate: (candidate[0] == sample).sum())
+            differs = np.asarray(values.astype(float) != nearest.astype(float).reshape(values.shape))
+        if differs.any():
+            changed[name] = differs
+    return changed
+
+
+def _sample(values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(values.flat[:: 1 + values.size // SAMPLE], float)
+
+
+def _fineness(format: Format) -> tuple[int, float, str]:
+    return format.precision, -format.smallest, format.name
+
+
+def coarsest(formats: Iterable[Format]) -> Format:
+    return min(formats, key=_fineness)
+
+
+def finest(formats: Iterable[Format]) -> Format:
+    return max(formats, key=_fineness)
+
+
+def working(format: Format) -> Format:
+    """Nothing computes in fp8: such weights are folded in a wider format, and then cast."""
+    return format if format.precision >= 8 else Format.of("bfloat16")
+
+
+def recipe_for(net: Net, declared: Format | None = None) -> Floats:
+    """The finest format among the matrices. Real kernels accumulate narrow formats in float32."""
+    weights = list(real_constants(net).values())
+    matrices = [w for w in weights if len(w.shape) > 1 and w.size > 1] or [w for w in weights if w.size > 1]
+    own = finest(map(dtype_of, matrices)) if matrices else coarsest([FLOAT64, *map(dtype_of, weights)])
+    format = coarsest([own, declared or own])
+    return Floats(format) if format.precision >= 24 else Floats(working(format), accumulate="float32")

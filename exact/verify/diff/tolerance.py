@@ -3,6 +3,7 @@
 A coefficient is a sum of products of stored constants. `size` is the sum of their magnitudes, so that
 cancellation does not shrink the bound. `error` covers the roundings of constants, products and functions.
 The additions are counted apart: in any order, n of them cost at most ((1 + u)ⁿ − 1)·(size + error).
+For a sum of many products that worst case says little, and `spread` narrows it.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ import numpy as np
 from exact.arithmetic import Arithmetic, Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
+from exact.verify.diff.spread import ROOM, Spread
+from exact.verify.diff.storage import working
 from exact.verify.diff.weight_origins import NOWHERE, Origins, WeightOrigins
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.tape import IN_FLOAT64, Reals
@@ -33,6 +36,8 @@ class Tracked:
     additions: int = 0
     base: Value | None = None
     """The stored weights that a branch, such as a LoRA update, was added to."""
+    spread: Spread | None = None
+    """Once it is a sum of several terms."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,11 +47,16 @@ class Tracked:
         value, size, origin = (arrange(x, move) for x in (self.value, self.size, self.origin))
         error = arrange(self.error, move) if _any(self.error) else _zeros(size.shape)
         base = None if self.base is None else arrange(self.base, move)
-        return Tracked(value, size, error, origin, self.additions, base)
+        spread = self.spread and self.spread.arrange(move)
+        return Tracked(value, size, error, origin, self.additions, base, spread)
 
 
 def approximately(value: Value) -> Reals:
     return np.asarray(value.round("float64") if isinstance(value, Array) else value)
+
+
+def _rows_by_rows(a: Reals, b: Reals) -> Reals:
+    return a @ np.matrix_transpose(b)
 
 
 def _zeros(shape: tuple[int, ...]) -> Reals:
@@ -63,7 +73,7 @@ class Tolerances(Arithmetic):
 
     def __init__(self, format: Format, long_sums: bool = True) -> None:
         self.format, self.numbering = format, WeightOrigins()
-        self.working = format if format.precision >= 8 else Format.of("bfloat16")  # nothing computes in fp8
+        self.working = working(format)
         self.u, self.tiny = self.working.unit_roundoff, self.working.smallest
         self.exact = format.precision > 32
         self.summing = min(self.u, 2.0**-24) * long_sums
@@ -71,7 +81,7 @@ class Tolerances(Arithmetic):
 
     def bound(self, x: Tracked) -> Reals:
         """On |computed − x|, for any order of the additions."""
-        error = self._settled(x)
+        error = x.spread.narrowed(self._settled(x)) if x.spread else self._settled(x)
         if self.working != self.format:
             error = (
                 error
@@ -120,9 +130,12 @@ class Tolerances(Arithmetic):
             plain = rounds and all(tensor.stored for tensor in self.numbering.tensors(major.origin))
             base = major.value if plain and major.origin.any() else major.base
         error = a.error + b.error if _any(a.error) or _any(b.error) else _zeros(both.shape)
-        return Tracked(
-            a.value + b.value, a.size + b.size, error, origin, a.additions + b.additions + rounds, base
-        )
+        value, spread = a.value + b.value, None
+        if rounds or a.spread or b.spread:
+            spread = self._spread(a).plus(self._spread(b))
+            spread = spread.rounded(approximately(value), ROOM * self.u * both, 0) if rounds else spread
+        additions = a.additions + b.additions + rounds
+        return Tracked(value, a.size + b.size, error, origin, additions, base, spread)
 
     def negate(self, x: Tracked) -> Tracked:
         return self.multiply(x, self.lift(-1))
@@ -136,14 +149,17 @@ class Tolerances(Arithmetic):
         for x, other in ((a, ones[1]), (b, ones[0])):
             if other.all():
                 return x.arrange(lambda v: np.broadcast_to(v, shape))
-        size, error = self._spread(np.multiply, a, b)
-        error = error + np.where(
-            self._free(a) | self._free(b) | (size == 0), 0, self.u * (size + error) + self.tiny
-        )
+        size, error = self._inherited(np.multiply, a, b)
+        rounds = ~(self._free(a) | self._free(b) | (size == 0))
+        error = error + np.where(rounds, self.u * (size + error) + self.tiny, 0)
         origin = self.numbering.derive(shape, a.origin, b.origin)
         if ones[0].any() or ones[1].any():
             origin = np.where(ones[1], a.origin, np.where(ones[0], b.origin, origin))
-        return Tracked(a.value * b.value, size, error, origin, a.additions + b.additions)
+        value, spread = a.value * b.value, None
+        if a.spread or b.spread:
+            spread = self._spread(a).times(self._spread(b), np.multiply)
+            spread = spread.rounded(approximately(value), ROOM * self.u * rounds, self.tiny)
+        return Tracked(value, size, error, origin, a.additions + b.additions, spread=spread)
 
     def divide(self, a: Tracked, b: Tracked) -> Tracked:
         """Allows for a reciprocal that is rounded before it multiplies."""
@@ -156,18 +172,16 @@ class Tolerances(Arithmetic):
 
     def dot(self, x: Tracked, w: Tracked, bias: Tracked | None = None) -> Tracked:
         """Sums in any order, in float32 or a finer format, and then one rounding to the format."""
-        size, error = self._spread(lambda a, b: a @ np.matrix_transpose(b), x, w)
+        size, error = self._inherited(_rows_by_rows, x, w)
         terms = x.shape[-1]
         growth = np.expm1(terms * np.log1p(self.summing) + np.log1p(self.u))
         error = error + growth * (size + error) + terms * self.tiny * (size > 0)
         value = x.value @ arrange(w.value, np.matrix_transpose)
-        y = Tracked(
-            value,
-            size,
-            error,
-            self.numbering.derive(size.shape, w.origin, x.origin),
-            x.additions + w.additions,
-        )
+        spread = self._spread(x).times(self._spread(w), _rows_by_rows)
+        sums = max(terms, ROOM * terms**0.5) * self.summing  # partial sums may all err one way
+        spread = spread.rounded(approximately(value), ROOM * self.u + sums, terms**0.5 * self.tiny)
+        origin = self.numbering.derive(size.shape, w.origin, x.origin)
+        y = Tracked(value, size, error, origin, x.additions + w.additions, spread=spread)
         return y if bias is None else self.add(y, bias)
 
     def sum(self, x: Tracked) -> Tracked:
@@ -200,7 +214,14 @@ class Tolerances(Arithmetic):
         bases = [part.value if part.base is None else part.base for part in parts]
         base = join(bases, axis) if any(part.base is not None for part in parts) else None
         additions = max(part.additions for part in parts)
-        return Tracked(join([part.value for part in parts], axis), size, error, origin, additions, base)
+        spread = None
+        if any(part.spread for part in parts):
+            spread = Spread.joined([self._spread(part) for part in parts], axis)
+        value = join([part.value for part in parts], axis)
+        return Tracked(value, size, error, origin, additions, base, spread)
+
+    def _spread(self, x: Tracked) -> Spread:
+        return x.spread or Spread.of(x.size, x.error, self.u)
 
     def _settled(self, x: Tracked) -> Reals:
         if not x.additions:
@@ -213,7 +234,7 @@ class Tolerances(Arithmetic):
             return np.False_
         return (x.origin == NOWHERE) & (x.error == 0) & (np.frexp(x.size)[0] == 0.5)
 
-    def _spread(
+    def _inherited(
         self, product: Callable[[Reals, Reals], Reals], a: Tracked, b: Tracked
     ) -> tuple[Reals, Reals]:
         """The size of a product, and the error that it inherits: (s + e)(t + f) − st = e·(t + f) + s·f."""

@@ -27,6 +27,9 @@ class Tensor:
     sources: tuple[str, ...]
     stored: bool
 
+    def holds(self, origins: Origins) -> NDArray[np.bool_]:
+        return (origins >= self.start) & (origins < self.start + prod(self.shape))
+
 
 class WeightOrigins:
     def __init__(self) -> None:

@@ -1,11 +1,14 @@
 """Whether two networks are the same function over the reals.
 
-`proved` means that their normal forms are equal, in exact arithmetic. `refuted` means that an input was found
-on which their exact outputs differ. Nothing else is claimed: the rest is `unknown`.
+`proved` means that their normal forms are equal, in exact arithmetic, that they are defined at the same
+inputs, and that there are such inputs. `refuted` means that an input was found on which their exact outputs
+differ. Nothing else is claimed: the rest is `unknown`.
 """
 
 import time
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 
 from exact.arguments import checked_time_limit, whole_number
 from exact.functions import FUNCTIONS
@@ -25,60 +28,68 @@ def equivalent(
     b: object,
     *,
     input_shape: Sequence[int] | None = None,
+    example: object = None,
     time_limit: float = TIME_LIMIT,
     seed: int = 0,
 ) -> Proof:
     """Proves that two networks are the same function, or finds an input on which they differ.
 
-    `input_shape` is one input's, without the batch axis, for models that leave it open. `time_limit`, in
-    seconds, is checked between steps.
+    `input_shape` is one input's, without the batch axis, for models that leave it open; or `example`, an
+    input, settles the sizes. `time_limit`, in seconds, is checked between steps.
     """
     time_limit, seed = checked_time_limit(time_limit), whole_number(seed, "seed")
-    return decide(Pair.of(a, b, input_shape), time_limit, seed)
+    return decide(Pair.of(a, b, input_shape, example), time_limit, seed)
 
 
 def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bool = True) -> Proof:
-    start = time.monotonic()
-    shapes = " and ".join(map(str, pair.shapes.values()))
-    name, statement = (
-        "equivalent",
-        f"The two networks give the same outputs for every real input of shape {shapes}.",
-    )
-    forms, obstacle = (
-        None,
-        "their normal forms differ; they may still be equal by an identity that the form lacks",
-    )
+    deadline = time.monotonic() + time_limit
+    kind = "input" if pair.integers else "real input"
+    statement = f"The two networks give the same outputs for every {kind} of shape {pair.shape_text}."
+    proof = partial(Proof, name="equivalent", statement=statement)
+    forms, sizes = None, [pair]
+    obstacle = "their normal forms differ; they may still be equal by an identity that the form lacks"
     try:
-        forms = normal_forms(pair.scores(), start + 0.75 * time_limit)
+        forms = normal_forms(pair.scores(), deadline - time_limit / 4)
     except Unsupported as why:
         obstacle = f"there is no normal form: {why}"
-    if forms and forms.equal and pair.rows == 1:
-        return Proof(
-            status="proved",
-            name=name,
-            statement=statement,
-            steps=_steps(forms),
-            conditions=_conditions(forms),
-        )
     if forms and forms.equal:
-        reason = "They are equal on batches of 2, but may mix the rows of a batch; give it a fixed size."
-        return Proof(status="unknown", name=name, statement=statement, reason=reason)
-    finder = Search(pair, seed, start + time_limit)
-    if search and (found := finder.find(forms)):
-        output = pair.a.graph.outputs[found.output]
-        step = ProofStep(
-            f"On the counterexample, element {found.element} of output {output} differs, in exact arithmetic."
+        obstacle = _short_of_proof(pair, forms, Search(pair, seed, deadline - time.monotonic()))
+        if not obstacle:
+            return proof(status="proved", steps=_steps(forms), conditions=_conditions(pair, forms))
+        sizes = [pair] if pair.integers else []  # at this size, only other integers can tell them apart
+    tried = 0
+    for own in chain(sizes, pair.other_sizes()) if search else ():
+        finder = Search(own, seed, deadline - time.monotonic())
+        if found := finder.find(forms) if own is pair else finder.glance():
+            output = pair.a.graph.outputs[found.output]
+            step = ProofStep(
+                f"On the counterexample, element {found.element} of output {output} differs, "
+                "in exact arithmetic."
+            )
+            return proof(
+                status="refuted", steps=(step,), counterexample=own.shown(found.x), sides=found.sides
+            )
+        tried += finder.tried
+    lead = (
+        f"None of {tried:,} inputs tells the networks apart" if tried else "Nothing tells the networks apart"
+    )
+    return proof(status="unknown", reason=f"{lead}, but {obstacle}.")
+
+
+def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
+    """Why equal normal forms prove too little, if they do."""
+    if pair.mixes:
+        return (
+            f"they are proved equal only on batches of {pair.rows}, and may mix the rows of a batch; "
+            "give it a fixed size"
         )
-        return Proof(
-            status="refuted",
-            name=name,
-            statement=statement,
-            steps=(step,),
-            counterexample=pair.shown(found.x),
-            sides=found.sides,
-        )
-    reason = f"None of {finder.tried:,} inputs tells the networks apart, but {obstacle}."
-    return Proof(status="unknown", name=name, statement=statement, reason=reason)
+    if steering := [name for name, own in pair.integers.items() if not own.token]:
+        return f"they are proved equal for only one value of {', '.join(steering)}; exact.diff tries more"
+    if uneven := sorted({function for function, _ in forms.demands[0] ^ forms.demands[1]}):
+        return f"one may be undefined where the other is not, through a {' or '.join(uneven)} step of its own"
+    if forms.demands[0] and search.common_input() is None:
+        return "no input was found at which they are defined"
+    return ""
 
 
 def _steps(forms: Forms) -> tuple[ProofStep, ...]:
@@ -111,12 +122,10 @@ def _steps(forms: Forms) -> tuple[ProofStep, ...]:
     )
 
 
-def _conditions(forms: Forms) -> tuple[str, ...]:
-    partial = {
-        "divide",
-        "power",
-        *(name for name, function in FUNCTIONS.items() if function.domain != Span()),
+def _conditions(pair: Pair, forms: Forms) -> tuple[str, ...]:
+    applies = {
+        "both networks are defined at the input": forms.demands[0],
+        f"the input has shape {pair.shape_text}, though the networks take other sizes": pair.open,
+        "each token has a row in the tables that it is looked up in": pair.integers,
     }
-    if any(isinstance(step, Call) and step.function in partial for step in forms.atoms.tape):
-        return ("both networks are defined at the input",)
-    return ()
+    return tuple(condition for condition, needed in applies.items() if needed)

@@ -57,6 +57,8 @@ class Atoms:
         self.count = ONE + 1
         self.tape: list[Instruction] = []
         """How each atom is computed, in order."""
+        self.calls: list[tuple[str, Ints]] = []
+        """Every function that was applied, with its operands, whether or not that made a new atom."""
         self._tables: dict[str, dict[bytes, int]] = {}
         self._factors = np.full(1024, UNIT)
         self.signs = np.zeros(1024, np.int64)
@@ -121,6 +123,7 @@ class Atoms:
     def call(self, function: str, *operands: Ints) -> Ints:
         """Names for "multiply", "divide", "power" or a function of the protocol, applied to names."""
         members = np.stack(operands, axis=1)
+        self.calls.append((function, members))
         keys, factors = members.copy(), np.full(len(members), UNIT)
         plain = np.zeros(len(members), bool)
         if function in ("multiply", "divide"):

@@ -32,6 +32,8 @@ def largest_difference(a: object, b: object, lower: object = -1, upper: object =
 
 
 def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
+    if pair.integers:
+        raise ExactError(f"input {', '.join(pair.integers)} holds integers; a box is for real inputs")
     low, high = _limit(pair, lower, "lower"), _limit(pair, upper, "upper")
     if (low > high).any():
         raise ExactError("the box is empty, since a lower limit is above its upper one; swap them")

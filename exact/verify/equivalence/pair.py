@@ -1,7 +1,9 @@
 """Two networks side by side, as functions from one flat vector to another."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -10,18 +12,28 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.capture.sources import as_net, is_module
-from exact.errors import ExactError
-from exact.nets.graph import Graph, Node, Shape, fresh
-from exact.nets.net import Net, alone, outputs_of
+from exact.errors import ExactError, LimitError
+from exact.nets.batches import batch_size
+from exact.nets.graph import Shape
+from exact.nets.net import Net, alone, by_name, outputs_of
+from exact.nets.operators.operands import is_discrete
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
+from exact.verify.equivalence.integers import IntegerInput
+from exact.verify.equivalence.labels import label_steps, with_outputs
+from exact.verify.equivalence.tape import Reals
+
+VALUES = 1 << 21
+"""About how many values one batch of trials may make."""
+MOST_ROWS = 16
+"""The largest batch at which networks that may mix rows get normal forms."""
 
 
-def sample_shapes(nets: Sequence[Net], input_shape: Sequence[int] | None) -> dict[str, Shape]:
-    """The shape of each input, under the first network's names."""
+def sample_shapes(
+    nets: Sequence[Net], input_shape: Sequence[int] | None, example: Mapping[str, Value] | None = None
+) -> dict[str, Shape]:
+    """The shape of each input, under the first network's names. `example` is a batch for that network."""
     first = nets[0]
     for net in nets:
-        if whole := discrete_inputs(net.graph):
-            raise ExactError(f"input {', '.join(whole)} holds integers; compare the part after the embedding")
         if len(net.graph.inputs) != len(first.graph.inputs):
             raise ExactError(
                 f"one network's inputs are {', '.join(first.graph.inputs)} and the other's are "
@@ -35,11 +47,12 @@ def sample_shapes(nets: Sequence[Net], input_shape: Sequence[int] | None) -> dic
         return dict.fromkeys(first.graph.inputs, tuple(input_shape))
     shapes = {}
     for name in first.graph.inputs:
-        offered = [_in_order(net.input_shapes, list(first.graph.inputs))[name] for net in nets]
+        offered = [in_order(net.input_shapes, list(first.graph.inputs))[name] for net in nets]
+        if example is not None and None in offered[0]:
+            offered = [tuple(example[name].shape[1:])]
         if not (known := [shape for shape in offered if None not in shape]):
-            raise ExactError(
-                f"input {name} has shape {offered[0]}, with sizes left open; give input_shape (--input-shape)"
-            )
+            remedy = "input_shape (--input-shape)" if len(first.graph.inputs) == 1 else "example inputs"
+            raise ExactError(f"input {name} has shape {offered[0]}, with sizes left open; give {remedy}")
         shapes[name] = max(known, key=lambda shape: (prod(shape), len(shape)))
     return shapes
 
@@ -49,8 +62,14 @@ class Pair:
     a: Net
     b: Net
     shapes: dict[str, Shape]
+    integers: dict[str, IntegerInput] = field(default_factory=dict)
+    """The inputs that hold integers or truth values. They have their places in the flat vector too."""
+    open: bool = False
+    """Whether `shapes` is only one of those that both networks take."""
+    mixes: bool = False
+    """Whether a network of open batch size may mix the rows of its batch."""
     rows: int = 1
-    """The rows of a batch that make one input: more than one if a network may mix them."""
+    """The rows of a batch that make one input: more than one only if it mixes them."""
 
     @classmethod
     def of(
@@ -59,51 +78,93 @@ class Pair:
         """`example`, an input or a batch, settles the sizes that both networks leave open."""
         # A torch module does not know the shape of its input, so the other network is read first.
         if is_module(a) and not is_module(b):
-            b = as_net(b)
-            a = as_net(a, input_shape=input_shape or _closed(b))
-        first = as_net(a, input_shape=input_shape)
-        second = as_net(b, input_shape=input_shape or _closed(first))
-        if (
-            input_shape is None
-            and example is not None
-            and len(first.graph.inputs) == 1
-            and not _closed(first)
-        ):
-            input_shape = tuple(first.batch(example).shape[1:])
-        pair = cls(first, second, sample_shapes([first, second], input_shape))
+            second = as_net(b)
+            first = as_net(a, input_shape=input_shape or _closed(second))
+        else:
+            first = as_net(a, input_shape=input_shape)
+            second = as_net(b, input_shape=input_shape or _closed(first))
+        batch = None if example is None else by_name(first.graph.inputs, first.batch(example))
+        shapes = sample_shapes([first, second], input_shape, batch)
+        leave_open = all(
+            any(None in shape for shape in net.input_shapes.values()) or (is_module(given) and input_shape)
+            for given, net in ((a, first), (b, second))
+        )
+        pair = cls(first, second, shapes, _integers(first, second, batch), leave_open)
         zeros = np.zeros((2, pair.size))
         for net in (first, second):
             try:
                 net.batch(pair.fed(net, zeros[:1]))
             except ExactError as error:
                 raise ExactError(f"the networks do not take the same input: {error}") from None
-        separate = all(net.separates(pair.fed(net, zeros)) for net in (first, second))
-        return pair if separate else replace(pair, rows=2)
+        if all(net.separates(pair.fed(net, zeros)) for net in (first, second)):
+            return pair
+        rows = 2 if batch is None else min(max(batch_size(batch), 2), MOST_ROWS)
+        return replace(pair, mixes=True, rows=rows)
+
+    def other_sizes(self) -> Iterator["Pair"]:
+        """If rows may mix: small batches, large ones, and those at an integer that only one network holds."""
+        if not self.mixes:
+            return
+        named = _counts(self.a) ^ _counts(self.b)
+        for rows in sorted({1, 2, 3, 8, 65, 1025, *named, *(n + 1 for n in named)} - {self.rows}):
+            with suppress(LimitError):
+                if rows <= 8 or max(self._values(net, rows) for net in (self.a, self.b)) < VALUES // 16:
+                    yield replace(self, rows=rows)
+
+    def _values(self, net: Net, rows: int) -> int:
+        """How many values a batch makes."""
+        shapes = {
+            name: (rows, *shape) if None in net.graph.inputs[name][:1] else net.graph.inputs[name]
+            for name, shape in in_order(self.shapes, list(net.graph.inputs)).items()
+        }
+        made = shapes_of(net.graph, filled(replace(net.graph, inputs=shapes), 32))
+        return sum(prod(shape) for name, shape in made.items() if name not in net.graph.constants)
+
+    @property
+    def shape_text(self) -> str:
+        return " and ".join(map(str, self.shapes.values()))
 
     @property
     def size(self) -> int:
         return self.rows * sum(prod(shape) for shape in self.shapes.values())
 
-    @property
+    @cached_property
     def work(self) -> int:
         """About how many values one input makes in the first network."""
         shapes = shapes_of(self.a.graph, filled(self.a.graph, 32))
         return self.size + sum(prod(s) for name, s in shapes.items() if name not in self.a.graph.constants)
 
-    def fed(self, net: Net, x: Value) -> dict[str, Value]:
-        """x[trial, size] as a batch for each of a network's inputs."""
-        rows = reshape(x, (x.shape[0] * self.rows, self.size // self.rows))
+    @property
+    def _spans(self) -> dict[str, tuple[int, int]]:
         ends = pairwise([0, *accumulate(prod(shape) for shape in self.shapes.values())])
+        return dict(zip(self.shapes, ends, strict=True))
+
+    def with_integers(self, x: Reals, rng: np.random.Generator) -> Reals:
+        """x[trial, size], with integers drawn for the places that take them."""
+        if not self.integers:
+            return x
+        rows = x.astype(float).reshape(len(x) * self.rows, -1)
+        for name, own in self.integers.items():
+            rows[:, slice(*self._spans[name])] = own.draw((len(rows), *self.shapes[name]), rng).reshape(
+                len(rows), -1
+            )
+        return rows.reshape(x.shape)
+
+    def fed(self, net: Net, x: Value, integers: Mapping[str, Value] | None = None) -> dict[str, Value]:
+        """x[trial, size] as a batch for each of a network's inputs. `integers` stand in for parts of x."""
+        rows = reshape(x, (x.shape[0] * self.rows, self.size // self.rows))
         parts = {
-            name: reshape(_columns(rows, *span), (rows.shape[0], *shape))
-            for (name, shape), span in zip(self.shapes.items(), ends, strict=True)
+            name: reshape(_columns(rows, *span), (rows.shape[0], *self.shapes[name]))
+            for name, span in self._spans.items()
         }
-        return _in_order(parts, list(net.graph.inputs))
+        return in_order({**parts, **(integers or {})}, list(net.graph.inputs))
 
     def shown(self, x: Value) -> Any:
         """One flat input, as the first network's `forward` takes it."""
         parts = self.fed(self.a, reshape(x, (1, self.size)))
-        if self.rows == 1:
+        if self.integers:
+            parts = by_name(parts, self.a.batch(parts))
+        if not self.mixes:
             parts = {name: reshape(part, part.shape[1:]) for name, part in parts.items()}
         return alone(parts)
 
@@ -121,7 +182,7 @@ class Pair:
                 "give networks with the same outputs"
             )
         pairs = []
-        for ours, theirs in zip(a.values(), _in_order(b, list(a)).values(), strict=True):
+        for ours, theirs in zip(a.values(), in_order(b, list(a)).values(), strict=True):
             sizes = [[n for n in y.shape if n != 1] for y in (ours, theirs)]
             flat = min(map(len, sizes)) <= 1 + (trials * self.rows > 1)
             if prod(ours.shape) != prod(theirs.shape) or (sizes[0] != sizes[1] and not flat):
@@ -139,18 +200,38 @@ class Pair:
         outputs = [list(graphs[0].outputs), list(graphs[1].outputs)]
         if len(outputs[0]) != len(outputs[1]):
             return self
-        outputs[1] = list(_in_order({name: name for name in outputs[1]}, outputs[0]).values())
+        outputs[1] = list(in_order({name: name for name in outputs[1]}, outputs[0]).values())
         cuts = [
-            [_label_steps(graph, name) for name in names]
-            for graph, names in zip(graphs, outputs, strict=True)
+            [label_steps(graph, name) for name in names] for graph, names in zip(graphs, outputs, strict=True)
         ]
         if not any(ours[1] and ours[1] == theirs[1] for ours, theirs in zip(*cuts, strict=True)):
             return self
         for i, (ours, theirs) in enumerate(zip(*cuts, strict=True)):
             if ours[1] == theirs[1]:
                 outputs[0][i], outputs[1][i] = ours[0], theirs[0]
-        a, b = (Net(_with_outputs(graph, names)) for graph, names in zip(graphs, outputs, strict=True))
+        a, b = (Net(with_outputs(graph, names)) for graph, names in zip(graphs, outputs, strict=True))
         return replace(self, a=a, b=b)
+
+
+def _integers(a: Net, b: Net, example: Mapping[str, Value] | None) -> dict[str, IntegerInput]:
+    found = {}
+    for ours, theirs in in_order({name: name for name in b.graph.inputs}, list(a.graph.inputs)).items():
+        uses = [(net.graph, name) for net, name in ((a, ours), (b, theirs))]
+        uses = [(graph, name) for graph, name in uses if name in discrete_inputs(graph)]
+        if len(uses) == 1:
+            raise ExactError(
+                f"input {ours} holds integers in one network and reals in the other; "
+                "give networks with the same inputs"
+            )
+        if uses:
+            found[ours] = IntegerInput.of(uses, None if example is None else example[ours])
+    return found
+
+
+def _counts(net: Net) -> set[int]:
+    """The integers that could be batch sizes."""
+    small = [value for value in net.graph.constants.values() if is_discrete(value) and value.size <= 8]
+    return {int(n) for value in small if value.dtype.kind in "iu" for n in value.flat if 0 < n <= 4096}
 
 
 def _sizes(shape: object) -> bool:
@@ -166,33 +247,8 @@ def _columns(x: Value, start: int, stop: int) -> Value:
     return x if stop - start == x.shape[1] else arrange(x, lambda a: a[:, start:stop])
 
 
-def _in_order(values: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+def in_order(values: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
     """Under other names: matched by name if the names are the same, and otherwise in order."""
     if set(values) == set(names):
         return {name: values[name] for name in names}
     return dict(zip(names, values.values(), strict=True))
-
-
-def _label_steps(graph: Graph, name: str) -> tuple[str, list[object]]:
-    """The real value that a discrete output is a function of, and a full description of that function."""
-    discrete, makers = graph.discrete, {out: node for node in graph.nodes for out in node.outputs}
-    value, steps = name, list[object]()
-    while value in discrete:
-        node = makers.get(value)
-        if node is None or len(computed := [i for i in node.inputs if i and i not in graph.constants]) != 1:
-            return name, []
-        constants = [
-            (i == "", i in graph.constants and np.asarray(graph.constants[i]).tolist()) for i in node.inputs
-        ]
-        types = [str(getattr(graph.constants.get(i), "dtype", "")) for i in node.inputs]
-        steps.append((node.op, dict(node.attributes), node.outputs.index(value), constants, types))
-        (value,) = computed
-    return value, [*steps, shapes_of(graph, filled(graph, 32))[value]] if steps else []
-
-
-def _with_outputs(graph: Graph, values: Sequence[str]) -> Graph:
-    """Outputs with names that match by position, even where one value is given twice."""
-    taken = graph.names
-    names = [fresh(f"score {i}", taken) for i in range(len(values))]
-    nodes = tuple(Node("Identity", (value,), (name,)) for value, name in zip(values, names, strict=True))
-    return replace(graph, nodes=graph.nodes + nodes, outputs=tuple(names)).pruned()

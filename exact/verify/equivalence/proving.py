@@ -11,11 +11,13 @@ from exact.errors import LimitError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals
 from exact.verify.equivalence.atoms import Atoms
+from exact.verify.equivalence.domains import Demands, demands
 from exact.verify.equivalence.forms import Form
 from exact.verify.equivalence.indices import Ints, Unsupported
 from exact.verify.equivalence.naming import ExactNames
 from exact.verify.equivalence.normal import NormalForms
 from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.variables import Variables, settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Forms:
     a: Ints
     b: Ints
     """The names of each network's outputs."""
+    demands: tuple[Demands, Demands]
+    """What each needs in order to be defined."""
 
     @property
     def equal(self) -> bool:
@@ -42,14 +46,15 @@ def normal_forms(pair: Pair, deadline: float = inf) -> Forms:
         return exact_names(form)
 
     arithmetic = NormalForms(rationals, atoms, namer)
-    inputs = atoms.fresh(pair.size)
+    variables = Variables(pair, atoms, next(settings(pair)))
     try:
-        outputs = [pair.run(net, arithmetic.variables(inputs[None]), arithmetic) for net in (pair.a, pair.b)]
-        sides = zip(*pair.matched(outputs[0], outputs[1], 1), strict=True)
+        ours, calls = variables.run(pair.a.graph, arithmetic), len(atoms.calls)
+        sides = zip(*pair.matched(ours, variables.run(pair.b.graph, arithmetic), 1), strict=True)
         a, b = (np.concatenate([arithmetic.names(real(y))[0] for y in side]) for side in sides)
     except LimitError as error:
         raise Unsupported(str(error)) from None
-    return Forms(atoms, inputs, a, b)
+    needs = demands(atoms, atoms.calls[:calls]), demands(atoms, atoms.calls[calls:])
+    return Forms(atoms, variables.inputs, a, b, needs)
 
 
 def real(output: Value) -> Value:

@@ -5,6 +5,7 @@ Where outputs are irrational, their enclosures must be disjoint. Finding nothing
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +15,12 @@ from exact.errors import ExactError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
 from exact.verify.equivalence.gradient_search import GradientSearch
-from exact.verify.equivalence.pair import Pair
+from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.proving import Forms
 from exact.verify.equivalence.tape import Reals
 
 ROUNDS = 12
 MOST_TRIALS = 128
-VALUES = 1 << 21
-"""About how many values one batch of trials may make."""
 FINE = Rationals(320)
 """For later rounds: it sees a weight of 2^−149 beside one near 1."""
 
@@ -37,17 +36,40 @@ class Witness:
 
 
 class Search:
-    def __init__(self, pair: Pair, seed: int, deadline: float) -> None:
-        self.pair, self.deadline, self.rng = pair, deadline, np.random.default_rng(seed)
-        self.trials = 1 if pair.rows > 1 else int(np.clip(VALUES // pair.work, 1, MOST_TRIALS))
+    def __init__(self, pair: Pair, seed: int, time_limit: float) -> None:
+        self.pair, self.deadline, self.rng = pair, time.monotonic() + time_limit, np.random.default_rng(seed)
+        self.trials = 1 if pair.mixes else int(np.clip(VALUES // pair.work, 1, MOST_TRIALS))
         self.tried = 0
 
     def find(self, forms: Forms | None) -> Witness | None:
-        for number, x in enumerate(self._candidates(forms)):
+        for number, x in enumerate(self._candidates(None if self.pair.integers else forms)):
+            x = self.pair.with_integers(x, self.rng)
             if found := self.confirm(x, FINE if number > ROUNDS // 2 else Rationals()):
                 return self._simplest(found) if number > 1 else found
             if time.monotonic() > self.deadline:
                 break
+        return None
+
+    def glance(self) -> Witness | None:
+        """Two random batches, and no search."""
+        batches = (
+            self.rng.standard_normal((self.trials, self.pair.size)).astype(np.float32) for _ in range(2)
+        )
+        found = (self.confirm(self.pair.with_integers(x, self.rng), Rationals()) for x in batches)
+        return next(filter(None, found), None)
+
+    def common_input(self) -> Array | None:
+        """One on which both networks are defined, as x[1, size]."""
+        pair = self.pair
+        for x in (rows[i : i + 1] for rows in self._candidates(None) for i in range(min(len(rows), 8))):
+            if time.monotonic() > self.deadline:
+                break
+            for values in (x, -x):
+                with suppress(ExactError):
+                    point = array(pair.with_integers(values, self.rng))
+                    for net in (pair.a, pair.b):
+                        pair.run(net, point, Rationals())
+                    return point
         return None
 
     def confirm(self, x: Reals, arithmetic: Rationals) -> Witness | None:

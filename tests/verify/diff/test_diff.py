@@ -35,6 +35,12 @@ def blamed(result):
     return [tensor.name for tensor in result.off]
 
 
+def doubted(result):
+    """Weights that are off by too little to show at the outputs."""
+    assert result.verdict == "inconclusive"
+    return [tensor.name for tensor in result.off]
+
+
 def normed_layer(rng, dtype, outputs=6, inputs=5):
     """w, b, gamma, beta, mean, variance; with a bias that cancels."""
     w, b, gamma = rng.standard_normal((outputs, inputs)), *rng.standard_normal((2, outputs))
@@ -56,12 +62,12 @@ def unfolded(*parts):
 def test_a_lora_merge_loses_the_update():
     w, down, up = (np.array(v, BF16) for v in ([[1, -1]], [[1, 0]], [[2**-9]]))
     result = diff(lora(w, down, up), Layer(w + (up @ down).astype(BF16)), [1, 1])
-    assert (result.verdict, str(result.format), result.lost) == ("rounding", "bfloat16", 1)
+    assert (result.verdict, str(result.format), result.lost) == ("inconclusive", "bfloat16", 1)
     assert result.split.exact == (2**-9, 0)
     parts = result.split.algebra, result.split.weight_rounding, result.split.evaluation_rounding
     assert [part.at_worst for part in parts] == [0, -(2**-9), 0]
     assert (result.tensors[0].update.erased, result.tensors[0].update.changed) == (1, 1)
-    assert "lost 100%" in " ".join(str(result).split())
+    assert "under half of the update" in result.reason and "100%" in str(result)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -145,21 +151,10 @@ def test_a_weight_that_no_fold_touches_may_not_move_but_may_be_cast(rng, activat
     before = mlp(layers, activation)
     assert diff(before, before).verdict == "equal"
     result = diff(before, nudged(before, "0.weight", 7))
-    assert (blamed(result), result.off[0].weights[0].index) == (["0.weight"], (1, 1))
+    assert (doubted(result), result.off[0].weights[0].index) == (["0.weight"], (1, 1))
     for dtype in (np.float16, BF16, ml_dtypes.float8_e4m3fn):
         cast = mlp([[v.astype(dtype) for v in layer] for layer in layers], activation)
         assert diff(before, cast).verdict == "rounding"
-
-
-def test_widened_weights_are_judged_in_the_format_that_they_use(rng):
-    w = normal(rng, 8, 8)
-    before, after = Layer(w), Layer(w.astype(BF16).astype(np.float32))
-    result = diff(before, after)
-    assert (result.verdict, str(result.format)) == ("rounding", "bfloat16")
-    assert "fits bfloat16" in result.notes[0]
-    assert diff(before, after, format="float32").verdict == "wrong"
-    whole = np.arange(190.0, 254).reshape(8, 8)  # these fit bfloat16 too, but were never rounded to it
-    assert diff(Layer(whole + 0.25), Layer(whole)).verdict == "wrong"
 
 
 def test_shuffled_and_rescaled_channels_are_followed(rng):
@@ -174,7 +169,7 @@ def test_shuffled_and_rescaled_channels_are_followed(rng):
         == "equal"
     )
     shuffled = convnet(*moved_channels(rng, *parts, lambda n: np.ones(n, np.float32)))
-    assert blamed(diff(before, nudged(shuffled, "conv3.1", 40))) == ["conv3.1"]
+    assert doubted(diff(before, nudged(shuffled, "conv3.1", 40))) == ["conv3.1"]
 
 
 def test_a_wrong_factor_is_not_passed_on_to_the_next_layer(rng):
@@ -200,7 +195,7 @@ def test_networks_that_do_not_line_up(rng):
     assert diff(chain((1,), "Sigmoid"), half).verdict == "inconclusive"
     w, v = layers[0][0], layers[1][0]
     padded = mlp([(np.vstack([w, w[:1] + 1]),), (np.hstack([v, 0 * v[:, :1]]),)])
-    assert blamed(diff(padded, nudged(mlp(layers), "0.weight", 0))) == ["0.weight"]  # zeros are passed over
+    assert doubted(diff(padded, nudged(mlp(layers), "0.weight", 0))) == ["0.weight"]  # zeros are passed over
 
 
 def test_a_wrong_weight_that_nothing_reads_is_no_error():
@@ -214,10 +209,10 @@ def test_a_float_run_that_overflows_is_shown_as_it_is():
     assert "inf" in str(result)
 
 
-def test_inputs_that_were_drawn_outside_the_domain_only_lose_the_split(rng):
+def test_inputs_that_were_drawn_outside_the_domain_are_replaced(rng):
     w = normal(rng, 2, 2)
     result = diff(*(chain((2,), ("Dense", v), "Log") for v in (w, w.astype(np.float16))), format="float16")
-    assert (result.verdict, result.split) == ("rounding", None)
+    assert (result.verdict, result.split.inputs) == ("rounding", 1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+"""The inputs on which the outputs are compared, as x[trial, size], with the pair that takes so many rows."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from exact.errors import ExactError
+from exact.nets.net import by_name
+from exact.rational import Array, array, rationals
+from exact.verify.equivalence.pair import VALUES, Pair
+
+DRAWN = 16
+
+
+def drawn(pair: Pair, seed: int) -> tuple[Pair, Array]:
+    """A few standard normal inputs that fit bfloat16."""
+    weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
+    count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
+    rng = np.random.default_rng(seed)
+    reals = array(rng.standard_normal((-(-count // pair.rows), pair.size))).round("bfloat16")
+    return pair, array(pair.with_integers(reals, rng))
+
+
+def flat_inputs(pair: Pair, inputs: object) -> tuple[Pair, Array]:
+    """The user's. Networks that may mix rows get the whole batch at once."""
+    parts = [array(part) for part in by_name(pair.a.graph.inputs, pair.a.batch(inputs)).values()]
+    rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))
+    if not len(rows) or rows.shape[1] * pair.rows != pair.size:
+        shapes = " and ".join(map(str, pair.shapes.values()))
+        raise ExactError(f"the inputs make a batch of shape {rows.shape}; give 1 or more of shape {shapes}")
+    return (replace(pair, rows=len(rows)), rows.reshape(1, -1)) if pair.mixes else (pair, rows)

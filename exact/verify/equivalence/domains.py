@@ -1,0 +1,55 @@
+"""What a network needs of its values in order to be defined: a divisor that is not zero, and the like.
+
+A normal form forgets a value that is multiplied by zero or never read, but a run still fails on it. Two
+networks that make the same demands are defined at the same inputs.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from exact.verify.equivalence.atoms import ZERO, Atoms
+from exact.verify.equivalence.forms import ONE
+from exact.verify.equivalence.indices import Ints, row_bytes
+from exact.verify.equivalence.tape import Call, Greatest, Linear
+
+Demands = set[tuple[str, bytes]]
+
+
+def demands(atoms: Atoms, calls: Iterable[tuple[str, Ints]]) -> Demands:
+    """Those that signs do not settle. Each call is a function and its operands' names[element, operand]."""
+    nonzero, found = _never_zero(atoms), Demands()
+    for function, members in calls:
+        atom, side = members[:, 0, 0], np.sign(atoms.scalars.ranked(members[:, 0, 1]))
+        never_negative = (atoms.signs[atom] * side > 0) | (side == 0)
+        positive = never_negative & nonzero[atom] & (side != 0)
+        if function == "divide":
+            keys = members[~nonzero[members[:, 1, 0]], 1, :1]
+        elif function == "power":
+            exponents = [atoms.scalars.values[i] for i in members[:, 1, 1].tolist()]
+            natural = (members[:, 1, 0] == ONE) & [n >= 0 and n.denominator == 1 for n in exponents]
+            keys = members[~(natural | positive)].reshape(-1, 4)
+        elif function in ("log", "sqrt"):
+            keys = np.stack([atom, side], axis=1)[~(never_negative if function == "sqrt" else positive)]
+        else:
+            continue
+        found.update((function, key) for key in row_bytes(keys))
+    return found
+
+
+def _never_zero(atoms: Atoms) -> np.ndarray:
+    """For each atom, whether it is known not to be zero wherever it is defined."""
+    nonzero = np.arange(atoms.count) == ONE
+    for step in atoms.tape:
+        reads = nonzero[step.inputs]
+        if isinstance(step, Linear):  # a known sign means that every term has it
+            found = (atoms.signs[step.atoms] != 0) & (reads.any(axis=1)[step.site] | (step.bias != ZERO))
+        elif isinstance(step, Greatest):
+            signs = atoms.signs[step.inputs] * atoms.scalars.ranked(step.members[..., 1])
+            found = (reads & (signs > 0)).any(axis=1)
+        elif isinstance(step, Call) and step.function in ("multiply", "divide", "sqrt"):
+            found = (reads & (step.members[..., 1] != ZERO)).all(axis=1)
+        else:
+            found = np.full(len(step.atoms), step.function in ("exp", "sigmoid"))
+        nonzero[step.atoms] = found
+    return nonzero

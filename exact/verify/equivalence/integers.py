@@ -1,0 +1,123 @@
+"""Inputs that hold integers: tokens, which only pick rows of tables, and masks or others, which steer.
+
+A lookup is a one-hot row times the table. With free variables in place of that row it is a dense layer, so
+every row of the table is compared, and what holds for all real rows holds for all tokens.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Value
+from exact.nets.graph import Graph, Node, fresh
+from exact.nets.operators import OPERATORS
+from exact.nets.operators.operands import is_discrete
+from exact.nets.shapes import discrete_inputs
+from exact.nets.simplify import discrete_values
+from exact.verify.equivalence.indices import Ints, Unsupported
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerInput:
+    lowest: int
+    highest: int
+    """The range that is drawn from."""
+    token: bool
+    """Whether both networks only move it about and look it up."""
+    example: Ints | None = None
+
+    @classmethod
+    def of(cls, uses: Sequence[tuple[Graph, str]], example: NDArray[np.int64] | None) -> "IntegerInput":
+        """`uses` has each graph with its name for this input."""
+        traced = [_tables(*use) for use in uses]
+        largest = min(_largest(discrete_inputs(graph)[name]) for graph, name in uses)
+        if rows := [size for sizes, _ in traced for size in sizes]:
+            return cls(0, min(min(rows) - 1, largest), all(only for _, only in traced), example)
+        if example is None or not example.size:
+            return cls(0, 1, False)
+        return cls(min(int(example.min()), 0), max(int(example.max()), 1), False, example)
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Ints:
+        """For a batch. A mask has ones first, so that no row of attention is empty, and is often padded."""
+        values = rng.integers(self.lowest, self.highest, shape, endpoint=True)
+        if (self.lowest, self.highest) != (0, 1) or self.token or len(shape) < 2 or not values.size:
+            return values
+        lengths = rng.integers(1, shape[-1], (*shape[:-1], 1), endpoint=True)
+        values[..., 0] = 1
+        return np.where(rng.random(lengths.shape) < 0.5, np.arange(shape[-1]) < lengths, values)
+
+    def fullest(self, shape: tuple[int, ...]) -> Ints:
+        """The values under which most of a network counts: a mask of ones, or else the example."""
+        if self.highest == 1 or self.example is None:
+            return np.minimum(np.arange(1, np.prod(shape) + 1).reshape(shape), self.highest)
+        return np.resize(self.example, shape)
+
+
+def with_free_lookups(graph: Graph, selectors: Callable[[int], Value]) -> Graph:
+    """Each lookup by an input as selectors[index mod m] × table. `selectors` gives m rows of a width."""
+    steered, varying = _reached(graph, discrete_inputs(graph)), _reached(graph, graph.inputs)
+    discrete, taken = discrete_values(graph), graph.names
+    nodes, constants = [], dict(graph.constants)
+    for node in graph.nodes:
+        picks = OPERATORS[node.op].kind == "layout" and any(
+            n in steered and n in discrete for n in node.inputs
+        )
+        if not picks or node.inputs[0] in varying or node.inputs[0] in discrete:
+            nodes.append(node)
+            continue
+        if not _is_lookup(node, graph):
+            raise Unsupported(f"{node.label} picks weights by an input, and not as rows of a stored matrix")
+        table, index = node.inputs
+        names = [fresh(f"{node.outputs[0]} {part}", taken) for part in ("selectors", "m", "index", "row")]
+        rows, count, reduced, row = names
+        taken.update(names)
+        constants[rows] = selectors(constants[table].shape[0])
+        constants[count] = np.array(constants[rows].shape[0])
+        nodes += [
+            Node("Mod", (index, count), (reduced,)),
+            Node("Gather", (rows, reduced), (row,)),
+            Node("MatMul", (row, table), node.outputs, name=node.name),
+        ]
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _largest(dtype: str) -> int:
+    return 1 if dtype == "bool" else int(np.iinfo(dtype).max)
+
+
+def _is_lookup(node: Node, graph: Graph) -> bool:
+    table = graph.constants.get(node.inputs[0])
+    matrix = table is not None and not is_discrete(table) and len(table.shape) == 2
+    return node.op == "Gather" and matrix and node.attributes.get("axis", 0) in (0, -2)
+
+
+def _readers(graph: Graph, values: set[str]) -> Iterator[Node]:
+    """The nodes that read more than the shape of these values. The caller may add to them meanwhile."""
+    return (n for n in graph.nodes if not values.isdisjoint(n.inputs) and n.op not in ("Shape", "Size"))
+
+
+def _reached(graph: Graph, inputs: Iterable[str]) -> set[str]:
+    reached = set(inputs)
+    for node in _readers(graph, reached):
+        reached.update(node.outputs)
+    return reached
+
+
+def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
+    """The rows of each table in which an input is looked up as it is, and whether it has no other use."""
+    carriers, sizes, only = {name}, [], True
+    for node in _readers(graph, carriers):
+        operator = OPERATORS[node.op]
+        moved = [n in carriers for i, n in enumerate(node.inputs) if n and i not in operator.static]
+        sizing = any(n in carriers for i, n in enumerate(node.inputs) if i in operator.static)
+        if _is_lookup(node, graph):
+            sizes.append(graph.constants[node.inputs[0]].shape[0])
+        elif operator.kind == "layout" and moved == [True] and not sizing:
+            carriers.update(node.outputs)
+        else:
+            only = False
+            if node.op == "Cast":  # the same integers in another width still show the range
+                carriers.update(node.outputs)
+    return sizes, only and carriers.isdisjoint(graph.outputs)

@@ -1,0 +1,58 @@
+"""The free variables on which both networks run, so that their normal forms can be compared."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from exact.arithmetic import Value
+from exact.nets.graph import Graph
+from exact.nets.net import Net, outputs_of
+from exact.nets.shapes import discrete_inputs
+from exact.verify.equivalence.atoms import Atoms
+from exact.verify.equivalence.indices import Ints, Unsupported, afford, numbered
+from exact.verify.equivalence.integers import with_free_lookups
+from exact.verify.equivalence.normal import NormalForms
+from exact.verify.equivalence.pair import Pair
+
+
+def settings(pair: Pair) -> Iterator[dict[str, Ints]]:
+    """Values for the integer inputs. Tokens number their own places, and stand for all tokens.
+
+    Any other is first as full as it can be, and then drawn.
+    """
+    fullest, drawn, start, rng = {}, {}, 1, np.random.default_rng(0)
+    for name, own in pair.integers.items():
+        shape = (pair.rows, *pair.shapes[name])
+        fullest[name] = numbered(shape, start) if own.token else own.fullest(shape)
+        if not own.token:
+            drawn[name] = own.draw(shape, rng)
+        start += prod(shape)
+    yield fullest
+    if drawn:
+        yield fullest | drawn
+
+
+class Variables:
+    def __init__(self, pair: Pair, atoms: Atoms, integers: dict[str, Ints]) -> None:
+        self.pair, self.atoms, self.integers = pair, atoms, integers
+        self.inputs = atoms.fresh(pair.size)
+        self._selectors: dict[int, Ints] = {}
+
+    def run(self, graph: Graph, arithmetic: NormalForms) -> dict[str, Value]:
+        if self.integers:
+            graph = with_free_lookups(graph, lambda width: arithmetic.variables(self._rows(width)))
+        net = Net(graph)
+        fed = self.pair.fed(net, arithmetic.variables(self.inputs[None]), self.integers)
+        for name, dtype in discrete_inputs(graph).items():
+            if (fed[name].astype(dtype) != fed[name]).any():
+                raise Unsupported(f"input {name} has more tokens than {dtype} can number")
+        return outputs_of(net, fed, arithmetic)
+
+    def _rows(self, width: int) -> Ints:
+        """A free one-hot row for each place that a token can come from, and one for padding."""
+        if width not in self._selectors:
+            count = 1 + sum(values.size for values in self.integers.values())
+            afford(count, width, 8)
+            self._selectors[width] = self.atoms.fresh(count * width).reshape(count, width)
+        return self._selectors[width]
