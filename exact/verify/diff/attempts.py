@@ -33,12 +33,15 @@ def _align(best: Callable[..., After | str]) -> After | str:
         return sparse if isinstance(sparse, After) else collapsed
     if isinstance(layered, str) or isinstance(collapsed, str):
         return collapsed if isinstance(layered, str) else layered
+    # The product of several layers hides what one of them shows, the more so if another's format is coarser.
+    storage = layered.before.tolerances.storage
+    if layered.findings.lone or storage.of(layered.findings.blamed).precision > storage.main.precision:
+        return layered
     if not collapsed.clean:  # the layered form names one layer where the collapsed form names a whole run
         if collapsed.doubt and not layered.findings.slight:
             return collapsed
         return layered if layered.findings.blamed <= collapsed.findings.blamed else collapsed
-    # The product of many layers hides what one of them shows.
-    if not collapsed.earned or layered.findings.lone:
+    if not collapsed.earned:
         return layered
     # A factor may have moved from one layer into the next, or a small error may hide under the allowance for
     # long sums. No fold that keeps every layer and changes the weights so little needs that allowance.

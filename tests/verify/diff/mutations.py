@@ -1,4 +1,7 @@
-"""Random networks, honest folds of them, and broken ones. `python -m tests.verify.diff.mutations 0 500` counts."""
+"""Random networks, honest folds of them, and broken ones.
+
+`python -m tests.verify.diff.mutations FIRST STOP` counts the verdicts on a range of seeds.
+"""
 
 import sys
 from collections import Counter
@@ -14,7 +17,7 @@ MUTATIONS = ("zeroed", "negated", "transposed", "rescaled")
 FOLDS = ("batchnorm", "cast", "collapse", "pairs")
 EPSILON = float(np.float32(1e-5))
 VISIBLE = 8
-"""A mutant is visible if it moves the outputs this many times as far as the honest fold, and as one rounding."""
+"""A mutant is visible if it moves the outputs this many times as far as the honest fold, or a rounding."""
 
 
 class Case:
@@ -73,7 +76,7 @@ class Case:
         steps = []
         for (w, b), norm in zip(layers, norms or [None] * len(layers), strict=True):
             steps.append(("Conv", w, b, {"pads": (w.shape[-1] // 2,) * 4}) if self.conv else ("Dense", w, b))
-            steps += [("BatchNormalization", *norm)] * bool(norm) + [self.activation] * bool(self.activation)
+            steps += [step for step in (norm and ("BatchNormalization", *norm), self.activation) if step]
         return chain(self.shape, *steps[: -1 if self.activation else None])
 
     def mutant(self):
@@ -104,7 +107,7 @@ class Case:
 
     def __repr__(self):
         kind = "convolutional" if self.conv else "dense"
-        return f"{self.fold} of {self.depth} {kind} layers of {self.width}, {self.activation}, {self.dtype.__name__}"
+        return f"{self.fold}, {self.depth} {kind} of {self.width}, {self.activation}, {self.dtype.__name__}"
 
 
 def main(first, stop):
