@@ -59,7 +59,9 @@ def diff(
         raise ExactError(f"box is {box!r}; give (lower, upper)")
     declared = None if format is None else Format.of(format)
     pair = Pair.of(before, after, input_shape, inputs).scores()
-    first, second = (Floats.of(floats or recipe_for(*side)) for side in ((pair.a,), (pair.b, declared)))
+    first, second = (
+        Floats.of(floats or recipe_for(*side)).restarted() for side in ((pair.a,), (pair.b, declared))
+    )
     over = over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
         trials = drawn(pair, seed) if inputs is None else flat_inputs(pair, inputs)

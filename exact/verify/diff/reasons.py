@@ -44,6 +44,8 @@ def notes_on(
                     f'If that was meant, declare it with format="{narrow}" (--format {narrow}).'
                 )
         return tuple(notes)
+    if pair.casts:
+        notes.append("Casts between float types inside the networks count as evaluation rounding.")
     if pair.open:
         notes.append(f"This is for inputs of shape {pair.shape_text}; they may differ at other sizes.")
     if pair.mixes:

@@ -11,8 +11,6 @@ from functools import partial
 from itertools import chain
 
 from exact.arguments import checked_time_limit, whole_number
-from exact.functions import FUNCTIONS
-from exact.functions.record import Span
 from exact.symbolic import Proof, ProofStep
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
@@ -127,5 +125,6 @@ def _conditions(pair: Pair, forms: Forms) -> tuple[str, ...]:
         "both networks are defined at the input": forms.demands[0],
         f"the input has shape {pair.shape_text}, though the networks take other sizes": pair.open,
         "each token has a row in the tables that it is looked up in": pair.integers,
+        "a cast between float types changes no value": pair.casts,
     }
     return tuple(condition for condition, needed in applies.items() if needed)

@@ -5,9 +5,12 @@ networks that make the same demands are defined at the same inputs.
 """
 
 from collections.abc import Iterable
+from math import inf
 
 import numpy as np
 
+from exact.functions import FUNCTIONS
+from exact.functions.record import Span
 from exact.verify.equivalence.atoms import ZERO, Atoms
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Ints, row_bytes
@@ -29,12 +32,21 @@ def demands(atoms: Atoms, calls: Iterable[tuple[str, Ints]]) -> Demands:
             exponents = [atoms.scalars.values[i] for i in members[:, 1, 1].tolist()]
             natural = (members[:, 1, 0] == ONE) & [n >= 0 and n.denominator == 1 for n in exponents]
             keys = members[~(natural | positive)].reshape(-1, 4)
-        elif function in ("log", "sqrt"):
-            keys = np.stack([atom, side], axis=1)[~(never_negative if function == "sqrt" else positive)]
-        else:
+        elif function == "tan":  # its poles lie inside its span
+            keys = members[:, 0]
+        elif function == "multiply" or (domain := FUNCTIONS[function].domain) == Span():
             continue
+        elif domain == Span(0, closed=domain.closed):  # only the sign matters
+            keys = np.stack([atom, side], axis=1)[~(never_negative if domain.closed else positive)]
+        else:
+            keys = members[~(never_negative & (domain.lower < 0 and domain.upper == inf)), 0]
         found.update((function, key) for key in row_bytes(keys))
     return found
+
+
+def _excludes_zero(function: str) -> bool:
+    values = FUNCTIONS[function].values if function in FUNCTIONS else Span()
+    return values.lower > 0 or (values.lower == 0 and not values.closed)
 
 
 def _never_zero(atoms: Atoms) -> np.ndarray:
@@ -50,6 +62,6 @@ def _never_zero(atoms: Atoms) -> np.ndarray:
         elif isinstance(step, Call) and step.function in ("multiply", "divide", "sqrt"):
             found = (reads & (step.members[..., 1] != ZERO)).all(axis=1)
         else:
-            found = np.full(len(step.atoms), step.function in ("exp", "sigmoid"))
+            found = np.full(len(step.atoms), _excludes_zero(step.function))
         nonzero[step.atoms] = found
     return nonzero

@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Value
 from exact.nets.graph import Graph, Node, fresh
-from exact.nets.operators import OPERATORS
-from exact.nets.operators.operands import is_discrete
+from exact.nets.operators.operands import is_discrete, scalar
 from exact.nets.shapes import discrete_inputs
-from exact.nets.simplify import discrete_values
 from exact.verify.equivalence.indices import Ints, Unsupported
 
 
@@ -58,27 +56,27 @@ class IntegerInput:
 def with_free_lookups(graph: Graph, selectors: Callable[[int], Value]) -> Graph:
     """Each lookup by an input as selectors[index mod m] × table. `selectors` gives m rows of a width."""
     steered, varying = _reached(graph, discrete_inputs(graph)), _reached(graph, graph.inputs)
-    discrete, taken = discrete_values(graph), graph.names
+    discrete, taken = graph.discrete, graph.names
     nodes, constants = [], dict(graph.constants)
     for node in graph.nodes:
-        picks = OPERATORS[node.op].kind == "layout" and any(
-            n in steered and n in discrete for n in node.inputs
-        )
+        picks = node.operator.moves and any(n in steered and n in discrete for n in node.inputs)
         if not picks or node.inputs[0] in varying or node.inputs[0] in discrete:
             nodes.append(node)
             continue
         if not _is_lookup(node, graph):
             raise Unsupported(f"{node.label} picks weights by an input, and not as rows of a stored matrix")
         table, index = node.inputs
-        names = [fresh(f"{node.outputs[0]} {part}", taken) for part in ("selectors", "m", "index", "row")]
-        rows, count, reduced, row = names
-        taken.update(names)
-        constants[rows] = selectors(constants[table].shape[0])
-        constants[count] = np.array(constants[rows].shape[0])
+        parts = ("selectors", "m", "index", "row", "product", "zero")
+        rows, count, reduced, row, product, zero = (
+            fresh(f"{node.outputs[0]} {part}", taken) for part in parts
+        )
+        free = selectors(constants[table].shape[0])
+        constants |= {rows: free, count: np.array(free.shape[0]), zero: scalar(0)}
         nodes += [
             Node("Mod", (index, count), (reduced,)),
             Node("Gather", (rows, reduced), (row,)),
-            Node("MatMul", (row, table), node.outputs, name=node.name),
+            Node("MatMul", (row, table), (product,)),
+            Node("Add", (product, zero), node.outputs),  # a bias tells it from half of a LoRA branch
         ]
     return replace(graph, nodes=tuple(nodes), constants=constants)
 
@@ -90,12 +88,12 @@ def _largest(dtype: str) -> int:
 def _is_lookup(node: Node, graph: Graph) -> bool:
     table = graph.constants.get(node.inputs[0])
     matrix = table is not None and not is_discrete(table) and len(table.shape) == 2
-    return node.op == "Gather" and matrix and node.attributes.get("axis", 0) in (0, -2)
+    return node.operator.indices == 1 and matrix and node.attributes.get("axis", 0) in (0, -2)
 
 
 def _readers(graph: Graph, values: set[str]) -> Iterator[Node]:
     """The nodes that read more than the shape of these values. The caller may add to them meanwhile."""
-    return (n for n in graph.nodes if not values.isdisjoint(n.inputs) and n.op not in ("Shape", "Size"))
+    return (n for n in graph.nodes if not values.isdisjoint(n.inputs) and not n.operator.measures)
 
 
 def _reached(graph: Graph, inputs: Iterable[str]) -> set[str]:
@@ -109,12 +107,12 @@ def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
     """The rows of each table in which an input is looked up as it is, and whether it has no other use."""
     carriers, sizes, only = {name}, [], True
     for node in _readers(graph, carriers):
-        operator = OPERATORS[node.op]
+        operator = node.operator
         moved = [n in carriers for i, n in enumerate(node.inputs) if n and i not in operator.static]
         sizing = any(n in carriers for i, n in enumerate(node.inputs) if i in operator.static)
         if _is_lookup(node, graph):
             sizes.append(graph.constants[node.inputs[0]].shape[0])
-        elif operator.kind == "layout" and moved == [True] and not sizing:
+        elif operator.moves and moved == [True] and not sizing:
             carriers.update(node.outputs)
         else:
             only = False

@@ -7,12 +7,11 @@ import numpy as np
 
 from exact.nets.graph import Graph, Node, fresh
 from exact.nets.shapes import filled, shapes_of
-from exact.nets.simplify import discrete_values
 
 
 def label_steps(graph: Graph, name: str) -> tuple[str, list[object]]:
     """The real value that a discrete output is a function of, and a full description of that function."""
-    discrete, makers = discrete_values(graph), {out: node for node in graph.nodes for out in node.outputs}
+    discrete, makers = graph.discrete, {out: node for node in graph.nodes for out in node.outputs}
     value, steps = name, list[object]()
     while value in discrete:
         node = makers.get(value)

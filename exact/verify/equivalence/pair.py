@@ -121,6 +121,11 @@ class Pair:
         return sum(prod(shape) for name, shape in made.items() if name not in net.graph.constants)
 
     @property
+    def casts(self) -> bool:
+        """Whether either network casts between float types."""
+        return any(net.graph.is_float_cast(node) for net in (self.a, self.b) for node in net.graph.nodes)
+
+    @property
     def shape_text(self) -> str:
         return " and ".join(map(str, self.shapes.values()))
 
