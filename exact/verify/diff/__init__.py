@@ -98,7 +98,7 @@ def diff(
 
 def _repaired(pair: Pair, found: After | None) -> Net | None:
     if found and found.clean:
-        return pair.b if found.earned else None
+        return pair.b
     graph = found.findings.repaired() if found else None
     return None if graph is None else Net(graph)
 
