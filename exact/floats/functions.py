@@ -71,6 +71,8 @@ def _value(function: ScalarFunction, x: float) -> tuple[int, int]:
         y, values = function.ball(arb(x)), function.values
         if abs(y) < arb(2) ** -FAR and not y.is_zero():  # float64's zero has the sign that the ball may lack
             return arb(3) ** -FAR * math.copysign(1, function.float64(np.array(x)).item())
+        if abs(y) > arb(2) ** FAR:
+            return arb(3) ** FAR * y.sgn()
         for end, inward in () if values.closed else ((values.lower, 1), (values.upper, -1)):
             if 0 < abs(end) < math.inf and abs(y - end) < abs(end) * 2.0**-70:  # it never gets there
                 return end + inward * abs(end) * arb(2) ** -70 / 3

@@ -3,17 +3,14 @@
 The same record and provenance always give the same bytes, and a saved result renders as the original did.
 """
 
-from dataclasses import replace
 from importlib import import_module
 from os import PathLike
-from typing import get_type_hints
 
 from exact.arguments import checked_path
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
 from exact.records import Record
-from exact.report import fields
-from exact.report.page import Page
+from exact.report.paging import page_of
 from exact.report.provenance import Provenance
 from exact.report.results import gather
 
@@ -27,19 +24,6 @@ ENDINGS = {
     ".xml": "junit",
     ".txt": "text",
 }
-
-
-def page_of(record: Record) -> Page:
-    """What the subject's view says, if its annotation takes this kind; or else the record's fields.
-
-    The page's outcome is the record's.
-    """
-    if not isinstance(record, Record):
-        raise ExactError(f"a {type(record).__name__} is not a result; give a check, a proof or a report")
-    view = import_module(f"exact.report.views.{record.subject}").view
-    kinds = get_type_hints(view).get("record", Record)
-    page: Page = view(record) if isinstance(record, kinds) else fields.view(record)
-    return replace(page, outcome=record.outcome)
 
 
 def render(record: Record, form: str, provenance: Provenance | None = None) -> str:

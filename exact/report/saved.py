@@ -22,8 +22,9 @@ from exact.errors import ExactError
 from exact.files.paths import reading
 from exact.formats.format import dtype_named
 from exact.records import KINDS, Record
-from exact.report import markdown, page_of, views
+from exact.report import markdown, views
 from exact.report.migrations import VERSION, migrated
+from exact.report.paging import page_of
 from exact.report.provenance import Provenance
 
 FORMAT = "exact-nn result"

@@ -188,6 +188,9 @@ class Symbols(NDArrayOperatorsMixin):
         return f"Symbols({np.array2string(self.entries, separator=', ', threshold=20)})"
 
 
+Real.array_of = Symbols.of
+
+
 def symbols(**shapes: Sequence[int]) -> tuple[Symbols, ...]:
     """One array of free variables for each name. Only the arrays of one call can be combined."""
     algebra = Algebra()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from flint import fmpq
@@ -81,6 +81,8 @@ class Real:
     __slots__ = ("field", "value")
     __hash__ = __iter__ = None  # type: ignore[assignment]
     ndim = 0
+    array_of: ClassVar[Any]
+    """Makes an array of such scalars. `symbolic.arrays`, which defines those, sets it."""
 
     def __init__(self, field: Field, value: Any) -> None:
         self.field, self.value = field, value
@@ -135,9 +137,7 @@ class Real:
         return self
 
     def _boxed(self) -> Any:
-        from exact.symbolic.arrays import Symbols
-
-        return Symbols.of(self.field, self)
+        return self.array_of(self.field, self)
 
     def __array_ufunc__(self, *args: Any, **options: Any) -> Any:
         return self._boxed().__array_ufunc__(*args, **options)

@@ -13,6 +13,7 @@ from exact import ExactError, Floats
 from exact.floats import approx_float64, estimates, functions
 from tests.floats.oracle import Product, exact_sum
 from tests.formats.oracle import MODES, assert_same, corner_floats, formats, rounded
+from tests.functions.oracle import ORACLES
 
 MANY = settings(max_examples=max(settings().max_examples, 150))
 recipes = st.builds(
@@ -23,20 +24,7 @@ recipes = st.builds(
 seeds = st.integers(0, 2**32)
 
 
-def sigmoid(x):
-    return 1 / (1 + gmpy2.exp(-x))
-
-
-REFERENCES = {
-    "exp": gmpy2.exp,
-    "log": gmpy2.log,
-    "erf": gmpy2.erf,
-    "tanh": gmpy2.tanh,
-    "sigmoid": sigmoid,
-    "gelu": lambda x: x * gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2,
-    "gelu_tanh": lambda x: x * sigmoid(gmpy2.sqrt(8 / gmpy2.const_pi()) * (x + x**3 * 44715 / 10**6)),
-    "sqrt": gmpy2.sqrt,
-}
+REFERENCES = {name: ORACLES[name] for name in (*functions._COMPILED, "sqrt")}
 
 
 def reference(function, *arguments, bits=2400):

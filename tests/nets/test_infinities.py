@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import exact
+from exact.nets.infinities import ExtendedReals, extended, special_of
+from exact.rational import bounds, rationals
 from tests.files.onnx.sketch import model, normal, runtime
 
 LOW = np.float32(-np.inf)
@@ -77,3 +81,44 @@ def test_an_output_that_is_not_finite_has_no_exact_value(body, found):
     np.testing.assert_allclose(
         exact.load(proto).forward(x, exact.Floats("float32")), runtime(proto, x=x)[0], 1e-5
     )
+
+
+def test_a_value_that_is_undefined_is_harmless_until_it_is_read():
+    constants = {"zero": np.float32(0), "one": np.float32(1)}
+    body = "l = Log(x) r = Div(one, x) s = Add(l, r) c = Greater(x, zero) y = Where(c, s, zero)"
+    net = exact.load(model("float[3] x", body, **constants))
+    assert net.forward([-1, 0, 1]).tolist() == [0, 0, 1]
+    assert "l" not in net.trace([-1, 0, 1])
+    for reader in "Mul(l, zero)", "Greater(l, zero)", "IsNaN(l)", "Max(l, one)":
+        with pytest.raises(exact.ExactError, match=r"node l \(Log\): the log of a number outside \(0, ∞\)"):
+            exact.load(model("float[3] x", f"l = Log(x) y = {reader}", **constants)).forward([-1, 1, 1])
+
+
+def test_an_input_may_be_a_mask():
+    net = exact.load(model("float[3] x, float[3] m", "s = Add(x, m) y = Softmax(s)"))
+    assert net.forward((np.float32([1, 1, 9]), np.float32([0, 0, LOW]))).tolist() == [0.5, 0.5, 0]
+
+
+NUMBERS = st.lists(st.sampled_from([-np.inf, np.inf, np.nan, 0, 1, -1, 0.5, -4]), min_size=6, max_size=6)
+
+
+@given(NUMBERS, NUMBERS)
+def test_the_rules_are_those_of_ieee_754(first, second):
+    a, b = (np.reshape(numbers, (2, 3)) for numbers in (first, second))
+    ar, x, y = ExtendedReals(rationals, "here"), extended(a), extended(b)
+    with np.errstate(all="ignore"):
+        pairs = [
+            (ar.add(x, y), a + b),
+            (ar.multiply(x, y), a * b),
+            (ar.divide(x, y), np.where(b == 0, np.nan, a / b)),
+            (ar.maximum(x, y), np.maximum(a, b)),
+            (ar.negate(ar.square(x)), -(a * a)),
+            (ar.sum(x), a.sum(-1)),
+            (ar.select(a > b, x, y), np.where(a > b, a, b)),
+            *((ar.apply(f.__name__, x), f(a)) for f in (np.exp, np.tanh, np.sqrt, np.floor, np.sin)),
+        ]
+    for got, want in pairs:
+        finite = bounds(getattr(got, "finite", got))[0].round("float64")
+        np.testing.assert_allclose(finite + special_of(got), want, 1e-14)
+    if not np.isnan(a).any():
+        assert ar.argmax(x).tolist() == a.argmax(-1).tolist()

@@ -106,7 +106,7 @@ OPERATORS: dict[str, Operator] = {
     "ReduceSum": _reduction(reductions.total, linear=(0,), monotone=True),
     "ReduceSumSquare": _reduction(reductions.squares),
 
-    **{f.operator: _elementwise(elementwise.applying(f)) for f in FUNCTIONS.values() if f.operator},
+    **{f.operator: _elementwise(elementwise.applying(f.name)) for f in FUNCTIONS.values() if f.operator},
     "Add": _elementwise(elementwise.add_two, sums=True, monotone=True),
     "Sum": _elementwise(elementwise.add, sums=True, monotone=True),
     "Mean": _elementwise(elementwise.mean, sums=True, monotone=True),

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, side_by_side, sign_of
-from exact.errors import ExactError
+from exact.errors import ExactError, UndecidedError
 from exact.functions import FUNCTIONS
 from exact.nets.infinities import Extended
+from exact.nets.operators.formulas import Formula
 from exact.nets.operators.operands import (
     aligned,
     holdable,
@@ -20,6 +21,7 @@ from exact.nets.operators.operands import (
     scalar,
 )
 from exact.rational import array
+from exact.rational.reading import is_float
 
 DISCRETE_TYPES = {
     2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
@@ -169,14 +171,25 @@ def where(ar: Arithmetic, condition: Value, yes: Value, no: Value) -> Value:
 
 
 def mod(ar: Arithmetic, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    """The remainder has the sign of b, or with `fmod` that of a."""
     a, b = aligned(a, b)
-    if is_blank(a) or is_blank(b):
-        return ar.add(a, b)
-    if all(isinstance(v, np.ndarray) and v.dtype != object for v in (a, b)):
-        if is_discrete(b) and not b.all():
+    if is_discrete(a):
+        if not (b := _like(b, a)).all():
             raise ExactError("an integer is divided by zero; check the input")
+        return (np.fmod if fmod else np.mod)(a, b)
+    pairs = side_by_side(ar, a, b)
+    if isinstance(pairs, np.ndarray) and is_float(pairs.dtype):
+        a, b = np.moveaxis(pairs, -1, 0)
         with np.errstate(invalid="ignore", divide="ignore"):
-            rest = (np.fmod if fmod else np.mod)(a, b)
-        return ar.store(rest)
-    a, b = known(a), known(b)
-    return ar.store(array(np.sign(a) * (abs(a) % abs(b)) if fmod else a % b))
+            rest = np.fmod(a, b)  # it never rounds
+        if fmod:
+            return ar.store(rest)
+        turned = ar.select(np.signbit(rest) != np.signbit(b), ar.add(rest, b), rest)
+        return ar.store(ar.select(rest == 0, np.copysign(rest, b), turned))
+    if hasattr(pairs, "settled"):  # the formula below would round where a kernel does not
+        a, b = np.moveaxis(known(pairs), -1, 0)
+        if b.all():
+            return ar.store(array(np.sign(a) * (abs(a) % abs(b)) if fmod else a % b))
+        raise UndecidedError("a divisor is zero, so the remainder has no bound; avoid this input")
+    x, y = Formula(ar, a), Formula(ar, b)
+    return ar.store((x - y * (x / y).apply("trunc" if fmod else "floor")).value)

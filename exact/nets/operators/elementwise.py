@@ -6,7 +6,6 @@ from functools import reduce
 
 from exact.arithmetic import Arithmetic, Value
 from exact.errors import ExactError
-from exact.functions import ScalarFunction
 from exact.nets.operators.formulas import Formula, formula, minus
 from exact.nets.operators.operands import aligned, is_discrete, scalar, single
 from exact.rational import Array, array
@@ -76,8 +75,8 @@ def reciprocal(x: Formula) -> Formula:
     return 1 / x
 
 
-def applying(function: ScalarFunction) -> Callable[[Arithmetic, Value], Value]:
-    return lambda ar, x: ar.store(ar.apply(function.name, x))
+def applying(function: str) -> Callable[[Arithmetic, Value], Value]:
+    return lambda ar, x: ar.store(ar.apply(function, x))
 
 
 def relu(ar: Arithmetic, x: Value) -> Value:

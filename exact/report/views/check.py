@@ -10,8 +10,9 @@ import numpy as np
 from exact.errors import listed
 from exact.floats import Floats
 from exact.floats.cores import CORES
-from exact.report import numbers, page_of
+from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
+from exact.report.paging import page_of
 from exact.verify.check.records import Check, Distance, Element, LayerChecks, Tolerance
 
 ROWS = 200

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from exact.report import numbers, page_of
+from exact.report import numbers
 from exact.report.numbers import count, measure
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
+from exact.report.paging import page_of
 from exact.report.views.results import folded
 from exact.verify.network.records import EDGES, Comparison, Detail, Element, Errors, Summary, Tour
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from exact.report import numbers, page_of
+from exact.report import numbers
 from exact.report.page import Block, Page, Section, Text
+from exact.report.paging import page_of
 from exact.report.results import Results
 
 IN_FULL = 20

@@ -3,6 +3,7 @@
 import re
 import sys
 import warnings
+from functools import cache
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -13,6 +14,7 @@ NEED_MORE_THAN_FLOAT64 = "logsoftmax_small_log_probability|sce_small_loss"
 """log(1 + 4e-18), which float64 evaluates to 0. These run exactly only."""
 
 
+@cache
 def collected():
     from onnx.backend.test.case.node import collect_testcases
 
