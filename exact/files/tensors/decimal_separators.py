@@ -31,7 +31,7 @@ def with_points(cells: list[str], locate: Callable[[int], str]) -> list[str]:
 
 def refuse_thousands_points(text: str, place: str) -> None:
     """Semicolons part the cells where the decimal mark is a comma, so there 1.200 may be 1200."""
-    if re.search(r"\d\.\d", text) and not _SETTLING.search(text):
+    if "." in text and re.search(r"\d\.\d", text) and not _SETTLING.search(text):
         raise ExactError(
             f"{place}: three digits follow every point, so it could part thousands or be a decimal mark; "
             "save with commas between the cells, and no thousands separators"
