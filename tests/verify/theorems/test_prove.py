@@ -184,7 +184,7 @@ UNDECIDED = {
     "nan": (lambda x: x * np.nan, lambda x: x * np.nan, "not a real number"),
     "complex": (lambda x: x * 1j * 1j, lambda x: -x, "not a real number"),
     "a foreign ufunc": (lambda x: np.frompyfunc(abs, 1, 1)(x), abs, "not NumPy's"),
-    "no rule": (lambda x: np.sin(x), lambda x: np.sin(x), "calls sin"),
+    "no rule": (lambda x: np.sin(x), lambda x: np.sin(x), "applies sin"),
     "bools add as or": (lambda x: ((x > 0) + (x > 0)) * 1, lambda x: (x > 0) * 2, "comparisons"),
     "beyond the rules": (lambda x: relu(np.exp(x) - 1), lambda x: np.exp(relu(x)) - 1, "no rule reduces"),
     "differs at one point": (lambda x: x + (x * 977 == 13), lambda x: x, "no rule reduces"),
