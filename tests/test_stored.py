@@ -57,5 +57,14 @@ def test_a_network_and_a_recipe_open_whole():
     assert exact.Floats.load(STORED / "recipe-1.json") == recipe
 
 
+def test_a_masked_network_keeps_its_meaning_and_its_bits():
+    """Both cast their input to float16 and back, which version 1 did not keep, and mask the last score."""
+    old, new = (exact.load(STORED / name) for name in ("network-1-masked.json", "network-2.json"))
+    x, floats = [1.001, 2, 9], exact.Floats("float32")
+    assert old.forward([1.5, 2, 9]).tolist() == new.forward([1.5, 2, 9]).tolist() == [0.5, 0.5, 0]
+    assert old.forward(x, floats).tolist() == [0.37777572870254517, 0.6222243309020996, 0]
+    assert new.forward(x, floats).tolist() == old.forward([1 + 2**-10, 2, 9], floats).tolist()
+
+
 if __name__ == "__main__":  # writes the list of fields for a format version that is not yet released
     (STORED / f"fields-{saved.VERSION}.json").write_text(json.dumps(record_fields(), indent=1) + "\n")
