@@ -20,6 +20,14 @@ class UndecidedError(ExactError):
     """An enclosure stayed too wide to settle a rounding or a comparison. The command line exits with 3."""
 
 
+class GuardError(ExactError):
+    """The input takes a captured function along a path that its graph does not hold."""
+
+
+class RunError(ExactError):
+    """The user's own code raised an error."""
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Puts the place in front of the message of any ExactError, and keeps its class."""

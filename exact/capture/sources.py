@@ -4,36 +4,44 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
-from exact.errors import ExactError
+from exact.capture.arguments import Arguments, with_arrays
+from exact.errors import ExactError, RunError
 from exact.files.atomic import write_atomically
 from exact.files.models import ENDINGS, allow, encode, read
 from exact.formats import Format
-from exact.nets.net import Layer, Net
+from exact.nets.net import Layer, Net, alone
 
 
 def load(
     source: Any,
     *,
+    example: Any = None,
     activations: str | Sequence[str] | None = None,
     layer: str | Sequence[str] | None = None,
     normalise: bool = True,
     input_shape: Sequence[Any] | None = None,
 ) -> Net:
-    """A network from a file, a `torch.nn.Module` or an `onnx.ModelProto`.
+    """A network from a file, a PyTorch function or module, or an `onnx.ModelProto`.
 
-    `activations` and `layer` are for state dicts, `normalise` is for NNet files, and `input_shape` (of one
-    input, without the batch axis) is for modules.
+    PyTorch code is run on `example`, its arguments: a tensor, a tuple or a dict. `input_shape` (of one input,
+    without the batch axis) may stand in for that. `activations` and `layer` are for state dicts, and
+    `normalise` is for NNet files.
     """
-    options = {"activations": activations, "layer": layer, "input_shape": input_shape}
+    options = {"example": example, "activations": activations, "layer": layer, "input_shape": input_shape}
     given = {name: value for name, value in options.items() if value is not None}
     given |= {} if normalise else {"normalise": False}
-    if is_module(source):
-        from exact.files.torch.trace import from_module
-
-        allow(given, "a module", "input_shape")
-        return from_module(source, input_shape)
+    if is_code(source):
+        net: Net
+        if example is None:
+            allow(given, "PyTorch code", "input_shape")
+            net = _capture().from_shapes(source, input_shape)
+        else:
+            allow(given, "PyTorch code with an example", "example")
+            net = _capture().from_example(source, example)
+        return net
     if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
@@ -41,7 +49,7 @@ def load(
         return from_proto(source)
     if not isinstance(source, str | os.PathLike):
         raise ExactError(
-            f"cannot load a {type(source).__name__}; give a path, a torch.nn.Module or an ONNX model"
+            f"cannot load a {type(source).__name__}; give a path, a PyTorch function or module, or an ONNX model"
         )
     return read(source, given)
 
@@ -57,26 +65,72 @@ def save(net: object, path: str | os.PathLike[str], format: str | Format | None 
     return written
 
 
-def as_net(model: Any, x: object = None, input_shape: Sequence[int] | None = None) -> Net:
-    """From a Net, a Layer, a list of steps, a torch module, an ONNX model or a path.
-
-    A module does not know the shape of its input: `input_shape` gives it, or else a batch x does.
-    """
-    if isinstance(model, Net):
-        return model
+def as_net(model: Any, input_shape: Sequence[int] | None = None) -> Net:
+    """For a caller that will pass batches of the Net's `input_shape`, which only code needs to be told."""
     if isinstance(model, Layer | list | tuple):
         return Net([model] if isinstance(model, Layer) else model)
-    if not (isinstance(model, str | os.PathLike) or is_module(model) or is_onnx(model)):
+    if is_code(model):
+        model = load(model, input_shape=input_shape)
+    if isinstance(model, Net):
+        return getattr(model, "for_batches", lambda: model)()
+    if not (isinstance(model, str | os.PathLike) or is_onnx(model)):
         raise ExactError(
             f"cannot load a network from type {type(model).__name__}; "
-            "give a Net, a Layer, a list of steps, a torch module, an ONNX model or a path"
+            "give a Net, a Layer, a list of steps, a PyTorch function or module, an ONNX model or a path"
         )
-    if not is_module(model):
-        return load(model)
-    if input_shape is None and len(shape := getattr(x, "shape", ())) > 1:
-        with suppress(ExactError):  # x may have no batch axis, which the module's own weights can tell
-            return load(model, input_shape=tuple(shape[1:]))
-    return load(model, input_shape=input_shape)
+    return load(model)
+
+
+def with_inputs(model: Any, x: Any) -> tuple[Net, Any]:
+    """A Net that holds for x, and x as its inputs. For code, x is the arguments, with any plain values."""
+    if x is not None and is_code(model):
+        return _at_example(model, x)
+    return model.at(x) if x is not None and hasattr(model, "at") else (as_net(model), x)
+
+
+def as_pair(a: Any, b: Any, input_shape: Sequence[int] | None, x: Any) -> tuple[Net, Net, Any]:
+    """Two Nets that take the same batches, and x as their inputs. Code takes its shape from x or its peer."""
+    if is_code(a) and not is_code(b):
+        second, first, inputs = as_pair(b, a, input_shape, x)
+        return first, second, inputs
+    if is_code(b) and x is not None and input_shape is None:
+        with suppress(RunError):  # x may be laid flat
+            return _pair_at_example(a, b, x)
+    first = as_net(a, input_shape)
+    shapes = list(first.input_shapes.values())
+    closed = None if any(None in shape for shape in shapes) else shapes[0] if len(shapes) == 1 else shapes
+    return first, as_net(b, input_shape or closed), x
+
+
+def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
+    if is_code(a):
+        batched = is_module(a) or is_module(b)
+        first = _capture().from_example(a, x, batched)
+    else:  # x is a batch if it has an axis more than the other network's input
+        first, given = as_net(a), with_arrays(Arguments.of(b, x)).inputs.values()
+        batched = any(len(v.shape) > len(s) for v, s in zip(given, first.input_shapes.values(), strict=False))
+    second = _capture().from_example(b, x, batched)
+    inputs = second.inputs_in(x)
+    named = len(inputs) == 1 or set(inputs) == set(first.graph.inputs)
+    return as_net(first), as_net(second), alone(inputs) if named else tuple(inputs.values())
+
+
+def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
+    try:
+        net = _capture().from_example(code, x)
+    except RunError:
+        with suppress(RunError):  # x may have no batch axis, which the module's own weights can tell
+            return Net(load(code).graph), x
+        raise
+    return Net(net.graph), alone(net.inputs_in(x))
+
+
+def _capture() -> Any:
+    if find_spec("torch") is None:
+        raise ExactError("a function is captured by running it under PyTorch; pip install torch")
+    from exact.capture.torch import nets
+
+    return nets
 
 
 def is_network(given: object) -> bool:
@@ -85,7 +139,12 @@ def is_network(given: object) -> bool:
         return any(issubclass(kind, Layer | Net) for kind in set(map(type, given)))
     if isinstance(given, str):
         return given.lower().endswith(ENDINGS)
-    return isinstance(given, Net | Layer | os.PathLike) or is_module(given) or is_onnx(given)
+    return isinstance(given, Net | Layer | os.PathLike) or is_code(given) or is_onnx(given)
+
+
+def is_code(given: object) -> bool:
+    """A function or a module. SymPy's expressions can be called too, but are numbers."""
+    return callable(given) and not isinstance(given, type) and not hasattr(given, "free_symbols")
 
 
 def is_module(given: object) -> bool:

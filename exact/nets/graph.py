@@ -111,6 +111,11 @@ class Graph:
         return tuple(tuple(name for name in own if final[name] == i) for i, own in enumerate(names))
 
     @property
+    def guarded(self) -> bool:
+        """Whether it holds for some inputs only, and so can ground no statement about all."""
+        return any(node.op == "Guard" for node in self.nodes)
+
+    @property
     def names(self) -> set[str]:
         return {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
 

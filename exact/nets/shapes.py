@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import Value
 from exact.errors import ExactError, LimitError
 from exact.nets.evaluate import apply
-from exact.nets.graph import Graph, Shape
+from exact.nets.graph import Graph, Node, Shape
 from exact.nets.operators.discrete import DISCRETE_TYPES
 from exact.nets.operators.operands import BLANK, holdable, is_blank, is_discrete
 
@@ -73,6 +73,8 @@ def probe(graph: Graph, shapes: Mapping[str, Shape], strict: bool = False) -> di
         values[name] = np.zeros((1, *holdable(shape)), discrete.get(name, BLANK))
     guessed = set(shapes)
     for node in graph.nodes:
+        if node.op == "Guard":  # made-up values may fail it, and it changes no shape
+            node = Node("Identity", node.inputs[:1], node.outputs)
         sizing = (*node.operator.static, *node.operator.sizing)
         given = [(i, name) for i, name in enumerate(node.inputs) if name]
         if any(name not in values or (i in sizing and name in guessed) for i, name in given):

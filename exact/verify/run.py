@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from exact.capture.sources import as_net
+from exact.capture.sources import with_inputs
 from exact.errors import ExactError, LimitError
 from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
@@ -60,7 +60,7 @@ def run(
     """
     if floats is not None and (round is not None or working):
         raise ExactError("a recipe has neither exact working nor a single rounding; ask for one or the other")
-    net = as_net(net, x)
+    net, x = with_inputs(net, x)
     if floats is not None:
         from exact.floats import Floats
 

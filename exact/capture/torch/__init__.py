@@ -1,1 +1,1 @@
-"""Records what PyTorch's dispatcher is asked to do."""
+"""PyTorch code becomes a graph: a real run is recorded, confirmed against other runs, and lowered."""

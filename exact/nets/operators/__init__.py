@@ -12,6 +12,7 @@ from exact.nets.operators import (
     discrete,
     einsum,
     elementwise,
+    guard,
     layout,
     logic,
     logsumexp,
@@ -174,6 +175,7 @@ OPERATORS: dict[str, Operator] = {
     "ScatterElements": Operator(scatter.scatter_elements),
     "ScatterND": Operator(scatter.scatter_nd),
 
+    "Guard": Operator(guard.guard),
     "NonZero": Operator(logic.non_zero, gives=("int64",), sizing=(0,)),
     "Range": Operator(discrete.range_, sizing=(0, 1, 2)),
     "Shape": Operator(discrete.shape, gives=("int64",), measures=True),

@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.capture.sources import as_net
+from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size
@@ -66,7 +66,7 @@ def check(  # type: ignore[misc]
         return check_layers(net, x, replace(declaration, recorded=True), scheduler)
     if scheduler is not None:
         raise ExactError("a scheduler spreads the layers of a model; leave out either it or observed")
-    model, given = as_net(net, x), arguments.tolerance(atol, rtol)
+    (model, x), given = with_inputs(net, x), arguments.tolerance(atol, rtol)
     inputs = arguments.inputs_of(x, len(model.graph.inputs))
     others = {} if other is None else arguments.by_output(model, other, "other")
     own = arguments.by_output(model, observed, "observed")

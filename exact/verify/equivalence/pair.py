@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
-from exact.capture.sources import as_net, is_module
+from exact.capture.sources import as_pair, is_code
 from exact.errors import ExactError, LimitError
 from exact.nets.batches import batch_size
 from exact.nets.graph import Shape
@@ -76,17 +76,11 @@ class Pair:
         cls, a: object, b: object, input_shape: Sequence[int] | None = None, example: object = None
     ) -> "Pair":
         """`example`, an input or a batch, settles the sizes that both networks leave open."""
-        # A torch module does not know the shape of its input, so the other network is read first.
-        if is_module(a) and not is_module(b):
-            second = as_net(b)
-            first = as_net(a, input_shape=input_shape or _closed(second))
-        else:
-            first = as_net(a, input_shape=input_shape)
-            second = as_net(b, input_shape=input_shape or _closed(first))
+        first, second, example = as_pair(a, b, input_shape, example)
         batch = None if example is None else by_name(first.graph.inputs, first.batch(example))
         shapes = sample_shapes([first, second], input_shape, batch)
         leave_open = all(
-            any(None in shape for shape in net.input_shapes.values()) or (is_module(given) and input_shape)
+            any(None in shape for shape in net.input_shapes.values()) or (is_code(given) and input_shape)
             for given, net in ((a, first), (b, second))
         )
         pair = cls(first, second, shapes, _integers(first, second, batch), leave_open)
@@ -241,11 +235,6 @@ def _counts(net: Net) -> set[int]:
 
 def _sizes(shape: object) -> bool:
     return isinstance(shape, tuple | list) and all(isinstance(n, int | np.integer) and n > 0 for n in shape)
-
-
-def _closed(net: Net) -> Shape | None:
-    shapes = list(net.input_shapes.values())
-    return shapes[0] if len(shapes) == 1 and None not in shapes[0] else None
 
 
 def _columns(x: Value, start: int, stop: int) -> Value:

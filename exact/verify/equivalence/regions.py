@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Move, Value, arrange, reshape
-from exact.capture.sources import as_net
+from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.nets.net import Layer, Net
 from exact.nets.operators.formulas import minus
@@ -183,7 +183,7 @@ def region_map(net: object, x: object) -> Layer:
     Inputs and outputs are laid flat. A ReLU at zero counts as off, and a tied pool takes its later member.
     """
     x = array(x)
-    model = as_net(net)
+    model, x = with_inputs(net, x)
     batch = model.batch(x)
     if isinstance(batch, dict) or batch.shape[0] != 1:
         raise ExactError(f"x has shape {x.shape}; give one input, to a network that takes one")

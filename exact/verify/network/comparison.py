@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from exact.capture.sources import as_net
+from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
@@ -44,7 +44,7 @@ def compare(
     Without x, `count` inputs are drawn with `seed`. With a Dask `scheduler` or client, chunks of the batch
     run there, and the result is the same. It fails if one of `floats` loses an output to NaN or infinity.
     """
-    net = as_net(net, x)
+    net, x = with_inputs(net, x)
     given = RECIPES if floats is None else [floats] if isinstance(floats, Floats | str) else floats
     recipes = [Floats.of(each).restarted() for each in given]
     if not recipes:

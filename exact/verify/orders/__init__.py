@@ -10,7 +10,7 @@ import numpy as np
 
 from exact.arguments import checked_seed, whole_number
 from exact.arithmetic import reshape
-from exact.capture.sources import as_net, is_network
+from exact.capture.sources import is_network, with_inputs
 from exact.errors import ExactError, LimitError
 from exact.floats import Floats
 from exact.nets.net import Layer, Net, constant
@@ -72,7 +72,7 @@ def extremes(  # type: ignore[misc]
 
     if x is None or bias is not None or whole_trace:
         raise ExactError("a network takes its input as x, and no bias or trace; those are for one sum")
-    net = as_net(terms, x)
+    net, x = with_inputs(terms, x)
     return study_net(
         net, x, recipe, question=decide, value=value, samples=samples, searches=searches, seed=seed
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.capture.sources import as_net
+from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.floats import Floats, Order
 from exact.records import Outcome, Record
@@ -40,7 +40,8 @@ class Reached(Record, subject="orders"):
 
     def replay(self, net: object, x: object) -> Any:
         """The network's outputs in these orders. x is the one input that they were found for."""
-        return as_net(net, x).forward(x, scheduled(self.recipe.restarted(), self.orders))
+        model, x = with_inputs(net, x)
+        return model.forward(x, scheduled(self.recipe.restarted(), self.orders))
 
 
 @dataclass(frozen=True)

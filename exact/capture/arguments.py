@@ -1,0 +1,110 @@
+"""The arguments of one call of the user's code, and which of them are the graph's inputs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from exact.capture.trees import Path, is_array, leaves, replaced
+from exact.nets.graph import fresh
+from exact.rational import array
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    tree: dict[str, Any]
+    """The arguments by their parameters' names."""
+    positional: int
+    """How many of them are passed by position."""
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], given: Any) -> "Arguments":
+        """A tuple holds positional arguments, and a dict those by keyword. Anything else is the only one."""
+        if isinstance(given, Mapping):
+            with suppress(TypeError):  # or else the dict is itself the one argument
+                signature_of(function).bind(**given)
+                return cls(dict(given), 0)
+        several = isinstance(given, tuple) or (isinstance(given, list) and len(required(function)) > 1)
+        return cls.of_call(function, given if several else [given], {})
+
+    @classmethod
+    def of_call(
+        cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> "Arguments":
+        names = [
+            p.name
+            for p in signature_of(function).parameters.values()
+            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        while len(names) < len(args):
+            names.append(fresh("input", (*names, *kwargs)))
+        return cls({**dict(zip(names, args, strict=False)), **kwargs}, len(args))
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        """Where each of the graph's inputs lies in the tree."""
+        found: dict[str, Path] = {}
+        for path, value in leaves(self.tree):
+            if is_array(value):
+                found[fresh(".".join(map(str, path)), found)] = path
+        return found
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        values = dict(leaves(self.tree))
+        return {name: values[path] for name, path in self.paths.items()}
+
+    def with_inputs(self, inputs: Mapping[str, Any]) -> "Arguments":
+        return self.replacing({self.paths[name]: value for name, value in inputs.items()})
+
+    def replacing(self, values: Mapping[Path, Any]) -> "Arguments":
+        return Arguments(replaced(self.tree, values), self.positional)
+
+    def passed_to(self, function: Callable[..., Any]) -> Any:
+        items = list(self.tree.items())
+        return function(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+
+    def inputs_in(self, other: "Arguments") -> dict[str, Any] | None:
+        """What another call has in the inputs' places, if its plain values are the same as this one's."""
+        places = set(self.paths.values())
+        ours, theirs = (dict(leaves(side.tree, places.__contains__)) for side in (self, other))
+        if ours.keys() != theirs.keys() or any(theirs[path] is None for path in places):
+            return None
+        if not all(is_same(ours[path], theirs[path]) for path in ours.keys() - places):
+            return None
+        return {name: theirs[path] for name, path in self.paths.items()}
+
+
+def with_arrays(arguments: Arguments) -> Arguments:
+    """A list is a plain value beside arrays. With none, the lists must be the inputs."""
+    if arguments.paths:
+        return arguments
+    tree = {name: array(v) if isinstance(v, list) else v for name, v in arguments.tree.items()}
+    return Arguments(tree, arguments.positional)
+
+
+def is_same(a: object, b: object) -> bool:
+    """For plain values. 1 is not 1.0, and 0.0 is not −0.0."""
+    plain = isinstance(a, int | float | complex | str | bytes | np.generic | slice | tuple | list | dict)
+    return a is b or (plain and type(a) is type(b) and repr(a) == repr(b))
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(getattr(function, "forward", function))
+    except (ValueError, TypeError):  # most of PyTorch's own functions have none
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def required(function: Callable[..., Any]) -> list[str]:
+    """The parameters that take a position and have no default."""
+    parameters = signature_of(function).parameters.values()
+    return [
+        p.name
+        for p in parameters
+        if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]

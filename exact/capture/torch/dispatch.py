@@ -1,0 +1,128 @@
+"""All that recording uses of PyTorch's private API: dispatch modes, schemas and the identity of storages."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeAlias
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from exact.capture.torch.aten.private import Operator, names, tree_leaves
+
+Tensor: TypeAlias = Any
+Storage: TypeAlias = Any
+"""Stands for a storage, without keeping its memory."""
+
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+unwatched = torch._C.DisableTorchFunction
+"""A context whose calls no TorchFunctionMode sees."""
+
+
+class Mode(TorchDispatchMode):  # type: ignore[misc]
+    """Hands each operator that is called to handle(op, args, kwargs)."""
+
+    def __init__(self, handle: Callable[..., Any]) -> None:
+        super().__init__()
+        self.handle = handle
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or else the first call imports the compiler, which takes seconds
+
+    def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handle(op, args, kwargs or {})
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether it is no more than numbers in strided memory."""
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta or torch.nn.parameter.is_lazy(tensor)
+    wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    batched = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return tensor.layout == torch.strided and not (special or wrapper or batched)
+
+
+def storage_of(tensor: Tensor) -> Storage:
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def by_name(op: Operator, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that were passed, under the schema's names."""
+    return {**{a.name: value for a, value in zip(op._schema.arguments, args, strict=False)}, **kwargs}
+
+
+@cache
+def _written(op: Operator) -> tuple[str, ...]:
+    if torch.Tag.inplace_view in op.tags:  # it changes a tensor's layout, and no memory
+        return ()
+    return tuple(a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write)
+
+
+def targets(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors that the schema says are written."""
+    return tensors_in([by_name(op, args, kwargs).get(name) for name in _written(op)]) if _written(op) else []
+
+
+def statistics(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """The running statistics that a normalisation updates, of which its schema says nothing."""
+    if "_norm" not in names(op)[1] or "backward" in names(op)[1]:
+        return []
+    given = by_name(op, args, kwargs)
+    updates = given.get("training", given.get("use_input_stats", "no_training" not in names(op)[1]))
+    return tensors_in([given.get("running_mean"), given.get("running_var")]) if updates else []
+
+
+@cache
+def functional(op: Operator) -> Operator | None:
+    """The operator that returns what this one writes. It takes the same arguments, less any `out`."""
+
+    def parameters(overload: Operator) -> list[tuple[str, bool]]:
+        return [(str(a.type), a.kwarg_only) for a in overload._schema.arguments if not a.is_out]
+
+    space, name, _ = names(op)
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, space), name, None)
+    overloads = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
+    return next((o for o in overloads if not o._schema.is_mutable and parameters(o) == parameters(op)), None)
+
+
+def without_out(op: Operator, kwargs: dict[str, Any]) -> dict[str, Any]:
+    outs = {a.name for a in op._schema.arguments if a.is_out}
+    return {name: value for name, value in kwargs.items() if name not in outs}
+
+
+@cache
+def is_composite(op: Operator) -> bool:
+    """Whether PyTorch has no kernel for it, and calls others. Only inference mode lets one through."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(op._can_decompose()) and not has(op.name(), "CPU")
+
+
+def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls the operator's kernel itself, so that a mode sees the operators that the kernel calls."""
+    devices = [tensor.device.type for tensor in tensors_in((args, kwargs))]
+    key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device((*devices, "cpu")[0]))
+    return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Without the shortcuts that hide a module's own code or the origin of its weights.
+
+    The fast path of the transformer layers ignores a subclass's methods, and autocast keeps the weights that
+    it has cast in earlier calls.
+    """
+    fast, cached = torch.backends.mha.get_fastpath_enabled(), torch.is_autocast_cache_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast)
+        torch.set_autocast_cache_enabled(cached)

@@ -1,0 +1,92 @@
+"""A recorded program as a draft of a graph, at the sizes of its run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from exact.capture.torch.aten import Traced, lower
+from exact.capture.torch.aten.private import names, tree_leaves, tree_map_only
+from exact.capture.torch.program import GUARD, Program, Ref, Step, refs_in
+from exact.capture.trees import result_name
+from exact.errors import ExactError
+from exact.files.drafts import Draft, Unsupported
+from exact.nets.checks import refuse
+from exact.nets.graph import Graph, Shape
+from exact.rational import as_numpy
+
+
+@dataclass(frozen=True)
+class Drafted:
+    draft: Draft
+    outputs: tuple[str, ...]
+    shapes: dict[str, Shape]
+    """Of the inputs, and of each value that stands for a tensor of the run."""
+
+
+def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
+    """`one_batch_size` leaves the inputs' first axis open, under a guard that it is as in the run."""
+    if not program.inputs or not program.outputs:
+        raise ExactError("it takes no tensor or returns none; give a function from tensors to tensors")
+    types = {name: str(ref.dtype).removeprefix("torch.") for name, ref in program.inputs.items()}
+    draft = Draft({name: ref.shape for name, ref in program.inputs.items()}, types)
+    found = {ref: name for name, ref in program.inputs.items()}
+    for ref, tensor in program.constants.items():
+        found[ref] = draft.name(program.names.get(ref, "constant"))
+        draft.weights(found[ref], as_numpy(tensor))
+    for name, ref in program.inputs.items() if one_batch_size else ():
+        found[ref] = _at_its_batch_size(draft, name)
+    guard = ""
+    for step in program.steps:
+        if step.op is GUARD:
+            draft.place, condition = step.place.module or "guard", found[step.args[0]]
+            guard = draft.add("Guard", guard or condition, condition, reads=f"a value at {step.place}")
+        else:
+            found.update(zip(refs_in(step.results), _lowered(draft, step, found), strict=True))
+    refuse(draft.unsupported, "compute those steps outside, and pass their results in")
+    outputs = []
+    for path, ref in program.outputs.items():
+        name = found[ref]
+        if guard or path or name in draft.constants or name in draft.inputs:
+            draft.place = draft.name(result_name(path))
+            name = draft.add(
+                *(("Guard", name, guard) if guard else ("Identity", name)), outputs=[draft.place]
+            )
+        outputs.append(name)
+    live = Graph(draft.inputs, tuple(draft.nodes), draft.constants, tuple(outputs)).pruned()
+    draft.nodes, draft.constants = list(live.nodes), dict(live.constants)
+    return Drafted(draft, tuple(outputs), {name: ref.shape for ref, name in found.items()})
+
+
+def _at_its_batch_size(draft: Draft, name: str) -> str:
+    size, *rest = draft.inputs[name]
+    draft.inputs[name], draft.place = (None, *rest), name
+    same = draft.add("Equal", draft.add("Shape", name, end=1), draft.integers([size], "rows"))
+    return draft.add("Guard", name, same, reads=f"the batch size, which was {size}")
+
+
+def _lowered(draft: Draft, step: Step, found: dict[Ref, str]) -> list[str]:
+    """The names of a step's results."""
+    try:
+        if isinstance(step.op, str):
+            raise Unsupported(step.op)
+        draft.place = step.place.module or names(step.op)[1]
+        if step.op is torch.ops.aten.linear.default and _is_dense(draft, step.args, found):
+            return [draft.add("Dense", *(found[ref] for ref in step.args))]
+        given = tree_map_only(
+            Ref, lambda ref: Traced(found[ref], ref.shape, ref.dtype), (step.args, step.kwargs)
+        )
+        results = tree_leaves(lower(draft, step.op, *given))
+        # A kernel may leave out a result that nobody asked for.
+        pairs = zip(tree_leaves(step.results), results, strict=False)
+        return [getattr(result, "name", "") for ref, result in pairs if isinstance(ref, Ref)]
+    except Unsupported as what:
+        draft.unsupported.append((str(what), str(step.place)))
+        return [draft.name("unsupported") for _ in refs_in(step.results)]
+
+
+def _is_dense(draft: Draft, args: Any, found: dict[Ref, str]) -> bool:
+    _, weight, *bias = args
+    stored = all(found[ref] in draft.constants for ref in (weight, *bias))
+    fits = len(weight.shape) == 2 and all(ref.shape == weight.shape[:1] for ref in bias)
+    return bool(stored and fits and weight.dtype.is_floating_point)

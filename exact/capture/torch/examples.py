@@ -1,0 +1,153 @@
+"""Tensors to run the code on: from what the user gave, from a shape, or from a module's weights."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from exact.capture.arguments import Arguments, required
+from exact.capture.torch.dispatch import Tensor
+from exact.capture.torch.state import Snapshot
+from exact.errors import ExactError
+from exact.nets.graph import Shape
+from exact.rational import Array, array
+
+ROWS = 2
+"""The batch size of an example that is made up."""
+TRIED_SIZES = (
+    32,
+    28,
+    8,
+    16,
+    64,
+    224,
+    4,
+    *(n for n in range(1, 64) if n not in (4, 8, 16, 28, 32)),
+    96,
+    128,
+    227,
+    256,
+    299,
+)
+"""For the axes whose size nothing tells, the commonest first."""
+
+
+def model_tensor(snapshot: Snapshot) -> Tensor | None:
+    """The first float weight, whose dtype and device the inputs are taken to have."""
+    return next((t for t in snapshot.tensors.values() if t.is_floating_point()), None)
+
+
+def tensor_of(value: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
+    """A tensor with about these values. Symbols have none, and ones stand in for them."""
+    if not isinstance(value, torch.Tensor):
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "OU":
+            value = value if hasattr(value, "arrange") else array(value)
+            value = value.round("float64") if isinstance(value, Array) else np.ones(value.shape)
+        own = getattr(torch, value.dtype.name, None)
+        if not isinstance(own, torch.dtype):
+            raise ExactError(f"PyTorch has no {value.dtype.name}; convert the input to float32")
+        value = torch.tensor(
+            value.astype(value.dtype.name if hasattr(np, value.dtype.name) else "float32", order="C")
+        )
+        value = value.to(device, own)
+    return (
+        value
+        if dtype in (None, value.dtype)
+        else value.detach().to(dtype).requires_grad_(value.requires_grad)
+    )
+
+
+def as_tensors(arguments: Arguments, like: Tensor | None, adapt: bool) -> Iterator[Arguments]:
+    """Readings of the inputs, the likeliest first. With `adapt`, NumPy's floats take the model's dtype."""
+    real, device = (torch.get_default_dtype(), None) if like is None else (like.dtype, like.device)
+
+    def likely(value: Any) -> torch.dtype | None:
+        if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biu"):
+            return None
+        return real if (adapt and like is not None) or not isinstance(value, np.ndarray) else None
+
+    def whole(value: Any) -> torch.dtype | None:
+        return torch.int64 if isinstance(value, Array) and not (tensor_of(value) % 1).any() else likely(value)
+
+    def reals(value: Any) -> torch.dtype | None:
+        return real if tensor_of(value).is_floating_point() else None
+
+    seen = []
+    for dtype_of in (likely, whole, reals, lambda value: real):
+        tensors = {name: tensor_of(x, dtype_of(x), device) for name, x in arguments.inputs.items()}
+        if (dtypes := [tensor.dtype for tensor in tensors.values()]) not in seen:
+            seen.append(dtypes)
+            yield arguments.with_inputs(tensors)
+
+
+def declared(function: Any, given: Any) -> dict[str, Shape]:
+    """`input_shape` is one input's, or a list with one for each argument."""
+    names = required(function) or list(Arguments.of(function, None).tree)
+    shapes = [given] if len(names) == 1 else given
+    if not isinstance(given, Sequence) or len(shapes) != len(names) or not all(map(_is_shape, shapes)):
+        raise ExactError(
+            f"input_shape is {given!r}; give the sizes of {', '.join(names)}, without the batch axis"
+        )
+    return {name: tuple(shape) for name, shape in zip(names, shapes, strict=True)}
+
+
+def _is_shape(shape: object) -> bool:
+    return isinstance(shape, Sequence) and all(
+        n is None or (isinstance(n, int | np.integer) and n >= 0) for n in shape
+    )
+
+
+def inferred(function: Any) -> list[dict[str, Shape]]:
+    """The inputs that a module's weights call for, in the order of its layers."""
+    names = required(function) or list(Arguments.of(function, None).tree)
+    shapes: list[Shape] = []
+    for module in function.modules() if isinstance(function, torch.nn.Module) and len(names) == 1 else ():
+        if isinstance(module, torch.nn.Embedding):
+            shapes.append((None,))
+        elif hasattr(module, "in_channels") and isinstance(getattr(module, "kernel_size", None), tuple):
+            shapes.append((module.in_channels, *[None] * len(module.kernel_size)))
+        elif hasattr(module, "normalized_shape"):
+            shapes.append(tuple(module.normalized_shape))
+        else:
+            matrices = (
+                p
+                for p in module.parameters(recurse=False)
+                if not torch.nn.parameter.is_lazy(p) and p.ndim == 2
+            )
+            shapes += (
+                [(module.in_features,)]
+                if hasattr(module, "in_features")
+                else [(n,) for p in matrices for n in p.shape[::-1]]
+            )
+    return [{names[0]: shape} for shape in dict.fromkeys(shapes)]
+
+
+def made_up(shapes: Mapping[str, Shape], snapshot: Snapshot) -> Iterator[Arguments]:
+    """Batches of these shapes. Any input may turn out to be token ids, and any open size to be fixed."""
+    like, generator = model_tensor(snapshot), torch.Generator().manual_seed(0)
+    real, device = (torch.get_default_dtype(), None) if like is None else (like.dtype, like.device)
+    tables = any(isinstance(module, torch.nn.Embedding) for module in snapshot.modules)
+    kinds = list(product((real, torch.int64) if tables else (real,), repeat=len(shapes)))
+    sizes = TRIED_SIZES if any(None in shape for shape in shapes.values()) else (0,)
+    for rows, size, dtypes in (*product([ROWS], sizes, kinds), *product([1], sizes[:1], kinds)):
+        tensors = {
+            name: torch.rand([rows, *(size if n is None else int(n) for n in shape)], generator=generator).to(
+                device, dtype
+            )
+            for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)
+        }
+        yield Arguments(tensors, len(tensors))
+
+
+def resized(arguments: Arguments, shapes: Mapping[str, Shape]) -> Arguments:
+    """Each input with its elements repeated or cut off to fill another shape."""
+    inputs = {}
+    for name, given in arguments.inputs.items():
+        x = given.detach()
+        for axis, size in enumerate(shapes[name]):
+            if size != x.shape[axis]:
+                x = x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
+        inputs[name] = x.requires_grad_(given.requires_grad)
+    return arguments.with_inputs(inputs)

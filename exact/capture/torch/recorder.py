@@ -1,0 +1,358 @@
+"""Records what PyTorch's dispatcher is asked to do, as a functional program. The run itself is not changed."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from exact.capture.arguments import Arguments
+from exact.capture.torch import dispatch
+from exact.capture.torch.aten.private import Operator, names, tree_leaves, tree_map_only
+from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
+from exact.capture.torch.memory import Layout, Memory
+from exact.capture.torch.program import Place, Program, Ref, Step, refs_in
+from exact.capture.torch.state import Snapshot
+from exact.errors import ExactError
+
+aten = torch.ops.aten
+
+_EMPTY = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_FILLS = {"zeros_like": 0, "new_zeros": 0, "zero_": 0, "ones_like": 1, "new_ones": 1}
+_SCATTERS = {"index_put_", "_index_put_impl_", "index_copy_", "index_fill_", "masked_fill_", "scatter_"}
+"""They replace some elements, and read none unless they accumulate."""
+_BY_POSITION = {"as_strided", "_reshape_alias", "_neg_view"}
+_OF_LAYOUT = {"is_same_size", "is_set_to", "is_pinned", "_fused_sdp_choice", "_has_same_storage_numel"}
+_CUTS = {
+    **dict.fromkeys(("slice", "slice_scatter", "split", "split_with_sizes", "unbind", "unfold"), 0),
+    **dict.fromkeys(("diagonal", "diagonal_scatter", "eye", "roll", "squeeze"), None),
+}
+"""With the axis that each takes by default. None is every axis."""
+_LIBRARIES = tuple(
+    os.path.dirname(path) + os.sep for path in (torch.__file__, __file__, os.path.dirname(__file__))
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the real run. Its tensors are the run's own, and may change once the observer returns."""
+
+    op: Operator
+    """For an operator that works in place, the one that returns the same values."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: Any
+    place: Place
+
+
+class Recorder:
+    def __init__(self, snapshot: Snapshot, observe: Callable[[Call], object] | None = None) -> None:
+        self.program, self.observe, self.modules = Program(), observe, snapshot.names
+        self.mode = dispatch.Mode(self._dispatched)
+        self.watched: AbstractContextManager[Any] = nullcontext()
+        """Entered again around the kernel of a custom operator."""
+        self.depth = 0
+        """How many of PyTorch's Python functions are under way. With none, the caller is not Python."""
+        self._paused = False
+        self.problems: list[str] = []
+        """Why the program is not the code's function."""
+        self.drew = False
+        """Whether an operator was given a random generator."""
+        self.looked: list[object] = []
+        """The sizes that may have decided what was done next."""
+        self.stored: dict[Storage, list[Ref]] = {}
+        """The constants that were read from each storage that is older than the run."""
+        self.overwritten: dict[Storage, str] = {}
+        """Those of these storages that the run wrote to, with their names."""
+        self._memory: dict[Storage, Memory] = {}
+        self._names = {(storage_of(t), Layout.of(t)): name for name, t in reversed(snapshot.tensors.items())}
+
+    def input(self, name: str, tensor: Tensor) -> None:
+        self.program.inputs[name] = ref = Ref(tuple(tensor.shape), tensor.dtype, True)
+        self.assign(tensor, ref)
+
+    def read(self, tensor: Tensor) -> Ref:
+        """The value that a tensor has now."""
+        key, layout = _located(tensor)
+        if not layout.count:
+            return self.program.filled(layout.shape, 0, layout.dtype)
+        memory = self._memory.setdefault(key, Memory(self.program))
+        if not memory.pieces and layout not in memory.known:
+            memory.known[layout] = self.program.constant(tensor.detach(), self._names.get((key, layout)))
+            self.stored.setdefault(key, []).append(memory.known[layout])
+        return memory.read(layout)
+
+    def assign(self, tensor: Tensor, ref: Ref) -> None:
+        """Notes that a tensor holds this value."""
+        key, layout = _located(tensor)
+        if layout.count:
+            self._memory.setdefault(key, Memory(self.program)).write(layout, ref)
+
+    def pin(self, tensor: Tensor, how: str) -> None:
+        """For values that Python has seen: a guard that the tensor has them."""
+        program, ref = self.program, self.read(tensor)
+        if ref.varies and (tensor.is_floating_point() or tensor.is_complex()):
+            self.problems.append(
+                f"{how} hands Python a real number that depends on the inputs (at {program.place}), so what "
+                "is done with it cannot be seen; keep it a tensor"
+            )
+        elif ref.varies:
+            self._guard(ref, program.constant(tensor.detach().clone()))
+        elif ref not in program.names:
+            self.looked.append(object())  # it may have been computed from a size
+
+    def varies(self, storage: Storage) -> bool:
+        return storage in self._memory and self._memory[storage].varies
+
+    def locate(self) -> None:
+        """Finds the innermost module, and the innermost line that is not PyTorch's own."""
+        frame: Any = sys._getframe()
+        module, file, line = None, "", 0
+        while frame is not None and (module is None or not file):
+            code = frame.f_code
+            if code is Arguments.passed_to.__code__:
+                break
+            if code is dispatch.MODULE_CALL and module is None:
+                module = self.modules.get(id(frame.f_locals["self"]))
+            elif not file and not code.co_filename.startswith(_LIBRARIES):
+                file, line = os.path.basename(code.co_filename), frame.f_lineno
+            frame = frame.f_back
+        self.program.place = Place(module or "", file, line)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+
+    def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
+        with self.mode, self.watched:
+            return arguments.passed_to(function)
+
+    def _dispatched(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._paused:
+            return op(*args, **kwargs)
+        if dispatch.is_composite(op):
+            with self.mode:
+                return op.decompose(*args, **kwargs)
+        if names(op)[0] not in ("aten", "prims") and tensors_in((args, kwargs)):
+            with self.mode, self.watched:  # a custom operator means what its kernel does
+                return dispatch.kernel_of(op, args, kwargs)
+        with dispatch.unwatched():
+            self.locate()
+            self.drew |= isinstance(kwargs.get("generator"), torch.Generator)
+            self.looked += _sizes_cut(op, args, kwargs)
+            if written := dispatch.targets(op, args, kwargs):
+                return self._writing(op, args, kwargs, written)
+            for tensor in dispatch.statistics(op, args, kwargs):
+                self._before_write(tensor, kept=True)
+            results = op(*args, **kwargs)
+            if torch.Tag.inplace_view not in op.tags and names(op)[1] not in _OF_LAYOUT:
+                self._returning(op, args, kwargs, results)
+            return results
+
+    def _returning(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> None:
+        name, made = names(op)[1], tensors_in(results)
+        if name == "lift_fresh":  # a literal, or a NumPy array
+            self.assign(results, self.program.constant(results.clone()))
+        elif name in _EMPTY:
+            self._allocate(results, f"{name} at {self.program.place}")
+        elif (filled := self._filling(op, args, results)) is not None:
+            self.assign(results, filled)
+        elif op.is_view or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"):
+            self._viewing(op, args, kwargs, results)
+        elif made:
+            for tensor, ref in zip(made, refs_in(self._step(op, args, kwargs, results)), strict=True):
+                self.assign(tensor, ref)
+            if self.observe:
+                self.observe(Call(op, args, kwargs, results, self.program.place))
+        elif op is aten.equal.default:
+            if args[0].shape == args[1].shape:
+                self._guard(self.read(args[0]), self.read(args[1]), results)
+        elif tree_leaves(results) not in ([], [None]):
+            for tensor in tensors_in((args, kwargs)):
+                self.pin(tensor, "item" if name == "_local_scalar_dense" else name)
+
+    def _viewing(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> None:
+        """A view that is not noted here is worked out from its layout when it is read."""
+        key, layout = _located(args[0])
+        memory = self._memory.get(key)
+        if names(op)[1] in _BY_POSITION or not layout.count or (memory and memory.has_gaps(layout)):
+            return
+        refs = refs_in(self._step(op, args, kwargs, results))
+        for tensor, ref in zip(tensors_in(results), refs, strict=True):
+            if tensor.numel():
+                self._memory[key].known.setdefault(Layout.of(tensor), ref)
+
+    def _step(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> Any:
+        if _has_dynamic_shape(op, args):
+            op, args, kwargs = self._with_shape_pinned(op, args, kwargs, results)
+        given = tree_map_only(torch.Tensor, self.read, (args, kwargs))
+        varies = any(ref.varies for ref in refs_in(given))
+        if varies and not self.depth and not op.is_view:
+            self.looked.append(object())  # TorchScript, say, whose use of sizes cannot be seen
+        refs = tree_map_only(torch.Tensor, lambda y: Ref(tuple(y.shape), y.dtype, varies), results)
+        self.program.steps.append(Step(op, tuple(given[0]), given[1], refs, self.program.place))
+        return refs
+
+    def _with_shape_pinned(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> Any:
+        """The same results from a step of fixed shape, under guards on the values that decided the shape."""
+        program, name = self.program, names(op)[1]
+        if name == "masked_select":
+            x, mask = (
+                self._expanded(self.read(args[0]), torch.broadcast_shapes(*(a.shape for a in args))),
+                args[1],
+            )
+            self.pin(mask, name)
+            return aten.index.Tensor, (x, list(map(program.constant, mask.expand(x.shape).nonzero().T))), {}
+        if name == "index":
+            indices: list[Any] = []
+            for index in args[1]:
+                if _is_mask(index):
+                    self.pin(index, name)
+                indices += map(program.constant, index.nonzero().T) if _is_mask(index) else [index]
+            return op, (args[0], indices), {}
+        if name == "nonzero" and (x := self.read(args[0])).varies:
+            self._guard(program.converted(x, torch.bool), program.constant(args[0] != 0))
+        else:
+            for tensor in tensors_in((args, kwargs)):
+                self.pin(tensor, name)
+        made = [program.constant(tensor.clone()) for tensor in tensors_in(results)]
+        if isinstance(results, torch.Tensor):
+            return aten.clone.default, made, {}
+        return aten._foreach_clone.default, (made,), {}
+
+    def _writing(self, op: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
+        program, pure, options = self.program, dispatch.functional(op), dispatch.without_out(op, kwargs)
+        for tensor in written:
+            self._before_write(tensor)
+        if (filled := self._filling(op, args, written[0])) is not None:
+            results = op(*args, **kwargs)
+            self.assign(written[0], filled)
+            return results
+        key, layout = _located(written[0])
+        scatters = names(op)[1] in _SCATTERS and key in self._memory and self._memory[key].has_gaps(layout)
+        if scatters and not {"accumulate", "reduce"} & {
+            k for k, v in dispatch.by_name(op, args, kwargs).items() if v is True or isinstance(v, str)
+        }:
+            return self._scattering(op, args, kwargs)
+        # The functional operator is run too, for the dtypes of its results. One that draws is not run twice.
+        usable = pure is not None and torch.Tag.nondeterministic_seeded not in op.tags
+        values = pure(*args, **options) if usable else None  # type: ignore[misc]
+        refs = list(refs_in(self._step(pure, args, options, values))) if usable else []
+        given = list(map(self.read, tensors_in((args, options))))
+        before = tree_map_only(torch.Tensor, torch.clone, (args, options)) if self.observe else None
+        results = op(*args, **kwargs)
+        if len(refs) != len(written):
+            refs = [
+                program.add(".".join(names(op)[:2]), given, shape=t.shape, dtype=t.dtype) for t in written
+            ]
+        for tensor, ref in zip(written, refs, strict=True):
+            self.assign(tensor, program.converted(ref, tensor.dtype))
+        if self.observe and before:
+            self.observe(Call(pure or op, *before, written if results is None else results, program.place))
+        return results
+
+    def _scattering(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Into memory that is not all initialised. Where two fillings end up alike, it has written."""
+        key, layout = _located(args[0])
+        memory, pure = self._memory[key], dispatch.functional(op)
+        assert pure is not None
+        low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
+        ref = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, low)
+        memory.write(layout, ref, initialises=False)
+        memory.initialise(layout, ((low == high) | (low != low)).cpu().numpy())
+        return op(*args, **kwargs)
+
+    def _filling(self, op: Operator, args: Any, target: Tensor) -> Ref | None:
+        """The value from an operator that takes only a shape and a dtype from its first argument."""
+        name = names(op)[1]
+        if name not in (*_FILLS, "full_like", "new_full", "fill_", "copy_") or names(op)[2] == "out":
+            return None
+        value = _FILLS.get(name, args[1] if name == "copy_" else args[-1])
+        if not isinstance(value, torch.Tensor):
+            return self.program.filled(target.shape, value, target.dtype)
+        return self._expanded(self.program.converted(self.read(value), target.dtype), target.shape)
+
+    def _expanded(self, ref: Ref, shape: Any) -> Ref:
+        return (
+            ref
+            if ref.shape == shape
+            else self.program.add(aten.expand.default, ref, list(shape), shape=shape)
+        )
+
+    def _allocate(self, tensor: Tensor, origin: str) -> None:
+        key, layout = _located(tensor)
+        self._memory[key] = memory = Memory(self.program, origin)
+        if layout.count:
+            memory.write(layout, self.program.filled(layout.shape, 0, layout.dtype))
+            memory.unwritten = np.ones(layout.end, bool)
+
+    def _before_write(self, tensor: Tensor, kept: bool = False) -> None:
+        """Memory that is older than the run is copied first. `kept` says that its contents matter."""
+        key, layout = _located(tensor)
+        memory = self._memory.setdefault(key, Memory(self.program))
+        if memory.pieces or not layout.count:
+            return
+        whole = tensor.detach().as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
+        memory.write(Layout.of(whole), self.read(whole))
+        for ref in self.stored[key]:
+            self.program.constants[ref] = self.program.constants[ref].clone()
+        self.overwritten[key] = name = self._names.get((key, layout), "a tensor from outside")
+        if kept:
+            self.problems.append(
+                f"it keeps state: in training mode each call updates {name}; call .eval() first"
+            )
+
+    def _guard(self, a: Ref, b: Ref, equal: bool = True) -> None:
+        if a.varies or b.varies:
+            add = self.program.add
+            every = add(
+                aten.all.default, add(aten.eq.Tensor, a, b, shape=a.shape, dtype=torch.bool), shape=()
+            )
+            self.program.guard(every if equal else add(aten.logical_not.default, every, shape=()))
+        else:
+            self.looked.append(object())
+
+
+def _located(tensor: Tensor) -> tuple[Storage, Layout]:
+    if not is_plain(tensor):
+        if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+            raise ExactError("a tensor holds no values; load the weights, or run the module once")
+        raise ExactError("a tensor is sparse, nested, quantised or of a subclass; give plain tensors")
+    return storage_of(tensor), Layout.of(tensor)
+
+
+def _sizes_cut(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[int]:
+    """The sizes of the axes along which an operator does different things at different sizes."""
+    if (name := names(op)[1].removeprefix("unsafe_").removesuffix("_copy").removesuffix("_")) not in _CUTS:
+        return []
+    given = dispatch.by_name(op, args, kwargs)
+    if name == "eye":
+        return list(args)
+    if (
+        name == "slice"
+        and not given.get("start")
+        and (given.get("end") or 0) >= 2**62
+        and given.get("step", 1) == 1
+    ):
+        return []
+    axes = given.get("dim", given.get("dims", given.get("dimension", _CUTS[name])))
+    shape = tuple(args[0].shape)
+    return [shape[axis] for axis in np.ravel(axes or 0)] if shape and axes not in (None, []) else list(shape)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _has_dynamic_shape(op: Operator, args: Any) -> bool:
+    if names(op)[1] == "index":
+        return any(map(_is_mask, args[1]))
+    return torch.Tag.dynamic_output_shape in op.tags

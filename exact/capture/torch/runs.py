@@ -1,0 +1,241 @@
+"""Real runs of the user's code: recorded, refused if they are no function's, and confirmed by others."""
+
+import copy
+import random
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any
+
+import torch
+
+from exact.capture.arguments import Arguments, is_same
+from exact.capture.torch import dispatch
+from exact.capture.torch.aten.private import tree_map_only, untraced
+from exact.capture.torch.dispatch import Tensor, is_plain, storage_of, tensors_in
+from exact.capture.torch.program import GUARD, Program, Ref, refs_in
+from exact.capture.torch.recorder import Call, Recorder
+from exact.capture.torch.state import Snapshot
+from exact.capture.torch.watcher import Watcher
+from exact.capture.trees import Path, is_array, leaves, result_name
+from exact.errors import ExactError, GuardError, RunError
+
+aten = torch.ops.aten
+_VIEWS = dict.fromkeys((aten.view.default, aten._unsafe_view.default), aten.reshape.default)
+"""A replay may have other strides than the run, which only these operators mind."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    program: Program
+    results: dict[Path, Any]
+    """Each leaf of what the code returned."""
+    recorder: Recorder = field(repr=False)
+
+
+class Code:
+    """The user's function or module. No method leaves a trace on it, or on the arguments."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments | None = None) -> None:
+        self.function = function
+        owner = function.__self__ if isinstance(function, MethodType) else function
+        self.name = getattr(owner, "__name__", type(owner).__name__)
+        plain = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
+        self.snapshot = Snapshot(function, plain)
+
+    def run(self, arguments: Arguments) -> dict[Path, Any]:
+        """The leaves of a real run's result. Nothing is recorded."""
+        with self.snapshot.preserved():
+            return _kept(self._called(_copied(arguments)))
+
+    def observe(self, arguments: Arguments, observer: Callable[[Call], object]) -> Recording:
+        """Shows the observer each call of a real run that computes something, with its values.
+
+        The code need not be a function: `recorder.problems` says why the program may not be its graph.
+        """
+        with self.snapshot.preserved():
+            return self._recorded(arguments, self.snapshot, observer)
+
+    def record(self, arguments: Arguments, sizes: bool = False) -> Recording:
+        """Refuses code that draws at random, keeps state or computes in Python. `sizes` watches those."""
+        with self.snapshot.preserved(), dispatch.unfused():
+            first = self._recorded(arguments, self.snapshot, sizes=sizes)
+            with untraced():
+                changes = list(self.snapshot.changes())
+            if first.recorder.drew or any(change.random for change in changes):
+                modules = self.snapshot.modules
+                training = (
+                    " in training mode; call .eval() first, or" if any(m.training for m in modules) else ";"
+                )
+                raise ExactError(
+                    f"it draws random numbers, so it is no function{training} pass them in as inputs"
+                )
+            if first.recorder.problems:
+                raise ExactError(first.recorder.problems[0])
+            state = [name for key, name in first.recorder.overwritten.items() if _is_read(key, first)]
+            if not state and (changes or first.recorder.overwritten) and not sizes:
+                state = list(self._state(arguments, first, [change.name for change in changes]))
+        if state:
+            raise ExactError(
+                f"it keeps state in {state[0]}, so it is no function; pass the state in and return the new one"
+            )
+        return first
+
+    def confirm(self, arguments: Arguments, recording: Recording) -> None:
+        """The program must give what real runs give: on these arguments, and on fresh ones."""
+        self._compare(recording, arguments, recording.results)
+        for integers in (True, False):
+            # Fresh inputs may take another path, or lie outside the code's domain.
+            with suppress(GuardError, RunError):
+                return self._compare(recording, _fresh(arguments, integers))
+        return self._compare(recording, arguments)
+
+    def _compare(
+        self, recording: Recording, arguments: Arguments, results: dict[Path, Any] | None = None
+    ) -> None:
+        replayed = {**recording.results, **_replayed(recording.program, arguments.inputs)}
+        with dispatch.unfused():
+            results = self.run(arguments) if results is None else results
+        if (path := _first_difference(replayed, results)) is not None:
+            raise ExactError(
+                f"a real run gives another {result_name(path)} than the operators that were recorded, so some "
+                "of its work is random or is done outside PyTorch; write that with PyTorch's operators"
+            )
+
+    def _state(self, arguments: Arguments, first: Recording, changed: list[str]) -> Iterator[str]:
+        """What a call leaves behind is harmless if it is only a cache or a copy, which a second call shows."""
+        with untraced():
+            between = Snapshot(self.function)
+        second = self._recorded(arguments, between)
+        with untraced():
+            for change in between.changes():
+                tensors = all(isinstance(v, torch.Tensor) and is_plain(v) for v in (change.old, change.new))
+                if not tensors or _is_read(storage_of(change.old), second):
+                    yield change.name
+            carried = any(
+                first.recorder.varies(key) and _is_read(key, second) for key in second.recorder.stored
+            )
+            if (
+                carried
+                or second.recorder.problems
+                or _first_difference(first.results, second.results) is not None
+            ):
+                yield from (*changed, *first.recorder.overwritten.values())
+        between.restore()
+
+    def _recorded(
+        self, arguments: Arguments, snapshot: Snapshot, observer: Any = None, sizes: bool = False
+    ) -> Recording:
+        recorder, arguments = Recorder(snapshot, observer), _copied(arguments)
+        recorder.watched = Watcher(recorder, sizes)
+        for name, tensor in arguments.inputs.items():
+            recorder.input(name, tensor)
+        result = self._called(arguments, recorder)
+        outputs = {path: value for path, value in leaves(result) if isinstance(value, torch.Tensor)}
+        recorder.program.outputs = {path: recorder.read(tensor) for path, tensor in outputs.items()}
+        recorder.program.prune()
+        return Recording(recorder.program, _kept(result), recorder)
+
+    def _called(self, arguments: Arguments, recorder: Recorder | None = None) -> Any:
+        try:
+            return recorder.run(arguments, self.function) if recorder else arguments.passed_to(self.function)
+        except ExactError:
+            raise
+        except Exception as error:  # the user's own code runs here, and may raise anything
+            shapes = ", ".join(f"{name} of shape {tuple(x.shape)}" for name, x in arguments.inputs.items())
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise RunError(f"it fails on {shapes} ({cause}); give the arguments as it takes them") from error
+
+
+def _is_read(storage: Any, recording: Recording) -> bool:
+    """Whether the results depend on what this storage held before the run."""
+    return any(ref in recording.program.constants for ref in recording.recorder.stored.get(storage, ()))
+
+
+def _copied(arguments: Arguments) -> Arguments:
+    """The code may change its arguments, so it is given copies."""
+    copies = {}
+    for path, value in leaves(arguments.tree):
+        if isinstance(value, torch.Tensor):
+            copies[path] = value.detach().clone().requires_grad_(value.requires_grad)
+        elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, random.Random):
+            with suppress(TypeError):  # what cannot be copied is put back by the snapshot
+                copies[path] = copy.deepcopy(value)
+    return arguments.replacing(copies)
+
+
+def _kept(result: Any) -> dict[Path, Any]:
+    """Copies, since a result may share memory that is about to be put back."""
+    return {path: v.detach().clone() if isinstance(v, torch.Tensor) else v for path, v in leaves(result)}
+
+
+def _fresh(arguments: Arguments, integers: bool) -> Arguments:
+    """Other inputs of about the same range. They draw on no generator of the user's."""
+    generator = torch.Generator().manual_seed(0)
+
+    def drawn(x: Tensor) -> Tensor:
+        if not x.numel() or x.is_complex() or not (x.is_floating_point() or integers):
+            return x
+        wide = x.detach().cpu().double()
+        uniform = torch.rand(x.shape, generator=generator, dtype=torch.float64)
+        finite = wide.nan_to_num(0, 0, 0) if x.is_floating_point() else wide
+        low, high = finite.min(), finite.max()
+        if not x.is_floating_point():
+            values = (low + uniform * (high - low + 1)).floor()
+        else:
+            low, high = (low, high) if low < high else (low / 2, high + (high == 0))
+            values = torch.where(wide.isfinite(), low * (1 - uniform) + high * uniform, wide)
+        return torch.empty_like(x).copy_(values).requires_grad_(x.requires_grad)
+
+    return arguments.with_inputs({name: drawn(x) for name, x in arguments.inputs.items()})
+
+
+def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]:
+    """The program's outputs, from PyTorch's own kernels. A value is dropped after its last reader."""
+    values = {
+        **program.constants,
+        **{ref: inputs[name].detach().clone() for name, ref in program.inputs.items()},
+    }
+    final = {ref: step for step in program.steps for ref in refs_in((step.args, step.kwargs))}
+    final.update(dict.fromkeys(program.outputs.values()))  # type: ignore[arg-type]
+    with torch.no_grad(), untraced():
+        for step in program.steps:
+            args, kwargs = tree_map_only(Ref, values.__getitem__, (step.args, step.kwargs))
+            if step.op is GUARD:
+                if not args[0]:
+                    raise GuardError(
+                        f"a second run takes another path at {step.place}; make it deterministic"
+                    )
+                continue
+            try:
+                results = _VIEWS.get(step.op, step.op)(*args, **kwargs)
+            except (RuntimeError, IndexError) as error:
+                raise RunError(f"{step.op} fails when it is run again at {step.place} ({error})") from error
+            values.update(zip(refs_in(step.results), tensors_in(results), strict=True))
+            for ref in refs_in((step.args, step.kwargs)):
+                if final[ref] is step:
+                    values.pop(ref, None)
+    return {path: values[ref] for path, ref in program.outputs.items()}
+
+
+def _first_difference(ours: dict[Path, Any], theirs: dict[Path, Any]) -> Path | None:
+    if odd := ours.keys() ^ theirs.keys():
+        return odd.pop()
+    return next((path for path in ours if not _agree(ours[path], theirs[path])), None)
+
+
+def _agree(a: Any, b: Any) -> bool:
+    if not all(isinstance(v, torch.Tensor) for v in (a, b)):
+        return (
+            type(a) is type(b) and not is_array(a) and (is_same(a, b) or not isinstance(a, int | float | str))
+        )
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if not a.is_floating_point():
+        return bool(torch.equal(a, b))
+    if not a.numel() or (a.itemsize > 1 and torch.equal(a, b)):
+        return True
+    # The kernels are the same, but other strides may have them add in another order.
+    slack = torch.finfo(a.dtype).eps ** 0.75 * float(b.double().nan_to_num(0, 0, 0).abs().max())
+    return bool(torch.isclose(a.double(), b.double(), rtol=0, atol=slack, equal_nan=True).all())

@@ -1,0 +1,136 @@
+"""Sees what passes from tensors to Python without the dispatcher: their elements, and their sizes.
+
+A size that Python only adds, multiplies or hands back to PyTorch decides nothing. Any other use is noted,
+so two runs at different sizes that note the same have taken the path that every size takes.
+"""
+
+import operator
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exact.capture.torch.recorder import Recorder
+
+_T = torch.Tensor
+_READS = {_T.numpy: "numpy", _T.tolist: "tolist", _T.__array__: "NumPy", _T.__dlpack__: "DLPack"}
+_SIZES = (_T.size, _T.shape.__get__, _T.numel, _T.nelement, torch.numel)
+_MEASURES = (_T.__len__, _T.stride, _T.storage_offset, _T.nbytes.__get__)
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+class Size(torch.SymInt):  # type: ignore[misc]
+    """A size that notes how it is used. PyTorch's functions accept a SymInt without asking for its value."""
+
+    def __init__(self, value: int, looked: list[object]) -> None:
+        self.value, self.looked = value, looked
+
+    __class__ = int  # type: ignore[assignment]
+
+    def seen(self) -> int:
+        self.looked.append(self.value)
+        return self.value
+
+
+def _binary(name: str, reflected: bool) -> Callable[[Size, Any], Any]:
+    function = getattr(operator, f"__{name}__", divmod)
+
+    def method(size: Size, other: Any) -> Any:
+        if isinstance(other, torch.Tensor):
+            return NotImplemented
+        other = _plain(other)
+        a, b = (other, size.value) if reflected else (size.value, other)
+        if type(other) is not int or name not in (*_RING, *_ORDER, "floordiv", "mod"):
+            size.looked.append((size.value, other if type(other) is int else None))
+        elif name not in _RING:
+            # Where a − b or the remainder is the same at several sizes, that polynomial is constant.
+            size.looked.append(a - b if name in _ORDER else a % b)
+        result = function(a, b)
+        return Size(result, size.looked) if type(other) is int and name in (*_RING, "floordiv") else result
+
+    return method
+
+
+def _unary(name: str) -> Callable[..., Any]:
+    return lambda size, *args: getattr(size.seen(), name)(*args)
+
+
+_RING, _ORDER = ("add", "sub", "mul"), ("eq", "ne", "lt", "le", "gt", "ge")
+for _name in (*_RING, "floordiv", "mod", "truediv", "pow", "divmod", "lshift", "rshift", "and", "or", "xor"):
+    setattr(Size, f"__{_name}__", _binary(_name, False))
+    setattr(Size, f"__r{_name}__", _binary(_name, True))
+for _name in _ORDER:
+    setattr(Size, f"__{_name}__", _binary(_name, False))
+for _name in ("index", "int", "float", "bool", "hash", "repr", "str", "format", "abs", "neg", "round"):
+    setattr(Size, f"__{_name}__", _unary(f"__{_name}__"))
+
+
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if kind is Size:
+        return value.value
+    if kind is slice:
+        return slice(*_plain((value.start, value.stop, value.step)))
+    if kind is dict:
+        return {key: _plain(part) for key, part in value.items()}
+    return kind(list(map(_plain, value))) if kind in (tuple, list, torch.Size) else value
+
+
+class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, recorder: Recorder, sizes: bool) -> None:
+        super().__init__()
+        self.recorder, self.sizes = recorder, sizes
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder = self.recorder
+        args, kwargs = _plain((args, kwargs or {})) if self.sizes else (args, kwargs or {})
+        if function in _READS:
+            with recorder.paused():
+                recorder.locate()
+                recorder.pin(args[0], _READS[function])
+        elif function in (_T.__getitem__, _T.__setitem__):
+            recorder.looked += _sizes_sliced(args[0].shape, args[1])
+        recorder.depth += 1
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            recorder.depth -= 1
+        if function is torch.nn.functional.linear:
+            self._note_linear(result, *args, **kwargs)
+        elif function in _MEASURES:
+            recorder.looked.append(result)
+        elif self.sizes and function in _SIZES and not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
+            if isinstance(result, int):
+                return Size(result, recorder.looked)
+            return torch.Size([Size(size, recorder.looked) for size in result])
+        return result
+
+    def _note_linear(self, result: Any, input: Any, weight: Any, bias: Any = None) -> None:
+        """A dense layer is one step, whichever products and reshapes PyTorch made of it."""
+        recorder = self.recorder
+        tensors = [input, weight] if bias is None else [input, weight, bias]
+        if all(tensor.dtype == result.dtype for tensor in tensors):
+            with recorder.paused():
+                refs = map(recorder.read, tensors)
+                recorder.assign(
+                    result, recorder.program.add(torch.ops.aten.linear.default, *refs, shape=result.shape)
+                )
+
+
+def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:
+    """A slice that reaches past an axis's end is dropped before the dispatcher sees it."""
+
+    def axes(part: Any) -> int:
+        if part is None or part is Ellipsis or isinstance(part, bool):
+            return 0
+        return int(part.ndim) if str(getattr(part, "dtype", "")).endswith("bool") else 1
+
+    parts = index if isinstance(index, tuple) else (index,)
+    axis, found = 0, list[object]()
+    for part in parts:
+        if isinstance(part, slice) and isinstance(part.stop, int) and axis < len(shape):
+            found.append(shape[axis] - part.stop)
+        axis += len(shape) - sum(map(axes, parts)) if part is Ellipsis else axes(part)
+    return found

@@ -1,0 +1,67 @@
+"""Nested arguments and results: tuples, lists, dicts, and objects that hold arrays, such as caches."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Path: TypeAlias = tuple[Any, ...]
+"""The positions, keys and attribute names that lead to a leaf."""
+
+DEEPEST = 16
+
+
+def is_array(value: object) -> bool:
+    """A tensor, a NumPy array, or a value of any arithmetic."""
+    tensor = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return tensor or isinstance(value, np.ndarray) or hasattr(type(value), "arrange")
+
+
+def leaves(tree: Any, whole: Callable[[Path], bool] = lambda path: False) -> Iterator[tuple[Path, Any]]:
+    """Every array and plain value, in order. What lies at a `whole` path counts as one leaf."""
+
+    def walk(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+        parts = None if whole(path) or len(path) > DEEPEST else _parts(value)
+        found = [leaf for key, part in parts or () for leaf in walk(part, (*path, key))]
+        opaque = not isinstance(value, Mapping | tuple | list) and not any(is_array(v) for _, v in found)
+        yield from [(path, value)] if opaque or not found else found
+
+    return walk(tree, ())
+
+
+def replaced(tree: Any, values: Mapping[Path, Any]) -> Any:
+    """A copy with these values at their paths. Every list and dict on the way to any leaf is new."""
+    if () in values:
+        return values[()]
+    if not values and not isinstance(tree, dict | tuple | list):
+        return tree
+    parts = {
+        key: replaced(part, {path[1:]: value for path, value in values.items() if path[0] == key})
+        for key, part in _parts(tree) or ()
+    }
+    if isinstance(tree, tuple):
+        return type(tree)(*parts.values()) if hasattr(tree, "_fields") else type(tree)(parts.values())
+    if isinstance(tree, Mapping) and not isinstance(tree, dict):
+        return parts
+    new = copy.copy(tree)
+    for key, part in parts.items():
+        (new if isinstance(tree, dict | list) else vars(new))[key] = part
+    return new
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, tuple | list):
+        return list(enumerate(value))
+    if is_array(value) or callable(value) or isinstance(value, Enum | type(sys)):
+        return None
+    return list(vars(value).items()) if hasattr(value, "__dict__") else None
+
+
+def result_name(path: Path) -> str:
+    """Such as `output1`, `logits` or `past_key_values.layers.0.keys`."""
+    return ("output" if not path or isinstance(path[0], int) else "") + ".".join(map(str, path))
