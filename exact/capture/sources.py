@@ -49,7 +49,8 @@ def load(
         return from_proto(source)
     if not isinstance(source, str | os.PathLike):
         raise ExactError(
-            f"cannot load a {type(source).__name__}; give a path, a PyTorch function or module, or an ONNX model"
+            f"cannot load a {type(source).__name__}; "
+            "give a path, a PyTorch function or module, or an ONNX model"
         )
     return read(source, given)
 

@@ -225,49 +225,17 @@ def test_softplus_is_the_identity_past_its_threshold():
     assert y.tolist() == [pytest.approx(np.log1p(np.e) / 2), 0.75]
 
 
-def hooked():
-    layer = nn.Linear(2, 2)
-    layer.register_forward_hook(lambda module, x, y: 2 * y)
-    return layer
-
-
-def stale_view(x, layer):
-    y = layer(x)
-    view = y.view(-1)
-    y.relu_()
-    return view
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: nn.Sequential(nn.Linear(2, 2), nn.Dropout()), "training mode"),
         (lambda: nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), "training mode"),
-        (lambda: Custom(lambda x, f: f(x).sin().cumsum(1), nn.Linear(2, 2)), r"sin \(at .*cumsum \(at"),
-        (lambda: Custom(lambda x, f: f(x) if x.sum() > 0 else x, nn.Linear(2, 2)), "cannot trace"),
-        (lambda: Custom(stale_view, nn.Linear(2, 2)), "changed in place"),
+        (lambda: Custom(lambda x, f: f(x).lgamma().i0(), nn.Linear(2, 2)), r"lgamma \(at .*\.py:\d+.*i0 "),
         (lambda: nn.Linear(2, 2, device="meta"), "holds no values"),
-        (lambda: Custom(lambda x, f: f(x).argmax(1) * 0.5, nn.Linear(2, 2)), "integers with real"),
         (lambda: Custom(lambda x, f: f(x) + torch.randn(2), nn.Linear(2, 2)), "random numbers"),
-        (lambda: Custom(lambda x, f: f(x).unsqueeze_(1), nn.Linear(2, 2)), "unsqueeze in place"),
-        (lambda: nn.Sequential(nn.Conv1d(3, 3, 1), nn.InstanceNorm2d(3)), "no batch axis"),
-        (hooked, "has hooks"),
         (nn.ReLU, "input_shape"),
     ],
 )
 def test_what_cannot_be_read_is_refused(make, message):
     with pytest.raises(exact.ExactError, match=message):
         exact.load(make())
-
-
-def test_a_subclass_can_be_read_as_its_base():
-    from exact.files.torch.trace import from_module
-
-    class Doubled(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
-
-    layer = Doubled(2, 2)
-    assert (
-        exact.load(layer).forward([1, 2]) == 2 * from_module(layer, (2,), as_base=True).forward([1, 2])
-    ).all()

@@ -15,6 +15,8 @@ from exact.nets.checks import refuse
 from exact.nets.graph import Graph, Shape
 from exact.rational import as_numpy
 
+aten = torch.ops.aten
+
 
 @dataclass(frozen=True)
 class Drafted:
@@ -36,13 +38,15 @@ def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
         draft.weights(found[ref], as_numpy(tensor))
     for name, ref in program.inputs.items() if one_batch_size else ():
         found[ref] = _at_its_batch_size(draft, name)
-    guard = ""
+    guard, transposed = "", {}
     for step in program.steps:
         if step.op is GUARD:
             draft.place, condition = step.place.module or "guard", found[step.args[0]]
             guard = draft.add("Guard", guard or condition, condition, reads=f"a value at {step.place}")
         else:
-            found.update(zip(refs_in(step.results), _lowered(draft, step, found), strict=True))
+            transposed.update({step.results: step.args[0]} if step.op is aten.t.default else {})
+            results = _dense(draft, step, found, transposed) or _lowered(draft, step, found)
+            found.update(zip(refs_in(step.results), results, strict=True))
     refuse(draft.unsupported, "compute those steps outside, and pass their results in")
     outputs = []
     for path, ref in program.outputs.items():
@@ -71,8 +75,6 @@ def _lowered(draft: Draft, step: Step, found: dict[Ref, str]) -> list[str]:
         if isinstance(step.op, str):
             raise Unsupported(step.op)
         draft.place = step.place.module or names(step.op)[1]
-        if step.op is torch.ops.aten.linear.default and _is_dense(draft, step.args, found):
-            return [draft.add("Dense", *(found[ref] for ref in step.args))]
         given = tree_map_only(
             Ref, lambda ref: Traced(found[ref], ref.shape, ref.dtype), (step.args, step.kwargs)
         )
@@ -85,8 +87,17 @@ def _lowered(draft: Draft, step: Step, found: dict[Ref, str]) -> list[str]:
         return [draft.name("unsupported") for _ in refs_in(step.results)]
 
 
-def _is_dense(draft: Draft, args: Any, found: dict[Ref, str]) -> bool:
-    _, weight, *bias = args
+def _dense(draft: Draft, step: Step, found: dict[Ref, str], transposed: dict[Ref, Ref]) -> list[str]:
+    """A product with stored weights[out, in] is a Dense layer, which holds them under their own names."""
+    if step.op is aten.linear.default:
+        x, weight, *bias = step.args
+    elif step.op in (aten.addmm.default, aten.mm.default) and not step.kwargs and step.args[-1] in transposed:
+        *bias, x, weight = *step.args[:-1], transposed[step.args[-1]]
+    else:
+        return []
     stored = all(found[ref] in draft.constants for ref in (weight, *bias))
     fits = len(weight.shape) == 2 and all(ref.shape == weight.shape[:1] for ref in bias)
-    return bool(stored and fits and weight.dtype.is_floating_point)
+    if not (stored and fits and weight.dtype.is_floating_point):
+        return []
+    draft.place = step.place.module or "linear"
+    return [draft.add("Dense", *(found[ref] for ref in (x, weight, *bias)))]

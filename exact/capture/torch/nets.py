@@ -1,4 +1,4 @@
-"""The Net of a PyTorch function or module. It captures the code again for a call that its graph does not hold."""
+"""The Net of PyTorch code, which captures the code again for a call that its graph does not hold."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Records what PyTorch's dispatcher is asked to do, as a functional program. The run itself is not changed."""
+"""Records what PyTorch's dispatcher is asked to do, as a functional program."""
 
 import os
 import sys

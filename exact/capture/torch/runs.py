@@ -64,13 +64,9 @@ class Code:
             with untraced():
                 changes = list(self.snapshot.changes())
             if first.recorder.drew or any(change.random for change in changes):
-                modules = self.snapshot.modules
-                training = (
-                    " in training mode; call .eval() first, or" if any(m.training for m in modules) else ";"
-                )
-                raise ExactError(
-                    f"it draws random numbers, so it is no function{training} pass them in as inputs"
-                )
+                training = any(module.training for module in self.snapshot.modules)
+                remedy = "call .eval() to leave training mode, or " * training + "pass them in as inputs"
+                raise ExactError(f"it draws random numbers, so it is no function; {remedy}")
             if first.recorder.problems:
                 raise ExactError(first.recorder.problems[0])
             state = [name for key, name in first.recorder.overwritten.items() if _is_read(key, first)]
@@ -88,8 +84,9 @@ class Code:
         for integers in (True, False):
             # Fresh inputs may take another path, or lie outside the code's domain.
             with suppress(GuardError, RunError):
-                return self._compare(recording, _fresh(arguments, integers))
-        return self._compare(recording, arguments)
+                self._compare(recording, _fresh(arguments, integers))
+                return
+        self._compare(recording, arguments)
 
     def _compare(
         self, recording: Recording, arguments: Arguments, results: dict[Path, Any] | None = None

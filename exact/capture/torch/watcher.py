@@ -12,7 +12,10 @@ from typing import Any
 
 import torch
 
+from exact.capture.torch.aten.private import tree_map_only
+from exact.capture.torch.dispatch import tensors_in
 from exact.capture.torch.recorder import Recorder
+from exact.capture.torch.whole import WHOLE
 
 _T = torch.Tensor
 _READS = {_T.numpy: "numpy", _T.tolist: "tolist", _T.__array__: "NumPy", _T.__dlpack__: "DLPack"}
@@ -97,8 +100,8 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             result = function(*args, **kwargs)
         finally:
             recorder.depth -= 1
-        if function is torch.nn.functional.linear:
-            self._note_linear(result, *args, **kwargs)
+        if function in WHOLE and "out" not in kwargs:
+            self._note_whole(result, *WHOLE[function](*args, **kwargs))
         elif function in _MEASURES:
             recorder.looked.append(result)
         elif self.sizes and function in _SIZES and not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
@@ -107,16 +110,13 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return torch.Size([Size(size, recorder.looked) for size in result])
         return result
 
-    def _note_linear(self, result: Any, input: Any, weight: Any, bias: Any = None) -> None:
-        """A dense layer is one step, whichever products and reshapes PyTorch made of it."""
+    def _note_whole(self, result: Any, op: Any, args: tuple[Any, ...]) -> None:
+        """The steps that PyTorch made of it are then needed only by gradients. Autocast's are kept."""
         recorder = self.recorder
-        tensors = [input, weight] if bias is None else [input, weight, bias]
-        if all(tensor.dtype == result.dtype for tensor in tensors):
+        if all(tensor.dtype == result.dtype for tensor in tensors_in(args)):
             with recorder.paused():
-                refs = map(recorder.read, tensors)
-                recorder.assign(
-                    result, recorder.program.add(torch.ops.aten.linear.default, *refs, shape=result.shape)
-                )
+                given = tree_map_only(torch.Tensor, recorder.read, args)
+                recorder.assign(result, recorder.program.add(op, *given, shape=result.shape))
 
 
 def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:

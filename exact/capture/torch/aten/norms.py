@@ -43,6 +43,22 @@ def layer_norm(call: Call, x: Tensor, shape: Sizes, weight: Tensor, bias: Tensor
     return y, *_statistics(x, list(range(-len(shape), 0)), epsilon, dtype)
 
 
+@rows.direct("rms_norm")
+def rms_norm(call: Call, x: Tensor, shape: Sizes, weight: Tensor = None, epsilon: float | None = None) -> Any:
+    epsilon = torch.finfo(widened(x).dtype).eps if epsilon is None else epsilon
+    weight, _ = _affine(weight, None, shape, x.dtype)
+    return _normalised(call, "RMSNormalization", x, x.dtype, weight, axis=-len(shape), epsilon=epsilon)
+
+
+@rows.direct("instance_norm")
+def instance_norm(call: Call, x: Tensor, *args: Any) -> Any:
+    *parameters, own_statistics, momentum, epsilon, _ = args
+    if not own_statistics:
+        return torch.native_batch_norm(x, *parameters, False, momentum, epsilon)[0]
+    affine = _affine(parameters[0], parameters[1], x.shape[1:2], x.dtype)
+    return _normalised(call, "InstanceNormalization", x, x.dtype, *affine, epsilon=epsilon)
+
+
 @rows.direct("native_group_norm")
 def group_norm(
     call: Call, x: Tensor, weight: Tensor, bias: Tensor, count: int, channels: int, area: int, groups: int,
