@@ -82,6 +82,17 @@ def as_tensors(arguments: Arguments, like: Tensor | None, adapt: bool) -> Iterat
             yield arguments.with_inputs(tensors)
 
 
+def in_own_dtype(function: Any, arguments: Arguments) -> Arguments:
+    """A model of torch.nn's layers alone has no casts, so its dtype is its weights', whatever the input's."""
+    modules = list(function.modules()) if isinstance(function, torch.nn.Module) else []
+    stock = all(type(module).__module__.startswith("torch.nn.") for module in modules)
+    like = next((p for p in function.parameters() if p.is_floating_point()), None) if modules else None
+    if like is None or not stock or torch.is_autocast_enabled("cuda" if like.is_cuda else "cpu"):
+        return arguments
+    reals = {n: x for n, x in arguments.inputs.items() if torch.is_tensor(x) and x.is_floating_point()}
+    return arguments.with_inputs({name: tensor_of(x, like.dtype) for name, x in reals.items()})
+
+
 def declared(function: Any, given: Any) -> dict[str, Shape]:
     """`input_shape` is one input's, or a list with one for each argument."""
     names = required(function) or list(Arguments.of(function, None).tree)

@@ -22,7 +22,8 @@ from exact.rational import array
 
 def from_example(function: Any, example: Any, batched: bool | None = None) -> "Captured":
     """`batched` takes the inputs' first axis for a batch, as is done for a module by default."""
-    return from_arguments(function, with_arrays(Arguments.of(function, example)), batched)
+    given = with_arrays(Arguments.of(function, example))
+    return from_arguments(function, examples.in_own_dtype(function, given), batched)
 
 
 def from_arguments(function: Any, given: Arguments, batched: bool | None = None) -> "Captured":
