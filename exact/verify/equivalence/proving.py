@@ -37,6 +37,8 @@ class Forms:
 
 def normal_forms(pair: Pair, deadline: float = inf) -> Forms:
     """Raises Unsupported where there is no normal form, or no time for it."""
+    if pair.a.graph.guarded or pair.b.graph.guarded:
+        raise Unsupported("Python read a value or the batch size, so a graph holds for some inputs only")
     atoms = Atoms()
     exact_names = ExactNames(atoms)
 
