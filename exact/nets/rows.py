@@ -113,6 +113,9 @@ def _leaves_rows_apart(node: Node, rows: Mapping[str, int], values: Mapping[str,
         return operator.mixes is no_axis or others == {operator.indices}  # each row looks up a table
     if others and not operator.parallel:
         return False
+    from_the_end = {len(values[name].shape) - rows[name] for name in node.inputs if name in rows}
+    if len(from_the_end) > 1 and operator.mixes is not no_axis:
+        return False  # another input has its rows along an axis that may be mixed
     integers = {
         i: values[name].ravel() for i, name in enumerate(node.inputs) if name and i in operator.static
     }

@@ -1,7 +1,6 @@
 """A recorded program as a draft of a graph, at the sizes of its run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 

@@ -67,7 +67,7 @@ OPERATORS: dict[str, Operator] = {
     "Conv": _product(windows.conv, mixes=within_images),
     "ConvTranspose": _product(transposed.conv_transpose, mixes=within_images),
     "Einsum": Operator(einsum.einsum, factors=(0, 1)),
-    "Attention": Operator(attention.attention, gives=(None,) * 4),
+    "Attention": Operator(attention.attention, gives=(None,) * 4, mixes=within_images, parallel=True),
     "RotaryEmbedding": Operator(attention.rotary_embedding),
     "RNN": Operator(recurrent.recurrent(1, ("Tanh",)), gives=(None,) * 2),
     "GRU": Operator(recurrent.recurrent(3, ("Sigmoid", "Tanh")), gives=(None,) * 2),

@@ -149,6 +149,8 @@ def _taken(places: Ints) -> Pull:
 
 def affine_maps(pair: Pair, nets: Sequence[Net], x: Value, piecewise: bool) -> list[Layer]:
     """The map of each of one or two networks at the flat input x."""
+    if any(net.graph.guarded for net in nets):
+        raise NotAffine("a guard on what Python read")
     arithmetics = [Slopes(piecewise) for _ in nets]
     starts = [Traced(reshape(x, (1, pair.size)), own.tape) for own in arithmetics]
     outputs = [pair.run(*each) for each in zip(nets, starts, arithmetics, strict=True)]
