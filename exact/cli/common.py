@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import click
 
 from exact.errors import ExactError
-from exact.files.paths import with_parts
+from exact.files.parts import with_parts
 
 if TYPE_CHECKING:
     from exact.nets.net import Net

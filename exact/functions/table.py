@@ -31,7 +31,7 @@ def _mixed(x: Doubles, y: Doubles) -> Doubles:
 
 def _exponential(x: Doubles, y: Doubles) -> Doubles:
     """2^(x·log₂e) rounds its argument."""
-    return (RELATIVE + 2 * np.minimum(x, 750)) * y
+    return np.asarray((RELATIVE + 2 * np.minimum(x, 750)) * y)
 
 
 def _value(x: Doubles, y: Doubles) -> Doubles:

@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from exact import ExactError, load
-from exact.files.paths import with_parts
+from exact.files.parts import with_parts
 from exact.files.state_dict import read_state_dict
 
 RNG = np.random.default_rng(0)

@@ -140,7 +140,7 @@ def comparing(relation: np.ufunc) -> Callable[[Arithmetic, Value, Value], Value]
             return relation(pairs[..., 0], pairs[..., 1]).astype(bool)
         if not isinstance(pairs, Extended) or pairs.undefined:
             return relation(sign_of(ar, a, b), 0)
-        nan = np.isnan(pairs.special).any(-1)  # unordered, so every relation is false
+        nan = np.asarray(np.isnan(pairs.special).any(-1))  # unordered, so every relation is false
         return relation(sign_of(ar, ar.select(nan, scalar(0), a), ar.select(nan, scalar(1), b)), 0) & ~nan
 
     return run
