@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from exact.arithmetic import Arithmetic
 from exact.capture.torch.aten import Traced, lower
+from exact.capture.torch.aten.private import functional
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph
@@ -46,7 +47,7 @@ class Float64(Arithmetic):
 
 def as_array(tensor):
     tensor = tensor.detach()
-    return np.array((tensor.double() if tensor.is_floating_point() else tensor).numpy())
+    return np.array((tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True))
 
 
 def computed(op, args, kwargs):
@@ -101,12 +102,12 @@ class Comparing(TorchDispatchMode):
         self.seen, self.refused = set(), set()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        kwargs, pure = kwargs or {}, op
+        kwargs = kwargs or {}
         if torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        if op._opname.endswith("_") and not op._opname.endswith("__"):
-            pure = getattr(getattr(torch.ops.aten, op._opname[:-1], None), op._overloadname, op)
-        before = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+        pure = (op._schema.is_mutable and functional(op)) or op
+        options = {name: value for name, value in kwargs.items() if name != "out"}
+        before = tree_map_only(torch.Tensor, torch.clone, (args, options))
         real = op(*args, **kwargs)
         try:
             found, graph = computed(pure, *before)

@@ -1,6 +1,10 @@
+from functools import partial
+
 import pytest
 
 torch = pytest.importorskip("torch")
+
+from torch.utils._pytree import tree_leaves  # noqa: E402
 
 from tests.capture.lowered import Comparing  # noqa: E402
 
@@ -46,3 +50,79 @@ def seeded():
 )
 def test_a_layer_lowers_to_its_fused_operator(layer, shape, operator):
     assert operator in compared(layer.double(), randn(*shape))
+
+
+def differentiated(function, *inputs):
+    """Runs the function, and takes the gradient of a weighted sum of its results."""
+    results = tree_leaves(function(*(x.requires_grad_() for x in inputs)))
+    weights = [torch.arange(y.numel()).to(y.dtype).reshape(y.shape) % 5 - 2 for y in results]
+    torch.autograd.backward(results, weights)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True}, {"bias": False}]
+)
+def test_recurrent_layers_and_their_gradients(kind, options):
+    compared(differentiated, kind(3, 2, **options), torch.randn(2, 4, 3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True},
+        {"scale": 0.3},
+        {"attn_mask": torch.tensor([[True, False, True, True], [False] * 4, [False, True, True, False]])},
+        {"attn_mask": torch.arange(4.0, dtype=torch.float64).expand(2, 1, 1, 4)},
+    ],
+)
+@pytest.mark.parametrize("heads", [4, 2, 1])
+def test_attention_and_its_gradient(options, heads):
+    attend = partial(F.scaled_dot_product_attention, enable_gqa=True, **options)
+    inputs = randn(2, 4, 3, 5), randn(2, heads, 4, 5), randn(2, heads, 4, 5)
+    assert "Attention" in compared(differentiated, attend, *inputs)
+
+
+PADDING = torch.tensor([[False, False, True], [False, True, False]])
+CAUSAL = torch.ones(3, 3, dtype=torch.bool).triu(1)
+
+
+def without_zeros(module):
+    for parameter in module.double().eval().parameters():
+        nn.init.normal_(parameter)
+    return module
+
+
+class Naming(Comparing):
+    """Also notes the names of PyTorch's operators."""
+
+    def __torch_dispatch__(self, op, *args, **kwargs):
+        self.seen.add(str(op))
+        return super().__torch_dispatch__(op, *args, **kwargs)
+
+
+@pytest.mark.parametrize("padding", [None, PADDING])
+@pytest.mark.parametrize("mask", [None, CAUSAL])
+@pytest.mark.parametrize("flag", [False, True])
+def test_the_fused_transformer_kernels(padding, mask, flag):
+    attention = without_zeros(nn.MultiheadAttention(4, 2, batch_first=True))
+    options = {"activation": "gelu" if flag else "relu", "norm_first": flag}
+    layer, x = without_zeros(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True, **options)), randn(2, 3, 4)
+    with torch.no_grad(), Naming() as mode:
+        attention(x, x, x, padding, attn_mask=mask, average_attn_weights=flag)
+        attention(x, x, x, padding, attn_mask=mask, need_weights=False)
+        layer(x, mask, padding)
+    assert not mode.refused
+    assert {
+        "aten._native_multi_head_attention.default",
+        "aten._transformer_encoder_layer_fwd.default",
+    } <= mode.seen
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((8, 4), (3, 4, 4)), ((3, 4, 4), (4, 8)), ((4, 8), (8, 4)), ((3, 4, 4), (3, 4, 8))]
+)
+def test_grouped_products(a, b):
+    ends = None if len(a) == len(b) == 3 else torch.tensor([4, 4, 8], dtype=torch.int32)
+    compared(torch._grouped_mm, torch.randn(a), torch.randn(b), ends)

@@ -43,8 +43,9 @@ def flash(
     operands = [x.to(dtype) for x in (query, key, value, attn_mask) if x is not None]
     options = {"is_causal": int(causal), **({} if scale is None else {"scale": scale})}
     y = symbol(call.node("Attention", *operands, **options), call.out[0].shape, dtype)
-    spread = _scores(query, key, causal, attn_mask, scale).logsumexp(-1)
-    return y.to(query.dtype), spread if attn_mask is None else spread.masked_fill(spread.isneginf(), 0)
+    scores = _scores(query, key, causal, attn_mask, scale)
+    spread = scores.logsumexp(-1)
+    return y.to(query.dtype), spread if attn_mask is None else spread.masked_fill(scores.isneginf().all(-1), 0)
 
 
 @rows.formula("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -67,10 +67,9 @@ class Lowering:
 
     def _overwritten(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
         """A decomposition may update a tensor of its own in place."""
-        _, name, overload = private.names(op)
+        name, pure = private.names(op)[1], private.functional(op)
         if name == "detach_":
             return args[0]
-        pure = getattr(getattr(torch.ops.aten, name.removesuffix("_"), None), overload, None)
         if not name.endswith("_") or pure is None or any(args[0] is x for x in self.shared):
             raise Unsupported
         result = self(pure, args, kwargs)

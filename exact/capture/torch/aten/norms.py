@@ -1,5 +1,6 @@
 """The normalisations. The statistics that PyTorch also returns are separate nodes, dropped if unread."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -95,3 +96,43 @@ def batch_norm_inference(*args: Any) -> Any:
 @rows.formula("_native_batch_norm_legit.no_stats")
 def batch_norm_untracked(*args: Any) -> Any:
     return torch.native_batch_norm(*args[:3], None, None, *args[3:])
+
+
+def _standardised_back(grad: Tensor, unit: Tensor, gain: Tensor, axes: Sizes) -> Tensor:
+    """The gradient for x, given that for unit = (x − mean)·gain."""
+    return (grad - grad.mean(axes, True) - unit * (grad * unit).mean(axes, True)) * gain
+
+
+def _asked(found: Sequence[Tensor], wanted: Sequence[bool], x: Tensor, weight: Tensor) -> Any:
+    dtypes = (x.dtype, *[_working_type(x, weight)] * 2)
+    return tuple(
+        y.to(dtype) if asked else None for y, dtype, asked in zip(found, dtypes, wanted, strict=True)
+    )
+
+
+@rows.formula("native_batch_norm_backward", "batch_norm_backward")
+def batch_norm_back(
+    grad: Tensor, x: Tensor, weight: Tensor, running_mean: Tensor, running_variance: Tensor, mean: Tensor,
+    gain: Tensor, training: bool, epsilon: float, wanted: Sequence[bool], reserve: Tensor = None,
+) -> Any:  # fmt: skip
+    if not training:
+        mean, gain = running_mean, (widened(running_variance) + epsilon).rsqrt()
+    axes, by_channel = [0, *range(2, x.ndim)], [-1, *[1] * (x.ndim - 2)]
+    grad, gain = widened(grad), gain.reshape(by_channel)
+    unit = (widened(x) - mean.reshape(by_channel)) * gain
+    d_x = _standardised_back(grad, unit, gain, axes) if training else grad * gain
+    d_x = d_x if weight is None else d_x * weight.reshape(by_channel)
+    return _asked((d_x, (grad * unit).sum(axes), grad.sum(axes)), wanted, x, weight)
+
+
+@rows.formula("native_group_norm_backward")
+def group_norm_back(
+    grad: Tensor, x: Tensor, mean: Tensor, gain: Tensor, weight: Tensor, count: int, channels: int, area: int,
+    groups: int, wanted: Sequence[bool],
+) -> Any:  # fmt: skip
+    shape = (count, groups, channels // groups, area)
+    grad, gain = widened(grad).reshape(shape), gain[..., None, None]
+    unit = (widened(x).reshape(shape) - mean[..., None, None]) * gain
+    d_unit = grad if weight is None else grad * weight.reshape(groups, -1, 1)
+    d_x = _standardised_back(d_unit, unit, gain, [2, 3]).reshape(x.shape)
+    return _asked((d_x, *(terms.sum([0, 3]).flatten() for terms in (grad * unit, grad))), wanted, x, weight)

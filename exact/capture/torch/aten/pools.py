@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from exact.capture.torch.aten.convolutions import sweep
-from exact.capture.torch.aten.resampling import added_at
+from exact.capture.torch.aten.private import pullback
 from exact.capture.torch.aten.symbols import Call, Sizes, Table, Tensor, each, symbol, widened
 
 rows = Table()
@@ -44,11 +44,6 @@ class Windows:
         places, repeats = self.taps()
         sums = widened(x).flatten(-len(self.sizes))[..., places].masked_fill(repeats, 0).sum(-1)
         return torch.div(sums, divisor, rounding_mode=None if x.is_floating_point() else "trunc").to(x.dtype)
-
-    def averaged_back(self, grad: Tensor, divisor: Any) -> Tensor:
-        places, repeats = self.taps()
-        shares = torch.where(repeats, 0, (grad / divisor)[..., None])
-        return added_at(shares, places, math.prod(self.sizes)).unflatten(-1, self.sizes)
 
 
 def _adaptive(x: Tensor, counts: Sizes) -> Windows:
@@ -113,7 +108,7 @@ def average_pool_back(
     count: int, grad: Tensor, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, _: bool, *divisor: Any
 ) -> Tensor:
     windows, divisors = _regular(x, grad.shape[-count:], kernel, stride, padding, *divisor)
-    return windows.averaged_back(grad, divisors)
+    return pullback(lambda x: windows.averaged(x, divisors), [x], [grad])[0]
 
 
 def _even_kernel(x: Tensor, counts: Sizes) -> list[int] | None:
@@ -133,7 +128,7 @@ def adaptive_average_pool(count: int, x: Tensor, counts: Sizes) -> Tensor:
 
 def adaptive_average_pool_back(count: int, grad: Tensor, x: Tensor) -> Tensor:
     windows = _adaptive(x, grad.shape[-count:])
-    return windows.averaged_back(grad, windows.areas())
+    return pullback(lambda x: windows.averaged(x, windows.areas()), [x], [grad])[0]
 
 
 def adaptive_max_pool(count: int, x: Tensor, counts: Sizes) -> Any:

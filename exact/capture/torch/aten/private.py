@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -90,3 +91,33 @@ def decomposition(op: Operator) -> Callable[..., Any] | None:
     else:
         found = decomposition_table.get(op, op.decompose if op._can_decompose() else None)
     return found
+
+
+@cache
+def functional(op: Operator) -> Operator | None:
+    """The operator that returns what this one writes. It takes the same arguments, less any `out`."""
+
+    def parameters(overload: Operator) -> list[tuple[str, bool]]:
+        return [(str(a.type), a.kwarg_only) for a in overload._schema.arguments if not a.is_out]
+
+    space, name, _ = names(op)
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, space), name, None)
+    overloads = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
+    return next((o for o in overloads if not o._schema.is_mutable and parameters(o) == parameters(op)), None)
+
+
+def pullback(forward: Callable[..., Any], inputs: Sequence[Any], grads: Sequence[Any]) -> Any:
+    """The gradients of forward(*inputs), by autograd, which is otherwise switched off within `traced`."""
+    keys = torch._C.DispatchKey
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for key in (keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView):
+        excluded = excluded.remove(key)
+    included = torch._C._dispatch_tls_local_include_set().add(keys.ADInplaceOrView)
+    with (
+        torch.inference_mode(False),
+        torch._C._ForceDispatchKeyGuard(included, excluded),
+        torch.enable_grad(),
+    ):
+        leaves = [x.clone().requires_grad_() for x in inputs]
+        return torch.autograd.grad(forward(*leaves), leaves, grads, materialize_grads=True)

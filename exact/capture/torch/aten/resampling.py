@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.private import untraced
+from exact.capture.torch.aten.private import pullback, untraced
 from exact.capture.torch.aten.symbols import Sizes, Table, Tensor, widened
 from exact.files.drafts import Unsupported
 
@@ -82,71 +82,44 @@ def _smoothed(radius: int, like: Tensor, size: int, count: int, corners: bool, s
     return places.clamp(0, size - 1), weights / weights.sum(1, True)
 
 
-def _axes(
-    taps: Callable[..., Taps], like: Tensor, sizes: Sizes, counts: Sizes, corners: bool, scales: Any
-) -> Any:
-    if not like.is_floating_point():
-        raise Unsupported("of integers")
-    for i, scale in enumerate((*scales, None, None, None)[: len(counts)]):
-        yield i + 2, *taps(like, sizes[i + 2], counts[i], corners, scale)
-
-
 def _resized(taps: Callable[..., Taps], x: Tensor, counts: Sizes, corners: bool, *scales: Any) -> Tensor:
+    if not x.is_floating_point():
+        raise Unsupported("of integers")
     y = widened(x)
-    for axis, places, weights in reversed(list(_axes(taps, y, x.shape, counts, corners, scales))):
+    for axis, count, scale in reversed(
+        list(zip(range(2, x.ndim), counts, (*scales, *[None] * 3), strict=False))
+    ):
+        places, weights = taps(y, x.shape[axis], count, corners, scale)
         y = (y.movedim(axis, -1)[..., places] * weights).sum(-1).movedim(-1, axis)
     return y.to(x.dtype)
 
 
-def _resized_back(
-    taps: Callable[..., Taps], grad: Tensor, counts: Sizes, sizes: Sizes, corners: bool, *scales: Any
-) -> Tensor:
-    y = widened(grad)
-    for axis, places, weights in _axes(taps, y, sizes, counts, corners, scales):
-        y = added_at(y.movedim(axis, -1)[..., None] * weights, places, sizes[axis]).movedim(-1, axis)
-    return y.to(grad.dtype)
-
-
-def added_at(terms: Tensor, places: Tensor, size: int) -> Tensor:
-    """The transpose of x[..., places], for an x whose last axis has this size."""
-    lead = terms.shape[: terms.ndim - places.ndim]
-    flat = terms.flatten(len(lead))
-    return terms.new_zeros(*lead, size).scatter_add(-1, places.flatten().expand(flat.shape), flat)
-
-
-def _picked(name: str, sizes: Sizes, *args: Any) -> Tensor:
-    """Where in a channel each output of a kernel that only copies comes from, as the kernel itself says."""
-    if (area := math.prod(sizes)) > 2**24:
+def _nearest(name: str, x: Tensor, *args: Any) -> Tensor:
+    """The kernel itself says where each output comes from, since it rounds in finding that."""
+    if (area := math.prod(x.shape[2:])) > 2**24:
         raise Unsupported("of more than 2**24 elements in a channel")
     with untraced():
-        places = torch.arange(area, dtype=args[0]).reshape(1, 1, *sizes)
-        return getattr(torch.ops.aten, name).default(places, *args[1:])[0, 0].long()
+        counted = torch.arange(area, dtype=torch.promote_types(x.dtype, torch.float32))
+        places = (
+            getattr(torch.ops.aten, name).default(counted.reshape(1, 1, *x.shape[2:]), *args)[0, 0].long()
+        )
+    return x.flatten(2)[..., places]
 
 
-def _index_type(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+def _back(forward: Callable[..., Tensor], grad: Tensor, counts: Sizes, sizes: Sizes, *options: Any) -> Tensor:
+    return pullback(lambda x: forward(x, counts, *options), [grad.new_zeros(sizes)], [grad])[0]
 
 
-def _nearest(name: str, x: Tensor, *args: Any) -> Tensor:
-    return x.flatten(2)[..., _picked(name, x.shape[2:], _index_type(x), *args)]
-
-
-def _nearest_back(name: str, grad: Tensor, counts: Sizes, sizes: Sizes, *scales: Any) -> Tensor:
-    places = _picked(name, sizes[2:], _index_type(grad), counts, *scales)
-    return added_at(grad, places, math.prod(sizes[2:])).reshape(sizes)
-
-
-for _name, _taps in {
-    "upsample_linear1d": _linear,
-    "upsample_bilinear2d": _linear,
-    "upsample_trilinear3d": _linear,
-    "upsample_bicubic2d": _cubic,
-    "_upsample_bilinear2d_aa": partial(_smoothed, 1),
-    "_upsample_bicubic2d_aa": partial(_smoothed, 2),
-}.items():
-    rows.formula(f"{_name}.default")(partial(_resized, _taps))
-    rows.formula(f"{_name}_backward")(partial(_resized_back, _taps))
-
-for _name in (f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)):
-    rows.formula(f"{_name}.default")(partial(_nearest, _name))
-    rows.formula(f"{_name}_backward")(partial(_nearest_back, _name))
+_KERNELS = {
+    "upsample_linear1d": partial(_resized, _linear),
+    "upsample_bilinear2d": partial(_resized, _linear),
+    "upsample_trilinear3d": partial(_resized, _linear),
+    "upsample_bicubic2d": partial(_resized, _cubic),
+    "_upsample_bilinear2d_aa": partial(_resized, partial(_smoothed, 1)),
+    "_upsample_bicubic2d_aa": partial(_resized, partial(_smoothed, 2)),
+    **{name: partial(_nearest, name) for name in (f"upsample_nearest{n}d" for n in (1, 2, 3))},
+    **{name: partial(_nearest, name) for name in (f"_upsample_nearest_exact{n}d" for n in (1, 2, 3))},
+}
+for _name, _forward in _KERNELS.items():
+    rows.formula(f"{_name}.default")(_forward)
+    rows.formula(f"{_name}_backward")(partial(_back, _forward))
