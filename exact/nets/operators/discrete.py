@@ -35,7 +35,7 @@ TYPE_NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES
 def _like(x: Value, model: NDArray[Any]) -> Value:
     if is_discrete(x) or is_blank(x):
         return np.ones(x.shape, model.dtype) if is_blank(x) else x
-    if (known(x) % 1).any():
+    if np.any(known(x) % 1):
         raise ExactError("integers meet a fraction; cast them to a float type first")
     return known(x).astype(model.dtype)
 

@@ -45,7 +45,9 @@ def flash(
     y = symbol(call.node("Attention", *operands, **options), call.out[0].shape, dtype)
     scores = _scores(query, key, causal, attn_mask, scale)
     spread = scores.logsumexp(-1)
-    return y.to(query.dtype), spread if attn_mask is None else spread.masked_fill(scores.isneginf().all(-1), 0)
+    return y.to(query.dtype), spread if attn_mask is None else spread.masked_fill(
+        scores.isneginf().all(-1), 0
+    )
 
 
 @rows.formula("_scaled_dot_product_flash_attention_for_cpu_backward")

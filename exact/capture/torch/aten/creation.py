@@ -1,10 +1,12 @@
 """New tensors, copies and casts. A filled tensor is one number and a shape, whatever its size."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 
+from exact.capture.torch.aten.private import Operator, untraced
 from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, symbol
 
 rows = Table()
@@ -64,3 +66,12 @@ def arange(call: Call, *ends: Any, **_: Any) -> Any:
         start, step = int(start), int(step)
         return call.cast(symbol(call.node("Range", start, start + count * step, step), [count], torch.int64))
     return (torch.arange(count).double() * step + start).to(call.out.dtype)
+
+
+def _indices(op: Operator, *args: Any, **options: Any) -> Tensor:
+    with untraced():
+        return op(*args, **options)
+
+
+rows.formula("tril_indices")(partial(_indices, torch.ops.aten.tril_indices))
+rows.formula("triu_indices")(partial(_indices, torch.ops.aten.triu_indices))

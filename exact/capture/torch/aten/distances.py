@@ -35,7 +35,7 @@ def cdist(a: Tensor, b: Tensor, order: float, mode: int | None) -> Tensor:
 
 @rows.formula("_pdist_forward")
 def pdist(x: Tensor, order: float = 2) -> Tensor:
-    first, second = torch.triu_indices(len(x), len(x), 1)
+    first, second = torch.triu_indices(len(x), len(x), 1).unbind()
     return torch.linalg.vector_norm(x[first] - x[second], order, -1)
 
 

@@ -7,40 +7,12 @@ from typing import Any
 import torch
 
 from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, widened
+from exact.functions import FUNCTIONS
 
 rows = Table()
 
-_FUNCTIONS = (
-    "exp",
-    "log",
-    "sqrt",
-    "tanh",
-    "erf",
-    "sigmoid",
-    "floor",
-    "ceil",
-    "round",
-    "trunc",
-    "sin",
-    "cos",
-    "exp2",
-    "expm1",
-    "log2",
-    "log10",
-    "log1p",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erfc",
-)
 _PLAIN = {
-    **{name: name.capitalize() for name in _FUNCTIONS},
+    **{name: function.operator for name, function in FUNCTIONS.items() if function.operator},
     "abs": "Abs",
     "neg": "Neg",
     "reciprocal": "Reciprocal",
@@ -74,6 +46,8 @@ def _plain(op: str) -> Callable[..., str]:
     def body(call: Call, *operands: Operand) -> str:
         if op in ("Floor", "Ceil", "Round", "Trunc") and not call.out.is_floating_point():
             return call.cast(operands[0])
+        if op == "Relu" and not call.out.is_floating_point():
+            return call.node("Max", *operands, call.cast(0))
         own = _OF_TRUTHS.get(op, op) if call.out.dtype == torch.bool else op
         return call.node(own, *map(call.cast, operands))
 

@@ -48,7 +48,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
 def trilinear(a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
     """Each factor has a list of the axes that it lacks, and then come the axes that are summed."""
     factors = [reduce(torch.unsqueeze, sorted(new), x) for x, new in zip((a, b, c), axes, strict=False)]
-    return (factors[0] * factors[1] * factors[2]).sum(axes[3])
+    return (factors[0] * factors[1] * factors[2]).sum(axes[3], dtype=a.dtype)
 
 
 @rows.formula("_grouped_mm")
