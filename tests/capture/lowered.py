@@ -11,6 +11,7 @@ from exact.capture.torch.aten.private import functional
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph
+from exact.nets.operators.traits import WEAK
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 SCRATCH = {"mkldnn_rnn_layer": 3, "_embedding_bag": 1, "_embedding_bag_forward_only": 1}
@@ -67,9 +68,19 @@ def computed(op, args, kwargs):
     names = tuple(draft.add("Identity", y.name) for y in results if isinstance(y, Traced))
     constants = {k: v if v.dtype.kind in "biu" else v.astype(float) for k, v in draft.constants.items()}
     graph = Graph(draft.inputs, tuple(draft.nodes), constants, names, draft.types).pruned()
+    assert_typed(graph, [y for y in results if isinstance(y, Traced)])
     with np.errstate(all="ignore"):
         values = iter(evaluate(graph, inputs, Float64()))
     return [(y, plain(next(values))[0] if isinstance(y, Traced) else y) for y in results], graph
+
+
+def assert_typed(graph, results):
+    """The graph gives each result PyTorch's dtype, and no node mixes float types."""
+    for name, y in zip(graph.outputs, results, strict=True):
+        assert f"torch.{graph.dtypes[name]}" == str(y.dtype), f"{y} is {graph.dtypes[name]} in the graph"
+    for node in graph.nodes:
+        floats = {graph.dtypes[name] for name in node.inputs if name and name not in graph.discrete} - {WEAK}
+        assert len(floats) < 2, f"{node} mixes {floats}"
 
 
 def assert_same(op, found, real, tolerance):

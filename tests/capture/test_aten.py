@@ -126,3 +126,7 @@ def test_the_fused_transformer_kernels(padding, mask, flag):
 def test_grouped_products(a, b):
     ends = None if len(a) == len(b) == 3 else torch.tensor([4, 4, 8], dtype=torch.int32)
     compared(torch._grouped_mm, torch.randn(a), torch.randn(b), ends)
+
+
+def test_logsumexp_of_a_row_that_is_all_masked():
+    compared(torch.logsumexp, torch.tensor([[-torch.inf, -torch.inf], [1, -torch.inf], [torch.inf, 1]]), 1)
