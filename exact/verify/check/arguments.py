@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.errors import ExactError
+from exact.capture.trees import is_array, leaves, result_name
+from exact.errors import ExactError, listed
 from exact.nets.net import Net, constant
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
@@ -28,24 +29,29 @@ def inputs_of(x: object, count: int = 1) -> Any:
 
 
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
-    """The observed values of each output that was given."""
+    """The observed values of each output that was given: by name, or nested as the reference returns them."""
     outputs = net.graph.outputs
-    listed = isinstance(observed, tuple | list) and len(observed) == len(outputs)
-    if listed and (len(outputs) > 1 or hasattr(observed[0], "shape")):  # onnxruntime lists even one output
+    if isinstance(observed, Mapping) and observed and set(observed) <= set(outputs):
+        return {output: observed[output] for output in outputs if output in observed}
+    arrays = {path: value for path, value in leaves(observed) if is_array(value)}
+    by_name = {result_name(path): value for path, value in arrays.items()}
+    if by_name.keys() == set(outputs):
+        return by_name
+    if isinstance(observed, tuple | list) and len(outputs) > 1 and len(observed) == len(outputs):
         return dict(zip(outputs, observed, strict=True))
-    if not isinstance(observed, Mapping):
-        if len(outputs) == 1:
-            return {outputs[0]: observed}
-        real = [output for output in outputs if output not in net.graph.discrete]
-        if len(real) != 1:
-            raise ExactError(
-                f"the model's outputs are {', '.join(outputs)}; give {name} as a dict of one or more"
-            )
+    if len(arrays) == len(outputs) and not isinstance(observed, Mapping):  # onnxruntime lists even one
+        return dict(zip(outputs, arrays.values(), strict=True))
+    real = (
+        outputs if len(outputs) == 1 else [output for output in outputs if output not in net.graph.discrete]
+    )
+    whole = len(outputs) == 1 or is_array(observed) or not arrays
+    if len(real) == 1 and whole and not isinstance(observed, Mapping):
         return {real[0]: observed}
-    if not observed or not set(observed) <= set(outputs):
-        given = ", ".join(map(str, observed)) or "nothing"
-        raise ExactError(f"{name} has {given}; name some of the outputs: {', '.join(outputs)}")
-    return {output: observed[output] for output in outputs if output in observed}
+    given = listed([*map(str, observed)] if isinstance(observed, Mapping) else [*by_name], 12) or "none"
+    raise ExactError(
+        f"the model's outputs are {listed(outputs, 12)}, and {name} has {given}; "
+        "give it as the model returns them, or as a dict of one or more"
+    )
 
 
 def whole_values(observed: object, name: str) -> NDArray[Any]:

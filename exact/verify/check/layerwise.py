@@ -39,7 +39,7 @@ class Skip:
 
 def check_layers(model: Any, x: object, declaration: Declaration, scheduler: Any) -> LayerChecks:
     layers: dict[str, Check] = {}
-    kinds, skipped, unchecked = {}, {}, {}
+    kinds, skipped, unchecked = {}, {}, dict[str, str]()
     for name, kind, result in run_jobs(_check, declaration, _calls(model, x), scheduler):
         kinds[name] = kind
         if isinstance(result, Skip):

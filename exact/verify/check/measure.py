@@ -17,6 +17,7 @@ from exact.nets.net import Net
 from exact.nets.shapes import BLANKS
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.check import arguments, containers, discrete, summary
+from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
 from exact.verify.check.findings import Finding
 from exact.verify.check.imitation import Reference
@@ -151,8 +152,9 @@ def _product_recipe(graph: Graph, node: Node, floats: Floats) -> Floats | None:
 
 
 def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
-    sized = any(node.operator.sizing for node in net.graph.nodes)  # then shapes may depend on values
-    wanted = tuple(net.forward(x, Reference() if sized else BLANKS).shape)
+    graph = net.graph
+    by_values = graph.guarded or decided_values(graph) or any(node.operator.sizing for node in graph.nodes)
+    wanted = tuple(net.forward(x, Reference() if by_values else BLANKS).shape)
     if [n for n in wanted if n != 1] != [n for n in values.shape if n != 1] and values.shape != (
         math.prod(wanted),
     ):

@@ -1,0 +1,83 @@
+"""Any PyTorch function is a reference: its own result holds, and a broken one does not."""
+
+import pytest
+
+import exact
+import exact.testing
+
+torch = pytest.importorskip("torch")
+
+
+def normal(*shape, dtype=torch.float32):
+    return (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 3).to(dtype)
+
+
+def routed(x):
+    gates, experts = (x[:, :8] @ x[:8, :8]).softmax(-1).topk(2)
+    return (x[experts] * gates[..., None]).sum(1)
+
+
+FUNCTIONS = {
+    "0-d": lambda x: x.square().sum().sqrt(),
+    "routed": routed,
+    "quantized": lambda x: (x / 0.7).round().clamp(-8, 7) * 0.7,
+    "remainder": lambda x: (x * 3) % 1.7,
+    "ties": lambda x: ((y := x * 3) == y.amax(1, keepdim=True)) * x,
+    "masked": lambda x: x.masked_fill(x < -2, -torch.inf).log_softmax(1),
+    "outside the domain": lambda x: x.log(),
+    "sorted": lambda x: x.exp().sort().values.cumsum(1),
+    "narrow inside": lambda x: x.float().sin() + (x / 64).bfloat16().float(),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_functions_own_result_holds_and_a_scaled_one_does_not(name, dtype):
+    function, x = FUNCTIONS[name], normal(12, 16, dtype=dtype)
+    net, y = exact.load(function, example=x), function(x)
+    assert exact.check(net, x, y).verdict == "rounding"
+    assert not exact.check(net, x, y * (1.25 if dtype == torch.bfloat16 else 1.001))
+
+
+def test_nested_results_are_all_checked():
+    def function(x, scale, mask):
+        return {"sums": (x.sum(1) * scale, None), "more": [x[:0], {"places": x.argmax(1)}, ~mask]}
+
+    args = normal(4, 5), 0.5, torch.tensor([True, False])
+    assert exact.check(function, args, function(*args))
+    for spoil in (
+        lambda r: r["sums"][0].add_(1),
+        lambda r: r["more"][1]["places"].add_(1),
+        lambda r: r["more"][2].fill_(0),
+    ):
+        spoil(result := function(*args))
+        assert exact.check(function, args, result).verdict == "wrong"
+    result = function(*args)
+    for broken in result["more"], {**result, "more": result["more"][1:]}:
+        with pytest.raises(exact.ExactError, match="as the model returns them"):
+            exact.check(function, args, broken)
+
+
+def test_an_empty_result_has_its_shape_checked():
+    x = normal(0, 3)
+    assert "empty" in str(exact.testing.assert_rounding(torch.exp, x, x.exp()))
+    for function, observed in (torch.exp, normal(0, 4)), (torch.exp, normal(1, 3)), (torch.sum, normal(0)):
+        with pytest.raises(exact.ExactError, match="has shape"):
+            exact.check(function, x, observed)
+
+
+def test_a_function_with_no_float_input():
+    def function(n):
+        return n // 3, torch.cos(n / 7)
+
+    n = torch.arange(-20, 20)
+    whole, real = function(n)
+    assert exact.check(function, n, (whole, real))
+    assert exact.check(function, n, (n.div(3, rounding_mode="trunc"), real)).verdict == "wrong"
+    assert not exact.check(function, n, (whole, real.bfloat16().float()))
+
+
+def test_a_result_whose_size_depends_on_the_values():
+    x = normal(4, 5).relu()
+    assert exact.check(torch.argwhere, x, x.argwhere())
+    assert exact.check(torch.argwhere, x, x.argwhere().flip(0)).verdict == "wrong"
