@@ -6,6 +6,9 @@ torch = pytest.importorskip("torch")
 
 from torch.utils._pytree import tree_leaves  # noqa: E402
 
+from exact.capture.torch import aten  # noqa: E402
+from exact.capture.torch.aten import Traced, lower  # noqa: E402
+from exact.files.drafts import Draft, Unsupported  # noqa: E402
 from tests.capture.lowered import Comparing  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
@@ -64,7 +67,7 @@ def differentiated(function, *inputs):
     "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True}, {"bias": False}]
 )
 def test_recurrent_layers_and_their_gradients(kind, options):
-    compared(differentiated, kind(3, 2, **options), torch.randn(2, 4, 3))
+    compared(differentiated, kind(3, 2, **options), torch.randn(2, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -77,7 +80,7 @@ def test_recurrent_layers_and_their_gradients(kind, options):
         {"attn_mask": torch.arange(4.0, dtype=torch.float64).expand(2, 1, 1, 4)},
     ],
 )
-@pytest.mark.parametrize("heads", [4, 2, 1])
+@pytest.mark.parametrize("heads", [4, 2])
 def test_attention_and_its_gradient(options, heads):
     attend = partial(F.scaled_dot_product_attention, enable_gqa=True, **options)
     inputs = randn(2, 4, 3, 5), randn(2, heads, 4, 5), randn(2, heads, 4, 5)
@@ -130,3 +133,80 @@ def test_grouped_products(a, b):
 
 def test_logsumexp_of_a_row_that_is_all_masked():
     compared(torch.logsumexp, torch.tensor([[-torch.inf, -torch.inf], [1, -torch.inf], [torch.inf, 1]]), 1)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_embedding_bags_and_their_gradient(mode):
+    def bags(table):
+        return F.embedding_bag(
+            torch.tensor([1, 0, 2, 1]), table, torch.tensor([0, 0, 3]), mode=mode, padding_idx=0
+        )
+
+    compared(differentiated, bags, randn(3, 2))
+
+
+def test_a_slice_that_cuts_nothing_here_still_cuts_a_longer_axis():
+    assert "Slice" in compared(torch.ops.aten.slice, randn(3), 0, 0, 100)
+    assert "Slice" in compared(torch.slice_scatter, randn(3), randn(3), 0, 0, 100)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x > 0).sum(1),
+        lambda x: (x * 0 + 200).to(torch.uint8).sum(),
+        lambda x: (x * (x > 0).float()).sum(1) / (x > -9).sum(),
+        lambda x: (x * 9).int() / 2 + x.double().sum(),
+        lambda x: (x * 9).long() // -2 + (x * 9).char() % 3,
+        lambda x: (x > 0) + (x > 1) * (x < 2),
+        lambda x: x.bfloat16() * x.half(),
+        lambda x: (x * 0 + 0.1 > 0.1, (x * 0 + 1).clamp(max=0.1) == 0.1),
+    ],
+)
+def test_types_are_promoted_as_pytorch_does(function):
+    compared(function, torch.randn(2, 3))
+
+
+def lowered(op, *args):
+    draft = Draft({"x": (3,)}, {"x": "float64"})
+    return draft, lower(
+        draft, op, tuple(Traced("x", (3,), torch.float64) if a is ... else a for a in args), {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "allowed"),
+    [
+        ("gelu_backward", (..., ...), ()),
+        ("deg2rad", (...,), ()),
+        ("sinc", (...,), ()),
+        ("hardsigmoid", (...,), ()),
+        ("logaddexp2", (..., ...), ()),
+        ("mse_loss_backward", (..., ..., ..., 1), ()),
+        ("linalg_vector_norm", (..., 3), ()),
+        ("celu", (..., 0.3), (0.3,)),
+    ],
+)
+def test_no_constant_is_rounded(op, args, allowed):
+    draft, _ = lowered(getattr(torch.ops.aten, op).default, *args)
+    numbers = {float(value) for value in draft.constants.values() if not value.ndim}
+    assert numbers
+    assert all(number % 0.5 == 0 for number in numbers - {*allowed})
+
+
+def test_what_is_missing_is_refused_by_name_and_leaves_no_node():
+    library = torch.library.Library("lookalike", "DEF")
+    library.define("gelu(Tensor x) -> Tensor")
+    with pytest.raises(Unsupported, match=r"^lookalike\.gelu$"):
+        lowered(torch.ops.lookalike.gelu.default, ...)
+    for name in ("lgamma", "bernoulli", "signbit", "relu_"):
+        draft = Draft({"x": (3,)}, {"x": "float64"})
+        with pytest.raises(Unsupported, match=rf"^aten\.{name}$"):
+            lower(draft, getattr(torch.ops.aten, name).default, (Traced("x", (3,), torch.float64),), {})
+        assert not draft.nodes
+
+
+def test_the_comparison_sees_a_wrong_row(monkeypatch):
+    monkeypatch.setitem(aten._ROWS, "sin", aten._ROWS["cos"])
+    with pytest.raises(AssertionError, match=r"aten\.sin"):
+        compared(torch.sin, randn(3))

@@ -8,10 +8,11 @@ import torch
 
 from exact.capture.torch.aten.distances import cdist, pdist
 from exact.capture.torch.aten.formulas import in_floats, pi
-from exact.capture.torch.aten.indexing import masked_scatter
+from exact.capture.torch.aten.indexing import embedding_bag, masked_scatter
 from exact.capture.torch.aten.layout import unfold
 from exact.capture.torch.aten.private import Operator, decomposition, pullback, untraced
 from exact.capture.torch.aten.symbols import Sizes, Table, Tensor
+from exact.files.drafts import Unsupported
 
 rows, aten = Table(), torch.ops.aten
 
@@ -76,7 +77,7 @@ def _margin(*args: Any) -> Tensor:
     return decomposition(aten.multi_margin_loss.default)(*args)  # type: ignore[misc]
 
 
-_FORWARDS = {
+_FORWARDS: dict[str, Callable[..., Any]] = {
     **{f"reflection_pad{n}d_backward": partial(_padded, "reflect") for n in (1, 2, 3)},
     **{f"replication_pad{n}d_backward": partial(_padded, "replicate") for n in (1, 2, 3)},
     "multi_margin_loss_backward": _margin,
@@ -101,3 +102,14 @@ def masked_scatter_back(grad: Tensor, mask: Tensor, sizes: Sizes) -> Tensor:
 def grid_sampler_back(grad: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
     sample: Any = decomposition(aten.grid_sampler_2d.default)
     return pullback(lambda *given: sample(*given, *options[:3]), [x, grid], [grad])
+
+
+@rows.formula("_embedding_bag_backward")
+def embedding_bag_back(grad: Tensor, indices: Tensor, offsets: Tensor, *args: Any) -> Tensor:
+    count, by_frequency, mode, sparse, weights, *padding = args[3:]
+    if by_frequency or sparse or mode == 2:
+        raise Unsupported("with maxima, sparse gradients or scaling by frequency")
+    options = (indices, offsets, False, mode, False, weights, len(offsets) > len(grad), *padding)
+    return _derived(
+        lambda table: embedding_bag(table, *options)[0], grad, grad.new_zeros(count, grad.shape[1])
+    )

@@ -162,7 +162,7 @@ def embedding_bag(
     table: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool = False, mode: int = 0,
     sparse: bool = False, weights: Tensor = None, with_end: bool = False, padding: int = -1,
 ) -> Any:  # fmt: skip
-    """The other results are the kernel's notes for its gradient, which is not lowered."""
+    """The other results are the kernel's notes for its gradient, whose lowering does not read them."""
     count = len(offsets) - with_end
     bags = torch.searchsorted(offsets, torch.arange(len(indices)), right=True) - 1
     bags = bags.masked_fill(indices == padding, count)  # one more bag takes what is left out

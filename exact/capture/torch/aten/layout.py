@@ -70,7 +70,7 @@ def slice_(
     call: Call, x: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Any:
     start, end = start or 0, END if end is None else end
-    if (start, step) == (0, 1) and end >= x.shape[dim]:
+    if (start, step) == (0, 1) and end >= END:  # any other end would cut a longer axis
         return x
     return call.node("Slice", x, [start], [end], [dim], [step])
 
@@ -144,10 +144,11 @@ rows.direct(*(f"replication_pad{n}d" for n in (1, 2, 3)))(_padding("edge"))
 @rows.formula("diagonal")
 def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     matrices = x.movedim((dim1, dim2), (-2, -1))
-    return matrices.flatten(-2).index_select(-1, _diagonal_places(*matrices.shape[-2:], offset))
+    return matrices.flatten(-2).index_select(-1, _diagonal_places(matrices, offset))
 
 
-def _diagonal_places(height: int, width: int, offset: int) -> Tensor:
+def _diagonal_places(matrices: Tensor, offset: int) -> Tensor:
+    height, width = matrices.shape[-2:]
     row, column = max(-offset, 0), max(offset, 0)
     return torch.arange(max(min(height - row, width - column), 0)) * (width + 1) + (row * width + column)
 
@@ -172,14 +173,13 @@ def _replaced(x: Tensor, source: Tensor, dim: int, places: Tensor) -> Tensor:
 def slice_scatter(
     x: Tensor, source: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
-    size = x.shape[dim]
-    places = range(size)[start:end:step]
+    places = range(x.shape[dim])[start:end:step]
     if not places:
         return x
     if step != 1:
         return _replaced(x, source, dim, torch.arange(places.start, places.stop, step))
-    before = [x.narrow(dim, 0, places.start)] if places.start else []
-    after = [x.narrow(dim, places.stop, size - places.stop)] if places.stop < size else []
+    before = [torch.ops.aten.slice(x, dim, 0, start)] if start else []
+    after = [torch.ops.aten.slice(x, dim, end)] if end is not None and end < END else []
     return torch.cat([*before, source.to(x.dtype), *after], dim)
 
 
@@ -192,7 +192,7 @@ def select_scatter(x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
 @rows.formula("diagonal_scatter")
 def diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     matrices = x.movedim((dim1, dim2), (-2, -1))
-    flat = _replaced(matrices.flatten(-2), source, -1, _diagonal_places(*matrices.shape[-2:], offset))
+    flat = _replaced(matrices.flatten(-2), source, -1, _diagonal_places(matrices, offset))
     return flat.reshape(matrices.shape).movedim((-2, -1), (dim1, dim2))
 
 

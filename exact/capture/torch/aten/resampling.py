@@ -70,7 +70,7 @@ def _cubic(like: Tensor, size: int, count: int, corners: bool, scale: float | No
 def _smoothed(radius: int, like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
     """Antialiasing stretches the filter by the step, and scales the weights that fall inside to sum to 1."""
     ratio, step = _step(like, size, count, corners, scale)
-    reach = radius * max(ratio, 1)
+    reach = radius * max(ratio, Fraction(1))
     firsts = [math.floor(ratio * (i + HALF) - reach + HALF) for i in range(count)]
     places = torch.tensor(firsts)[:, None] + torch.arange(math.ceil(2 * reach))
     centres = (torch.arange(count, dtype=like.dtype)[:, None] + 0.5) * step
