@@ -94,7 +94,7 @@ def split(call: Call, x: Tensor, sizes: Sizes | int, dim: int = 0) -> list[Any]:
 
 @rows.direct("cat")
 def cat(call: Call, parts: Sequence[Tensor], dim: int = 0) -> str:
-    kept = [part for part in parts if part.shape != (0,)] or parts[:1]  # an empty vector joins anything
+    kept = [part for part in parts if part.ndim == call.out.ndim]  # an empty vector joins anything
     if len(kept) == 1:
         return call.cast(kept[0])
     return call.node("Concat", *map(call.cast, kept), axis=dim % call.out.ndim)
