@@ -15,7 +15,7 @@ from exact.formats import Format
 from exact.nets.graph import Graph
 from exact.nets.infinities import Extended
 from exact.nets.net import Net, constant
-from exact.nets.operators.discrete import REAL_TYPES
+from exact.nets.operators.discrete import WORKING_TYPES
 from exact.nets.operators.operands import is_discrete
 from exact.nets.rounded import Roles, rounded
 
@@ -74,7 +74,7 @@ def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) 
 
 
 def export_format(net: Net, format: str | Format | None) -> Format:
-    declared = [dtype for dtype in net.graph.types.values() if dtype in REAL_TYPES.values()]
+    declared = [dtype for dtype in net.graph.types.values() if dtype in WORKING_TYPES.values()]
     return Format.of(format or (*declared, "float32")[0])
 
 

@@ -85,7 +85,7 @@ def _norm(draft: Draft, node: Node, p: Any) -> str:
 def normalized(draft: Draft, x: str, norm: str, axis: int, outputs: tuple[str, ...]) -> None:
     """x over its norm along the axis. Where that is zero, x is left as it is."""
     size = draft.add(norm, x, draft.integers([axis], "axes"))
-    zero, one = (known.number(draft, value, x) for value in (0, 1))
+    zero, one = (draft.constant(value, "number") for value in (0.0, 1.0))
     draft.add("Div", x, draft.add("Where", draft.add("Equal", size, zero), one, size), outputs=outputs)
 
 

@@ -1,16 +1,17 @@
 """onnxruntime's fused operators, written as the nodes that they stand for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import fused_attention, known
+from exact.files.onnx.casts import staged
 from exact.files.onnx.known import options, unpacked
-from exact.files.onnx.stash import add_norm
 from exact.nets.graph import Node
-from exact.nets.operators.operands import EPSILON, single
+from exact.nets.operators.operands import single
 
 _SMALL_EPSILON = single(1e-12)
 _PARAMETERS = {
@@ -33,7 +34,7 @@ def _activated(draft: Draft, node: Node, x: str, activation: str, given: dict[st
     if activation and activation not in _PARAMETERS:
         raise Unsupported(f"{node.op} with activation {activation}")
     if activation == "Clip":
-        bounds = (known.number(draft, given[end], x) if end in given else "" for end in ("min", "max"))
+        bounds = (draft.constant(given[end], "number") if end in given else "" for end in ("min", "max"))
         draft.add("Clip", x, *bounds, outputs=node.outputs)
     else:
         draft.add(activation or "Identity", x, outputs=node.outputs, **given)
@@ -73,7 +74,7 @@ def _matmul(draft: Draft, node: Node) -> None:
         draft.add("MatMul", *factors, outputs=node.outputs)
     else:
         y = draft.add("MatMul", *factors)
-        draft.add("Mul", y, known.number(draft, given["alpha"], y), outputs=node.outputs)
+        draft.add("Mul", y, draft.constant(given["alpha"], "number"), outputs=node.outputs)
 
 
 def _gelu(approximate: str) -> Callable[[Draft, Node], None]:
@@ -89,8 +90,7 @@ def _quick_gelu(draft: Draft, node: Node) -> None:
 
 
 def _simplified_norm(draft: Draft, node: Node) -> None:
-    given = options(node, axis=-1, epsilon=EPSILON, stash_type=1)
-    add_norm(draft, Node("RMSNormalization", node.inputs, node.outputs, given))
+    staged(draft, replace(node, op="RMSNormalization"), 0)
 
 
 def _skip_norm(op: str, parameters: int) -> Callable[[Draft, Node], None]:

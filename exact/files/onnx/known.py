@@ -9,8 +9,13 @@ from numpy.typing import NDArray
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph, Node
+from exact.nets.infinities import extended
 from exact.nets.operators.operands import is_discrete
-from exact.rational import array, rationals
+from exact.nets.operators.traits import WEAK
+from exact.rational import rationals
+
+NARROW_INTEGERS = {21: "uint4", 22: "int4", 25: "uint2", 26: "int2"}
+"""By their numbers in ONNX."""
 
 
 def _behind(draft: Draft, name: str) -> Graph:
@@ -18,11 +23,30 @@ def _behind(draft: Draft, name: str) -> Graph:
 
 
 def dtype(draft: Draft, name: str) -> str:
-    if name in draft.constants:
-        return draft.constants[name].dtype.name
-    if name in draft.types:
-        return draft.types[name]
-    return (not draft.unsupported and _behind(draft, name).dtypes[name]) or "float32"
+    """As `Graph.dtypes` will have it. What is found is kept in `draft.types`."""
+
+    def found(name: str) -> str:
+        values = draft.constants.get(name)
+        return draft.types.get(name) or (
+            values.dtype.name if values is not None and is_discrete(values) else WEAK
+        )
+
+    for node in () if draft.unsupported or name in draft.types else draft.nodes:
+        if node.outputs[0] not in draft.types:
+            results = node.operator.result_types(
+                [*map(found, node.inputs)], node.attributes, len(node.outputs)
+            )
+            draft.types.update(zip(node.outputs, results, strict=True))
+    return found(name)
+
+
+def stored(draft: Draft, name: str, values: NDArray[Any]) -> str:
+    """A constant of the model's. Integers of under 8 bits are held as int8, under their own dtype."""
+    if values.dtype.name in NARROW_INTEGERS.values():
+        draft.constants[name], draft.types[name] = values.astype(np.int8), values.dtype.name
+    else:
+        draft.weights(name, values)
+    return name
 
 
 def is_fixed(draft: Draft, name: str) -> bool:
@@ -49,7 +73,7 @@ def integers(draft: Draft, name: str) -> NDArray[Any] | None:
     graph = replace(graph, nodes=nodes, constants={**graph.constants, **measured}).pruned()
     if any(graph.readers[source] for source in draft.inputs):
         return None
-    constants = {k: v if is_discrete(v) else array(v) for k, v in graph.constants.items()}
+    constants = {k: v if is_discrete(v) else extended(v) for k, v in graph.constants.items()}
     (value,) = evaluate(replace(graph, constants=constants), {}, rationals)
     return np.asarray(value[0]) if is_discrete(value) else None
 
@@ -62,11 +86,6 @@ def size(draft: Draft, name: str, axis: int) -> str:
 def places(draft: Draft, name: str, axis: int) -> str:
     """A node for 0, 1, ... along an axis."""
     return draft.add("Range", draft.integers(0, "start"), size(draft, name, axis), draft.integers(1, "step"))
-
-
-def number(draft: Draft, value: float, like: str) -> str:
-    """A node for a float32 attribute, in the type of another value."""
-    return draft.add("CastLike", draft.constant(np.float32(value), "number"), like)
 
 
 def unpacked(node: Node, count: int) -> tuple[str, ...]:

@@ -6,17 +6,17 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import defs
 
 from exact.files.drafts import Draft, Unsupported
+from exact.files.onnx import casts, known
 from exact.files.onnx.composites import COMPOSITES, hardmax
-from exact.files.onnx.stash import STASHING, add_norm
 from exact.files.onnx.tensors import attribute_value
 from exact.nets.graph import Node
 from exact.nets.operators import OPERATORS
 
-_IGNORED = {"broadcast", "consumed_inputs", "is_test", "round_mode", "saturate", "stash_type"}
-"""Attributes that are obsolete, or that speak of float formats, which are the recipe's to choose."""
+_OBSOLETE = {"broadcast", "consumed_inputs", "is_test", "output_sequence"}
 
 _NOW_INPUTS = {
     "Reshape": ("shape",),
@@ -53,24 +53,33 @@ def _old_defaults(op: str, version: int) -> dict[str, Any]:
 
 
 def _plain(draft: Draft, node: Node) -> None:
-    if node.op in STASHING:
-        add_norm(draft, node)
-        return
-    inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _IGNORED}
+    inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _OBSOLETE}
     if any(name in attributes for name in _NOW_INPUTS.get(node.op, ())):
         moved = ((name, attributes.pop(name, None)) for name in _NOW_INPUTS[node.op])
         inputs = (inputs[0], *("" if v is None else draft.integers(np.ravel(v), name) for name, v in moved))
     draft.add(node.op, *inputs, outputs=node.outputs, **attributes)
 
 
+def _literal(draft: Draft, name: str, values: NDArray[Any]) -> str:
+    if (values != values).any():  # unlike a NaN among the weights, this one is meant
+        draft.constants[name] = values
+        return name
+    return known.stored(draft, name, values)
+
+
 def _constant(draft: Draft, node: Node, version: int) -> None:
     ((kind, value),) = node.attributes.items()
-    draft.constants[node.outputs[0]] = np.asarray(value, np.int64 if kind.startswith("value_int") else None)
+    dtype = (
+        np.int64 if kind.startswith("value_int") else np.float32 if kind.startswith("value_float") else None
+    )
+    _literal(draft, node.outputs[0], np.asarray(value, dtype))
 
 
 def _constant_of_shape(draft: Draft, node: Node, version: int) -> None:
-    value = np.reshape(node.attributes.get("value", np.float32(0)), ())
-    draft.add("Expand", draft.constant(value, "value"), *node.inputs, outputs=node.outputs)
+    value = np.reshape(np.asarray(node.attributes.get("value", np.float32(0))), ())
+    draft.add(
+        "Expand", _literal(draft, draft.name(f"{node.name}.value"), value), *node.inputs, outputs=node.outputs
+    )
 
 
 def _dropout(draft: Draft, node: Node, version: int) -> None:
@@ -156,7 +165,7 @@ def _batch_norm(draft: Draft, node: Node, version: int) -> None:
 def _group_norm(draft: Draft, node: Node, version: int) -> None:
     if version < 21:
         raise Unsupported("GroupNormalization before opset 21")
-    _plain(draft, node)
+    casts.staged(draft, node, version)
 
 
 def _concat(draft: Draft, node: Node, version: int) -> None:
@@ -180,19 +189,15 @@ def _resize(draft: Draft, node: Node, version: int) -> None:
     _plain(draft, replace(node, op="Resize", inputs=(x, "", scales), attributes=rules))
 
 
-def _recurrent(draft: Draft, node: Node, version: int) -> None:
-    _plain(
-        draft, replace(node, attributes={k: v for k, v in node.attributes.items() if k != "output_sequence"})
-    )
-
-
 _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
     **dict.fromkeys(
         ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"), _binary
     ),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(("Attention", "LayerNormalization", "RMSNormalization"), casts.staged),
     **COMPOSITES,
     "BatchNormalization": _batch_norm,
+    "Cast": casts.cast,
+    "CastLike": casts.cast_like,
     "Clip": _clip,
     "Concat": _concat,
     "Constant": _constant,

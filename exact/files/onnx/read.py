@@ -9,6 +9,7 @@ from onnx import external_data_helper
 
 from exact.errors import ExactError
 from exact.files.drafts import Draft
+from exact.files.onnx.known import NARROW_INTEGERS
 from exact.files.onnx.scopes import Reader, Scope, versions_of
 from exact.files.onnx.tensors import FAULTS
 from exact.files.tensors.arrays import damaged
@@ -70,11 +71,14 @@ def _net(model: onnx.ModelProto, folder: Path | None) -> Net:
                 replace(n, inputs=tuple(source if v == name else v for v in n.inputs)) for n in draft.nodes
             )
             draft.nodes = [*reading, Node("Identity", (source,), (name,), name=name)]
+    draft.types |= {name: "int8" for name, dtype in draft.types.items() if dtype in NARROW_INTEGERS.values()}
     return draft.net(outputs)
 
 
 def _dtype(value: onnx.ValueInfoProto) -> str:
-    if (dtype := {**REAL_TYPES, **DISCRETE_TYPES}.get(value.type.tensor_type.elem_type)) is None:
+    if (
+        dtype := {**REAL_TYPES, **DISCRETE_TYPES, **NARROW_INTEGERS}.get(value.type.tensor_type.elem_type)
+    ) is None:
         raise ExactError(f"input {value.name} is not a tensor of floats or integers; export it as one")
     return dtype
 

@@ -21,8 +21,10 @@ from exact.files.onnx.control import CONTROL
 from exact.files.onnx.fused import FUSED
 from exact.files.onnx.opsets import SUPPORTED, translate
 from exact.files.onnx.tensors import attribute_value, dense, sparse
+from exact.formats import Format
 from exact.nets.graph import Node
 from exact.nets.operators.discrete import REAL_TYPES
+from exact.nets.operators.traits import is_real_type
 
 DEEPEST, MOST_NODES = 50, 100_000
 """How deep functions and loops may nest, and how many nodes they may add."""
@@ -51,6 +53,8 @@ class Scope:
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     prefix: str = ""
     depth: int = 0
+    working: str = ""
+    """In a function of ONNX's own, the operator's dtype. The function gives a meaning, and no precision."""
 
     def find(self, name: str) -> str:
         return self.names.get(name, name and self.prefix + name)
@@ -87,9 +91,9 @@ class Reader:
         outputs = [value.name for value in graph.output]
         nodes, needed = _needed(graph.node, outputs)
         for tensor in (t for t in graph.initializer if t.name in needed):
-            self.draft.weights(scope.make(tensor.name, self.draft), dense(tensor, self.folder))
+            known.stored(self.draft, scope.make(tensor.name, self.draft), dense(tensor, self.folder))
         for part in (t for t in graph.sparse_initializer if t.values.name in needed):
-            self.draft.weights(scope.make(part.values.name, self.draft), sparse(part, self.folder))
+            known.stored(self.draft, scope.make(part.values.name, self.draft), sparse(part, self.folder))
         for node in nodes:
             self._node(scope.bound(node), scope, needed)
         return [scope.find(name) for name in outputs]
@@ -123,9 +127,9 @@ class Reader:
             if node.op == "BatchNormalization" and version < 14 and sum(map(bool, proto.output)) > 1:
                 # these opsets signal training by naming the further outputs
                 node = replace(node, attributes={**node.attributes, "is_test": 0})
-            if node.op == "Cast" and node.attributes.get("to") in REAL_TYPES:
-                draft.types[node.outputs[0]] = REAL_TYPES[node.attributes["to"]]
-            translate(draft, node, version)
+            translate(draft, _unwidened(draft, node, scope.working) if scope.working else node, version)
+            if scope.working and node.op == "Constant":
+                draft.types.pop(node.outputs[0], None)
         elif title in CONTROL:
             CONTROL[title](draft, node, version, lambda *body: self._subgraph(node, scope, *body))
         elif domain == "ai.onnx.ml" and node.op in CLASSICAL:
@@ -135,7 +139,12 @@ class Reader:
         else:
             function, defaults = _definition(draft, proto, node, version, title)
             before = len(draft.unsupported)
-            self._call(function, [*defaults, *proto.attribute], node, scope)
+            self._call(
+                function,
+                [*defaults, *proto.attribute],
+                node,
+                replace(scope, working=_dtype(draft, node.inputs[0])),
+            )
             if len(draft.unsupported) > before:
                 del draft.unsupported[before:]
                 raise Unsupported(title)
@@ -153,6 +162,7 @@ class Reader:
             {attribute.name: attribute for attribute in (*function.attribute_proto, *given)},
             f"{node.name}.",
             outer.depth + 1,
+            outer.working,
         )
         body = GraphProto(node=function.node, output=[onnx.ValueInfoProto(name=name) for name in results])
         made = self.graph(body, scope)
@@ -215,5 +225,21 @@ def _definition(
 def _type(draft: Draft, name: str) -> onnx.TypeProto:
     if not name:
         return onnx.TypeProto()
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(known.dtype(draft, name)))
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(_dtype(draft, name)))
     return helper.make_tensor_type_proto(kind, draft.shape(name))
+
+
+def _dtype(draft: Draft, name: str) -> str:
+    return known.dtype(draft, name) or "float32"
+
+
+def _unwidened(draft: Draft, node: Node, working: str) -> Node:
+    """An identity for a cast from the working type to a wider float, which no kernel is held to."""
+    target = REAL_TYPES.get(node.attributes.get("to", 0)) if node.op == "Cast" else None
+    if target and is_real_type(working) and known.dtype(draft, node.inputs[0]) == working:
+        return (
+            replace(node, op="Identity", attributes={})
+            if Format.of(target).holds(Format.of(working))
+            else node
+        )
+    return node

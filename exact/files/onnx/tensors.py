@@ -39,8 +39,6 @@ def dense(tensor: onnx.TensorProto, folder: Path | None) -> NDArray[Any]:
             else "export the model again"
         )
         raise ExactError(f"tensor {tensor.name} cannot be read ({error}); {remedy}") from None
-    if values.dtype.name in ("int2", "int4", "uint2", "uint4"):
-        return values.astype(np.int8)
     return values.astype(str) if values.dtype == object else values
 
 

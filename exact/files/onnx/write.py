@@ -14,7 +14,7 @@ from exact.formats import Format, round_floats
 from exact.nets.checks import refuse
 from exact.nets.graph import Graph, Node, fresh
 from exact.nets.infinities import Extended
-from exact.nets.operators.discrete import REAL_TYPES, TYPE_NUMBERS
+from exact.nets.operators.discrete import REAL_TYPES, TYPE_NUMBERS, WORKING_TYPES
 from exact.nets.operators.operands import is_discrete
 from exact.nets.rows import along_last_axis
 from exact.nets.shapes import discrete_inputs, outlines
@@ -23,8 +23,10 @@ _OPSET = 21
 
 
 def onnx_bytes(graph: Graph, format: Format) -> bytes:
-    if format.name not in REAL_TYPES.values():
-        raise ExactError(f"ONNX does not compute in {format}; choose one of {', '.join(REAL_TYPES.values())}")
+    if format.name not in WORKING_TYPES.values():
+        raise ExactError(
+            f"ONNX does not compute in {format}; choose one of {', '.join(WORKING_TYPES.values())}"
+        )
     if not graph.types and along_last_axis(graph):  # a list of layers, which takes a batch as it is
         graph = replace(graph, inputs={name: (None, *shape) for name, shape in graph.inputs.items()})
     arrays = {name: _elements(v, format) for name, v in graph.constants.items()}

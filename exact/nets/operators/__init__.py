@@ -15,7 +15,6 @@ from exact.nets.operators import (
     guard,
     layout,
     logic,
-    logsumexp,
     norms,
     products,
     recurrent,
@@ -44,6 +43,7 @@ _product = partial(Operator, factors=(0, 1), linear=(0, 1), offsets=(2,))
 _matrix_product = partial(_product, mixes=no_axis, parallel=True)
 _by_image = partial(Operator, mixes=within_images)
 _layout = partial(Operator, kind="layout", linear=(0,))
+_scatter = partial(Operator, linear=(0, 2), offsets=(0, 2), unless="reduction")
 _reshape = partial(_layout, kind="reshape", mixes=no_axis)
 
 
@@ -53,6 +53,10 @@ def _reduction(fold: Callable[..., Any], **traits: Any) -> Operator:
 
 def _cast_type(dtypes: Sequence[str], attributes: Attributes) -> str:
     return {**discrete.REAL_TYPES, **discrete.DISCRETE_TYPES}[attributes["to"]]
+
+
+def _stashed(dtypes: Sequence[str], attributes: Attributes) -> str:
+    return discrete.WORKING_TYPES.get(attributes["stash_type"], dtypes[0])
 
 
 def _given_axis(use: Use) -> Iterable[int]:
@@ -66,9 +70,9 @@ OPERATORS: dict[str, Operator] = {
     "MatMul": _matrix_product(products.matmul),
     "Conv": _product(windows.conv, mixes=within_images),
     "ConvTranspose": _product(transposed.conv_transpose, mixes=within_images),
-    "Einsum": Operator(einsum.einsum, factors=(0, 1)),
+    "Einsum": Operator(einsum.einsum, factors=(0, 1), linear=(0, 1)),
     "Attention": Operator(attention.attention, gives=(None,) * 4, mixes=within_images, parallel=True),
-    "RotaryEmbedding": Operator(attention.rotary_embedding),
+    "RotaryEmbedding": Operator(attention.rotary_embedding, linear=(0,)),
     "RNN": Operator(recurrent.recurrent(1, ("Tanh",)), gives=(None,) * 2),
     "GRU": Operator(recurrent.recurrent(3, ("Sigmoid", "Tanh")), gives=(None,) * 2),
     "LSTM": Operator(recurrent.recurrent(4, ("Sigmoid", "Tanh", "Tanh")), gives=(None,) * 3),
@@ -77,7 +81,7 @@ OPERATORS: dict[str, Operator] = {
     "MaxPool": _by_image(windows.max_pool, gives=(None, "int64"), monotone=True),
     "GlobalAveragePool": _by_image(reductions.pooling(reductions.average), linear=(0,), monotone=True),
     "GlobalMaxPool": _by_image(reductions.pooling(reductions.greatest), monotone=True),
-    "Resize": Operator(resize.resize, static=(3,), sizing=(1, 2)),
+    "Resize": Operator(resize.resize, static=(3,), sizing=(1, 2), linear=(0,), unless="extrapolation_value"),
 
     "BatchNormalization": _by_image(
         norms.batch_norm, gives=(None,) * 3, linear=(0,), offsets=(2, 3), unless="training_mode"
@@ -85,7 +89,7 @@ OPERATORS: dict[str, Operator] = {
     "GroupNormalization": _by_image(norms.group_norm),
     "InstanceNormalization": _by_image(norms.instance_norm),
     "LRN": _by_image(norms.local_response_norm),
-    "LayerNormalization": Operator(norms.layer_norm, gives=(None,) * 3, mixes=from_its_axis),
+    "LayerNormalization": Operator(norms.layer_norm, gives=(None, _stashed, _stashed), mixes=from_its_axis),
     "RMSNormalization": Operator(norms.rms_norm, mixes=from_its_axis),
     "Softmax": Operator(reductions.softmax, mixes=its_axis),
     "LogSoftmax": Operator(reductions.log_softmax, mixes=its_axis),
@@ -99,7 +103,7 @@ OPERATORS: dict[str, Operator] = {
     ),
     "ReduceL1": _reduction(reductions.taxicab),
     "ReduceL2": _reduction(reductions.length),
-    "ReduceLogSumExp": _reduction(logsumexp.log_sum_exp),
+    "ReduceLogSumExp": _reduction(reductions.log_sum_exp),
     "ReduceMax": _reduction(reductions.greatest, monotone=True),
     "ReduceMean": _reduction(reductions.average, linear=(0,), monotone=True),
     "ReduceMin": _reduction(reductions.smallest, monotone=True),
@@ -172,8 +176,8 @@ OPERATORS: dict[str, Operator] = {
     "Tile": _layout(layout.tile, static=(1,), mixes=layout.tiled_axes),
     "Transpose": _layout(layout.transpose, mixes=no_axis),
     "Trilu": _layout(layout.trilu, static=(1,), mixes=last_two_axes),
-    "ScatterElements": Operator(scatter.scatter_elements),
-    "ScatterND": Operator(scatter.scatter_nd),
+    "ScatterElements": _scatter(scatter.scatter_elements),
+    "ScatterND": _scatter(scatter.scatter_nd),
 
     "Guard": Operator(guard.guard),
     "NonZero": Operator(logic.non_zero, gives=("int64",), sizing=(0,)),

@@ -4,10 +4,10 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.discrete import where
+from exact.nets.operators.discrete import carried, in_type, where
 from exact.nets.operators.formulas import minus
 from exact.nets.operators.layout import concat, gather
-from exact.nets.operators.logic import is_inf
+from exact.nets.operators.logic import surely_infinite
 from exact.nets.operators.operands import along, broadcast, holdable, is_discrete, padded, ranked, scalar
 from exact.nets.operators.products import matmul
 from exact.nets.operators.reductions import greatest, kept, total
@@ -67,7 +67,8 @@ def attention(
     if mask is not None:
         biased, hidden = _masked(ar, capped, hidden, ranked(mask, 5))
 
-    weights = _softmax(ar, biased, hidden)
+    inner = in_type(ar, softmax_precision)
+    weights = carried(_softmax(inner, carried(biased, ar, inner), hidden), inner, ar)
     y = matmul(ar, weights, _repeated(v, heads))
     found = (_by_token(y) if packed else y, k, v)
     if results < 4:
@@ -111,12 +112,12 @@ def _masked(ar: Arithmetic, scores: Value, hidden: Value, mask: Value) -> tuple[
         if mask.dtype != bool:
             raise ExactError("its mask holds integers; cast it to bool or to a float type")
         return scores, hidden | ~mask
-    infinite = is_inf(ar, mask, detect_positive=0)
-    return ar.add(scores, _zeroed(mask, infinite)), hidden | infinite
+    infinite = surely_infinite(ar, mask, detect_positive=0)
+    return ar.add(scores, _zeroed(ar, mask, infinite)), hidden | infinite
 
 
-def _zeroed(x: Value, places: Value) -> Value:
-    return arrange(x, lambda a: np.where(places, np.zeros_like(a), a)) if places.any() else x
+def _zeroed(ar: Arithmetic, x: Value, places: Value) -> Value:
+    return ar.select(places, scalar(0), x) if places.any() else x
 
 
 def _softmax(ar: Arithmetic, scores: Value, hidden: Value) -> Value:
@@ -127,8 +128,8 @@ def _softmax(ar: Arithmetic, scores: Value, hidden: Value) -> Value:
     empty, first = hidden.all(-1, keepdims=True), hidden.argmin(-1, keepdims=True)
     # Copies of a score that counts leave the maximum alone
     scores = arrange(scores, lambda a: np.where(hidden, np.take_along_axis(a, first, -1), a))
-    powers = _zeroed(ar.apply("exp", minus(ar, scores, kept(ar, greatest, scores, [4]))), hidden & ~empty)
-    return _zeroed(ar.divide(powers, kept(ar, total, powers, [4])), empty)
+    powers = _zeroed(ar, ar.apply("exp", minus(ar, scores, kept(ar, greatest, scores, [4]))), hidden & ~empty)
+    return _zeroed(ar, ar.divide(powers, kept(ar, total, powers, [4])), empty)
 
 
 def rotary_embedding(

@@ -27,8 +27,11 @@ DISCRETE_TYPES = {
     2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
     9: "bool", 12: "uint32", 13: "uint64",
 }  # fmt: skip
-REAL_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}
-"""By their numbers in ONNX."""
+WORKING_TYPES = {1: "float32", 10: "float16", 11: "float64", 16: "bfloat16"}
+"""By their numbers in ONNX, which computes in these floats, and only stores the narrower ones."""
+REAL_TYPES = WORKING_TYPES | {
+    17: "float8_e4m3fn", 18: "float8_e4m3fnuz", 19: "float8_e5m2", 20: "float8_e5m2fnuz", 23: "float4_e2m1fn",
+}  # fmt: skip
 TYPE_NUMBERS = {name: number for number, name in {**REAL_TYPES, **DISCRETE_TYPES}.items()}
 
 
@@ -119,6 +122,16 @@ def _converted(ar: Arithmetic, x: Value, dtype: Any) -> Value:
     if is_blank(x):
         return np.zeros(x.shape, dtype)
     return known(x if isinstance(x, np.ndarray) else ar.apply("trunc", x)).astype(dtype)
+
+
+def in_type(ar: Arithmetic, number: int) -> Arithmetic:
+    """The arithmetic for the part of an operator that an attribute gives a float type. 0 gives it none."""
+    return ar.typed(WORKING_TYPES[number]) if number else ar
+
+
+def carried(x: Value, source: Arithmetic, target: Arithmetic) -> Value:
+    """A value that one part of an operator hands to another."""
+    return x if source is target else target.cast_value(source.store(x))
 
 
 def cast(ar: Arithmetic, x: Value, *, to: int) -> Value:

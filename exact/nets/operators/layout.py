@@ -191,7 +191,7 @@ def pad(
     ndim = len(x.shape)
     chosen = range(1, ndim) if axes is None else [position(axis, ndim) for axis in axes]
     for axis, (before, after) in zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True):
-        if mode == "constant":  # one end may then cut into what the other has added
+        if mode != "wrap":  # an end may mirror what the other removes, or cut into what it adds
             x = _cut(
                 _pad_axis(ar, x, axis, (max(before, 0), max(after, 0)), value, mode), axis, before, after
             )

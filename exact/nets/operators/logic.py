@@ -1,9 +1,12 @@
 """Signs, bits and the places of nonzero elements. What is decided about a real is decided by comparing it."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Value
-from exact.errors import ExactError
+from exact.errors import ExactError, UndecidedError
 from exact.nets.infinities import Extended
 from exact.nets.operators.discrete import comparing, equal, where
 from exact.nets.operators.operands import aligned, is_blank, is_discrete
@@ -27,6 +30,15 @@ def is_inf(ar: Arithmetic, x: Value, *, detect_negative: int = 1, detect_positiv
     if not isinstance(x, np.ndarray) or is_blank(x) or x.dtype == object:
         return np.zeros(x.shape, bool)
     return (x == -np.inf) & bool(detect_negative) | (x == np.inf) & bool(detect_positive)
+
+
+def surely_infinite(ar: Arithmetic, x: Value, detect_positive: int = 1) -> Value:
+    """For an operator that treats infinities apart. Where bounds cannot tell, its plain formula gives NaN."""
+    with suppress(UndecidedError):
+        return is_inf(
+            ar, replace(x, undefined="") if isinstance(x, Extended) else x, detect_positive=detect_positive
+        )
+    return np.zeros(x.shape, bool)
 
 
 def bitwise_not(ar: Arithmetic, x: Value) -> Value:

@@ -1,4 +1,7 @@
-"""The normalisations. A variance is taken in two passes, about the mean."""
+"""The normalisations. A variance is taken in two passes, about the mean.
+
+With a `stash_type`, all but the scale and the bias is worked out in that type. 0 is the operand's own.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
+from exact.nets.operators.discrete import carried, in_type
 from exact.nets.operators.elementwise import ONE
 from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import EPSILON, aligned, memo, padded, position, scalar, single, view
@@ -83,27 +87,43 @@ def layer_norm(
     results: int,
     axis: int = -1,
     epsilon: float = EPSILON,
+    stash_type: int = 0,
 ) -> tuple[Value, ...]:
-    mean, centred, variance = _moments(ar, x, range(position(axis, len(x.shape)), len(x.shape)))
-    deviation = root(ar, variance, epsilon)
-    y = _scaled(ar, ar.divide(centred, deviation), scale, bias)
-    return (y, ar.store(mean), ar.store(ar.divide(ONE, deviation)))[:results] if results > 1 else (y,)
+    inner, axes = in_type(ar, stash_type), range(position(axis, len(x.shape)), len(x.shape))
+    mean, centred, variance = _moments(inner, carried(x, ar, inner), axes)
+    deviation = root(inner, variance, epsilon)
+    y = _scaled(ar, carried(inner.divide(centred, deviation), inner, ar), scale, bias)
+    return (
+        (y, inner.store(mean), inner.store(inner.divide(ONE, deviation)))[:results] if results > 1 else (y,)
+    )
 
 
-def rms_norm(ar: Arithmetic, x: Value, scale: Value, *, axis: int = -1, epsilon: float = EPSILON) -> Value:
-    square = kept(ar, average, ar.square(x), range(position(axis, len(x.shape)), len(x.shape)))
-    return _scaled(ar, ar.divide(x, root(ar, square, epsilon)), scale)
+def rms_norm(
+    ar: Arithmetic, x: Value, scale: Value, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 0
+) -> Value:
+    inner, axes = in_type(ar, stash_type), range(position(axis, len(x.shape)), len(x.shape))
+    x = carried(x, ar, inner)
+    y = inner.divide(x, root(inner, kept(inner, average, inner.square(x), axes), epsilon))
+    return _scaled(ar, carried(y, inner, ar), scale)
 
 
 def group_norm(
-    ar: Arithmetic, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = EPSILON
+    ar: Arithmetic,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = EPSILON,
+    stash_type: int = 0,
 ) -> Value:
     if x.shape[2] % num_groups:
         raise ExactError(f"{x.shape[2]} channels do not make {num_groups} groups; check the sizes")
     groups = reshape(x, (*x.shape[:2], num_groups, math.prod(x.shape[2:]) // num_groups))
-    _, centred, variance = _moments(ar, groups, [3])
-    y = reshape(ar.divide(centred, root(ar, variance, epsilon)), x.shape)
-    return _scaled(ar, y, _by_channel(scale, x), _by_channel(bias, x))
+    inner = in_type(ar, stash_type)
+    _, centred, variance = _moments(inner, carried(groups, ar, inner), [3])
+    y = reshape(inner.divide(centred, root(inner, variance, epsilon)), x.shape)
+    return _scaled(ar, carried(y, inner, ar), _by_channel(scale, x), _by_channel(bias, x))
 
 
 def instance_norm(ar: Arithmetic, x: Value, scale: Value, bias: Value, *, epsilon: float = EPSILON) -> Value:

@@ -7,8 +7,9 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
-from exact.nets.operators.elementwise import ONE
+from exact.nets.operators.elementwise import ONE, ZERO
 from exact.nets.operators.formulas import magnitude, minus
+from exact.nets.operators.logic import surely_infinite
 from exact.nets.operators.operands import (
     Integers,
     along,
@@ -28,6 +29,9 @@ def total(ar: Arithmetic, x: Value) -> Value:
 
 
 def average(ar: Arithmetic, x: Value) -> Value:
+    if is_discrete(x):  # truncated, and the sum does not wrap
+        sums = np.asarray(x.astype(object).sum(-1), object)
+        return np.asarray(np.sign(sums) * (abs(sums) // x.shape[-1])).astype(x.dtype)
     return ar.divide(ar.sum(x), scalar(x.shape[-1]))
 
 
@@ -64,6 +68,17 @@ def greatest(ar: Arithmetic, x: Value) -> Value:
 
 def smallest(ar: Arithmetic, x: Value) -> Value:
     return ~greatest(ar, ~x) if is_discrete(x) else ar.negate(greatest(ar, ar.negate(x)))
+
+
+def log_sum_exp(ar: Arithmetic, x: Value) -> Value:
+    """max x + log Σ exp(x − max x), which cannot overflow."""
+    top = greatest(ar, x)
+    if not x.shape[-1]:
+        return top
+    endless = surely_infinite(ar, top)
+    shifted = minus(ar, x, along(top, len(top.shape), None))
+    shifted = ar.select(endless[..., None], ZERO, shifted) if endless.any() else shifted
+    return ar.add(top, ar.apply("log", ar.sum(ar.apply("exp", shifted))))
 
 
 def kept(ar: Arithmetic, fold: Fold, x: Value, axes: Sequence[int]) -> Value:

@@ -27,7 +27,9 @@ def collected():
 
 
 def arrays(values):
-    return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values]
+    """Integers of under 8 bits are held as int8."""
+    given = (numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values)
+    return [v.astype(np.int8) if re.fullmatch("u?int[24]", v.dtype.name) else v for v in given]
 
 
 def loaded(case):

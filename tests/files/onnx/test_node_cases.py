@@ -14,12 +14,12 @@ from exact.nets.evaluate import evaluate
 from exact.nets.operators.operands import is_discrete
 from tests.files.onnx.node_cases import arrays, collected, loaded, run
 
-REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(FLOAT[864]E|INT[42])"
+REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(E8M0|FLOAT.*_to_U?INT[42])"
 """Random results, values that are no numbers, and quantising casts: docs/models.md lists them."""
 BY_FUNCTION = [
     "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU", "GroupedMatMul", "MeanVarianceNormalization",
     "NegativeLogLikelihoodLoss", "ReduceLogSum", "Shrink", "SoftmaxCrossEntropyLoss", "SpaceToDepth",
-    "SwiGLU", "ThresholdedRelu",
+    "SwiGLU", "ThresholdedRelu", "Mish", "HannWindow",
 ]  # fmt: skip
 SIZED_BY_INPUTS = ("Compress", "OneHot", "Range", "Resize", "Upsample")
 

@@ -54,7 +54,9 @@ def exported(kind, path, **options):
     example = inputs()
     module = First(transformers.AutoModel.from_config(config), list(example)).eval()
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (*example.values(),), path, input_names=list(example), verbose=False, **options)
+        torch.onnx.export(
+            module, (*example.values(),), path, input_names=list(example), verbose=False, **options
+        )
     return module, inputs()
 
 
