@@ -11,8 +11,9 @@ from exact.arithmetic import Arithmetic, Value, arrange
 from exact.errors import ExactError
 from exact.nets.operators import elementwise
 from exact.nets.operators.discrete import where
-from exact.nets.operators.elementwise import ONE, minus
-from exact.nets.operators.operands import along, broadcast, holdable, is_blank, joined, memo, scalar
+from exact.nets.operators.elementwise import ONE
+from exact.nets.operators.formulas import Formula, minus
+from exact.nets.operators.operands import along, broadcast, holdable, is_blank, joined, memo
 from exact.nets.operators.products import gemm
 from exact.rational import array
 
@@ -159,7 +160,7 @@ def _activations(
 
 
 def _clipped(ar: Arithmetic, function: Callable[[Value], Value], limit: float, x: Value) -> Value:
-    return function(elementwise.least(ar, ar.maximum(x, scalar(-limit)), scalar(limit)))
+    return function(Formula(ar, x).maximum(-limit).minimum(limit).value)
 
 
 def _stacked(ar: Arithmetic, parts: Sequence[Value], axis: int) -> Value:

@@ -152,11 +152,11 @@ def test_external_data_elsewhere_is_refused(external, fault):
 
 
 def test_everything_unsupported_is_listed_at_once():
-    body = "a = DFT(x) b = DFT(a) c = local.Magic(b) d = Relu<slope=2>(c) e = Cast<to=17>(d) y = Det(e)"
+    body = "a = DFT(x) b = DFT(a) c = local.Magic(b) d = Relu<slope=2>(c) e = Cast<to=24>(d) y = Det(e)"
     with pytest.raises(ExactError) as caught:
         exact.load(model("float[2,2] x", body))
     listed = "DFT (at a, b), local.Magic (at c), Relu with attribute slope (at d), "
-    listed += "Cast to ONNX type 17 (at e), Det (at y);"
+    listed += "Cast to ONNX type 24 (at e), Det (at y);"
     assert listed in str(caught.value)
 
 

@@ -30,7 +30,7 @@ def text():
 MODELS = {
     "llama": (DECODER, text),
     "gpt2": ({**TINY, "vocab_size": 16, "use_cache": False}, text),
-    "mixtral": ({**DECODER, "num_local_experts": 3}, text),
+    "mixtral": ({**DECODER, "num_local_experts": 3, "experts_implementation": "batched_mm"}, text),
     "bert": ({**TINY, "vocab_size": 16}, text),
     "vit": ({**TINY, "image_size": 4, "patch_size": 2}, lambda: {"pixel_values": torch.randn(2, 3, 4, 4)}),
     "whisper": (WHISPER, lambda: {"input_features": torch.randn(2, 4, 6), "decoder_input_ids": tokens()}),
@@ -60,8 +60,16 @@ def exported(kind, path, **options):
     return module, inputs()
 
 
-@pytest.mark.parametrize("kind", MODELS)
-def test_an_export_agrees_with_its_module(kind, tmp_path):
-    module, inputs = exported(kind, tmp_path / "m.onnx", dynamo=False)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {"dynamo": False}) for kind in ("llama", "gpt2", "bert", "vit")),
+        ("whisper", {"opset_version": 23}),  # with the Attention operator
+        ("mixtral", {}),
+    ],
+)
+def test_an_export_agrees_with_its_module(kind, options, tmp_path):
+    pytest.importorskip("onnxscript")
+    module, inputs = exported(kind, tmp_path / "m.onnx", **options)
     got = exact.load(tmp_path / "m.onnx").forward({name: x.numpy() for name, x in inputs.items()})
     np.testing.assert_allclose(got.round("float32"), module(*inputs.values()).detach(), 1e-4, 1e-5)
