@@ -17,7 +17,7 @@ from exact.nets.infinities import Extended
 from exact.nets.net import Net, constant
 from exact.nets.operators.discrete import WORKING_TYPES
 from exact.nets.operators.operands import is_discrete
-from exact.nets.rounded import Roles, rounded
+from exact.nets.rounded import Roles, resize_scales, rounded
 
 ENDINGS = (".onnx", ".nnet", ".json", *ARCHIVES)
 EXPORTS = (".onnx", ".safetensors")
@@ -103,10 +103,11 @@ def _safetensors(graph: Graph, format: Format) -> bytes:
 
     if format.name not in SAFETENSORS_DTYPES.values():
         raise ExactError(f"safetensors has no {format}; choose another format")
+    scales = resize_scales(graph)
     rest = {
         name: value
         for name, value in graph.constants.items()
-        if is_discrete(value) or isinstance(value, Extended)
+        if is_discrete(value) or isinstance(value, Extended) or name in scales
     }
     tensors = {name: v.round(format).copy("C") for name, v in graph.constants.items() if name not in rest}
     return bytes(serialise(tensors, {networks.FORMAT: networks.dumps(networks.structure(graph, rest))}))

@@ -98,6 +98,21 @@ class Graph:
                 aliases[node.outputs[0]] = inputs[0]
         return replace(self, nodes=tuple(nodes), format="")
 
+    def other_readings(self) -> list["Graph"]:
+        """Where a specification has two readings, a node has a `reading` of 0 or 1. A runtime has one."""
+        taken = {node.attributes["reading"] for node in self.nodes if "reading" in node.attributes}
+
+        def read(node: Node, reading: int) -> Node:
+            return (
+                replace(node, attributes={**node.attributes, "reading": reading})
+                if "reading" in node.attributes
+                else node
+            )
+
+        return [
+            replace(self, nodes=tuple(read(node, k) for node in self.nodes)) for k in (0, 1) if taken - {k}
+        ]
+
     @cached_property
     def readers(self) -> Counter[str]:
         """How often each value is read. Being an output counts."""

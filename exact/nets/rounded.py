@@ -26,17 +26,22 @@ class Roles(NamedTuple):
     attributes: Rounder
 
 
+def resize_scales(graph: Graph) -> set[str]:
+    """The scales and crops of resizing. They set shapes, so no format rounds them."""
+    return {name for node in graph.nodes if node.op == "Resize" for name in node.inputs[1:3]}
+
+
 def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
     """Each constant rounded by its role. `roles_in` takes the node's `Graph.working_format`."""
     roles_in, types = cache(roles_in), dict(graph.types)
     constants: dict[str, Value] = {}
     names: dict[tuple[str, Rounder], str] = {}
-    taken, nodes = graph.names, []
+    taken, nodes, scales = graph.names, [], resize_scales(graph)
 
     def operand(name: str, rounder: Rounder) -> str:
         if name not in graph.constants:
             return name
-        if is_discrete(graph.constants[name]):
+        if is_discrete(graph.constants[name]) or name in scales:
             constants[name] = graph.constants[name]
             return name
         if (name, rounder) not in names:  # a constant with two roles becomes two constants

@@ -91,7 +91,7 @@ def normalized(draft: Draft, x: str, norm: str, axis: int, outputs: tuple[str, .
 
 def _lp_normalization(draft: Draft, node: Node, version: int) -> None:
     given = options(node, axis=-1, p=2)
-    normalized(draft, *unpacked(node, 1), _norm(draft, node, given["p"]), given["axis"], node.outputs)
+    normalized(draft, unpacked(node, 1)[0], _norm(draft, node, given["p"]), given["axis"], node.outputs)
 
 
 COMPOSITES: dict[str, Callable[[Draft, Node, int], None]] = {

@@ -168,6 +168,13 @@ def _group_norm(draft: Draft, node: Node, version: int) -> None:
     casts.staged(draft, node, version)
 
 
+def _average_pool(draft: Draft, node: Node, version: int) -> None:
+    given = node.attributes
+    if given.get("ceil_mode") and given.get("count_include_pad"):  # the specification has two readings
+        node = replace(node, attributes={**given, "reading": int(max(given.get("dilations") or [1]) > 1)})
+    _plain(draft, node)
+
+
 def _concat(draft: Draft, node: Node, version: int) -> None:
     _plain(draft, replace(node, attributes={"axis": 1, **node.attributes}) if version < 4 else node)
 
@@ -195,6 +202,7 @@ _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
     ),
     **dict.fromkeys(("Attention", "LayerNormalization", "RMSNormalization"), casts.staged),
     **COMPOSITES,
+    "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": casts.cast,
     "CastLike": casts.cast_like,

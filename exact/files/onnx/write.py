@@ -16,10 +16,12 @@ from exact.nets.graph import Graph, Node, fresh
 from exact.nets.infinities import Extended
 from exact.nets.operators.discrete import REAL_TYPES, TYPE_NUMBERS, WORKING_TYPES
 from exact.nets.operators.operands import is_discrete
+from exact.nets.rounded import resize_scales
 from exact.nets.rows import along_last_axis
 from exact.nets.shapes import discrete_inputs, outlines
 
 _OPSET = 21
+FLOAT32 = Format.of("float32")
 
 
 def onnx_bytes(graph: Graph, format: Format) -> bytes:
@@ -29,7 +31,10 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         )
     if not graph.types and along_last_axis(graph):  # a list of layers, which takes a batch as it is
         graph = replace(graph, inputs={name: (None, *shape) for name, shape in graph.inputs.items()})
-    arrays = {name: _elements(v, format) for name, v in graph.constants.items()}
+    scales = resize_scales(graph)
+    arrays = {
+        name: _elements(v, FLOAT32 if name in scales else format) for name, v in graph.constants.items()
+    }
     if sum(values.nbytes for values in arrays.values()) > 2**31 - 2**24:
         raise LimitError("an ONNX file holds under 2 GiB of weights; save as .safetensors")
     shapes, taken = outlines(graph), graph.names
@@ -59,19 +64,13 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         if name in read
     ]
     outputs = [onnx.ValueInfoProto(name=name) for name in graph.outputs]
-    opsets = [helper.make_opsetid("", max(map(_opset, nodes), default=_OPSET))]
-    model = helper.make_model(
-        helper.make_graph(protos, "exact", inputs, outputs, tensors),
-        opset_imports=opsets,
-        ir_version=helper.find_min_ir_version_for(opsets),
-        producer_name="exact-nn",
-        producer_version=__version__,
-    )
-    try:
-        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except onnx.shape_inference.InferenceError as error:
-        raise ExactError(f"ONNX cannot express this network ({error}); save it as .json") from None
-    return bytes(model.SerializeToString())
+    whole = helper.make_graph(protos, "exact", inputs, outputs, tensors)
+    for version in range(max(map(_opset, nodes), default=_OPSET), onnx.defs.onnx_opset_version() + 1):
+        try:  # a later opset may take more types
+            return bytes(_typed_model(whole, version).SerializeToString())
+        except onnx.shape_inference.InferenceError as error:
+            cause = error
+    raise ExactError(f"ONNX cannot express this network ({cause}); save it as .json")
 
 
 def _opset(node: Node) -> int:
@@ -87,9 +86,21 @@ def _opset(node: Node) -> int:
     return 0
 
 
+def _typed_model(graph: onnx.GraphProto, version: int) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", version)]
+    model = helper.make_model(
+        graph,
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="exact-nn",
+        producer_version=__version__,
+    )
+    return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+
+
 def _elements(constant: Any, format: Format) -> Any:
     if isinstance(constant, Extended):
-        return round_floats(constant.floats, format)
+        return round_floats(np.asarray(constant.floats), format)
     return constant if is_discrete(constant) else constant.round(format)
 
 
@@ -109,6 +120,8 @@ def _standard(
             yield Node("Add", (product, *bias), node.outputs, name=f"{node.name}.bias")
     elif node.op == "Cast" and node.attributes["to"] in REAL_TYPES:
         yield replace(node, attributes={"to": TYPE_NUMBERS[format.name]})
+    elif node.op == "AveragePool":
+        yield replace(node, attributes={k: v for k, v in node.attributes.items() if k != "reading"})
     elif node.op == "TopK" and len(node.outputs) == 1:
         taken.add(indices := fresh(f"{node.outputs[0]}.indices", taken))
         yield replace(node, outputs=(*node.outputs, indices))

@@ -177,7 +177,7 @@ def _unrolled(
     reverse: bool,
 ) -> State:
     """Every h, and then the last state. Past its length, a row keeps its state and gives zeros."""
-    count, outputs, zero = fed.shape[1], [], array([0])
+    count, outputs, zero = fed.shape[1], list[Value](), array([0])
     if not count:
         raise ExactError("its sequence is empty; give at least one step")
     for t in range(count)[:: -1 if reverse else 1]:

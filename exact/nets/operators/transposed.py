@@ -58,7 +58,8 @@ def conv_transpose(
     def mirrored(a: NDArray[Any]) -> NDArray[Any]:
         samples, inputs, outputs, *kernel = a.shape
         groups = a.reshape(samples, group, inputs // group, outputs, *kernel).swapaxes(2, 3)
-        return np.flip(groups.reshape(samples, group * outputs, inputs // group, *kernel), range(3, a.ndim))
+        turned = groups.reshape(samples, group * outputs, inputs // group, *kernel)
+        return np.flip(turned, tuple(range(3, a.ndim)))
 
     kernel = memo(w, ("mirrored", group), lambda: arrange(w, mirrored))
     return conv(

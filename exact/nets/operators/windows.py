@@ -235,13 +235,15 @@ def average_pool(
     count_include_pad: int = 0,
     dilations: Sizes = (),
     pads: Sizes = (),
+    reading: int | None = None,
     strides: Sizes = (),
 ) -> Value:
     axes = sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     sums = over_windows(ar, x, axes, x.shape[2], lambda windows, _: along(ar.sum(windows), 3, None))
-    # ceil_mode lets the last window hang over the padding. PyTorch and onnxruntime never count that part,
-    # and ONNX's own test case, whose windows are dilated as no exporter's are, does.
-    overhang = MOST_ELEMENTS if any(s.dilation > 1 for s in axes) else 0
+    # ceil_mode lets the last window hang over the padding. Reading 0, PyTorch's and onnxruntime's, omits
+    # that part, and reading 1, of ONNX's reference, counts it. ONNX's own test case has dilated windows.
+    counts_overhang = any(s.dilation > 1 for s in axes) if reading is None else reading
+    overhang = MOST_ELEMENTS if counts_overhang else 0
     terms = np.ones((), np.int64)
     for s in axes:
         low, high = (-s.before, s.size + s.after + overhang) if count_include_pad else (0, s.size)

@@ -117,7 +117,7 @@ def measure(
         if counts:
             return discrete.try_discrete(net, x, values, floats), np.zeros(0)
         flat = values.reshape(-1)
-        finding = _measurement(net, x, flat, floats)
+        finding = _under_any_reading(net, x, flat, floats)
         if finding.conclusion.verdict != "rounding" and declaration.may_saturate(floats):
             floats, finding = _saturated(net, x, flat, floats) or (floats, finding)
         if finding.conclusion.verdict in ("suspect", "wrong"):
@@ -133,6 +133,18 @@ def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
     if node and _is_finite(net, x) and (own := _product_recipe(net.graph, node, floats)):
         return try_layer(net, node, x, observed, own)
     return try_network(net, x, observed, floats)
+
+
+def _under_any_reading(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
+    finding = _measurement(net, x, observed, floats)
+    for graph in net.graph.other_readings() if finding.conclusion.verdict != "rounding" else ():
+        other = _measurement(Net(graph), x, observed, floats)
+        if SEVERITY[other.conclusion.verdict] < SEVERITY[finding.conclusion.verdict]:
+            note = (
+                "ONNX's specification has two readings of a node here, and this is judged by the other one."
+            )
+            finding = replace(other, notes=(*other.notes, note))
+    return finding
 
 
 def _is_finite(net: Net, x: object) -> bool:

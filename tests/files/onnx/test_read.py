@@ -215,3 +215,17 @@ def test_a_damaged_byte_never_gives_a_traceback(tmp_path_factory, place, byte):
         assert exact.load(path).forward(np.ones((1, 4, 3, 3))).size >= 0
     except ExactError as error:
         assert ";" in str(error)
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_neither_reading_of_an_overhanging_window_is_wrong(dilation):
+    options = f"kernel_shape=[3], strides=[2], dilations=[{dilation}], ceil_mode=1, count_include_pad=1"
+    proto, x = model("float[1,1,8] x", f"y = AveragePool<{options}>(x)"), normal(1, 1, 8)
+    (seen,) = runtime(proto, x=x)
+    verdicts = []
+    for divisor in (2, 3, 4):  # the last window has two elements, and hangs over by one
+        observed = seen.copy()
+        observed[..., -1] *= np.float32(2 / divisor)
+        verdicts.append(exact.check(proto, x, observed).verdict)
+    assert verdicts == ["rounding", "rounding", "wrong"]
+    assert exact.check(proto, x).verdict == "rounding"
