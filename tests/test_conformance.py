@@ -32,13 +32,13 @@ from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
 from exact.verify.bounds import Bounds, Honest
-from exact.verify.check.imitation import Reference
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.naming import ExactNames
 from exact.verify.equivalence.normal import NormalForms
 from exact.verify.equivalence.regions import NotAffine, Slopes, Traced
+from exact.verify.reference import Reference
 from tests.files.onnx.node_cases import arrays, collected
 from tests.files.onnx.sketch import model
 from tests.functions.oracle import ORACLES, inside

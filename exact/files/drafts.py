@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.nets.checks import checked, refuse, unsupported_part
-from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.graph import Graph, Node, Shape, Source, fresh
 from exact.nets.infinities import extended
 from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
@@ -35,6 +35,7 @@ class Draft:
         self.taken = {*inputs, *taken}
         self.place = ""
         """The name of the source's node that is being read."""
+        self.source: Source | None = None
 
     def name(self, wanted: str) -> str:
         self.taken.add(name := fresh(wanted, self.taken))
@@ -67,7 +68,7 @@ class Draft:
             inputs = inputs[:-1]
         results = tuple(outputs)
         name = self.place if results else self.name(f"{self.place}.{op.lower()}")
-        self.nodes.append(node := Node(op, inputs, results or (name,), attributes, name))
+        self.nodes.append(node := Node(op, inputs, results or (name,), attributes, name, self.source))
         if what := unsupported_part(node):
             self.unsupported.append((what, self.place))
         return node.outputs[0]

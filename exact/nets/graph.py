@@ -16,6 +16,19 @@ Shape: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
+class Source:
+    """The expression in the user's code that a node was captured from. A loop makes many nodes of one."""
+
+    file: str
+    line: int
+    offset: int
+    """Of the call in its function's bytecode, which tells the expressions of a line apart."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
 class Node:
     """One operator. Names and attributes follow the newest ONNX opset; `Dense` is x·wᵀ + b."""
 
@@ -25,6 +38,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
+    source: Source | None = field(default=None, compare=False)
 
     @property
     def operator(self) -> Operator:

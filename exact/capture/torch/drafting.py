@@ -11,7 +11,7 @@ from exact.capture.trees import result_name
 from exact.errors import ExactError
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.checks import refuse
-from exact.nets.graph import Graph, Shape
+from exact.nets.graph import Graph, Shape, Source
 from exact.rational import as_numpy
 
 aten = torch.ops.aten
@@ -39,6 +39,9 @@ def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
         found[ref] = _at_its_batch_size(draft, name)
     guard, transposed = "", {}
     for step in program.steps:
+        draft.source = (
+            Source(step.place.file, step.place.line, step.place.offset) if step.place.file else None
+        )
         if step.op is GUARD:
             draft.place, condition = step.place.module or "guard", found[step.args[0]]
             guard = draft.add("Guard", guard or condition, condition, reads=f"a value at {step.place}")

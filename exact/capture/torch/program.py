@@ -31,6 +31,7 @@ class Place:
     module: str = ""
     file: str = ""
     line: int = 0
+    offset: int = 0
 
     def __str__(self) -> str:
         return (

@@ -111,7 +111,7 @@ class Recorder:
     def locate(self) -> None:
         """Finds the innermost module, and the innermost line that is not PyTorch's own."""
         frame: Any = sys._getframe()
-        module, file, line = None, "", 0
+        module, file, line, offset = None, "", 0, 0
         while frame is not None and (module is None or not file):
             code = frame.f_code
             if code is Arguments.passed_to.__code__:
@@ -119,9 +119,9 @@ class Recorder:
             if code is dispatch.MODULE_CALL and module is None:
                 module = self.modules.get(id(frame.f_locals["self"]))
             elif not file and not code.co_filename.startswith(_LIBRARIES):
-                file, line = os.path.basename(code.co_filename), frame.f_lineno
+                file, line, offset = os.path.basename(code.co_filename), frame.f_lineno, frame.f_lasti
             frame = frame.f_back
-        self.program.place = Place(module or "", file, line)
+        self.program.place = Place(module or "", file, line, offset)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

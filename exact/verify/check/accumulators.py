@@ -12,8 +12,8 @@ from exact.formats import Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.causes import Guess
 from exact.verify.check.faults import narrower
-from exact.verify.check.findings import Places, distinct, rms, same, spacing
 from exact.verify.check.terms import Terms
+from exact.verify.residuals import Places, distinct, rms, same, spacing
 
 ACCUMULATOR, PARTIALS = "narrow accumulator", "narrow split-k partial sums"
 NARROW_SUMS = ("bfloat16", "float16", "float32")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from exact.verify.bounds.interval import Doubles
-from exact.verify.check.findings import Mask
+from exact.verify.residuals import Mask
 
 LEAD = 6.0
 """A cause is dropped when another has this many more bits: odds of 64 to 1."""

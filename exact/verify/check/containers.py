@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from exact.formats import FORMATS, Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check.declaration import fits
-from exact.verify.check.findings import Conclusion, Finding, Mask, spacing
+from exact.verify.check.findings import Conclusion, Finding
+from exact.verify.residuals import Mask, spacing
 
 HOMES = "float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32"
 

@@ -15,7 +15,7 @@ from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
-from exact.verify.check.findings import same
+from exact.verify.residuals import same
 
 FLOAT32, TF32 = FORMATS["float32"], FORMATS["tf32"]
 

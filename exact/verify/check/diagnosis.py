@@ -7,8 +7,8 @@ import numpy as np
 
 from exact.verify.check import accumulators, faults
 from exact.verify.check.causes import Evidence, Fit, Guess
-from exact.verify.check.findings import Mask, cast_error, distinct, drawn
 from exact.verify.check.sample import Sample
+from exact.verify.residuals import Mask, cast_error, distinct, drawn
 
 TESTED = 64
 """Causes are tested on this many outputs that are off, and as many that are not."""

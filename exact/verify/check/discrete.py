@@ -11,9 +11,11 @@ from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net
 from exact.verify.check import findings
 from exact.verify.check.decisions import TURNED, Decider, is_between, outcomes, proved
-from exact.verify.check.findings import Conclusion, Mask
-from exact.verify.check.imitation import Reference, is_algebraic
+from exact.verify.check.findings import Conclusion
+from exact.verify.check.imitation import is_algebraic
 from exact.verify.check.records import Check, Element, Tolerance
+from exact.verify.reference import Reference
+from exact.verify.residuals import Mask
 
 EQUAL = "it equals the exact result"
 DIFFERS = "it differs from the exact result where rounding cannot change that"

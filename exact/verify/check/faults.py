@@ -11,9 +11,9 @@ from exact.floats import Floats
 from exact.formats import FORMATS, Format
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.check.causes import Guess
-from exact.verify.check.findings import Mask, Places, cast_error
 from exact.verify.check.products import Operands
 from exact.verify.check.terms import Terms
+from exact.verify.residuals import Mask, Places, cast_error
 
 NARROW_INPUTS = ("tf32", "bfloat16", "float16", "float32", "float8_e4m3fn", "float8_e5m2")
 """Commonest first: tf32 and float16 round alike in the normal range."""

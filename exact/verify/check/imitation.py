@@ -1,114 +1,27 @@
-"""Two arithmetics on float64 arrays: a reference, and a stand-in for an honest kernel.
+"""An arithmetic on float64 arrays that stands in for an honest kernel.
 
 No list of recipes holds every honest formula, so `Imitation` rounds as a kernel does but on a grid that is
 scaled at random: round(c·v)/c. Its errors have the size of real ones, they repeat where the data repeats,
 and they differ from run to run. Its sums go through the real float engine.
 """
 
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Value
+from exact.arithmetic import Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import FUNCTIONS, function_named
-from exact.rational import array
 from exact.verify.bounds import functions
 from exact.verify.bounds.honest import typed_kernel
-from exact.verify.bounds.interval import Doubles, floats_of, rounded
+from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
-
-
-class Reference(Arithmetic):
-    """Plain float64. With a format, it rounds its operands and each operator's result to that."""
-
-    revise: Callable[..., tuple[Value, ...]] | None = None
-    positional = False
-    """Both are set by a `Decider`, which sees each node's results, for the whole batch at once."""
-
-    def __init__(self, format: Format | None = None) -> None:
-        self.format = format
-        self.used: set[str] = set()
-        """The names of the functions applied so far, with "dot", "sum", "square" and "power"."""
-
-    @property
-    def holds_infinities(self) -> bool:
-        return True
-
-    def typed(self, dtype: str) -> "Reference":
-        own = copy(self)
-        own.format = self.format and Format.of(dtype)
-        return own
-
-    def _operand(self, x: Value) -> Doubles:
-        if isinstance(x, np.ndarray) and x.dtype == np.float64:
-            return x
-        return rounded(x, self.format or "float64")
-
-    def _step(self, result: Doubles) -> Doubles:
-        return np.asarray(result)
-
-    def lift(self, values: object) -> Doubles:
-        given = values if floats_of(values) is not None or hasattr(values, "arrange") else array(values)
-        return rounded(given, self.format or "float64")
-
-    def store(self, x: Value) -> Doubles:
-        return rounded(x, self.format or "float64")
-
-    def lower(self, x: Value) -> Doubles:
-        return self._operand(x)
-
-    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
-        self.used.add("dot")
-        total = self._contract(self._operand(x), self._operand(w))
-        return self.store(total if bias is None else total + self._operand(bias))
-
-    def _contract(self, x: Doubles, w: Doubles) -> Doubles:
-        return contract(x, w)
-
-    def sum(self, x: Value) -> Doubles:
-        self.used.add("sum")
-        return np.asarray(self._operand(x).sum(-1))
-
-    def add(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) + self._operand(b))
-
-    def negate(self, x: Value) -> Doubles:
-        return np.asarray(-self._operand(x))
-
-    def multiply(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) * self._operand(b))
-
-    def square(self, x: Value) -> Doubles:
-        self.used.add("square")
-        return self.multiply(x, x)
-
-    def divide(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) / self._step(self._operand(b)))
-
-    def power(self, base: Value, exponent: Value) -> Doubles:
-        self.used.add("power")
-        return self._step(self._step(self._operand(base)) ** self._operand(exponent))
-
-    def maximum(self, a: Value, b: Value) -> Doubles:
-        return np.asarray(np.maximum(self._operand(a), self._operand(b)))
-
-    def apply(self, function: str, x: Value) -> Doubles:
-        self.used.add(function)
-        return self._step(function_named(function).float64(self._operand(x)))
-
-    def argmax(self, x: Value) -> NDArray[np.int64]:
-        return np.asarray(np.argmax(self._operand(x), -1), np.int64)
-
-    def join(self, parts: Sequence[Value], axis: int) -> Doubles:
-        return np.concatenate([self._operand(part) for part in parts], axis)
+from exact.verify.reference import Reference
 
 
 class Allowance(IntEnum):

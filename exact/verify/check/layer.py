@@ -19,16 +19,17 @@ from exact.nets.graph import Node
 from exact.nets.net import Net
 from exact.rational import Enclosure, array, rationals
 from exact.threads import spans
+from exact.verify import residuals
 from exact.verify.bounds import Honest
 from exact.verify.bounds.interval import Doubles, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
-from exact.verify.check import findings
 from exact.verify.check.declaration import fits
-from exact.verify.check.findings import Finding, Places, Worst, cast_error, drawn, greatest, share, spacing
+from exact.verify.check.findings import Finding, Worst
 from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, survey
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
 from exact.verify.check.verdicts import rule
+from exact.verify.residuals import Places, cast_error, drawn, greatest, share, spacing
 
 USUAL = 2.0
 """An error below USUAL·u·max(Σ|terms|, √n·|sum|) is below both the bound and 7σ: it needs no more looks."""
@@ -47,7 +48,7 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
         operands = pick(net, x, sums.place[places])
 
     def replays(recipe: Floats) -> bool:
-        return bool(findings.same(doubles(net.forward(x, recipe)).ravel(), doubles(observed)).all())
+        return bool(residuals.same(doubles(net.forward(x, recipe)).ravel(), doubles(observed)).all())
 
     filters = net.graph.constants.get(node.inputs[1]) if node.op == "Conv" else None
     strides = (taps,) if (taps := math.prod(getattr(filters, "shape", ())[2:])) > 1 else ()
@@ -98,7 +99,7 @@ def _stacked(a: NDArray[Any]) -> NDArray[Any]:
 
 def _screen(
     net: Net, x: object, observed: NDArray[Any], floats: Floats, reading: Reading
-) -> tuple[Sums, NDArray[Any], Places, findings.Mask]:
+) -> tuple[Sums, NDArray[Any], Places, residuals.Mask]:
     """The sums, their scores, the places of those to examine, and which of these were drawn at random."""
     sums = survey(net, x, reading).arrange(np.ravel)
     scores, unit = np.empty(observed.size, np.float32), USUAL * floats.accumulate.unit_roundoff
@@ -110,7 +111,7 @@ def _screen(
         )
     # Outputs that overflow as they should must not crowd out those that should not.
     odd = np.flatnonzero(~np.isfinite(scores))
-    scores[odd] = np.where(findings.gaps(doubles(observed[odd]), sums.total[odd], floats) == 0, 0, np.inf)
+    scores[odd] = np.where(residuals.gaps(doubles(observed[odd]), sums.total[odd], floats) == 0, 0, np.inf)
     np.maximum(scores, 0, out=scores)
 
     count = min(SAMPLE, max(SAMPLED_TERMS // max(sums.terms, 1), 4))
@@ -137,7 +138,7 @@ def _is_changed(operands: Operands, format: Format) -> bool:
 
 
 def _best_reading(
-    operands: Operands, observed: Doubles, random: findings.Mask, floats: Floats, first: Reading
+    operands: Operands, observed: Doubles, random: residuals.Mask, floats: Floats, first: Reading
 ) -> Reading:
     """A kernel may round each operand to the format or take it as given. Both are honest."""
     if floats.format.precision >= 24 or not _is_changed(operands, floats.format):

@@ -20,11 +20,11 @@ from exact.verify.check import arguments, containers, discrete, summary
 from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
 from exact.verify.check.findings import Finding
-from exact.verify.check.imitation import Reference
 from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
 from exact.verify.check.products import sole_product
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
+from exact.verify.reference import Reference
 
 
 @overload

@@ -23,24 +23,17 @@ from exact.nets.batches import batch_size, rows_of
 from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import Enclosure, array
+from exact.verify import residuals
 from exact.verify.bounds import Bounds, Interval
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check import findings, recipes, verdicts
 from exact.verify.check.decisions import TURNED, Decider, Decisions, is_between, outcomes, proved
 from exact.verify.check.declaration import main_recipe
-from exact.verify.check.findings import (
-    Conclusion,
-    Finding,
-    Mask,
-    Places,
-    Worst,
-    gaps,
-    rms,
-    same,
-    share,
-)
-from exact.verify.check.imitation import Allowance, Reference, is_algebraic
+from exact.verify.check.findings import Conclusion, Finding, Worst
+from exact.verify.check.imitation import Allowance, is_algebraic
 from exact.verify.check.rows import Rows, diagnose
+from exact.verify.reference import Reference
+from exact.verify.residuals import Mask, Places, gaps, rms, same, share
 
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
@@ -127,10 +120,10 @@ def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[
     )
     size, length = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)), len(seen) // count
     scores = share(gaps(seen, reference, floats), scale)
-    spoiled = findings.spoiled(seen, reference, scale, floats)
+    spoiled = residuals.spoiled(seen, reference, scale, floats)
     ranks = np.where(outside | spoiled, np.inf, scores).reshape(count, -1).max(1)
     each = max(min(2**11 // length, 16), 2)
-    chosen = np.union1d(findings.greatest(ranks, each), findings.drawn(count, each))
+    chosen = np.union1d(residuals.greatest(ranks, each), residuals.drawn(count, each))
     places = (chosen[:, None] * length + np.arange(length)).ravel()
 
     def inputs(rows: Places) -> object:
@@ -154,8 +147,8 @@ def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[
 
     allowed = in_scales(rows.reach(max(allowance, rows.base))) * scale
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
-    some = findings.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
-    ulps = (seen[some] - reference[some]) / findings.spacing(reference[some], floats.output)
+    some = residuals.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
+    ulps = (seen[some] - reference[some]) / residuals.spacing(reference[some], floats.output)
     return Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps), shares > 1
 
 

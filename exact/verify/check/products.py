@@ -20,7 +20,7 @@ from exact.nets.operators.operands import BLANK
 from exact.rational import array, rationals
 from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
 from exact.verify.bounds.sums import contract
-from exact.verify.check.findings import Places
+from exact.verify.residuals import Places
 
 Conversion: TypeAlias = tuple[Format, str] | None
 """A format and a rounding mode, or None for a value that is used as it is given."""

@@ -9,16 +9,18 @@ import numpy as np
 
 from exact.floats import Floats
 from exact.nets.net import Net
+from exact.verify import residuals
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles
 from exact.verify.check import faults, findings
 from exact.verify.check.causes import Evidence, Guess
 from exact.verify.check.decisions import Decider, Decisions
-from exact.verify.check.findings import Mask, Places, cast_error, distinct, gaps, rms, same, share
-from exact.verify.check.imitation import Allowance, Imitation, Reference, narrowest
+from exact.verify.check.imitation import Allowance, Imitation, narrowest
 from exact.verify.check.products import PRODUCTS, has_convolution
 from exact.verify.check.reach import reach_of
 from exact.verify.check.variants import Variant, variants
+from exact.verify.reference import Reference
+from exact.verify.residuals import Mask, Places, cast_error, distinct, gaps, rms, same, share
 
 ROW_FACTORS = "unbiased variance", "other epsilon"
 """These faults change one number for each row."""
@@ -53,7 +55,7 @@ class Rows:
 
     @cached_property
     def spoiled(self) -> Mask:
-        return findings.spoiled(self.observed, self.reference, self.reach(self.base), self.floats)
+        return residuals.spoiled(self.observed, self.reference, self.reach(self.base), self.floats)
 
     @cached_property
     def swamped(self) -> Mask:

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from exact.floats import Floats
+from exact.verify import residuals
 from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.recipe import summation_of
 from exact.verify.check import faults, findings
-from exact.verify.check.findings import Mask, distinct, rms, share
 from exact.verify.check.products import Operands
 from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.residuals import Mask, distinct, rms, share
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Sample:
 
     @cached_property
     def spoiled(self) -> Mask:
-        return findings.spoiled(self.observed, self.terms.total, self.yardstick.reach, self.terms.floats)
+        return residuals.spoiled(self.observed, self.terms.total, self.yardstick.reach, self.terms.floats)
 
     @cached_property
     def gaps(self) -> Doubles:

@@ -14,9 +14,10 @@ from exact.nets.net import Net
 from exact.rational import array, bounds, rationals
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
-from exact.verify.check.findings import Finding, rms, same, spacing
-from exact.verify.check.imitation import Reference
+from exact.verify.check.findings import Finding
 from exact.verify.check.records import Check, Distance, Element, Tolerance
+from exact.verify.reference import Reference
+from exact.verify.residuals import rms, same, spacing
 from exact.verify.ulps import ulps
 
 MAP_SIZE = 32

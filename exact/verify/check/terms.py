@@ -14,8 +14,8 @@ from exact.formats import Format
 from exact.rational import array
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.bounds.recipe import alignment_bits
-from exact.verify.check.findings import Mask, Places, gaps, rms, same
 from exact.verify.check.products import Operands, Reading, read
+from exact.verify.residuals import Mask, Places, gaps, rms, same
 
 SIGMAS = 7
 """A normal deviate passes this once in 4·10^11 draws, and the σ used is that of the worst order."""
@@ -99,7 +99,7 @@ class Terms:
         return doubles(recipe.dot(*self._packed, addend)).ravel()
 
     def gaps(self, observed: Doubles, predicted: Doubles | None = None) -> Doubles:
-        """As `findings.gaps`, whether the bias comes before the cast or after it."""
+        """As `residuals.gaps`, whether the bias comes before the cast or after it."""
         predicted = self.total if predicted is None else predicted
         least, output, mode = (
             gaps(observed, predicted, self.floats),

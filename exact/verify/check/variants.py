@@ -22,8 +22,8 @@ from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.check.accumulators import ACCUMULATOR, NARROW_SUMS, PARTIALS
 from exact.verify.check.faults import MISCOUNTS, NARROW_INPUTS, narrower
-from exact.verify.check.imitation import Reference
 from exact.verify.check.products import PRODUCTS
+from exact.verify.reference import Reference
 
 BIASED = ("Conv", "Dense", "Gemm", "LayerNormalization")
 MOST_NODES = 8

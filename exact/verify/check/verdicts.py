@@ -12,9 +12,10 @@ from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.check import findings, recipes
 from exact.verify.check.causes import Guess
 from exact.verify.check.diagnosis import diagnose
-from exact.verify.check.findings import Conclusion, Mask, gaps, same, share
+from exact.verify.check.findings import Conclusion
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.residuals import Mask, gaps, same, share
 
 CONVINCING = 16
 """A fault that predicts this many bits is not allowed by an allowance that happens to cover it."""
