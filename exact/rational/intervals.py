@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from exact.errors import DomainError
 from exact.functions import ScalarFunction
+from exact.functions.table import CUBIC
 from exact.precision import working_precision
 from exact.rational import balls, cells, operations
 from exact.rational.arrays import Array, array
@@ -54,7 +55,7 @@ def apply(function: ScalarFunction, precision: int, x: Bounds) -> Bounds:
             raise TooWide("an argument of exp")
     if name == "sqrt" and x[0] is x[1] and (roots := _rational_roots(x[0])) is not None:
         return roots, roots
-    quick = _compiled(name, precision, x) if name in ("exp", "sigmoid", "tanh") else None
+    quick = _compiled(name, precision, x) if name in ("exp", "sigmoid", "tanh", "gelu_tanh") else None
     lower, upper = quick or _on_balls(function.ball, precision, x)
     if lower is upper:
         return lower, upper
@@ -103,7 +104,14 @@ def _compiled(function: str, precision: int, x: Bounds) -> Bounds | None:
         return None
     from exact.rational.exponentials import enclose
 
-    return enclose(function, x, precision)
+    if function != "gelu_tanh":
+        return enclose(function, x, precision)
+    # x·sigmoid(x·(a + b·x²)), with a = √(8/π) and b = CUBIC·a
+    factors = array([1, CUBIC])
+    low, high = _on_balls(lambda factor: factor * (8 / arb.pi()).sqrt(), precision, (factors, factors))
+    rest = balls.multiply(precision, balls.multiply(precision, x, x), (low[1], high[1]))
+    gate = enclose("sigmoid", balls.multiply(precision, x, (rest[0] + low[0], rest[1] + high[0])), precision)
+    return gate and balls.multiply(precision, x, gate)
 
 
 def _rational_roots(x: Array) -> Array | None:
