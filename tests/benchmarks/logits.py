@@ -1,6 +1,6 @@
-"""The logits of SmolLM2-135M-Instruct for 8 tokens, correctly rounded to float32. The peer is PyTorch's forward
-pass in float64, which proves nothing. The last job is a new process that also imports the libraries, loads the
-model and captures it, so its peak memory counts the weights. The model comes from Hugging Face.
+"""The logits of SmolLM2-135M-Instruct for 8 tokens, correctly rounded to float32. The peer is PyTorch's
+forward pass in float64, which proves nothing. The last job is a new process that also imports the libraries,
+loads the model and captures it, so its peak memory counts the weights. The model comes from Hugging Face.
 """
 
 from copy import deepcopy

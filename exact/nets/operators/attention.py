@@ -10,7 +10,7 @@ from exact.nets.operators.layout import concat, gather
 from exact.nets.operators.logic import surely_infinite
 from exact.nets.operators.operands import along, broadcast, holdable, is_discrete, padded, ranked, scalar
 from exact.nets.operators.products import matmul
-from exact.nets.operators.reductions import greatest, kept, total
+from exact.nets.operators.reductions import greatest, kept, shares
 
 
 def attention(
@@ -129,7 +129,7 @@ def _softmax(ar: Arithmetic, scores: Value, hidden: Value) -> Value:
     # Copies of a score that counts leave the maximum alone
     scores = arrange(scores, lambda a: np.where(hidden, np.take_along_axis(a, first, -1), a))
     powers = _zeroed(ar, ar.apply("exp", minus(ar, scores, kept(ar, greatest, scores, [4]))), hidden & ~empty)
-    return _zeroed(ar, ar.divide(powers, kept(ar, total, powers, [4])), empty)
+    return _zeroed(ar, shares(ar, powers, 4), empty)
 
 
 def rotary_embedding(

@@ -131,15 +131,19 @@ def _shifted(ar: Arithmetic, x: Value, axis: int) -> Value:
     return minus(ar, x, kept(ar, greatest, x, [axis]))
 
 
-def softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
-    axis = position(axis, len(x.shape))
-    powers = ar.apply("exp", _shifted(ar, x, axis))
-    shares = ar.divide(powers, kept(ar, total, powers, [axis]))
+def shares(ar: Arithmetic, powers: Value, axis: int) -> Value:
+    """Each power over their sum along the axis."""
+    found = ar.divide(powers, kept(ar, total, powers, [axis]))
     if isinstance(powers, Enclosure):  # a power among zeros has a share of exactly 1, which p/p only encloses
         present = powers.upper.sign() != 0
         if (lone := present & (present.sum(axis, keepdims=True) == 1)).any():
-            shares = ar.select(lone, ONE, shares)
-    return ar.store(shares)
+            return ar.select(lone, ONE, found)
+    return found
+
+
+def softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
+    axis = position(axis, len(x.shape))
+    return ar.store(shares(ar, ar.apply("exp", _shifted(ar, x, axis)), axis))
 
 
 def log_softmax(ar: Arithmetic, x: Value, *, axis: int = -1) -> Value:
