@@ -58,7 +58,19 @@ def is_differentiable(x):
 
 def by_check(function, args, observed):
     result = exact.check(function, args, observed)
-    return result.verdict, str(result)
+    return result.verdict, getattr(result, "reason", str(result))
+
+
+def spoiled(function, args, observed):
+    """The control: with one element of the first result off, no verdict should be `rounding`."""
+    (first, *rest), structure = tree_flatten((observed, None))
+    if not isinstance(first, torch.Tensor) or not first.numel() or first.layout != torch.strided:
+        return "no samples", ""
+    values = first.detach().flatten().clone()
+    place = len(values) // 2
+    off = (values.nan_to_num(0, 0, 0).abs().max() + 1) / 8 if first.is_floating_point() else 1
+    values[place] = ~values[place] if first.dtype == torch.bool else values[place].nan_to_num(0, 0, 0) + off
+    return by_check(function, args, tree_unflatten([values.reshape(first.shape), *rest], structure)[0])
 
 
 def by_comparison(function, args, observed):
@@ -99,22 +111,24 @@ def main():
     parser.add_argument("--gradients", action="store_true", help="judge each entry's gradients")
     parser.add_argument("--samples", type=int, help="at most this many of each entry, evenly spread")
     parser.add_argument("--quick", action="store_true", help="compare each operator in float64, not by check")
+    parser.add_argument("--spoil", action="store_true", help="a control: spoil each result, and list what passes")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    judge, counts = by_comparison if options.quick else by_check, Counter()
+    judge = by_comparison if options.quick else spoiled if options.spoil else by_check
+    counts, expected = Counter(), "wrong" if options.spoil else "rounding"
     for entry in entries(options.dtype, options.gradients, options.names):
         found = list(verdicts(entry, options.dtype, options.gradients, options.samples, judge))
         verdict, reason, number = worst(found)
         counts[verdict] += 1
-        if verdict != "rounding":
+        if verdict != expected:
             share = f"{sum(each[0] == verdict for each in found)}/{len(found)}"
             print(
                 f"{verdict} {entry.full_name} ({share}, sample {number}): {' '.join(reason.split()):.300}",
                 flush=True,
             )
     print(f"{counts.total()} entries: {dict(counts.most_common())}, in {time.process_time():.0f} s of CPU")
-    return int(bool(counts["wrong"] or counts["crash"]))
+    return int(bool(counts["rounding" if options.spoil else "wrong"] or counts["crash"]))
 
 
 if __name__ == "__main__":
