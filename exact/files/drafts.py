@@ -97,13 +97,13 @@ class Draft:
         return Net(replace(graph, format=_main_format(graph)))
 
     def _exact(self, name: str, values: NDArray[Any], is_factor: bool) -> Any:
-        """A mask or a bound may be infinite. A NaN among the stored weights is damage."""
+        """A mask or a bound may be infinite, and a filler NaN. A NaN among the stored weights is damage."""
         if values.dtype.kind in "cO":
             raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
         if is_discrete(values):
             return values
         held = partial(constant, place=f"constant {name}")
-        finite_only = is_factor or (name in self.types and np.isnan(values).any())
+        finite_only = is_factor or (name in self.types and values.ndim > 0 and np.isnan(values).any())
         return held(values) if finite_only else extended(values, held)
 
 

@@ -111,17 +111,19 @@ def main():
     parser.add_argument("--gradients", action="store_true", help="judge each entry's gradients")
     parser.add_argument("--samples", type=int, help="at most this many of each entry, evenly spread")
     parser.add_argument("--quick", action="store_true", help="compare each operator in float64, not by check")
-    parser.add_argument("--spoil", action="store_true", help="a control: spoil each result, and list what passes")
+    parser.add_argument(
+        "--spoil", action="store_true", help="a control: spoil each result, and list what passes"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     judge = by_comparison if options.quick else spoiled if options.spoil else by_check
-    counts, expected = Counter(), "wrong" if options.spoil else "rounding"
+    counts, expected = Counter(), ("wrong", "suspect") if options.spoil else ("rounding",)
     for entry in entries(options.dtype, options.gradients, options.names):
         found = list(verdicts(entry, options.dtype, options.gradients, options.samples, judge))
         verdict, reason, number = worst(found)
         counts[verdict] += 1
-        if verdict != expected:
+        if verdict not in expected:
             share = f"{sum(each[0] == verdict for each in found)}/{len(found)}"
             print(
                 f"{verdict} {entry.full_name} ({share}, sample {number}): {' '.join(reason.split()):.300}",

@@ -82,8 +82,6 @@ class Call:
         dtype = dtype or self.out.dtype
         if isinstance(x, torch.Tensor):
             return self.cast(x, dtype)
-        if x != x and dtype.is_floating_point:  # a NaN of a stored type would be taken for a damaged weight
-            return self.node("Cast", self.cast(x, dtype), to=_CODES[type_name(dtype)])
         with untraced():
             number = torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else None).to(dtype)
         return self.constant(number)
