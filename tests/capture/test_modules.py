@@ -7,18 +7,9 @@ import numpy as np
 import pytest
 
 import exact
+from tests.capture.real import Custom, torch
 
-torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
-
-
-class Custom(nn.Module):
-    def __init__(self, function, *parts):
-        super().__init__()
-        self.function, self.parts = function, nn.ModuleList(parts)
-
-    def forward(self, x):
-        return self.function(x, *self.parts)
 
 
 def residual(x, first, norm, second, head):
