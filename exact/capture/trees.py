@@ -56,7 +56,7 @@ def _parts(value: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, tuple | list):
-        return list(enumerate(value))
+        return list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if is_array(value) or callable(value) or isinstance(value, Enum | type(sys)):
         return None
     return list(vars(value).items()) if hasattr(value, "__dict__") else None

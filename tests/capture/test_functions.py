@@ -79,7 +79,8 @@ def test_a_branch_on_a_type_is_the_one_that_runs():
     module = Custom(lambda x: 2 * x if isinstance(x, torch.Tensor) and x.dtype is torch.float32 else x)
     assert exact.equivalent(module, nn.Identity(), input_shape=(2,)).status == "refuted"
     assert exact.equivalent(module, lambda x: x + x, input_shape=(2,)).status == "proved"
-    assert exact.check(module, x := normal(4, 2).float(), module(x)).verdict == "rounding"
+    x = normal(4, 2).float()
+    assert exact.check(module, x, module(x)).verdict == "rounding"
 
 
 def test_a_subclass_of_a_transformer_layer_is_its_own_function():
@@ -168,7 +169,9 @@ def test_every_function_takes_a_function_and_its_arguments():
     assert exact.check(layer, args, results).verdict == "rounding"
     assert exact.check(layer, args, {**results, "more": (args[0],)}).verdict == "wrong"
     assert exact.check(exact.load(layer, example=(*args[:2], False)), args, results).verdict == "rounding"
-    assert np.allclose(exact.run(layer, args, round="float32").outputs["y"].squeeze(), results["y"], atol=1e-5)
+    assert np.allclose(
+        exact.run(layer, args, round="float32").outputs["y"].squeeze(), results["y"], atol=1e-5
+    )
     assert exact.compare(layer, args, "float32").outcome == "holds"
     assert exact.diff(layer, lambda x, w, relu: layer(x, w, relu), args).verdict == "equal"
     assert exact.equivalent(layer, lambda x, w, relu: layer(x, -w, relu), example=args).status == "refuted"
@@ -178,10 +181,15 @@ def test_an_observer_sees_each_call_with_its_place():
     model, x, calls = nn.Sequential(nn.Linear(3, 2), Custom(lambda y: y.mul_(2))), normal(2, 3).float(), []
 
     def observer(call):
-        calls.append((str(call.op), call.place.module, call.place.file, call.args[0].clone(), call.results.clone()))
+        calls.append(
+            (str(call.op), call.place.module, call.place.file, call.args[0].clone(), call.results.clone())
+        )
 
     Code(model).observe(Arguments.of(model, x), observer)
-    assert [call[:3] for call in calls] == [("aten.addmm.default", "0", ""), ("aten.mul.Tensor", "1", "test_functions.py")]
+    assert [call[:3] for call in calls] == [
+        ("aten.addmm.default", "0", ""),
+        ("aten.mul.Tensor", "1", "test_functions.py"),
+    ]
     assert torch.equal(calls[1][3], calls[0][4]) and torch.equal(calls[1][4], model(x))
 
 

@@ -56,7 +56,12 @@ def test_a_guarded_graph_grounds_no_proof(tmp_path):
 
     x = normal(2, 3)
     saved = exact.save(exact.load(rarely_negated, example=x), tmp_path / "net.json")
-    for guarded in (rarely_negated, Custom(rarely_negated), exact.load(tmp_path / "net.json"), saved.flatten()):
+    for guarded in (
+        rarely_negated,
+        Custom(rarely_negated),
+        exact.load(tmp_path / "net.json"),
+        saved.flatten(),
+    ):
         assert exact.equivalent(guarded, lambda x: x, example=x).status != "proved"
         assert exact.diff(guarded, lambda x: x, x).verdict != "equal"
     with pytest.raises(exact.ExactError, match="guard"):
@@ -69,13 +74,15 @@ ANY_SIZE = {
     "mean": lambda x: x - x.mean(0),
     "sum over size": lambda x: x.sum(0) / x.shape[0],
     "variance": lambda x: torch.cat([x, x + 1]).var(0),
-    "reshape": lambda x: x.view(x.size(0), 2, -1).transpose(0, 1).reshape(2 * x.shape[0], x.numel() // x.size(0) // 2),
+    "reshape": lambda x: (
+        x.view(x.size(0), 2, -1).transpose(0, 1).reshape(2 * x.shape[0], x.numel() // x.size(0) // 2)
+    ),
     "gram": lambda x: (x @ x.T).tril().softmax(0),
     "arange": lambda x: x * torch.arange(x.shape[0])[:, None] + torch.ones(x.shape),
     "last row": lambda x: x[-1] + x[:, :2].sum(),
     "other axis": lambda x: x * x.shape[1] ** -0.5 if x.shape[1] > 3 and x.shape == (x + 1).shape else -x,
     "in place": lambda x: (x + 1).T.mul_(2).T.reshape(-1),
-    "column": lambda x: x.index_fill(1, torch.tensor([0]), 1).cumsum(0),
+    "column": lambda x: (y := x + 1, y[:, 1:3].mul_(x[:, :1]))[0].cumsum(0),
 }
 SOME_SIZES = {
     "threshold": lambda x: -x if x.shape[0] > 100 else x,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import exact
-from tests.capture.real import Custom, captured, normal, torch
+from tests.capture.real import captured, normal, torch
 
 nn = torch.nn
 
@@ -130,9 +130,9 @@ def test_arguments_and_gradients_are_left_alone():
     assert torch.equal(x, normal(2, 3))
 
 
-@pytest.mark.parametrize("norm", [nn.BatchNorm1d(4), nn.InstanceNorm1d(4, track_running_stats=True)])
-def test_check_leaves_a_module_in_training_mode_as_it_was(norm):
-    model = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(5, 5), norm, nn.Dropout(), Custom(torch.relu))
+def test_check_leaves_a_module_in_training_mode_as_it_was():
+    norms = nn.BatchNorm1d(4), nn.InstanceNorm1d(4, track_running_stats=True)
+    model = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(5, 5), *norms, nn.Dropout())
     x = normal(3, 4, 5).float()
     before, drawn = {name: value.clone() for name, value in model.state_dict().items()}, generators()
     result = exact.check(model, x)

@@ -107,6 +107,8 @@ def is_composite(op: Operator) -> bool:
 def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls the operator's kernel itself, so that a mode sees the operators that the kernel calls."""
     devices = [tensor.device.type for tensor in tensors_in((args, kwargs))]
+    if names(op)[1].startswith("_foreach"):  # the CPU's kernel is a loop that serves any device
+        devices = []
     key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device((*devices, "cpu")[0]))
     return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 

@@ -1,6 +1,7 @@
 """A recorded program as a draft of a graph, at the sizes of its run."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import torch
 
@@ -81,9 +82,9 @@ def _lowered(draft: Draft, step: Step, found: dict[Ref, str]) -> list[str]:
             Ref, lambda ref: Traced(found[ref], ref.shape, ref.dtype), (step.args, step.kwargs)
         )
         results = tree_leaves(lower(draft, step.op, *given))
-        # A kernel may leave out a result that nobody asked for.
-        pairs = zip(tree_leaves(step.results), results, strict=False)
-        return [getattr(result, "name", "") for ref, result in pairs if isinstance(ref, Ref)]
+        # A result that only the kernel has, such as a workspace, gets a name that no node makes.
+        pairs = zip_longest(tree_leaves(step.results), results)
+        return [y.name if y else draft.name("workspace") for ref, y in pairs if isinstance(ref, Ref)]
     except Unsupported as what:
         draft.unsupported.append((str(what), str(step.place)))
         return [draft.name("unsupported") for _ in refs_in(step.results)]

@@ -101,7 +101,8 @@ def _general(code: Code, samples: Sequence[Arguments]) -> Drafted:
             recordings.append(recording := code.record(arguments, sizes=True))
         except RunError:
             # The watched sizes may be all that it minds, or it may take only some batch sizes.
-            for other in samples:
+            together = len({len(x) for x in arguments.inputs.values()}) == 1
+            for other in samples if together else [arguments]:
                 with suppress(RunError):
                     code.run(other)
                     raise Unsupported from None

@@ -132,15 +132,29 @@ class Memory:
         used, which = np.unique(layout.within(owner).ravel(), return_inverse=True)
         if used[0] < 0:
             return self._refused(layout, _UNINITIALISED.format(self.origin))
-        program, parts = self.program, [self.pieces[i] for i in used]
-        flat = [program.reshaped(ref, (old.count,)) for old, ref in parts]
-        starts = np.cumsum([0, *(old.count for old, _ in parts)])
-        joined = flat[0]
-        if len(flat) > 1:
-            joined = program.add(aten.cat.default, flat, shape=[int(starts[-1])], dtype=layout.dtype)
-        picks = program.constant(torch.from_numpy(starts[which] + layout.within(place).ravel()))
-        picked = program.add(aten.index_select.default, joined, 0, picks, shape=[layout.count])
-        return program.reshaped(picked, layout.shape)
+        places, parts = layout.within(place).ravel(), [self.pieces[i][1] for i in used]
+        rows = layout.shape[0] if layout.shape else 1
+        picked = self._picked(parts, which, places, rows) or self._picked(parts, which, places, 1)
+        assert picked is not None
+        return self.program.reshaped(picked, layout.shape)
+
+    def _picked(self, parts: list[Ref], which: NDArray[Any], places: NDArray[Any], rows: int) -> Ref | None:
+        """Element i is at places[i] of parts[which[i]]. None unless each row picks alike from its own.
+
+        The steps then hold no constant that grows with the batch.
+        """
+        if rows > 1 and any(ref.shape[:1] != (rows,) for ref in parts):
+            return None
+        widths = np.array([math.prod(ref.shape) // rows for ref in parts])
+        row, column = np.divmod(places, widths[which])
+        picks = ((np.cumsum(widths) - widths)[which] + column).reshape(rows, -1)
+        if (row.reshape(rows, -1) != np.arange(rows)[:, None]).any() or (picks != picks[0]).any():
+            return None
+        program, dtype = self.program, parts[0].dtype
+        flat = [program.reshaped(ref, (rows, int(width))) for ref, width in zip(parts, widths, strict=True)]
+        joined = program.add(aten.cat.default, flat, 1, shape=[rows, int(widths.sum())], dtype=dtype)
+        index = program.constant(torch.tensor(picks[0]))
+        return program.add(aten.index_select.default, joined, 1, index, shape=picks.shape)
 
     def _refused(self, layout: Layout, why: str) -> Ref:
         return self.program.add(why, [ref for _, ref in self.pieces], shape=layout.shape, dtype=layout.dtype)

@@ -88,6 +88,11 @@ class Program:
             ref if ref.shape == shape else self.add(torch.ops.aten.reshape.default, ref, shape, shape=shape)
         )
 
+    def expanded(self, ref: Ref, shape: Any) -> Ref:
+        if ref.shape == shape:
+            return ref
+        return self.add(torch.ops.aten.expand.default, ref, list(shape), shape=shape)
+
     def converted(self, ref: Ref, dtype: torch.dtype) -> Ref:
         if ref.dtype == dtype:
             return ref

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from exact.capture.arguments import Arguments
-from exact.capture.torch import dispatch
+from exact.capture.torch import dispatch, kinds
 from exact.capture.torch.aten.private import Operator, names, tree_leaves, tree_map_only
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
 from exact.capture.torch.memory import Layout, Memory
@@ -21,17 +21,6 @@ from exact.errors import ExactError
 
 aten = torch.ops.aten
 
-_EMPTY = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-_FILLS = {"zeros_like": 0, "new_zeros": 0, "zero_": 0, "ones_like": 1, "new_ones": 1}
-_SCATTERS = {"index_put_", "_index_put_impl_", "index_copy_", "index_fill_", "masked_fill_", "scatter_"}
-"""They replace some elements, and read none unless they accumulate."""
-_BY_POSITION = {"as_strided", "_reshape_alias", "_neg_view"}
-_OF_LAYOUT = {"is_same_size", "is_set_to", "is_pinned", "_fused_sdp_choice", "_has_same_storage_numel"}
-_CUTS = {
-    **dict.fromkeys(("slice", "slice_scatter", "split", "split_with_sizes", "unbind", "unfold"), 0),
-    **dict.fromkeys(("diagonal", "diagonal_scatter", "eye", "roll", "squeeze"), None),
-}
-"""With the axis that each takes by default. None is every axis."""
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, __file__, os.path.dirname(__file__))
 )
@@ -141,34 +130,46 @@ class Recorder:
         if dispatch.is_composite(op):
             with self.mode:
                 return op.decompose(*args, **kwargs)
-        if names(op)[0] not in ("aten", "prims") and tensors_in((args, kwargs)):
-            with self.mode, self.watched:  # a custom operator means what its kernel does
+        space, name, _ = names(op)
+        if (space not in ("aten", "prims") or name.startswith("_foreach")) and tensors_in((args, kwargs)):
+            with self.mode, self.watched:  # a custom operator, or one over a list, means what its kernel does
                 return dispatch.kernel_of(op, args, kwargs)
         with dispatch.unwatched():
             self.locate()
             self.drew |= isinstance(kwargs.get("generator"), torch.Generator)
-            self.looked += _sizes_cut(op, args, kwargs)
+            self.looked += kinds.sizes_cut(op, args, kwargs)
             if written := dispatch.targets(op, args, kwargs):
                 return self._writing(op, args, kwargs, written)
-            for tensor in dispatch.statistics(op, args, kwargs):
+            for tensor in (statistics := dispatch.statistics(op, args, kwargs)):
                 self._before_write(tensor, kept=True)
             results = op(*args, **kwargs)
-            if torch.Tag.inplace_view not in op.tags and names(op)[1] not in _OF_LAYOUT:
+            if torch.Tag.inplace_view not in op.tags and name not in kinds.OF_LAYOUT:
                 self._returning(op, args, kwargs, results)
+            for tensor in statistics:
+                self.assign(tensor, self._unknown(op, args, tensor))
             return results
 
     def _returning(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         name, made = names(op)[1], tensors_in(results)
         if name == "lift_fresh":  # a literal, or a NumPy array
             self.assign(results, self.program.constant(results.clone()))
-        elif name in _EMPTY:
+        elif name in kinds.EMPTY:
             self._allocate(results, f"{name} at {self.program.place}")
-        elif (filled := self._filling(op, args, results)) is not None:
-            self.assign(results, filled)
-        elif op.is_view or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"):
+        elif (filling := kinds.filling(op, args)) is not None:
+            self.assign(results, self._filled(results, filling))
+        elif kinds.is_view(op):
             self._viewing(op, args, kwargs, results)
+        elif (
+            name == "_to_copy"
+            and args[0].is_floating_point()
+            and not results.is_floating_point()
+            and not self.read(args[0]).varies
+        ):
+            # A table of integers, such as T5's buckets, is the one that PyTorch's floats gave.
+            self.assign(results, self.program.constant(results.clone()))
+            self.looked.append(object())
         elif made:
-            for tensor, ref in zip(made, refs_in(self._step(op, args, kwargs, results)), strict=True):
+            for tensor, ref in zip(made, self._step(op, args, kwargs, results), strict=True):
                 self.assign(tensor, ref)
             if self.observe:
                 self.observe(Call(op, args, kwargs, results, self.program.place))
@@ -183,81 +184,75 @@ class Recorder:
         """A view that is not noted here is worked out from its layout when it is read."""
         key, layout = _located(args[0])
         memory = self._memory.get(key)
-        if names(op)[1] in _BY_POSITION or not layout.count or (memory and memory.has_gaps(layout)):
+        if names(op)[1] in kinds.BY_POSITION or not layout.count or (memory and memory.has_gaps(layout)):
             return
-        refs = refs_in(self._step(op, args, kwargs, results))
+        refs = self._step(op, args, kwargs, results)
         for tensor, ref in zip(tensors_in(results), refs, strict=True):
             if tensor.numel():
                 self._memory[key].known.setdefault(Layout.of(tensor), ref)
 
-    def _step(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> Any:
-        if _has_dynamic_shape(op, args):
-            op, args, kwargs = self._with_shape_pinned(op, args, kwargs, results)
-        given = tree_map_only(torch.Tensor, self.read, (args, kwargs))
-        varies = any(ref.varies for ref in refs_in(given))
+    def _step(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
+        """The value of each tensor among the results."""
+        if kinds.has_dynamic_shape(op, args):
+            return self._of_pinned_shape(op, args, kwargs, results)
+        return self._appended(op, args, kwargs, results)
+
+    def _appended(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
+        args, kwargs = tree_map_only(torch.Tensor, self.read, (args, kwargs))
+        varies = any(ref.varies for ref in refs_in((args, kwargs)))
         if varies and not self.depth and not op.is_view:
             self.looked.append(object())  # TorchScript, say, whose use of sizes cannot be seen
         refs = tree_map_only(torch.Tensor, lambda y: Ref(tuple(y.shape), y.dtype, varies), results)
-        self.program.steps.append(Step(op, tuple(given[0]), given[1], refs, self.program.place))
-        return refs
+        self.program.steps.append(Step(op, tuple(args), kwargs, refs, self.program.place))
+        return list(refs_in(refs))
 
-    def _with_shape_pinned(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> Any:
-        """The same results from a step of fixed shape, under guards on the values that decided the shape."""
+    def _of_pinned_shape(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
+        """The same results at a fixed shape, under guards on the values that decided the shape."""
         program, name = self.program, names(op)[1]
         if name == "masked_select":
-            x, mask = (
-                self._expanded(self.read(args[0]), torch.broadcast_shapes(*(a.shape for a in args))),
-                args[1],
-            )
-            self.pin(mask, name)
-            return aten.index.Tensor, (x, list(map(program.constant, mask.expand(x.shape).nonzero().T))), {}
+            shape = torch.broadcast_shapes(args[0].shape, args[1].shape)
+            name, args = "index", (program.expanded(self.read(args[0]), shape), [args[1].expand(shape)])
         if name == "index":
             indices: list[Any] = []
             for index in args[1]:
-                if _is_mask(index):
+                if kinds.is_mask(index):
                     self.pin(index, name)
-                indices += map(program.constant, index.nonzero().T) if _is_mask(index) else [index]
-            return op, (args[0], indices), {}
-        if name == "nonzero" and (x := self.read(args[0])).varies:
-            self._guard(program.converted(x, torch.bool), program.constant(args[0] != 0))
+                indices += map(program.constant, index.nonzero().T) if kinds.is_mask(index) else [index]
+            return self._appended(aten.index.Tensor, (args[0], indices), {}, results)
+        if name == "nonzero":
+            self._guard(program.converted(self.read(args[0]), torch.bool), program.constant(args[0] != 0))
         else:
             for tensor in tensors_in((args, kwargs)):
                 self.pin(tensor, name)
-        made = [program.constant(tensor.clone()) for tensor in tensors_in(results)]
-        if isinstance(results, torch.Tensor):
-            return aten.clone.default, made, {}
-        return aten._foreach_clone.default, (made,), {}
+        return [program.constant(tensor.clone()) for tensor in tensors_in(results)]
 
     def _writing(self, op: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
-        program, pure, options = self.program, dispatch.functional(op), dispatch.without_out(op, kwargs)
+        pure, options = dispatch.functional(op), dispatch.without_out(op, kwargs)
         for tensor in written:
             self._before_write(tensor)
-        if (filled := self._filling(op, args, written[0])) is not None:
-            results = op(*args, **kwargs)
-            self.assign(written[0], filled)
-            return results
         key, layout = _located(written[0])
-        scatters = names(op)[1] in _SCATTERS and key in self._memory and self._memory[key].has_gaps(layout)
-        if scatters and not {"accumulate", "reduce"} & {
-            k for k, v in dispatch.by_name(op, args, kwargs).items() if v is True or isinstance(v, str)
-        }:
+        if kinds.only_replaces(op, args, kwargs) and self._memory[key].has_gaps(layout):
             return self._scattering(op, args, kwargs)
-        # The functional operator is run too, for the dtypes of its results. One that draws is not run twice.
-        usable = pure is not None and torch.Tag.nondeterministic_seeded not in op.tags
-        values = pure(*args, **options) if usable else None  # type: ignore[misc]
-        refs = list(refs_in(self._step(pure, args, options, values))) if usable else []
-        given = list(map(self.read, tensors_in((args, options))))
-        before = tree_map_only(torch.Tensor, torch.clone, (args, options)) if self.observe else None
-        results = op(*args, **kwargs)
+        refs, before = [], None
+        if (filling := kinds.filling(op, args)) is not None:
+            refs = [self._filled(written[0], filling)]
+        elif pure is not None and torch.Tag.nondeterministic_seeded not in op.tags:
+            # The functional operator is run too, for the dtypes of its results.
+            refs = self._step(pure, args, options, pure(*args, **options))
+            before = tree_map_only(torch.Tensor, torch.clone, (args, options)) if self.observe else None
         if len(refs) != len(written):
-            refs = [
-                program.add(".".join(names(op)[:2]), given, shape=t.shape, dtype=t.dtype) for t in written
-            ]
+            refs = [self._unknown(op, (args, options), tensor) for tensor in written]
+        results = op(*args, **kwargs)
         for tensor, ref in zip(written, refs, strict=True):
-            self.assign(tensor, program.converted(ref, tensor.dtype))
+            self.assign(tensor, self.program.converted(ref, tensor.dtype))
         if self.observe and before:
-            self.observe(Call(pure or op, *before, written if results is None else results, program.place))
+            self.observe(Call(pure, before[0], before[1], results, self.program.place))
         return results
+
+    def _unknown(self, op: Operator, arguments: Any, like: Tensor) -> Ref:
+        """A value that the operator writes in a way that no step expresses."""
+        given = list(map(self.read, tensors_in(arguments)))
+        return self.program.add(".".join(names(op)[:2]), given, shape=like.shape, dtype=like.dtype)
 
     def _scattering(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Into memory that is not all initialised. Where two fillings end up alike, it has written."""
@@ -265,27 +260,16 @@ class Recorder:
         memory, pure = self._memory[key], dispatch.functional(op)
         assert pure is not None
         low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
-        ref = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, low)
+        (ref,) = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, low)
         memory.write(layout, ref, initialises=False)
         memory.initialise(layout, ((low == high) | (low != low)).cpu().numpy())
         return op(*args, **kwargs)
 
-    def _filling(self, op: Operator, args: Any, target: Tensor) -> Ref | None:
-        """The value from an operator that takes only a shape and a dtype from its first argument."""
-        name = names(op)[1]
-        if name not in (*_FILLS, "full_like", "new_full", "fill_", "copy_") or names(op)[2] == "out":
-            return None
-        value = _FILLS.get(name, args[1] if name == "copy_" else args[-1])
+    def _filled(self, target: Tensor, value: Any) -> Ref:
+        program = self.program
         if not isinstance(value, torch.Tensor):
-            return self.program.filled(target.shape, value, target.dtype)
-        return self._expanded(self.program.converted(self.read(value), target.dtype), target.shape)
-
-    def _expanded(self, ref: Ref, shape: Any) -> Ref:
-        return (
-            ref
-            if ref.shape == shape
-            else self.program.add(aten.expand.default, ref, list(shape), shape=shape)
-        )
+            return program.filled(target.shape, value, target.dtype)
+        return program.expanded(program.converted(self.read(value), target.dtype), target.shape)
 
     def _allocate(self, tensor: Tensor, origin: str) -> None:
         key, layout = _located(tensor)
@@ -327,32 +311,3 @@ def _located(tensor: Tensor) -> tuple[Storage, Layout]:
             raise ExactError("a tensor holds no values; load the weights, or run the module once")
         raise ExactError("a tensor is sparse, nested, quantised or of a subclass; give plain tensors")
     return storage_of(tensor), Layout.of(tensor)
-
-
-def _sizes_cut(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[int]:
-    """The sizes of the axes along which an operator does different things at different sizes."""
-    if (name := names(op)[1].removeprefix("unsafe_").removesuffix("_copy").removesuffix("_")) not in _CUTS:
-        return []
-    given = dispatch.by_name(op, args, kwargs)
-    if name == "eye":
-        return list(args)
-    if (
-        name == "slice"
-        and not given.get("start")
-        and (given.get("end") or 0) >= 2**62
-        and given.get("step", 1) == 1
-    ):
-        return []
-    axes = given.get("dim", given.get("dims", given.get("dimension", _CUTS[name])))
-    shape = tuple(args[0].shape)
-    return [shape[axis] for axis in np.ravel(axes or 0)] if shape and axes not in (None, []) else list(shape)
-
-
-def _is_mask(index: Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
-
-
-def _has_dynamic_shape(op: Operator, args: Any) -> bool:
-    if names(op)[1] == "index":
-        return any(map(_is_mask, args[1]))
-    return torch.Tag.dynamic_output_shape in op.tags

@@ -12,12 +12,12 @@ import torch
 
 from exact.capture.arguments import Arguments, is_same
 from exact.capture.torch import dispatch
-from exact.capture.torch.aten.private import tree_map_only, untraced
-from exact.capture.torch.dispatch import Tensor, is_plain, storage_of, tensors_in
+from exact.capture.torch.aten.private import tree_leaves, tree_map_only, untraced
+from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
 from exact.capture.torch.program import GUARD, Program, Ref, refs_in
 from exact.capture.torch.recorder import Call, Recorder
 from exact.capture.torch.state import Snapshot
-from exact.capture.torch.watcher import Watcher
+from exact.capture.torch.watcher import Watcher, plain
 from exact.capture.trees import Path, is_array, leaves, result_name
 from exact.errors import ExactError, GuardError, RunError
 
@@ -41,8 +41,8 @@ class Code:
         self.function = function
         owner = function.__self__ if isinstance(function, MethodType) else function
         self.name = getattr(owner, "__name__", type(owner).__name__)
-        plain = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
-        self.snapshot = Snapshot(function, plain)
+        others = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
+        self.snapshot = Snapshot(function, others)
 
     def run(self, arguments: Arguments) -> dict[Path, Any]:
         """The leaves of a real run's result. Nothing is recorded."""
@@ -74,7 +74,7 @@ class Code:
                 state = list(self._state(arguments, first, [change.name for change in changes]))
         if state:
             raise ExactError(
-                f"it keeps state in {state[0]}, so it is no function; pass the state in and return the new one"
+                f"it keeps state in {state[0]}, so it is no function; pass the state in, and return it"
             )
         return first
 
@@ -96,12 +96,12 @@ class Code:
             results = self.run(arguments) if results is None else results
         if (path := _first_difference(replayed, results)) is not None:
             raise ExactError(
-                f"a real run gives another {result_name(path)} than the operators that were recorded, so some "
-                "of its work is random or is done outside PyTorch; write that with PyTorch's operators"
+                f"a real run gives another {result_name(path)} than the operators that were recorded, so "
+                "some of its work is random or is done outside PyTorch; write that with PyTorch's operators"
             )
 
     def _state(self, arguments: Arguments, first: Recording, changed: list[str]) -> Iterator[str]:
-        """What a call leaves behind is harmless if it is only a cache or a copy, which a second call shows."""
+        """What a call leaves behind is harmless if a second call shows it to be a cache or a copy."""
         with untraced():
             between = Snapshot(self.function)
         second = self._recorded(arguments, between)
@@ -164,7 +164,9 @@ def _copied(arguments: Arguments) -> Arguments:
 
 def _kept(result: Any) -> dict[Path, Any]:
     """Copies, since a result may share memory that is about to be put back."""
-    return {path: v.detach().clone() if isinstance(v, torch.Tensor) else v for path, v in leaves(result)}
+    return {
+        path: v.detach().clone() if isinstance(v, torch.Tensor) else plain(v) for path, v in leaves(result)
+    }
 
 
 def _fresh(arguments: Arguments, integers: bool) -> Arguments:
@@ -196,7 +198,7 @@ def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]
     }
     final = {ref: step for step in program.steps for ref in refs_in((step.args, step.kwargs))}
     final.update(dict.fromkeys(program.outputs.values()))  # type: ignore[arg-type]
-    with torch.no_grad(), untraced():
+    with torch.enable_grad(), untraced():  # or else some kernels leave out what their gradients need
         for step in program.steps:
             args, kwargs = tree_map_only(Ref, values.__getitem__, (step.args, step.kwargs))
             if step.op is GUARD:
@@ -209,7 +211,7 @@ def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]
                 results = _VIEWS.get(step.op, step.op)(*args, **kwargs)
             except (RuntimeError, IndexError) as error:
                 raise RunError(f"{step.op} fails when it is run again at {step.place} ({error})") from error
-            values.update(zip(refs_in(step.results), tensors_in(results), strict=True))
+            values.update(zip(tree_leaves(step.results), tree_leaves(results), strict=True))
             for ref in refs_in((step.args, step.kwargs)):
                 if final[ref] is step:
                     values.pop(ref, None)

@@ -27,8 +27,10 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 class Size(torch.SymInt):  # type: ignore[misc]
     """A size that notes how it is used. PyTorch's functions accept a SymInt without asking for its value."""
 
-    def __init__(self, value: int, looked: list[object]) -> None:
+    def __init__(self, value: int, looked: list[object], positive: bool = True) -> None:
         self.value, self.looked = value, looked
+        self.positive = positive and value > 0
+        """Whether it is above 0 at every size."""
 
     __class__ = int  # type: ignore[assignment]
 
@@ -43,15 +45,17 @@ def _binary(name: str, reflected: bool) -> Callable[[Size, Any], Any]:
     def method(size: Size, other: Any) -> Any:
         if isinstance(other, torch.Tensor):
             return NotImplemented
-        other = _plain(other)
+        literal, other = type(other) is int, plain(other)
         a, b = (other, size.value) if reflected else (size.value, other)
         if type(other) is not int or name not in (*_RING, *_ORDER, "floordiv", "mod"):
             size.looked.append((size.value, other if type(other) is int else None))
-        elif name not in _RING:
+        elif name not in _RING and not (name in _ORDER and size.positive and literal and other <= 0):
             # Where a − b or the remainder is the same at several sizes, that polynomial is constant.
             size.looked.append(a - b if name in _ORDER else a % b)
         result = function(a, b)
-        return Size(result, size.looked) if type(other) is int and name in (*_RING, "floordiv") else result
+        if type(other) is not int or name not in (*_RING, "floordiv"):
+            return result
+        return Size(result, size.looked, positive=size.positive and literal and other > 0 and name == "mul")
 
     return method
 
@@ -70,15 +74,16 @@ for _name in ("index", "int", "float", "bool", "hash", "repr", "str", "format", 
     setattr(Size, f"__{_name}__", _unary(f"__{_name}__"))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """With an int for each Size."""
     kind = type(value)
     if kind is Size:
         return value.value
     if kind is slice:
-        return slice(*_plain((value.start, value.stop, value.step)))
+        return slice(*plain((value.start, value.stop, value.step)))
     if kind is dict:
-        return {key: _plain(part) for key, part in value.items()}
-    return kind(list(map(_plain, value))) if kind in (tuple, list, torch.Size) else value
+        return {key: plain(part) for key, part in value.items()}
+    return kind(list(map(plain, value))) if kind in (tuple, list, torch.Size) else value
 
 
 class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -88,7 +93,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder = self.recorder
-        args, kwargs = _plain((args, kwargs or {})) if self.sizes else (args, kwargs or {})
+        args, kwargs = plain((args, kwargs or {})) if self.sizes else (args, kwargs or {})
         if function in _READS:
             with recorder.paused():
                 recorder.locate()
