@@ -97,6 +97,9 @@ def as_pair(a: Any, b: Any, input_shape: Sequence[int] | None, x: Any) -> tuple[
     if is_code(b) and x is not None and input_shape is None:
         with suppress(RunError):  # x may be laid flat
             return _pair_at_example(a, b, x)
+    if x is not None and (hasattr(a, "at") or hasattr(b, "at")):
+        (a, ours), (b, theirs) = (with_inputs(n, x) if hasattr(n, "at") else (n, x) for n in (a, b))
+        x = theirs if ours is x else ours
     first = as_net(a, input_shape)
     shapes = list(first.input_shapes.values())
     closed = None if any(None in shape for shape in shapes) else shapes[0] if len(shapes) == 1 else shapes

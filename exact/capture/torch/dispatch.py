@@ -113,18 +113,22 @@ def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
+class _Passing(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **kwargs or {})
+
+
 @contextmanager
 def unfused() -> Iterator[None]:
-    """Without the shortcuts that hide a module's own code or the origin of its weights.
+    """Without the shortcuts that hide a module's own code or the origin of its weights, in this thread.
 
-    The fast path of the transformer layers ignores a subclass's methods, and autocast keeps the weights that
-    it has cast in earlier calls.
+    The fast path of the transformer layers ignores a subclass's methods, and any function mode turns it off.
+    Autocast keeps the weights that it has cast in earlier calls.
     """
-    fast, cached = torch.backends.mha.get_fastpath_enabled(), torch.is_autocast_cache_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
+    cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        yield
+        with _Passing():
+            yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fast)
         torch.set_autocast_cache_enabled(cached)

@@ -64,7 +64,7 @@ def diff(
     )
     over = over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
-        trials = drawn(pair, seed) if inputs is None else flat_inputs(pair, inputs)
+        trials = drawn(pair, seed) if inputs is None else flat_inputs(pair, pair.example)
         storage = Storage(pair.a, pair.b, declared)
         outcome = align(pair, storage)
         found = outcome if isinstance(outcome, After) else None

@@ -70,6 +70,8 @@ class Pair:
     """Whether a network of open batch size may mix the rows of its batch."""
     rows: int = 1
     """The rows of a batch that make one input: more than one only if it mixes them."""
+    example: Any = None
+    """The inputs among the arguments that the user gave, if any."""
 
     @classmethod
     def of(
@@ -83,7 +85,7 @@ class Pair:
             any(None in shape for shape in net.input_shapes.values()) or (is_code(given) and input_shape)
             for given, net in ((a, first), (b, second))
         )
-        pair = cls(first, second, shapes, _integers(first, second, batch), leave_open)
+        pair = cls(first, second, shapes, _integers(first, second, batch), leave_open, example=example)
         zeros = np.zeros((2, pair.size))
         for net in (first, second):
             try:
