@@ -25,12 +25,15 @@ class Reference(Arithmetic):
         self.format = format
         self.used: set[str] = set()
         """The names of the functions applied so far, with "dot", "sum", "square" and "power"."""
+        self.dtypes: set[str] = set()
+        """The float types that steps have been taken in, other than the main one."""
 
     @property
     def holds_infinities(self) -> bool:
         return True
 
     def typed(self, dtype: str) -> "Reference":
+        self.dtypes.add(dtype)
         own = copy(self)
         own.format = self.format and Format.of(dtype)
         return own

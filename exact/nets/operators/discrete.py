@@ -134,7 +134,8 @@ def carried(x: Value, source: Arithmetic, target: Arithmetic) -> Value:
     return x if source is target else target.cast_value(source.store(x))
 
 
-def cast(ar: Arithmetic, x: Value, *, to: int) -> Value:
+def cast(ar: Arithmetic, x: Value, *, to: int, optional: int = 0) -> Value:
+    """`optional` marks a widening that the model did not ask for, and that a kernel may leave out."""
     return _converted(ar, x, None if to in REAL_TYPES else DISCRETE_TYPES[to])
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from exact.capture.trees import is_array, leaves, result_name
 from exact.errors import ExactError, listed
+from exact.nets.graph import Graph, Node
 from exact.nets.net import Net, constant
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
@@ -68,7 +69,16 @@ def whole_values(observed: object, name: str) -> NDArray[Any]:
 
 
 def only(net: Net, output: str) -> Net:
-    return net if len(net.graph.outputs) == 1 else Net(replace(net.graph, outputs=(output,)).pruned())
+    """The network of one output, without the widenings that a kernel may leave out."""
+    graph = net.graph if len(net.graph.outputs) == 1 else replace(net.graph, outputs=(output,)).pruned()
+    if any(node.attributes.get("optional") for node in graph.nodes):
+        graph = replace(graph, nodes=tuple(_unwidened(graph, node) for node in graph.nodes))
+    return net if graph is net.graph else Net(graph)
+
+
+def _unwidened(graph: Graph, node: Node) -> Node:
+    optional = node.attributes.get("optional") and graph.is_float_cast(node)
+    return replace(node, op="Identity", attributes={}) if optional else node
 
 
 def tolerance(atol: object, rtol: object) -> tuple[float, float] | None:

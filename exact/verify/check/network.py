@@ -65,7 +65,21 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     ) -> tuple[Finding, Mask]:
         scale, level = _scales(reference.reshape(count, -1), bound, floats)
         width = math.prod(whole.shape[-1:])
-        rows = Rows(net, x, floats, seen, reference, scale, level, plain.used, width, main, decisions, choice)
+        rows = Rows(
+            net,
+            x,
+            floats,
+            seen,
+            reference,
+            scale,
+            level,
+            plain.used,
+            plain.dtypes,
+            width,
+            main,
+            decisions,
+            choice,
+        )
         return _measured(rows, count, bound, outside)
 
     finding, off = measured(reference, (decider.taken,), np.zeros(len(seen), np.intp))

@@ -39,6 +39,7 @@ class Rows:
     level: Doubles
     """Two guesses at the shape of the errors: that of the bound, and the size of each row."""
     used: set[str]
+    dtypes: set[str]
     width: int
     """The length of the outputs' last axis."""
     main: Floats
@@ -74,8 +75,7 @@ class Rows:
 
     @cached_property
     def candidates(self) -> list[Allowance]:
-        graph = self.net.graph
-        typed = (typed_kernel(self.main, own) for own in set(map(graph.own_format, graph.dtypes)) if own)
+        typed = (typed_kernel(self.main, dtype) for dtype in self.dtypes)
         narrow = not all(f.holds(r.accumulate) for r in (self.main, *typed) for f in (r.format, r.output))
         folds = narrow and _scales_a_product(self.net)
         relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net), folds

@@ -39,6 +39,21 @@ def test_a_functions_own_result_holds_and_a_scaled_one_does_not(name, dtype):
     assert not exact.check(net, x, y * (1.25 if dtype == torch.bfloat16 else 1.001))
 
 
+def test_only_the_references_own_casts_demand_float32():
+    def unfused(a, b):
+        return a.roll(-1, 1) * b.roll(1, 1) - a.roll(1, 1) * b.roll(-1, 1)
+
+    def cross(a, b):
+        return torch.cross(a, b, 1)
+
+    args = tuple(normal(2, 20, 3, dtype=torch.bfloat16))
+    assert exact.check(cross, args, unfused(*args)) and exact.check(cross, args, cross(*args))
+    assert (
+        exact.check(lambda a, b: cross(a.float(), b.float()).bfloat16(), args, unfused(*args)).verdict
+        == "wrong"
+    )
+
+
 def test_nested_results_are_all_checked():
     def function(x, scale, mask):
         return {"sums": (x.sum(1) * scale, None), "more": [x[:0], {"places": x.argmax(1)}, ~mask]}

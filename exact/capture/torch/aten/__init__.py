@@ -4,7 +4,7 @@ A few operators have rows here, and PyTorch's own decompositions bring the rest 
 written where the graph has a fused operator, and where the decomposition would round a constant.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ from exact.capture.torch.aten import (
 from exact.capture.torch.aten.lowering import Lowering
 from exact.capture.torch.aten.symbols import symbol
 from exact.files.drafts import Draft, Unsupported
+from exact.nets.graph import Node
+from exact.nets.operators.discrete import TYPE_NUMBERS
 
 _PARTS = (
     attention, convolutions, creation, distances, elementwise, formulas, gradients, indexing, layout,
@@ -65,4 +67,13 @@ def lower(draft: Draft, op: private.Operator, args: tuple[Any, ...], kwargs: dic
         space, name, _ = private.names(op)
         detail = str(error) if isinstance(error, Unsupported) else "with these arguments"
         raise Unsupported(f"{space}.{name} {detail}".strip()) from error
+    tensors = (x for x in private.tree_leaves((given, results)) if isinstance(x, torch.Tensor))
+    if all(x.dtype.itemsize < 4 for x in tensors if x.is_floating_point()):
+        draft.nodes[before:] = map(_as_optional, draft.nodes[before:])
     return private.tree_map_only(torch.Tensor, lambda y: Traced(y.value, tuple(y.shape), y.dtype), results)
+
+
+def _as_optional(node: Node) -> Node:
+    """Inside a 16-bit operator, a cast to float32 is the formula's own. PyTorch's kernels may do without."""
+    widens = node.op == "Cast" and node.attributes["to"] == TYPE_NUMBERS["float32"]
+    return replace(node, attributes={**node.attributes, "optional": 1}) if widens else node
