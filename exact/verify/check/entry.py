@@ -1,0 +1,78 @@
+"""`check`: reads its arguments, and hands them to the measurement of one network or of a whole model."""
+
+from dataclasses import replace
+from typing import Any, overload
+
+from exact.capture.sources import with_inputs
+from exact.errors import ExactError
+from exact.verify.check import arguments, summary
+from exact.verify.check.declaration import Declaration
+from exact.verify.check.measure import measure
+from exact.verify.check.records import SEVERITY, Check, LayerChecks
+
+
+@overload
+def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
+@overload
+def check(net: object, x: object, observed: Any, format: object = None, **options: Any) -> Check: ...
+def check(  # type: ignore[misc]
+    net: object,
+    x: object,
+    observed: object = ...,
+    format: object = None,
+    *,
+    accumulate: object = None,
+    tensor_core: str | None = None,
+    other: object = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    scheduler: Any = None,
+) -> Check | LayerChecks:
+    """Is `observed` what an honest float kernel could give for this network on `x`?
+
+    `net` is a Layer, a Net, a torch module or an ONNX model. With no `observed`, a module or an ONNX model
+    is run, and each of its layers is checked on the input that it really received.
+
+    `format` defaults to `observed`'s dtype, and may be a whole recipe. `accumulate` defaults to float32 for
+    narrower formats. `other` is a second result to judge and compare, and `atol` and `rtol` a tolerance to
+    assess. `scheduler` spreads layers over Dask.
+    """
+    declaration = Declaration(format, accumulate, tensor_core)
+    if observed is None:
+        raise ExactError(
+            "observed is None, as when a kernel returns nothing; give the observed output. "
+            "To run a model and check each layer, leave it out: exact.check(model, x)"
+        )
+    if observed is ...:
+        if other is not None or atol is not None or rtol is not None:
+            raise ExactError("other, atol and rtol apply to one output; give observed too")
+        from exact.verify.check.layerwise import check_layers
+
+        return check_layers(net, x, replace(declaration, recorded=True), scheduler)
+    if scheduler is not None:
+        raise ExactError("a scheduler spreads the layers of a model; leave out either it or observed")
+    (model, x), given = with_inputs(net, x), arguments.tolerance(atol, rtol)
+    inputs = arguments.inputs_of(x, len(model.graph.inputs))
+    others = {} if other is None else arguments.by_output(model, other, "other")
+    own = arguments.by_output(model, observed, "observed")
+    if stray := [name for name in others if name not in own]:
+        raise ExactError(f"other has {', '.join(stray)}, which observed lacks; give both the same outputs")
+    results = []
+    for name, values in own.items():
+        part = arguments.only(model, name)
+        result, seen = measure(part, inputs, values, declaration, given)
+        if name in others:
+            second, also = measure(part, inputs, others[name], declaration, given, "other")
+            near, far = summary.distances(part, inputs, seen, also) if seen.size else (None, None)
+            result = replace(result, distance=near, other=replace(second, distance=far))
+        named = (f"This is the output {name}, whose verdict is the gravest of those given.",)
+        results.append(
+            replace(result, notes=result.notes + named) if len(model.graph.outputs) > 1 else result
+        )
+    return max(results, key=_gravity)
+
+
+def _gravity(result: Check) -> tuple[int, bool]:
+    """Of equal verdicts, one on real numbers has the most to show."""
+    severity = max(SEVERITY[each.verdict] for each in (result, result.other) if each is not None)
+    return severity, not result.discrete and 0 not in result.shape
