@@ -82,8 +82,17 @@ class Draft:
             return self.constants[name].shape
         if self.unsupported:
             return None
-        blanks = {k: v if is_discrete(v) else np.empty(v.shape, BLANK) for k, v in self.constants.items()}
-        return outlines(Graph(self.inputs, tuple(self.nodes), blanks, (name,), self.types).pruned()).get(name)
+        return outlines(self.behind(name)).get(name)
+
+    def behind(self, name: str) -> Graph:
+        """The graph of one value, to probe. Weights are blank, but for the few that may set a shape."""
+        graph = Graph(self.inputs, tuple(self.nodes), self.constants, (name,), self.types).pruned()
+        reals = {
+            k: extended(v) if v.size <= 16 and is_float(v.dtype) else np.empty(v.shape, BLANK)
+            for k, v in graph.constants.items()
+            if not is_discrete(v)
+        }
+        return replace(graph, constants={**graph.constants, **reals})
 
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)

@@ -194,7 +194,8 @@ class ExtendedReals(Arithmetic):
                 if np.isfinite(end):
                     signs = side * sign_of(self.inner, _finite(x), array(end))
                     beyond = (special == 0) & ((signs < 0) if domain.closed else (signs <= 0))
-                    outside, limits = outside | beyond, np.where(beyond, np.nan, limits)
+                    pole = np.where(signs == 0, FUNCTIONS[function].float64(np.array(float(end))), np.nan)
+                    outside, limits = outside | beyond, np.where(beyond, pole, limits)  # log 0 is −∞
             y, cause = self.inner.apply(function, self._patched(x, outside, inside)), str(error)
         known = np.isfinite(limits)
         y = self.inner.select(outside, array(np.where(known, limits, 0)), y) if outside.any() else y

@@ -73,6 +73,8 @@ def _tensor_scatter(draft: Draft, node: Node, version: int) -> None:
         places = draft.add("Add", places, _along(draft, starts, update, 0))
     if given["mode"] == "circular":
         places = draft.add("Mod", places, known.size(draft, cache, axis))
+    elif given["mode"] != "linear":
+        raise Unsupported(f"TensorScatter with mode {given['mode']}")
     draft.add("ScatterElements", cache, places, update, outputs=node.outputs, axis=axis)
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import known
+from exact.files.onnx.sequences import pieces, stacked
 from exact.nets.graph import Node
 
 Inline: TypeAlias = Callable[[Any, Sequence[str]], list[str]]
@@ -14,13 +15,6 @@ Inline: TypeAlias = Callable[[Any, Sequence[str]], list[str]]
 def _finish(draft: Draft, node: Node, results: Sequence[str]) -> None:
     for output, name in zip(node.outputs, results, strict=False):
         draft.add("Identity", name, outputs=[output])
-
-
-def _stacked(draft: Draft, parts: Sequence[str], axis: int) -> str:
-    if not parts:
-        raise Unsupported("a loop that never runs")
-    axes = draft.integers([axis], "axes")
-    return draft.add("Concat", *(draft.add("Unsqueeze", part, axes) for part in parts), axis=axis)
 
 
 def _if(draft: Draft, node: Node, version: int, inline: Inline) -> None:
@@ -45,7 +39,7 @@ def _loop(draft: Draft, node: Node, version: int, inline: Inline) -> None:
         condition, state = condition and verdict, results[: len(state)]
         steps.append(results[len(state) :])
     kept = range(len(node.outputs) - len(state))
-    _finish(draft, node, [*state, *(_stacked(draft, [step[i] for step in steps], 0) for i in kept)])
+    _finish(draft, node, [*state, *(stacked(draft, [step[i] for step in steps], 0) for i in kept)])
 
 
 def _scan(draft: Draft, node: Node, version: int, inline: Inline) -> None:
@@ -57,19 +51,12 @@ def _scan(draft: Draft, node: Node, version: int, inline: Inline) -> None:
 
     carried = len(node.inputs) - node.attributes["num_scan_inputs"]
     state, sequences = list(node.inputs[:carried]), node.inputs[carried:]
-    shapes = [draft.shape(name) for name in sequences]
-    lengths = {shape and shape[setting("scan_input_axes", i)] for i, shape in enumerate(shapes)}
-    if len(lengths) > 1 or not (count := lengths.pop()):
-        raise Unsupported("Scan whose length is not fixed")
-    items = []
-    for i, name in enumerate(sequences):
-        axis, parts = (
-            setting("scan_input_axes", i),
-            [draft.name(f"{node.name}.item{k}") for k in range(count)],
-        )
-        draft.add("Split", name, draft.integers([1] * count, "split"), outputs=parts, axis=axis)
-        ordered = parts[::-1] if setting("scan_input_directions", i) else parts
-        items.append([draft.add("Squeeze", part, draft.integers([axis], "axes")) for part in ordered])
+    items = [
+        pieces(draft, name, setting("scan_input_axes", i))[
+            :: -1 if setting("scan_input_directions", i) else 1
+        ]
+        for i, name in enumerate(sequences)
+    ]
     steps = []
     for item in zip(*items, strict=True):
         results = inline(node.attributes["body"], [*state, *item])
@@ -77,7 +64,7 @@ def _scan(draft: Draft, node: Node, version: int, inline: Inline) -> None:
         steps.append(results[carried:])
     for i, parts in enumerate(map(list, zip(*steps, strict=True))):
         ordered = parts[::-1] if setting("scan_output_directions", i) else parts
-        state.append(_stacked(draft, ordered, setting("scan_output_axes", i)))
+        state.append(stacked(draft, ordered, setting("scan_output_axes", i)))
     _finish(draft, node, state)
 
 

@@ -14,12 +14,6 @@ _FILTER = -10000.0
 """What onnxruntime adds to the score of a padding key, unless the node says otherwise."""
 
 
-def _parts(draft: Draft, x: str, count: int, axis: int, lengths: Sequence[int] = ()) -> list[str]:
-    parts = [draft.name(f"{draft.place}.part") for _ in range(count)]
-    draft.add("Split", x, draft.integers(lengths, "split") if lengths else "", outputs=parts, axis=axis)
-    return parts
-
-
 def _unsqueezed(draft: Draft, x: str, *axes: int) -> str:
     return draft.add("Unsqueeze", x, draft.integers(axes, "axes"))
 
@@ -76,9 +70,9 @@ def attention(draft: Draft, node: Node) -> None:
         qkv_hidden_sizes=(),
     )
     packed = draft.add("MatMul", x, w)
-    parts = _parts(
-        draft, draft.add("Add", packed, bias) if bias else packed, 3, -1, given["qkv_hidden_sizes"]
-    )
+    packed = draft.add("Add", packed, bias) if bias else packed
+    lengths = given["qkv_hidden_sizes"]
+    parts = known.parts(draft, packed, -1, 3, draft.integers(lengths, "split") if lengths else "")
     q, k, v = (_by_head(draft, part, given["num_heads"]) for part in parts)
     if past:
         k, v = (
@@ -160,7 +154,7 @@ def group_query_attention(draft: Draft, node: Node) -> None:
     if k:
         q, k, v = (_by_head(draft, x, count) for x, count in zip((q, k, v), heads, strict=True))
     else:
-        q, k, v = _parts(draft, _by_head(draft, q, sum(heads)), 3, 1, heads)
+        q, k, v = known.parts(draft, _by_head(draft, q, sum(heads)), 1, 3, draft.integers(heads, "split"))
     count, zero = known.size(draft, q, 2), draft.integers(0, "zero")
     lengths = draft.add("Add", draft.add("Cast", last, to=7), draft.integers(1, "one"))
     lengths = draft.add("Reshape", lengths, draft.integers([-1, 1], "shape"))

@@ -1,4 +1,4 @@
-"""What can be told of a value while its graph is still being read."""
+"""What can be told of a value while its graph is still being read, and the steps that rewrites share."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,18 +8,14 @@ from numpy.typing import NDArray
 
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
-from exact.nets.graph import Graph, Node
-from exact.nets.infinities import extended
-from exact.nets.operators.operands import is_discrete
+from exact.nets.graph import Graph, Node, Shape
+from exact.nets.operators.operands import is_blank, is_discrete
 from exact.nets.operators.traits import WEAK
+from exact.nets.rows import sure_shape
 from exact.rational import rationals
 
 NARROW_INTEGERS = {21: "uint4", 22: "int4", 25: "uint2", 26: "int2"}
 """By their numbers in ONNX."""
-
-
-def _behind(draft: Draft, name: str) -> Graph:
-    return Graph(draft.inputs, tuple(draft.nodes), draft.constants, (name,), draft.types).pruned()
 
 
 def dtype(draft: Draft, name: str) -> str:
@@ -49,32 +45,43 @@ def stored(draft: Draft, name: str, values: NDArray[Any]) -> str:
     return name
 
 
-def is_fixed(draft: Draft, name: str) -> bool:
-    """Whether every input that the value depends on has one shape only."""
-    read = _behind(draft, name).readers
-    return all(None not in shape for source, shape in draft.inputs.items() if read[source])
+def _sure_shape(draft: Draft, name: str) -> Shape | None:
+    """With None for a size that may differ from one input to the next."""
+    graph = draft.behind(name)
+    read = {source: shape for source, shape in graph.inputs.items() if graph.readers[source]}
+    if name in read or name in graph.constants:
+        return read[name] if name in read else graph.constants[name].shape
+    if graph.nodes[-1].op == "Shape":  # its length is a rank
+        return draft.shape(name)
+    return sure_shape(replace(graph, inputs=read), name)
+
+
+def _measured(draft: Draft, graph: Graph) -> dict[str, NDArray[Any]]:
+    """The shapes, sizes and picked parts of shapes that are the same for all inputs."""
+    found: dict[str, NDArray[Any]] = {}
+    for node in graph.nodes:
+        first, *rest = node.inputs
+        if node.operator.measures and (shape := _sure_shape(draft, first)) is not None:
+            sizes = np.array(shape, object)[node.attributes.get("start") : node.attributes.get("end")]
+            whole = None if None in shape else sizes.prod()
+            found[node.outputs[0]] = sizes if node.op == "Shape" else np.array(whole, object)
+        elif node.op == "Gather" and first in found and rest[0] in graph.constants:
+            found[node.outputs[0]] = np.array(found[first][graph.constants[rest[0]]], object)
+    return {name: sizes.astype(np.int64) for name, sizes in found.items() if None not in sizes}
 
 
 def integers(draft: Draft, name: str) -> NDArray[Any] | None:
     """A count or a condition, if it is the same for all inputs."""
     if name in draft.constants or draft.unsupported:
         return draft.constants.get(name)
-    graph, measured = _behind(draft, name), {}
-    shapes = {node.outputs[0] for node in graph.nodes if node.op == "Shape"}
-    for node in (node for node in graph.nodes if node.op in ("Shape", "Size")):
-        source = node.inputs[0]
-        shape = draft.shape(source) if source in shapes or is_fixed(draft, source) else None
-        if shape is not None and None not in shape:
-            sizes = np.array(shape, np.int64)[node.attributes.get("start") : node.attributes.get("end")]
-            measured[node.outputs[0]] = sizes if node.op == "Shape" else np.asarray(sizes.prod())
-    if name in measured:
+    graph = draft.behind(name)
+    if name in (measured := _measured(draft, graph)):
         return measured[name]
     nodes = tuple(node for node in graph.nodes if node.outputs[0] not in measured)
     graph = replace(graph, nodes=nodes, constants={**graph.constants, **measured}).pruned()
-    if any(graph.readers[source] for source in draft.inputs):
+    if any(graph.readers[source] for source in draft.inputs) or any(map(is_blank, graph.constants.values())):
         return None
-    constants = {k: v if is_discrete(v) else extended(v) for k, v in graph.constants.items()}
-    (value,) = evaluate(replace(graph, constants=constants), {}, rationals)
+    (value,) = evaluate(graph, {}, rationals)
     return np.asarray(value[0]) if is_discrete(value) else None
 
 
@@ -86,6 +93,13 @@ def size(draft: Draft, name: str, axis: int) -> str:
 def places(draft: Draft, name: str, axis: int) -> str:
     """A node for 0, 1, ... along an axis."""
     return draft.add("Range", draft.integers(0, "start"), size(draft, name, axis), draft.integers(1, "step"))
+
+
+def parts(draft: Draft, x: str, axis: int, count: int, lengths: str) -> list[str]:
+    """A node that cuts x into this many parts, which are equal unless their lengths are named."""
+    names = [draft.name(f"{draft.place}.part{i}") for i in range(count)]
+    draft.add("Split", x, lengths, outputs=names, axis=axis)
+    return names
 
 
 def unpacked(node: Node, count: int) -> tuple[str, ...]:

@@ -63,7 +63,9 @@ def _net(model: onnx.ModelProto, folder: Path | None) -> Net:
     shapes, types = {v.name: _shape(v) for v in given}, {v.name: _dtype(v) for v in given}
     draft, outputs = Draft(shapes, types, own), [value.name for value in graph.output]
     scope = Scope(versions_of(model.opset_import), wanted={name: name for name in own})
-    Reader(draft, model.functions, folder).graph(graph, scope)
+    reader = Reader(draft, model.functions, folder)
+    reader.graph(graph, scope)
+    draft.unsupported += [("a sequence as an output", name) for name in outputs if name in reader.sequences]
     for name in outputs:
         if name in draft.constants:  # an output must be computed
             draft.constants[source := draft.name(f"{name}.value")] = draft.constants.pop(name)

@@ -20,6 +20,7 @@ from exact.files.onnx.classical import CLASSICAL
 from exact.files.onnx.control import CONTROL
 from exact.files.onnx.fused import FUSED
 from exact.files.onnx.opsets import SUPPORTED, translate
+from exact.files.onnx.sequences import SEQUENCES, Sequences
 from exact.files.onnx.tensors import attribute_value, dense, sparse
 from exact.formats import Format
 from exact.nets.graph import Node
@@ -84,6 +85,7 @@ class Scope:
 class Reader:
     def __init__(self, draft: Draft, functions: Iterable[FunctionProto], folder: Path | None) -> None:
         self.draft, self.folder, self.added = draft, folder, 0
+        self.sequences: Sequences = {}
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
 
     def graph(self, graph: GraphProto, scope: Scope) -> list[str]:
@@ -123,6 +125,8 @@ class Reader:
         version, title = scope.versions.get(domain, 1), f"{domain}.{node.op}".lstrip(".")
         if function := self.functions.get((domain, node.op, proto.overload)):
             self._call(function, proto.attribute, node, scope)
+        elif title not in SEQUENCES and not self.sequences.keys().isdisjoint(node.inputs):
+            raise Unsupported(f"{title} of a sequence")
         elif title in SUPPORTED:
             if node.op == "BatchNormalization" and version < 14 and sum(map(bool, proto.output)) > 1:
                 # these opsets signal training by naming the further outputs
@@ -132,6 +136,8 @@ class Reader:
                 draft.types.pop(node.outputs[0], None)
         elif title in CONTROL:
             CONTROL[title](draft, node, version, lambda *body: self._subgraph(node, scope, *body))
+        elif title in SEQUENCES:
+            SEQUENCES[title](draft, node, self.sequences)
         elif domain == "ai.onnx.ml" and node.op in CLASSICAL:
             CLASSICAL[node.op](draft, node)
         elif title in FUSED:
@@ -235,6 +241,9 @@ def _dtype(draft: Draft, name: str) -> str:
 
 def _unwidened(draft: Draft, node: Node, working: str) -> Node:
     """An identity for a cast from the working type to a wider float, which no kernel is held to."""
+    attribute = draft.constants.get(node.inputs[0], 0) if node.op == "CastLike" else 0
+    if not is_real_type(working) and np.any(attribute % 1):  # the function would cut its fraction off
+        raise Unsupported(node.op)
     target = REAL_TYPES.get(node.attributes.get("to", 0)) if node.op == "Cast" else None
     if target and is_real_type(working) and known.dtype(draft, node.inputs[0]) == working:
         return (

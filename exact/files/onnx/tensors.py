@@ -11,7 +11,15 @@ from onnx import AttributeProto, external_data_helper, helper, numpy_helper
 from exact.errors import ExactError
 from exact.nets.operators.operands import holdable
 
-FAULTS = (ValueError, TypeError, LookupError, OSError, RuntimeError, onnx.checker.ValidationError)
+FAULTS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
 
 
 def attribute_value(attribute: AttributeProto, folder: Path | None) -> Any:

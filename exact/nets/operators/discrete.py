@@ -121,7 +121,15 @@ def _converted(ar: Arithmetic, x: Value, dtype: Any) -> Value:
         return ~equal(ar, x, arrange(scalar(0), np.ravel))
     if is_blank(x):
         return np.zeros(x.shape, dtype)
+    if np.dtype(dtype) in (np.int32, np.int64) and (lowest := _is_minus_infinity(x)).any():
+        # C leaves this open, and all hardware gives the least integer
+        return np.where(lowest, np.iinfo(dtype).min, _converted(ar, ar.select(lowest, scalar(0), x), dtype))
     return known(x if isinstance(x, np.ndarray) else ar.apply("trunc", x)).astype(dtype)
+
+
+def _is_minus_infinity(x: Value) -> NDArray[np.bool_]:
+    floats = x.special if isinstance(x, Extended) else x.specials() if hasattr(x, "specials") else x
+    return np.asarray(isinstance(floats, np.ndarray) and is_float(floats.dtype) and floats == -np.inf)
 
 
 def in_type(ar: Arithmetic, number: int) -> Arithmetic:

@@ -235,6 +235,8 @@ def trilu(ar: Arithmetic, x: Value, k: Integers | None = None, *, upper: int = 1
 
 
 def depth_to_space(ar: Arithmetic, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    if mode not in ("DCR", "CRD"):
+        raise ExactError(f"mode is {mode!r}; give DCR or CRD")
     samples, rows, channels, height, width = x.shape
     b, depth = blocksize, channels // blocksize**2
     cut, order = ((b, b, depth), (4, 5, 2, 6, 3)) if mode == "DCR" else ((depth, b, b), (2, 5, 3, 6, 4))

@@ -49,6 +49,11 @@ def test_a_function_of_onnx_is_refused_by_its_own_name():
         exact.load(model("float[1] x", "y = Bernoulli(x)"))
 
 
+def test_a_function_of_onnx_may_not_cut_an_attribute_to_an_integer():
+    with pytest.raises(exact.ExactError, match=r"operators: Shrink \(at y\);"):
+        exact.load(model("int32[1] x", "y = Shrink<bias=1.5, lambd=1.5>(x)"))
+
+
 BRANCHES = """y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
                          else_branch = b () => (float[] q) { q = Abs(x) }>"""
 
@@ -58,14 +63,16 @@ BRANCHES = """y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
     [
         ("float[2] x", "n = Size(x) c = Equal(n, two)", [-1, 2]),
         ("float[N] x", "s = Shape(x) n = Size(s) c = Equal(n, two)", [1, 2]),
+        ("float[N,2] x", "h = Neg(x) s = Shape(h) n = Gather(s, one) c = Equal(n, two)", [[-1, 2]]),
+        ("float[N,2] x", "h = Transpose(x) s = Shape(h) n = Gather(s, one) c = Equal(n, two)", None),
         ("float[N] x", "n = Size(x) c = Equal(n, two)", None),
         ("float[2] x", "n = ArgMax<keepdims=0>(x) c = Equal(n, two)", None),
     ],
 )
 def test_a_branch_is_taken_only_if_all_inputs_take_it(inputs, condition, want):
-    proto = model(inputs, f"{condition} {BRANCHES}", two=2)
+    proto = model(inputs, f"{condition} {BRANCHES}", one=1, two=2)
     if want:
-        assert exact.load(proto).forward([1, -2]).tolist() == want
+        assert exact.load(proto).forward(np.reshape([1, -2], np.shape(want))).tolist() == want
     else:
         with pytest.raises(exact.ExactError, match="If on a condition that depends on the input"):
             exact.load(proto)
@@ -79,9 +86,13 @@ def test_a_branch_is_taken_only_if_all_inputs_take_it(inputs, condition, want):
         """s, y = Scan(start, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
            scan_output_axes=[-1], body = b (float[] h, float[] e) => (float[] g, float[] o) {
            g = Sub(e, h) o = Mul(g, g) }>""",
+        "q = SplitToSequence<axis=1>(x, two) n = SequenceLength(q) i = Sub(n, two) s = SequenceAt(q, i) "
+        "p = SequenceInsert(q, x, i) y = ConcatFromSequence<axis=-1>(p)",
+        "q = SplitToSequence<axis=1, keepdims=0>(x) s = SequenceAt(q, two) p = SequenceConstruct(s, start) "
+        "y = ConcatFromSequence<axis=1, new_axis=1>(p)",
     ],
 )
-def test_loops_are_written_out(body):
+def test_loops_and_sequences_are_written_out(body):
     proto, x = model("float[2,3] x", body, outputs="s y", nine=9, two=2, true=True, start=(2,)), normal(2, 3)
     for got, want in zip(exact.load(proto).forward(x).values(), runtime(proto, x=x), strict=True):
         np.testing.assert_allclose(got.round("float32"), want, 1e-5, strict=True)

@@ -140,3 +140,13 @@ def test_log_sum_exp_of_masked_values():
 def test_bounds_see_an_infinity():
     net = exact.load(model("float[2] x", "h = Mul(x, x) y = IsInf(h)"))
     assert net.forward([300, 1], Bounds(exact.Floats("float16"))).tolist() == [True, False]
+
+
+def test_the_logarithm_of_zero_may_be_cast_and_dropped():
+    """As T5 does to put distances in buckets."""
+    body = "h = Log(x) n = Cast<to=7>(h) y = Max(n, least)"
+    net = exact.load(model("float[3] x", body, least=-5))
+    for arithmetic in (None, exact.Floats("float32"), Bounds(exact.Floats("float32"))):
+        assert net.forward([0, 2, 9], arithmetic).tolist() == [-5, 0, 2]
+    with pytest.raises(exact.ExactError):
+        net.forward([-1, 2, 9])
