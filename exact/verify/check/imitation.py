@@ -106,7 +106,7 @@ class Imitation(Reference):
         """A value that the format holds is no result of an imitated step. It was only moved, and stays."""
         return np.where(rounded(values, format) == values, values, self._shaken(values, format))
 
-    def cast(self, x: Value) -> Doubles:
+    def cast_value(self, x: Value) -> Doubles:
         return self.store(self._converted(self._operand(x), self.wide))
 
     def _step(self, result: Doubles) -> Doubles:

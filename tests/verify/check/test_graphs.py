@@ -161,6 +161,12 @@ def test_a_last_cast_allows_nothing_before_it():
     assert exact.check(proto, x, (through(bfloat16, x * 10) - 3).astype(bfloat16)).verdict == "wrong"
 
 
+def test_a_cast_to_float32_alone_may_round():
+    proto = model("n = Cast<to = 1>(x) y = Cast<to = 11>(n)", "double[N,M] y", "double[N,M] x")
+    x = normal(dtype=np.float64)
+    assert exact.check(proto, x, through(f32, x)) and not exact.check(proto, x, through(np.float16, x))
+
+
 def test_a_product_in_a_narrower_type_than_the_models():
     body = "n = Cast<to = 1>(x) t = Transpose(n) p = MatMul(n, t) y = Cast<to = 11>(p)"
     proto, x = model(body, "double[N,N] y", "double[N,M] x"), normal(dtype=np.float64)
@@ -185,7 +191,8 @@ def test_a_normalisation_may_work_in_its_stash_type(kind, dtype, attribute, stas
     proto, x = model(body, f"{kind}[N,M] y", f"{kind}[N,M] x"), normal(dtype=dtype)
     net = exact.load(proto)
     narrow, wide = net.forward(through(stash, x)).round(stash).astype(dtype), net.forward(x).round(dtype)
-    assert exact.check(net, x, narrow) and exact.check(net, x, wide)
+    result = exact.check(net, x, narrow)
+    assert result and not result.causes and exact.check(net, x, wide)
     assert not exact.check(net, x, narrow * dtype(1 + 64 * exact.Format.of(stash).unit_roundoff))
 
 
