@@ -10,8 +10,9 @@ from fractions import Fraction
 import numpy as np
 
 from exact.verify.diff.before import Before, Sums
-from exact.verify.diff.findings import Findings, WeightComparison, compare
+from exact.verify.diff.findings import Findings
 from exact.verify.diff.partners import distances, factor
+from exact.verify.diff.weights import WeightComparison, compare
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
 from exact.verify.equivalence.tape import Reals
 

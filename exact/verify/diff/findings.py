@@ -1,7 +1,7 @@
-"""Compares coefficients with their bounds, and gathers the results by the tensor of AFTER that holds them."""
+"""Gathers the comparisons of coefficients by the tensor of AFTER that holds them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -9,61 +9,17 @@ import numpy as np
 
 from exact.nets.graph import Graph
 from exact.rational import array
-from exact.verify.diff.per_format import Coefficients, PerFormat
+from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.records import OffWeight, TensorDiff, Update
-from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
+from exact.verify.diff.spread import TOGETHER
 from exact.verify.diff.weight_origins import NOWHERE, Origins, Tensor
-from exact.verify.equivalence.indices import Unsupported
+from exact.verify.diff.weights import WeightComparison
 from exact.verify.equivalence.tape import Reals
 
 SHOWN = 5
 """The weights that a result lists for each tensor."""
 LONE = 16
 """A weight that is off by so many roundings has a partner that is off too, if a factor moved between them."""
-RESCALING = 8
-"""The further roundings allowed where neurons were rescaled, since each factor is itself estimated."""
-
-
-@dataclass(frozen=True, eq=False)
-class WeightComparison:
-    origin: Origins
-    ratio: Reals
-    """|gap| / bound. A weight is off where this is above 1."""
-    expected: Reals
-    gap: Reals
-    update: Reals | None
-    """expected − the stored weight that a branch was merged into."""
-
-
-def compare(
-    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
-) -> WeightComparison:
-    """Each weight under the bound of its own format."""
-    first, *others = zip(tolerances.each, before.each, after.each, strict=True)
-    found = _compare(*first, scale, rescaled)
-    for other in others:
-        if (chosen := tolerances.judged_in(other[0].format, after.origin)).any():
-            found = replace(
-                found, ratio=np.where(chosen, _compare(*other, scale, rescaled).ratio, found.ratio)
-            )
-    return found
-
-
-def _compare(
-    tolerances: Tolerances, before: Tracked, after: Tracked, scale: Reals, rescaled: bool
-) -> WeightComparison:
-    # Either network may be the folded one, so the bound is that of the side with more arithmetic.
-    expected, bound = before.value, tolerances.bound(before)
-    if rescaled:
-        expected = expected * scale
-        bound = np.abs(scale) * (2 * bound + RESCALING * tolerances.u * before.size + tolerances.tiny)
-    bound = np.maximum(bound, tolerances.bound(after))
-    gap = approximately(after.value - expected)
-    if not (np.isfinite(bound).all() and np.isfinite(gap).all()):
-        raise Unsupported("the bound on a fold's rounding is not finite")
-    ratio = np.divide(np.abs(gap), bound, out=np.zeros_like(gap), where=gap != 0)
-    update = None if before.base is None or rescaled else approximately(expected - before.base)
-    return WeightComparison(after.origin, ratio, np.array(approximately(expected)), gap, update)
 
 
 class Findings:
@@ -75,6 +31,8 @@ class Findings:
         self._lacking: set[Tensor] = set()
         self._factors: set[Tensor] = set()
         """The weights proper, as against biases."""
+        self._squares: dict[tuple[str, ...], Reals] = {}
+        """For sums of products, by their sources: the sums of the squared errors and allowances."""
         self._readers = {
             name: (i, node.label)
             for i, node in reversed(list(enumerate(graph.nodes)))
@@ -132,6 +90,9 @@ class Findings:
             format, layer = self.tolerances.storage.of(sources), self._layer(sources) or "a step"
             if error > min(4 * format.unit_roundoff**0.5, 0.5) * size:  # over half of the digits are gone
                 return f"in {layer} that bound is too wide to mean anything: {format} cannot hold this fold"
+            errors, allowances = self._squares[sources]
+            if errors > TOGETHER**2 * allowances:
+                return f"those of {layer} are together further off than {format} rounding leaves so many"
             updates = [_update(found["update"], found["gap"]) for found in parts if "update" in found]
             if any(update and update.applied < 0.5 for update in updates):
                 return f"{layer} holds under half of the update that was merged into it, in {format}"
@@ -166,6 +127,10 @@ class Findings:
         given = {name: getattr(comparison, name) for name in ("ratio", "expected", "gap", "update")}
         new = {name: values.ravel() for name, values in given.items() if values is not None}
         for tensor in numbering.tensors(origin):
+            if tensor in self._factors:
+                summed = tensor.holds(origin) & (comparison.allowance > 0)
+                squares = [(comparison.gap[summed] ** 2).sum(), comparison.allowance[summed].sum()]
+                self._squares[tensor.sources] = self._squares.get(tensor.sources, 0) + np.array(squares)
             places, size = origin.ravel() - tensor.start, prod(tensor.shape)
             if (
                 tensor not in self._tensors

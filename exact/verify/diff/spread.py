@@ -15,6 +15,8 @@ from exact.verify.equivalence.tape import Reals
 
 ROOM = 4
 """Each rounding counts as this many times u: at least seven of its standard deviations."""
+TOGETHER = 0.3
+"""The share of their allowances that a tensor's errors may use in the root mean square."""
 
 
 @dataclass(frozen=True, eq=False)

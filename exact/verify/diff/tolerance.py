@@ -132,7 +132,7 @@ class Tolerances(Arithmetic):
         error = a.error + b.error if _any(a.error) or _any(b.error) else _zeros(both.shape)
         value, spread = a.value + b.value, None
         if rounds or a.spread or b.spread:
-            spread = self._spread(a).plus(self._spread(b))
+            spread = self.spread(a).plus(self.spread(b))
             spread = spread.rounded(approximately(value), ROOM * self.u * both, 0) if rounds else spread
         additions = a.additions + b.additions + rounds
         return Tracked(value, a.size + b.size, error, origin, additions, base, spread)
@@ -157,7 +157,7 @@ class Tolerances(Arithmetic):
             origin = np.where(ones[1], a.origin, np.where(ones[0], b.origin, origin))
         value, spread = a.value * b.value, None
         if a.spread or b.spread:
-            spread = self._spread(a).times(self._spread(b), np.multiply)
+            spread = self.spread(a).times(self.spread(b), np.multiply)
             spread = spread.rounded(approximately(value), ROOM * self.u * rounds, self.tiny)
         return Tracked(value, size, error, origin, a.additions + b.additions, spread=spread)
 
@@ -177,7 +177,7 @@ class Tolerances(Arithmetic):
         growth = np.expm1(terms * np.log1p(self.summing) + np.log1p(self.u))
         error = error + growth * (size + error) + terms * self.tiny * (size > 0)
         value = x.value @ arrange(w.value, np.matrix_transpose)
-        spread = self._spread(x).times(self._spread(w), _rows_by_rows)
+        spread = self.spread(x).times(self.spread(w), _rows_by_rows)
         sums = max(terms, ROOM * terms**0.5) * self.summing  # partial sums may all err one way
         spread = spread.rounded(approximately(value), ROOM * self.u + sums, terms**0.5 * self.tiny)
         origin = self.numbering.derive(size.shape, w.origin, x.origin)
@@ -216,11 +216,11 @@ class Tolerances(Arithmetic):
         additions = max(part.additions for part in parts)
         spread = None
         if any(part.spread for part in parts):
-            spread = Spread.joined([self._spread(part) for part in parts], axis)
+            spread = Spread.joined([self.spread(part) for part in parts], axis)
         value = join([part.value for part in parts], axis)
         return Tracked(value, size, error, origin, additions, base, spread)
 
-    def _spread(self, x: Tracked) -> Spread:
+    def spread(self, x: Tracked) -> Spread:
         return x.spread or Spread.of(x.size, x.error, self.u)
 
     def _settled(self, x: Tracked) -> Reals:
