@@ -21,7 +21,7 @@ from exact.nets.net import Net
 from exact.rational import Array
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
-from exact.verify.diff.inputs import drawn, flat_inputs
+from exact.verify.diff.inputs import drawn, given
 from exact.verify.diff.noise import Noise
 from exact.verify.diff.outputs import split
 from exact.verify.diff.reasons import notes_on, verdict_on
@@ -64,7 +64,7 @@ def diff(
     )
     over = over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
-        trials = drawn(pair, seed) if inputs is None else flat_inputs(pair, pair.example)
+        trials = drawn(pair, seed) if inputs is None else given(pair)
         storage = Storage(pair.a, pair.b, declared)
         outcome = align(pair, storage)
         found = outcome if isinstance(outcome, After) else None
@@ -110,9 +110,9 @@ def _noise(pair: Pair, found: After | None, repaired: Net | None, storage: Stora
     return Noise.of_changes(pair.a, pair.b, storage, folded)
 
 
-def _further(pair: Pair, noise: Noise, seed: int, given: bool, weights_hold: bool) -> Iterator[Trials]:
+def _further(pair: Pair, noise: Noise, seed: int, own_inputs: bool, weights_hold: bool) -> Iterator[Trials]:
     """Other inputs to try: what the comparison of weights cannot see, and what would show its findings."""
-    if given and (pair.integers or not weights_hold):
+    if own_inputs and (pair.integers or not weights_hold):
         yield drawn(pair, seed)
     for other in pair.other_sizes():
         yield drawn(other, seed)

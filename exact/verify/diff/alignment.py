@@ -6,12 +6,14 @@ partner's atom whether or not their weights agree, so an error is found in its o
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from exact.verify.diff.before import Before, Sums
 from exact.verify.diff.findings import Findings
 from exact.verify.diff.partners import distances, factor
+from exact.verify.diff.routing import picked_weights
 from exact.verify.diff.weights import WeightComparison, compare
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
 from exact.verify.equivalence.tape import Reals
@@ -47,7 +49,15 @@ class After:
     @property
     def earned(self) -> bool:
         """Whether every weight is within a bound that it could have missed."""
-        return self.clean and not self.findings.unearned
+        return self.clean and not self.unearned
+
+    @cached_property
+    def unearned(self) -> str:
+        """Why it says too little that no weight is off."""
+        picked = picked_weights(self.before.pair.b.graph)
+        if (picked or self.before.atoms.ranked) and (unseen := self.findings.unseen(picked)):
+            return f"weights of {', '.join(unseen)} have changed, and lie off the route that was compared"
+        return self.findings.unearned
 
     def rescaled(self, by: float) -> bool:
         return any(not 1 / by < scale < by for scales in self.scales.values() for scale in scales)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from exact.errors import LimitError
+from exact.errors import GuardError, LimitError
 from exact.verify.diff.alignment import After
 from exact.verify.diff.before import Before
 from exact.verify.diff.per_format import PerFormat
@@ -16,11 +16,13 @@ from exact.verify.equivalence.variables import settings
 
 def align(pair: Pair, storage: Storage) -> After | str:
     """The comparison to report, or why there is none. It must hold under each setting of the masks."""
-    outcomes = (_align(partial(_best, pair, storage, integers)) for integers in settings(pair))
-    first = next(outcomes)
-    if not (isinstance(first, After) and first.earned):
-        return first
-    return next((other for other in outcomes if not (isinstance(other, After) and other.clean)), first)
+    outcomes = []
+    for integers in settings(pair):
+        with suppress(GuardError):  # the captured code took another path, on which only outputs are compared
+            outcomes.append(_align(partial(_best, pair, storage, integers)))
+            if isinstance(outcomes[-1], str) or not outcomes[-1].earned:
+                return outcomes[-1]
+    return outcomes[0] if outcomes else "a captured graph does not hold for the values that were tried"
 
 
 def _align(best: Callable[..., After | str]) -> After | str:

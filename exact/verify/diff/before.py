@@ -11,12 +11,13 @@ from exact.nets.graph import Graph, Node
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.verify.diff.per_format import Coefficients, PerFormat
+from exact.verify.diff.routing import Routed
 from exact.verify.diff.tolerance import approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
 from exact.verify.equivalence.domains import Demands, demands
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
 from exact.verify.equivalence.indices import Ints, Unsupported, take
-from exact.verify.equivalence.normal import Namer, NormalForms
+from exact.verify.equivalence.normal import Namer
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import real
 from exact.verify.equivalence.tape import Reals
@@ -39,7 +40,7 @@ class Sums:
         return np.hstack([weights, approximately(take(self.biases.value, self.bias[chosen, None]))])
 
 
-class _Layered(NormalForms):
+class _Layered(Routed):
     def factor(self, rows: Form) -> Form:
         """Names a layer's input, so that its weights stay as stored; but not inside a low-rank branch."""
         block, _, _, bias = rows.columns()
@@ -76,7 +77,7 @@ class Before:
             name: value if is_discrete(value) else self.tolerances.stored(name, value)
             for name, value in net.graph.constants.items()
         }
-        arithmetic = (_Layered if self.layered else NormalForms)(self.tolerances, self.atoms, namer)
+        arithmetic = (_Layered if self.layered else Routed)(self.tolerances, self.atoms, namer)
         self.atoms.calls.clear()
         tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
         outputs = self.variables.run(tracked, arithmetic)

@@ -98,6 +98,16 @@ class Findings:
                 return f"{layer} holds under half of the update that was merged into it, in {format}"
         return ""
 
+    def unseen(self, picked: set[str]) -> list[str]:
+        """Tensors with changed weights that were not compared. Only part of a `picked` one need be read."""
+        seen = {t.sources[0]: found["ratio"] >= 0 for t, found in self._tensors.items() if t.stored}
+        whole = {name for tensor in self._tensors for name in tensor.sources} - picked - seen.keys()
+        return [
+            name
+            for name, changed in self.tolerances.storage.changed.items()
+            if changed.size > 1 and name not in whole and (changed.ravel() > seen.get(name, False)).any()
+        ]
+
     def bounds_where_off(self) -> dict[str, Reals]:
         """For each stored tensor that has weights which are off: their bounds, and NaN for the others."""
         return {

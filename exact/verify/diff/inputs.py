@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from exact.errors import ExactError
-from exact.nets.net import by_name
 from exact.rational import Array, array, rationals
 from exact.verify.equivalence.pair import VALUES, Pair
 
@@ -22,9 +21,9 @@ def drawn(pair: Pair, seed: int) -> tuple[Pair, Array]:
     return pair, array(pair.with_integers(reals, rng))
 
 
-def flat_inputs(pair: Pair, inputs: object) -> tuple[Pair, Array]:
+def given(pair: Pair) -> tuple[Pair, Array]:
     """The user's. Networks that may mix rows get the whole batch at once."""
-    parts = [array(part) for part in by_name(pair.a.graph.inputs, pair.a.batch(inputs)).values()]
+    parts = [array(part) for part in pair.example.values()]
     rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))
     if not len(rows) or rows.shape[1] * pair.rows != pair.size:
         shapes = " and ".join(map(str, pair.shapes.values()))

@@ -24,7 +24,7 @@ def verdict_on(outcome: After | str, equal: bool, far: bool, undefined: str) -> 
     if outcome.earned:
         return "rounding", ""
     if outcome.clean:
-        return "inconclusive", f"Every weight is within its bound, but {outcome.findings.unearned}."
+        return "inconclusive", f"No weight is outside its bound, but {outcome.unearned}."
     return "inconclusive", f"Some weights are off, but {outcome.doubt or NEAR}."
 
 
@@ -44,6 +44,10 @@ def notes_on(
                     f'If that was meant, declare it with format="{narrow}" (--format {narrow}).'
                 )
         return tuple(notes)
+    if found and found.before.atoms.ranked:
+        notes.append("The networks rank values to choose a route. Weights off the one compared are equal.")
+    if pair.a.graph.guarded or pair.b.graph.guarded:
+        notes.append("Python read a value or the batch size; weights are compared on the path that it took.")
     if pair.casts:
         notes.append("Casts between float types inside the networks count as evaluation rounding.")
     if pair.open:

@@ -59,6 +59,8 @@ class Atoms:
         """How each atom is computed, in order."""
         self.calls: list[tuple[str, Ints]] = []
         """Every function that was applied, with its operands, whether or not that made a new atom."""
+        self.ranked = False
+        """Whether a ranking of atoms was made up, which is for `diff` and never for a proof."""
         self._tables: dict[str, dict[bytes, int]] = {}
         self._factors = np.full(1024, UNIT)
         self.signs = np.zeros(1024, np.int64)

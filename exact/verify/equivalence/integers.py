@@ -14,7 +14,7 @@ from exact.arithmetic import Value
 from exact.nets.graph import Graph, Node, fresh
 from exact.nets.operators.operands import is_discrete, scalar
 from exact.nets.shapes import discrete_inputs
-from exact.verify.equivalence.indices import Ints, Unsupported
+from exact.verify.equivalence.indices import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +55,12 @@ class IntegerInput:
 
 def with_free_lookups(graph: Graph, selectors: Callable[[int], Value]) -> Graph:
     """Each lookup by an input as selectors[index mod m] × table. `selectors` gives m rows of a width."""
-    steered, varying = _reached(graph, discrete_inputs(graph)), _reached(graph, graph.inputs)
-    discrete, taken = graph.discrete, graph.names
+    varying, taken = reached(graph, graph.inputs), graph.names
     nodes, constants = [], dict(graph.constants)
     for node in graph.nodes:
-        picks = node.operator.moves and any(n in steered and n in discrete for n in node.inputs)
-        if not picks or node.inputs[0] in varying or node.inputs[0] in discrete:
+        if not is_lookup(node, graph) or node.inputs[1] not in varying:
             nodes.append(node)
             continue
-        if not _is_lookup(node, graph):
-            raise Unsupported(f"{node.label} picks weights by an input, and not as rows of a stored matrix")
         table, index = node.inputs
         parts = ("selectors", "m", "index", "row", "product", "zero")
         rows, count, reduced, row, product, zero = (
@@ -85,7 +81,7 @@ def _largest(dtype: str) -> int:
     return 1 if dtype == "bool" else int(np.iinfo(dtype).max)
 
 
-def _is_lookup(node: Node, graph: Graph) -> bool:
+def is_lookup(node: Node, graph: Graph) -> bool:
     table = graph.constants.get(node.inputs[0])
     matrix = table is not None and not is_discrete(table) and len(table.shape) == 2
     return node.operator.indices == 1 and matrix and node.attributes.get("axis", 0) in (0, -2)
@@ -96,11 +92,11 @@ def _readers(graph: Graph, values: set[str]) -> Iterator[Node]:
     return (n for n in graph.nodes if not values.isdisjoint(n.inputs) and not n.operator.measures)
 
 
-def _reached(graph: Graph, inputs: Iterable[str]) -> set[str]:
-    reached = set(inputs)
-    for node in _readers(graph, reached):
-        reached.update(node.outputs)
-    return reached
+def reached(graph: Graph, inputs: Iterable[str]) -> set[str]:
+    found = set(inputs)
+    for node in _readers(graph, found):
+        found.update(node.outputs)
+    return found
 
 
 def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
@@ -110,7 +106,7 @@ def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
         operator = node.operator
         moved = [n in carriers for i, n in enumerate(node.inputs) if n and i not in operator.static]
         sizing = any(n in carriers for i, n in enumerate(node.inputs) if i in operator.static)
-        if _is_lookup(node, graph):
+        if is_lookup(node, graph):
             sizes.append(graph.constants[node.inputs[0]].shape[0])
         elif operator.moves and moved == [True] and not sizing:
             carriers.update(node.outputs)

@@ -24,6 +24,7 @@ from exact.verify.equivalence.tape import Reals
 
 VALUES = 1 << 21
 """About how many values one batch of trials may make."""
+CHEAP = VALUES // 16
 MOST_ROWS = 16
 """The largest batch at which networks that may mix rows get normal forms."""
 
@@ -70,8 +71,8 @@ class Pair:
     """Whether a network of open batch size may mix the rows of its batch."""
     rows: int = 1
     """The rows of a batch that make one input: more than one only if it mixes them."""
-    example: Any = None
-    """The inputs among the arguments that the user gave, if any."""
+    example: dict[str, Value] = field(default_factory=dict)
+    """The user's batch for each of the first network's inputs, if there is one."""
 
     @classmethod
     def of(
@@ -85,7 +86,7 @@ class Pair:
             any(None in shape for shape in net.input_shapes.values()) or (is_code(given) and input_shape)
             for given, net in ((a, first), (b, second))
         )
-        pair = cls(first, second, shapes, _integers(first, second, batch), leave_open, example=example)
+        pair = cls(first, second, shapes, _integers(first, second, batch), leave_open, example=batch or {})
         zeros = np.zeros((2, pair.size))
         for net in (first, second):
             try:
@@ -94,27 +95,31 @@ class Pair:
                 raise ExactError(f"the networks do not take the same input: {error}") from None
         if all(net.separates(pair.fed(net, zeros)) for net in (first, second)):
             return pair
-        rows = 2 if batch is None else min(max(batch_size(batch), 2), MOST_ROWS)
-        return replace(pair, mixes=True, rows=rows)
+        guarded = first.graph.guarded or second.graph.guarded  # perhaps on the size of the batch
+        rows = batch_size(batch) if batch else 1 if guarded else 2
+        return replace(pair, mixes=True, rows=min(max(rows, 1), MOST_ROWS))
 
     def other_sizes(self) -> Iterator["Pair"]:
         """If rows may mix: small batches, large ones, and those at an integer that only one network holds."""
         if not self.mixes:
             return
-        named = _counts(self.a) ^ _counts(self.b)
+        named, each = _counts(self.a) ^ _counts(self.b), self._values(self.rows) // self.rows
         for rows in sorted({1, 2, 3, 8, 65, 1025, *named, *(n + 1 for n in named)} - {self.rows}):
             with suppress(LimitError):
-                if rows <= 8 or max(self._values(net, rows) for net in (self.a, self.b)) < VALUES // 16:
+                if rows <= 8 or (rows * each < CHEAP and self._values(rows) < CHEAP):
                     yield replace(self, rows=rows)
 
-    def _values(self, net: Net, rows: int) -> int:
-        """How many values a batch makes."""
-        shapes = {
-            name: (rows, *shape) if None in net.graph.inputs[name][:1] else net.graph.inputs[name]
-            for name, shape in in_order(self.shapes, list(net.graph.inputs)).items()
-        }
-        made = shapes_of(net.graph, filled(replace(net.graph, inputs=shapes), 32))
-        return sum(prod(shape) for name, shape in made.items() if name not in net.graph.constants)
+    def _values(self, rows: int) -> int:
+        """How many values a batch makes in the network that makes more."""
+        counts = []
+        for graph in (self.a.graph, self.b.graph):
+            shapes = {
+                name: (rows, *shape) if None in graph.inputs[name][:1] else graph.inputs[name]
+                for name, shape in in_order(self.shapes, list(graph.inputs)).items()
+            }
+            made = shapes_of(graph, filled(replace(graph, inputs=shapes), 32))
+            counts.append(sum(prod(shape) for name, shape in made.items() if name not in graph.constants))
+        return max(counts)
 
     @property
     def casts(self) -> bool:
