@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from exact.errors import GuardError, LimitError
 from exact.verify.diff.alignment import After
 from exact.verify.diff.before import Before
+from exact.verify.diff.masks import with_infinite_masks
 from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.storage import Storage
 from exact.verify.equivalence.indices import Ints, Unsupported
@@ -15,7 +17,16 @@ from exact.verify.equivalence.variables import settings
 
 
 def align(pair: Pair, storage: Storage) -> After | str:
-    """The comparison to report, or why there is none. It must hold under each setting of the masks."""
+    """The comparison to report, or why there is none."""
+    if isinstance(outcome := _under_each_setting(pair, storage), str):
+        a, b = with_infinite_masks(pair.a), with_infinite_masks(pair.b)
+        if a is not pair.a or b is not pair.b:
+            masked = _under_each_setting(replace(pair, a=a, b=b), storage)
+            return masked if isinstance(masked, After) else outcome
+    return outcome
+
+
+def _under_each_setting(pair: Pair, storage: Storage) -> After | str:
     outcomes = []
     for integers in settings(pair):
         with suppress(GuardError):  # the captured code took another path, on which only outputs are compared

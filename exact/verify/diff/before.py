@@ -6,8 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from exact.arithmetic import Value
 from exact.formats import round_floats
 from exact.nets.graph import Graph, Node
+from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.verify.diff.per_format import Coefficients, PerFormat
@@ -73,16 +75,18 @@ class Before:
 
     def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Demands]:
         """The names of a network's outputs, each as atom·2³² + scalar; and what it needs to be defined."""
-        constants = {
-            name: value if is_discrete(value) else self.tolerances.stored(name, value)
-            for name, value in net.graph.constants.items()
-        }
+        constants = {name: self._tracked(name, value) for name, value in net.graph.constants.items()}
         arithmetic = (_Layered if self.layered else Routed)(self.tolerances, self.atoms, namer)
         self.atoms.calls.clear()
         tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
         outputs = self.variables.run(tracked, arithmetic)
         names = {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
         return names, demands(self.atoms, self.atoms.calls)
+
+    def _tracked(self, name: str, value: Value) -> Value:
+        if isinstance(value, Extended):
+            return replace(value, finite=self.tolerances.lift(value.finite))
+        return value if is_discrete(value) else self.tolerances.stored(name, value)
 
     def name(self, form: Form, of_sums: Callable[[Sums], Ints]) -> Ints:
         """Constants and bare atoms name themselves. The rest go to `of_sums`."""

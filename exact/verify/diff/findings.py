@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from exact.nets.graph import Graph
+from exact.nets.infinities import Extended
 from exact.rational import array
 from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.records import OffWeight, TensorDiff, Update
@@ -105,7 +106,8 @@ class Findings:
         return [
             name
             for name, changed in self.tolerances.storage.changed.items()
-            if changed.size > 1 and name not in whole and (changed.ravel() > seen.get(name, False)).any()
+            if changed.size > 1 and not isinstance(self.graph.constants[name], Extended)
+            if name not in whole and (changed.ravel() > seen.get(name, False)).any()
         ]
 
     def bounds_where_off(self) -> dict[str, Reals]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import Value
 from exact.floats import Floats
 from exact.formats import Format
+from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import bounds
@@ -61,7 +62,9 @@ class Storage:
 
 
 def real_constants(net: Net) -> dict[str, Value]:
-    return {name: value for name, value in net.graph.constants.items() if not is_discrete(value)}
+    """Without the masks that hold infinities."""
+    constants = net.graph.constants.items()
+    return {name: x for name, x in constants if not (is_discrete(x) or isinstance(x, Extended))}
 
 
 def dtype_of(value: Value) -> Format:

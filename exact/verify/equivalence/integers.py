@@ -106,9 +106,10 @@ def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
         operator = node.operator
         moved = [n in carriers for i, n in enumerate(node.inputs) if n and i not in operator.static]
         sizing = any(n in carriers for i, n in enumerate(node.inputs) if i in operator.static)
+        guarded = node.op == "Guard" and moved == [True, False]
         if is_lookup(node, graph):
             sizes.append(graph.constants[node.inputs[0]].shape[0])
-        elif operator.moves and moved == [True] and not sizing:
+        elif guarded or (operator.moves and moved == [True] and not sizing):
             carriers.update(node.outputs)
         else:
             only = False

@@ -10,6 +10,7 @@ from math import inf, prod
 from typing import Any, Protocol, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Move, Value, arrange, reshape
 from exact.rational import Enclosure
@@ -34,6 +35,13 @@ class Peak:
     members: Ints
     """Names, as members[maximum, member]. Maximum 0 is zero."""
     index: Ints
+
+    @classmethod
+    def of(cls, members: Ints) -> "Peak":
+        """From names as members[..., member]."""
+        zero = np.broadcast_to([ONE, ZERO], (1, *members.shape[-2:]))
+        flat = members.reshape(-1, *members.shape[-2:])
+        return cls(np.concatenate([zero, flat]), numbered(members.shape[:-2], 1))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -146,11 +154,23 @@ class NormalForms(Arithmetic):
         if not _computed(a, b):
             return self.coefficients.maximum(self._constant(a), self._constant(b))
         shape = np.broadcast_shapes(tuple(a.shape), tuple(b.shape))
-        sides = [x.members[x.index] if isinstance(x, Peak) else self.names(x)[..., None, :] for x in (a, b)]
+        sides = [self._members(x) for x in (a, b)]
         afford(*shape, sides[0].shape[-2] + sides[1].shape[-2])
-        members = np.concatenate([np.broadcast_to(side, (*shape, *side.shape[-2:])) for side in sides], -2)
-        zero = np.broadcast_to([ONE, ZERO], (1, *members.shape[-2:]))
-        return Peak(np.concatenate([zero, members.reshape(-1, *members.shape[-2:])]), numbered(shape, 1))
+        return Peak.of(
+            np.concatenate([np.broadcast_to(side, (*shape, *side.shape[-2:])) for side in sides], -2)
+        )
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Value:
+        """A maximum stays open through it, so that a masked one has one form however it is taken."""
+        if not (isinstance(a, Peak) or isinstance(b, Peak)):
+            return super().select(condition, a, b)
+        sides = [self._members(x) for x in (a, b)]
+        count = max(side.shape[-2] for side in sides)
+        repeated = [side.take(range(count), -2, mode="wrap") for side in sides]
+        return Peak.of(np.where(condition[..., None, None], *repeated))
+
+    def _members(self, x: Value) -> Ints:
+        return x.members[x.index] if isinstance(x, Peak) else self.names(x)[..., None, :]
 
     def argmax(self, x: Value) -> Any:
         if not _computed(x):
