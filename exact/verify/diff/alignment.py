@@ -18,6 +18,9 @@ from exact.verify.diff.weights import WeightComparison, compare
 from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
 from exact.verify.equivalence.tape import Reals
 
+PARALLEL = 2e-4
+"""Neurons at less than this distance are multiples of each other."""
+
 
 class After:
     """One attempt to line AFTER up with BEFORE: in place, or with neurons reordered, or rescaled as well."""
@@ -118,7 +121,9 @@ class After:
             cost = distances(ours, theirs, piece != piece[new_rank[chosen], None], before.tolerances.u)
             taken = np.isin(np.arange(len(partners)), rank[fits & (sums.support == support)])
             for i in np.argsort(cost.min(axis=1), kind="stable"):
-                new_rank[chosen[i]] = best = int(np.argmin(cost[i] + 10 * taken))
+                # A copy, such as a key that several heads read, may share its partner.
+                sharing = np.where(cost[i] < PARALLEL, PARALLEL, 10)
+                new_rank[chosen[i]] = best = int(np.argmin(cost[i] + sharing * taken))
                 taken[best] = True
                 if self.rescale:
                     new_scale[chosen[i]] = self._snapped(factor(ours[i], theirs[best]), best)
