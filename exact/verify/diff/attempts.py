@@ -38,18 +38,17 @@ def _under_each_setting(pair: Pair, storage: Storage) -> After | str:
 
 def _align(best: Callable[..., After | str]) -> After | str:
     layered = best(layered=True)
-    if isinstance(layered, After) and layered.clean:
-        return layered
+    if isinstance(layered, After):
+        # A product of layers hides what one of them shows, the more so if another's format is coarser.
+        storage, findings = layered.before.tolerances.storage, layered.findings
+        if layered.clean or findings.lone or storage.of(findings.blamed).precision > storage.main.precision:
+            return layered
     collapsed = best()
     if isinstance(layered, str) and isinstance(collapsed, str):
         sparse = best(sparse=True)  # one may spell out zeros that the other implies
         return sparse if isinstance(sparse, After) else collapsed
     if isinstance(layered, str) or isinstance(collapsed, str):
         return collapsed if isinstance(layered, str) else layered
-    # The product of several layers hides what one of them shows, the more so if another's format is coarser.
-    storage = layered.before.tolerances.storage
-    if layered.findings.lone or storage.of(layered.findings.blamed).precision > storage.main.precision:
-        return layered
     if not collapsed.clean:  # the layered form names one layer where the collapsed form names a whole run
         if collapsed.doubt and not layered.findings.slight:
             return collapsed

@@ -25,6 +25,8 @@ from exact.verify.equivalence.proving import real
 from exact.verify.equivalence.tape import Reals
 from exact.verify.equivalence.variables import Variables
 
+MOST_TERMS = 1 << 13
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -40,6 +42,14 @@ class Sums:
         """Weights, and last the bias."""
         weights = approximately(take(self.weights().value, self.row[chosen], 0))
         return np.hstack([weights, approximately(take(self.biases.value, self.bias[chosen, None]))])
+
+
+class _Collapsed(Routed):
+    def factor(self, rows: Form) -> Form:
+        """Each convolution in a run multiplies the terms by its kernel's size, so a long run is cut."""
+        wide = [block.atoms for block in rows.cells.blocks if block.atoms.shape[1] > MOST_TERMS]
+        repeats = any(atoms.shape[1] > 8 * len(np.unique(atoms)) for atoms in wide)
+        return self.sealed(rows) if repeats else rows
 
 
 class _Layered(Routed):
@@ -76,7 +86,7 @@ class Before:
     def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Demands]:
         """The names of a network's outputs, each as atom·2³² + scalar; and what it needs to be defined."""
         constants = {name: self._tracked(name, value) for name, value in net.graph.constants.items()}
-        arithmetic = (_Layered if self.layered else Routed)(self.tolerances, self.atoms, namer)
+        arithmetic = (_Layered if self.layered else _Collapsed)(self.tolerances, self.atoms, namer)
         self.atoms.calls.clear()
         tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
         outputs = self.variables.run(tracked, arithmetic)

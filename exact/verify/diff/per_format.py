@@ -42,6 +42,8 @@ class Coefficients:
 class PerFormat:
     """An arithmetic: it takes each step under every one of its `Tolerances`."""
 
+    holds_infinities = False
+
     def __init__(self, storage: Storage, long_sums: bool = True) -> None:
         self.storage = storage
         self.each = [Tolerances(format, long_sums) for format in storage.formats]

@@ -64,4 +64,4 @@ def _never_zero(atoms: Atoms) -> np.ndarray:
         else:
             found = np.full(len(step.atoms), _excludes_zero(step.function))
         nonzero[step.atoms] = found
-    return nonzero
+    return np.asarray(nonzero)

@@ -52,9 +52,7 @@ class Search:
 
     def glance(self) -> Witness | None:
         """Two random batches, and no search."""
-        batches = (
-            self.rng.standard_normal((self.trials, self.pair.size)).astype(np.float32) for _ in range(2)
-        )
+        batches = (self.rng.standard_normal((self.trials, self.pair.size)).round(2) for _ in range(2))
         found = (self.confirm(self.pair.with_integers(x, self.rng), Rationals()) for x in batches)
         return next(filter(None, found), None)
 
