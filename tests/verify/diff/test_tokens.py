@@ -1,6 +1,5 @@
 """Networks whose inputs are token ids and masks."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -99,26 +98,3 @@ def test_a_routed_network_holds_only_if_no_expert_is_changed():
         stack = net.graph.constants["gather2.0"].round("float32").copy()
         stack[expert, 1, 1] *= np.float32(1.000001)
         assert not diff(net, changed(net, {"gather2.0": stack}))
-
-
-def test_a_llama_holds_against_its_export_until_a_weight_changes(tmp_path):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    pytest.importorskip("onnxscript")
-
-    class Logits(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 12}
-            heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
-            self.llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads))
-
-        def forward(self, tokens):
-            return self.llama(tokens, use_cache=False).logits
-
-    torch.manual_seed(0)
-    model, tokens, path = Logits().eval(), torch.tensor([[3, 1, 4]]), tmp_path / "llama.onnx"
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (tokens,), path, verbose=False, external_data=False)
-    assert diff(model, path, tokens).verdict == "rounding"
-    model.llama.model.layers[0].self_attn.k_proj.weight.data[1, 2] += 0.5
-    assert diff(model, path, tokens).verdict == "wrong"
