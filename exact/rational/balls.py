@@ -136,7 +136,9 @@ def _dot(x: Array, w: Array) -> Array:
     x, w = (a[...] if a.floats is not None and a.size > KEPT else a for a in (x, w))  # views, to be dropped
     if w.floats is None or w.ndim != 2 or w.size <= PIECE:
         return x.dot(w)
-    return Array(operations.join([x.dot(w[rows]) for rows in spans(len(w), PIECE // w.shape[1])], -1))
+    packed = np.asfortranarray if w.floats.flags.f_contiguous else np.ascontiguousarray  # keeps the order
+    pieces = (Array(packed(w.floats[rows])) for rows in spans(len(w), PIECE // w.shape[1]))
+    return Array(operations.join([x.dot(piece) for piece in pieces], -1))
 
 
 def _finished(

@@ -91,11 +91,17 @@ class Digits:
         return carried(self.planes.sum(axis + 1, dtype=np.int64), self.exponent, self.denominator)
 
     def split(self, exponent: int) -> tuple["Digits", "Digits"]:
-        """Two parts that add up to these values. The second has the planes wholly under 2^exponent."""
-        count = (exponent + self.denominator.bit_length() - 1 - self.exponent) // WIDTH
-        count = min(max(count, 0), len(self.planes))
-        high = Digits(self.planes[count:], self.exponent + WIDTH * count, self.denominator)
-        return high, replace(self, planes=self.planes[:count])
+        """A part with fewer planes and no denominator, and the rest, whose magnitude is under 2^exponent."""
+        if self.denominator > 1:
+            # The numerators lie under 2^top, so these bits of 1/denominator err by under 2^(exponent − 1).
+            top = self.exponent + WIDTH * len(self.planes)
+            bits = max(top - exponent + 1, 0)
+            inverse = from_integers(np.array((1 << bits) // self.denominator, object), exponent=-bits)
+            high, _ = multiply(Digits(self.planes, self.exponent), inverse).split(exponent - 1)
+            return high, add(self, high, -1)
+        count = min(max((exponent - self.exponent) // WIDTH, 0), len(self.planes))
+        high = Digits(self.planes[count:], self.exponent + WIDTH * count)
+        return high, Digits(self.planes[:count], self.exponent)
 
     def sizes(self, bits: int) -> tuple[NDArray[np.float64], int]:
         """Floats and an exponent that fall short of the magnitudes by under 64 roundings.

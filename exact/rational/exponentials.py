@@ -31,6 +31,15 @@ def enclose(function: str, x: Bounds, precision: int = PRECISION) -> Bounds | No
         twice = x[0] * 2
         halves = enclose("sigmoid", (twice, twice if x[0] is x[1] else x[1] * 2), precision)
         return halves and (halves[0] * 2 - 1, halves[1] * 2 - 1)
+    found = _narrow(function, x, precision)
+    if found or function != "sigmoid" or x[0] is x[1]:
+        return found
+    # It may be too wide for a slope. The function rises, so its values at the two ends enclose it.
+    low, high = (_narrow(function, (end, end), precision) for end in x)
+    return low and high and (low[0], high[1])
+
+
+def _narrow(function: str, x: Bounds, precision: int) -> Bounds | None:
     if precision <= PRECISION:
         return _in_pairs(function, x)
     # The last refinement is left to `arb`, which also settles values that lie far below the others.

@@ -75,6 +75,7 @@ def test_a_split_loses_nothing(kind, seed, exponent):
     a = exact.array(sample(kind, (20,), seed)) * 1
     high, low = (plain(exact.Array(part)) for part in operations.split(a, exponent))
     assert (high + low == plain(a)).all() and (abs(low) < Fraction(2) ** exponent).all()
+    assert all(value.denominator.bit_count() == 1 for value in high)
 
 
 @given(kinds, seeds, st.sampled_from([None, 0, 1, -1]))

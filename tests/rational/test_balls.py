@@ -91,11 +91,12 @@ def test_a_product_keeps_signs_and_exact_zeros():
     assert not rationals.apply("sqrt", rationals.dot(tiny[1:], tiny[1:])).round("float32").any()
 
 
-def test_large_weights_give_the_same_bounds_and_keep_no_digits(monkeypatch):
+@pytest.mark.parametrize("order", "CF")
+def test_large_weights_give_the_same_values_and_keep_no_digits(monkeypatch, order):
     x, w = rationals.apply("tanh", sample("float32", (2, 9), 0)), sample("rare", (50, 9), 1)
     whole = rationals.dot(x, w)
     monkeypatch.setattr(balls, "KEPT", 20)
     monkeypatch.setattr(balls, "PIECE", 100)
-    pieces = rationals.dot(x, weights := exact.array(w))
+    pieces = rationals.dot(x, weights := exact.array(w.copy(order)))
     assert (pieces.round("float64") == whole.round("float64")).all()
     assert not {"digits", "cells"} & set(vars(weights)) and not weights._memo

@@ -119,6 +119,14 @@ def test_the_compiled_route_holds_wide_and_far_arguments(function, width):
     assert holds(found, oracle(function, precise(x))) and holds(found, oracle(function, precise(x + width)))
 
 
+@pytest.mark.parametrize("function", ["sigmoid", "tanh"])
+@pytest.mark.parametrize("bits", [96, 300])
+def test_a_very_wide_argument_is_enclosed_by_its_ends(function, bits):
+    x = exact.array(np.linspace(-30, 30, 140))
+    found = exact.Enclosure(*exponentials.enclose(function, (x, x + 9), bits))
+    assert holds(found, oracle(function, precise(x))) and holds(found, oracle(function, precise(x + 9)))
+
+
 @pytest.mark.parametrize("width", [2.0**-90, 2.0**-30, 0.9])
 def test_the_compiled_reciprocal(width):
     lower = exact.array(np.exp(np.linspace(-60, 60, 200))) / 3
