@@ -42,5 +42,5 @@ def pdist(x: Tensor, order: float = 2) -> Tensor:
 @rows.formula("renorm")
 def renorm(x: Tensor, order: float, dim: int, most: float) -> Tensor:
     others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
-    norm = torch.linalg.vector_norm(widened(x), order, others, keepdim=True)
-    return (x * torch.where(norm > most, most / (norm + 1e-7), 1)).to(x.dtype)  # the kernel's own 1e-7
+    norm = torch.linalg.vector_norm(x, order, others, keepdim=True)
+    return x * torch.where(norm > most, most / (norm + 1e-7), 1).to(x.dtype)  # the kernel's own 1e-7

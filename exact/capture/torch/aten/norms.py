@@ -81,11 +81,23 @@ def batch_norm(
     dtype = _working_type(x, weight, bias, mean, variance)
     affine = _affine(weight, bias, x.shape[1:2], dtype)
     saved = [torch.zeros(0, dtype=dtype)] * 2
+    if training and dtype.itemsize < 4:
+        return _narrow_batch_norm(x, *affine, epsilon)
     if training:
         saved = [s.flatten() for s in _statistics(x, [0, *range(2, x.ndim)], epsilon, dtype)]
         variance, mean = _affine(None, None, x.shape[1:2], dtype)
     options = {"epsilon": epsilon, **({"training_mode": 1} if training else {})}
     return _normalised(call, "BatchNormalization", x, dtype, *affine, mean, variance, **options), *saved
+
+
+def _narrow_batch_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Any:
+    """The kernel stores its statistics in the narrow type, and goes on from those."""
+    axes = [0, *range(2, x.ndim)]
+    mean = x.mean(axes, True)
+    centred = x - mean
+    gain = ((centred * centred).mean(axes, True) + epsilon).rsqrt()
+    y = centred * gain * weight.reshape(mean.shape) + bias.reshape(mean.shape)
+    return y, mean.flatten(), gain.flatten()
 
 
 @rows.formula("_native_batch_norm_legit_no_training")

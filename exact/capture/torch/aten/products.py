@@ -34,7 +34,25 @@ def added_product(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1
 
 @rows.formula("addbmm")
 def addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    return torch.addmm(c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+    """The kernel stores its result after each product."""
+    if not len(a):
+        return torch.addmm(c, a.sum(0), b.sum(0), beta=beta)
+    for i in range(len(a)):
+        c = torch.addmm(c, a[i], b[i], beta=1 if i else beta, alpha=alpha)
+    return c
+
+
+@rows.formula("addr")
+def addr(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
+    if not all(x.is_floating_point() for x in (c, a, b)):
+        return NotImplemented
+    y = (a if alpha == 1 else a * alpha)[:, None] * b
+    return torch.add(y, c, alpha=beta) if beta else y
+
+
+@rows.formula("linalg_cross")
+def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
+    return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
 
 
 @rows.formula("linear")

@@ -26,27 +26,28 @@ Taps = tuple[Tensor, Tensor]
 
 def _step(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> tuple[Fraction, Tensor]:
     """How far apart the outputs lie among the inputs: as a number, and as a value of the graph."""
+    wide = torch.promote_types(like.dtype, torch.float32)
     if corners:
         above, below = (size - 1, float(count - 1)) if count > 1 else (0, 1.0)
     else:
         above, below = (1, scale) if scale and scale > 0 else (size, float(count))
-    return above / Fraction(below), like.new_full((), above) / below
+    return above / Fraction(below), torch.full((), above, dtype=wide) / below
 
 
 def _centres(
     like: Tensor, size: int, count: int, corners: bool, scale: float | None
 ) -> tuple[Tensor, Tensor]:
-    """For each output, the input at or before it, and its position."""
+    """For each output, the input at or before it, and how far past that it lies."""
     ratio, step = _step(like, size, count, corners, scale)
-    counted = torch.arange(count, dtype=like.dtype)
+    counted = torch.arange(count, dtype=step.dtype)
     floors = [math.floor(ratio * i if corners else ratio * (i + HALF) - HALF) for i in range(count)]
     positions = counted * step if corners else (counted + 0.5) * step - 0.5
-    return torch.tensor(floors)[:, None], positions[:, None]
+    before = torch.tensor(floors)
+    return before[:, None], (positions - before).to(like.dtype)[:, None]
 
 
 def _linear(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
-    floors, positions = _centres(like, size, count, corners, None if size == count else scale)
-    past = positions - floors
+    floors, past = _centres(like, size, count, corners, None if size == count else scale)
     return (floors + torch.arange(2)).clamp(0, size - 1), torch.cat([1 - past, past], 1)
 
 
@@ -61,8 +62,8 @@ def _far(distance: Tensor, a: float) -> Tensor:
 
 
 def _cubic(like: Tensor, size: int, count: int, corners: bool, scale: float | None) -> Taps:
-    floors, positions = _centres(like, size, count, corners, scale)
-    past, a = positions - floors, -0.75
+    floors, past = _centres(like, size, count, corners, scale)
+    a = -0.75
     weights = [_far(past + 1, a), _near(past, a), _near(1 - past, a), _far(2 - past, a)]
     return (floors + torch.arange(-1, 3)).clamp(0, size - 1), torch.cat(weights, 1)
 
@@ -73,7 +74,7 @@ def _smoothed(radius: int, like: Tensor, size: int, count: int, corners: bool, s
     reach = radius * max(ratio, Fraction(1))
     firsts = [math.floor(ratio * (i + HALF) - reach + HALF) for i in range(count)]
     places = torch.tensor(firsts)[:, None] + torch.arange(math.ceil(2 * reach))
-    centres = (torch.arange(count, dtype=like.dtype)[:, None] + 0.5) * step
+    centres = (torch.arange(count, dtype=step.dtype)[:, None] + 0.5) * step
     distance = (places - centres + 0.5).abs()
     distance = (distance / step if ratio > 1 else distance).clamp(max=radius)
     # Each piece of the cubic is 0 at a distance of 1.
@@ -89,7 +90,7 @@ def _resized(taps: Callable[..., Taps], x: Tensor, counts: Sizes, corners: bool,
     for axis, count, scale in reversed(
         list(zip(range(2, x.ndim), counts, (*scales, *[None] * 3), strict=False))
     ):
-        places, weights = taps(y, x.shape[axis], count, corners, scale)
+        places, weights = taps(x, x.shape[axis], count, corners, scale)
         y = (y.movedim(axis, -1)[..., places] * weights).sum(-1).movedim(-1, axis)
     return y.to(x.dtype)
 
