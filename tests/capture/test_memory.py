@@ -187,3 +187,23 @@ def changed_by_numpy(x):
 def test_memory_that_was_not_seen_is_refused(function, message):
     with pytest.raises(exact.ExactError, match=message):
         exact.load(function, example=normal(2, 3))
+
+
+def test_circular_padding_copies_its_corners_before_they_are_written():
+    captured(lambda x: torch.nn.functional.pad(x, (1, 2, 2, 1), "circular"), 1, 2, 3, 3)
+
+
+def test_a_copy_of_unwritten_memory_is_unwritten():
+    def copied(x):
+        y = x.new_empty(4)
+        y[0], y[2:] = x[0], x
+        y[2:] = y[:2]
+        return y[2:]
+
+    with pytest.raises(exact.ExactError, match="no PyTorch operator has written"):
+        exact.load(copied, example=normal(2))
+
+
+def test_an_operator_that_writes_one_tensor_and_returns_another_is_refused_by_name():
+    with pytest.raises(exact.ExactError, match="rrelu_with_noise"):
+        exact.load(torch.rrelu, example=normal(2))

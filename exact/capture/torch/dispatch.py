@@ -78,20 +78,6 @@ def statistics(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return tensors_in([given.get("running_mean"), given.get("running_var")]) if updates else []
 
 
-@cache
-def functional(op: Operator) -> Operator | None:
-    """The operator that returns what this one writes. It takes the same arguments, less any `out`."""
-
-    def parameters(overload: Operator) -> list[tuple[str, bool]]:
-        return [(str(a.type), a.kwarg_only) for a in overload._schema.arguments if not a.is_out]
-
-    space, name, _ = names(op)
-    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(getattr(torch.ops, space), name, None)
-    overloads = (getattr(packet, overload) for overload in (packet.overloads() if packet else ()))
-    return next((o for o in overloads if not o._schema.is_mutable and parameters(o) == parameters(op)), None)
-
-
 def without_out(op: Operator, kwargs: dict[str, Any]) -> dict[str, Any]:
     outs = {a.name for a in op._schema.arguments if a.is_out}
     return {name: value for name, value in kwargs.items() if name not in outs}

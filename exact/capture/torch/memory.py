@@ -101,6 +101,15 @@ class Memory:
         if not self.unwritten.any():
             self.unwritten = None
 
+    def moved(self, target: Layout, source: Layout) -> bool:
+        """If the source has gaps, copies it with them. Circular padding does that to its corners."""
+        gaps, alike = self.unwritten, (target.shape, target.dtype) == (source.shape, source.dtype)
+        if gaps is None or not alike or max(target.end, source.end) > len(gaps) or not self.has_gaps(source):
+            return False
+        self.write(target, self.read(source, despite_gaps=True), initialises=False)
+        target.within(gaps)[...] = source.within(gaps).copy()
+        return True
+
     def read(self, layout: Layout, despite_gaps: bool = False) -> Ref:
         if self.has_gaps(layout) and not despite_gaps:
             return self._refused(layout, _UNINITIALISED.format(self.origin))

@@ -12,7 +12,7 @@ import torch
 
 from exact.capture.arguments import Arguments
 from exact.capture.torch import dispatch, kinds
-from exact.capture.torch.aten.private import Operator, names, tree_leaves, tree_map_only
+from exact.capture.torch.aten.private import Operator, functional, names, tree_leaves, tree_map_only
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
 from exact.capture.torch.memory import Layout, Memory
 from exact.capture.torch.program import Place, Program, Ref, Step, refs_in
@@ -227,12 +227,18 @@ class Recorder:
         return [program.constant(tensor.clone()) for tensor in tensors_in(results)]
 
     def _writing(self, op: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
-        pure, options = dispatch.functional(op), dispatch.without_out(op, kwargs)
+        pure, options = functional(op), dispatch.without_out(op, kwargs)
         for tensor in written:
             self._before_write(tensor)
         key, layout = _located(written[0])
         if kinds.only_replaces(op, args, kwargs) and self._memory[key].has_gaps(layout):
             return self._scattering(op, args, kwargs)
+        if (
+            op is aten.copy_.default
+            and storage_of(args[1]) == key
+            and self._memory[key].moved(layout, Layout.of(args[1]))
+        ):
+            return op(*args, **kwargs)
         refs, before = [], None
         if (filling := kinds.filling(op, args)) is not None:
             refs = [self._filled(written[0], filling)]
@@ -245,6 +251,9 @@ class Recorder:
         results = op(*args, **kwargs)
         for tensor, ref in zip(written, refs, strict=True):
             self.assign(tensor, self.program.converted(ref, tensor.dtype))
+        for tensor in tensors_in(results):
+            if not any(tensor is own for own in written):  # it returns more than it writes
+                self.assign(tensor, self._unknown(op, (args, options), tensor))
         if self.observe and before:
             self.observe(Call(pure, before[0], before[1], results, self.program.place))
         return results
@@ -257,7 +266,7 @@ class Recorder:
     def _scattering(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Into memory that is not all initialised. Where two fillings end up alike, it has written."""
         key, layout = _located(args[0])
-        memory, pure = self._memory[key], dispatch.functional(op)
+        memory, pure = self._memory[key], functional(op)
         assert pure is not None
         low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
         (ref,) = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, low)

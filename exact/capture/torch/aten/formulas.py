@@ -1,7 +1,4 @@
-"""Elementwise functions that are made of others. An irrational constant is computed, and never rounded.
-
-Those without `in_floats` round at every step in a narrow type, as the CPU's kernels do.
-"""
+"""Elementwise functions that are made of others. An irrational constant is computed, and never rounded."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +7,9 @@ from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.symbols import Operand, Table, Tensor, widened
+from exact.capture.torch.aten.symbols import Table, Tensor, widened
 
 rows = Table()
-
-MEAN, SUM = 1, 2
-"""A loss's `reduction`."""
 
 
 def pi(like: Tensor) -> Tensor:
@@ -129,7 +123,7 @@ def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @rows.formula("logit")
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
-    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())  # the bounds are in its own type
     if eps is not None and eps >= 0:
         x = torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
     return (x / (1 - x)).log()
@@ -167,31 +161,3 @@ def linspace(start: Any, end: Any, steps: int, dtype: Any = None, **_: Any) -> A
     places, step = torch.arange(steps), (last - first) / max(steps - 1, 1)
     near = places < math.ceil(steps / 2)  # each half is measured from its own end
     return torch.where(near, first + places * step, last - (steps - 1 - places) * step).to(dtype)
-
-
-@rows.formula("xlogy.Tensor")
-def xlogy(x: Operand, y: Operand) -> Any:
-    if not all(isinstance(v, torch.Tensor) and v.is_floating_point() for v in (x, y)):
-        return NotImplemented
-    return torch.where((x == 0) & ~y.isnan(), 0, x * y.to(torch.result_type(x, y)).log())
-
-
-def _loss(terms: Tensor, reduction: int) -> Tensor:
-    return terms.mean() if reduction == MEAN else terms.sum() if reduction == SUM else terms
-
-
-@rows.formula("mse_loss")
-def mse_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
-    gap = x - target
-    return _loss(gap * gap, reduction)
-
-
-@rows.formula("soft_margin_loss")
-def soft_margin_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
-    return _loss((-x * target).exp().log1p(), reduction)
-
-
-@rows.formula("huber_loss")
-def huber_loss(x: Tensor, target: Tensor, reduction: int = MEAN, delta: float = 1) -> Tensor:
-    gap = (x - target).abs()
-    return _loss(torch.where(gap < delta, gap * gap / 2, (gap - delta / 2) * delta), reduction)

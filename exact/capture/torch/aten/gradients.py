@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from exact.capture.torch.aten.distances import cdist, pdist
-from exact.capture.torch.aten.formulas import MEAN, SUM, in_floats, pi
+from exact.capture.torch.aten.formulas import in_floats, pi
 from exact.capture.torch.aten.indexing import embedding_bag, masked_scatter
 from exact.capture.torch.aten.layout import unfold
 from exact.capture.torch.aten.private import Operator, decomposition, pullback, untraced
@@ -15,6 +15,9 @@ from exact.capture.torch.aten.symbols import Sizes, Table, Tensor
 from exact.files.drafts import Unsupported
 
 rows, aten = Table(), torch.ops.aten
+
+MEAN, SUM = 1, 2
+"""A loss's `reduction`."""
 
 
 @rows.formula("gelu_backward")

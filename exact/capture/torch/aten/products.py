@@ -42,19 +42,6 @@ def addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Te
     return c
 
 
-@rows.formula("addr")
-def addr(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
-    if not all(x.is_floating_point() for x in (c, a, b)):
-        return NotImplemented
-    y = (a if alpha == 1 else a * alpha)[:, None] * b
-    return torch.add(y, c, alpha=beta) if beta else y
-
-
-@rows.formula("linalg_cross")
-def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
-    return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
-
-
 @rows.formula("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor = None) -> Tensor:
     if x.ndim == weight.ndim == 2 and bias is not None:
