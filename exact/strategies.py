@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
+from exact import hard_inputs
 from exact.arguments import whole_number
 from exact.capture.sources import as_net
 from exact.errors import ExactError
@@ -186,6 +187,29 @@ def cancelling_inputs(
     w[:, 2 * pairs :] *= max(2.0 ** -draw(st.integers(1, own.precision)), own.smallest)
     order = rng.permutation(k)
     return round_floats(x.take(order, 1), own), round_floats(w.take(order, 1), own)
+
+
+def like(*example: Any) -> st.SearchStrategy[tuple[Any, ...]]:
+    """Hard arguments for a kernel that takes these: peaked, with outliers, offset, tied, and strided.
+
+    Each float tensor or array is drawn with its shape, dtype and scale. Integers, masks and plain values stay
+    as they are, since only you know which of them are valid.
+    """
+    if not any(map(hard_inputs.is_drawn, example)):
+        raise ExactError("no argument holds floats to draw; give the kernel's arguments, as in like(q, k, v)")
+    kinds = st.sampled_from(list(hard_inputs.VALUES))
+    layouts, seeds = st.sampled_from(hard_inputs.LAYOUTS), st.integers(0, 2**32)
+
+    def one(i: int, given: Any, values: st.SearchStrategy[str]) -> st.SearchStrategy[Any]:
+        if not hard_inputs.is_drawn(given):
+            return st.just(given)
+        own_seeds = seeds.map(lambda seed: seed * len(example) + i)  # q and k differ, however far they shrink
+        return st.builds(hard_inputs.hard_like, st.just(given), values, layouts, own_seeds)
+
+    def each(values: st.SearchStrategy[str]) -> st.SearchStrategy[tuple[Any, ...]]:
+        return st.tuples(*(one(i, given, values) for i, given in enumerate(example)))
+
+    return kinds.flatmap(lambda kind: each(st.just(kind))) | each(kinds)
 
 
 def _operands(

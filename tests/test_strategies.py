@@ -3,7 +3,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import find, given
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 import exact
@@ -110,3 +110,38 @@ def test_recipes_have_a_text_form(recipe):
 def test_bad_arguments_are_named(make):
     with pytest.raises(ExactError):
         simplest(make())
+
+
+@given(st.data())
+def test_like_keeps_shapes_dtypes_and_what_only_the_user_can_vary(data):
+    scores, ids = np.float16(np.random.default_rng(0).normal(size=(3, 5)) * 1000), np.arange(4)
+    mask, variance = np.float32([0, -np.inf]), np.float64([[0.5, 2]])
+    drawn = data.draw(strategies.like(scores, variance, np.array(1.5), ids, mask, "causal"))
+    assert [(x.shape, x.dtype) for x in drawn[:3]] == [((3, 5), np.float16), ((1, 2), float), ((), float)]
+    assert np.isfinite(drawn[0]).all() and (drawn[1] > 0).all()
+    assert drawn[3] is ids and drawn[4] is mask and drawn[5] == "causal"
+
+
+@pytest.mark.parametrize(
+    "is_hard",
+    [
+        lambda q, k: (q.float() @ k.float().T / 4).softmax(-1).amax(-1).median() > 0.9,
+        lambda q, k: q.abs().max() > 20 * q.abs().median(),
+        lambda q, k: q.mean().abs() > 10 * q.std(),
+        lambda q, k: len(k.unique(dim=0)) < len(k),
+        lambda q, k: q.stride(-1) != 1 and k.storage_offset() > 0,
+    ],
+    ids=["peaked", "outliers", "offset", "ties", "strided"],
+)
+def test_like_finds_each_kind_of_hard_input(is_hard):
+    torch = pytest.importorskip("torch")
+    example = torch.randn(2, 8, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    assert not is_hard(*example)
+    unshrunk = settings(max_examples=500, phases=[Phase.generate])
+    q, k = find(strategies.like(*example), lambda args: is_hard(*args), settings=unshrunk, random=Random(0))
+    assert (q.dtype, k.shape) == (torch.bfloat16, (8, 16)) and not q.equal(k)
+
+
+def test_like_needs_something_to_draw():
+    with pytest.raises(exact.ExactError, match="no argument holds floats"):
+        strategies.like((np.ones(3), np.ones(3)))

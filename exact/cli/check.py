@@ -1,5 +1,6 @@
 """`exact check`: bug or rounding?"""
 
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -37,10 +38,15 @@ def command(
 ) -> None:
     """Judge OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
 
+    MODEL is a model's file, or FILE.py:NAME for a PyTorch function or module, which is run. Its INPUTS are
+    one archive with the parameters' names, or a file for each in turn.
+
     With no OBSERVED, an ONNX model is run under onnxruntime and checked layer by layer.
 
     Exit codes: 0 rounding, 1 wrong, 2 bad input, 3 suspect or inconclusive.
     """
+    from exact.capture.sources import with_inputs
+    from exact.files.scripts import file_of, named_function
     from exact.verify.check import check
 
     rest = list(files)
@@ -50,15 +56,25 @@ def command(
         raise ExactError(
             "give the model, its inputs and the observed output, as in: exact check m.onnx x.npy y.npy"
         )
+    if model.endswith(".py"):
+        raise ExactError(f"{model}: name the function in it too, as in {model}:attention")
     loading = {name: options.pop(name) for name in list(options) if name not in _OWN}
-    if observed is None:
-        if any(value is not None for value in loading.values()):
-            raise ExactError("--layer, --activations and --no-normalise apply to one output; give it too")
-        record: Any = check(model, _feed(model, inputs), format=format, other=other, **options)
-    else:
-        net = load_model(model, **loading)
-        results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
-        record = check(net, _read_inputs(net, inputs), results[0], format, other=results[1], **options)
+    with ExitStack() as running:
+        code = running.enter_context(named_function(model)) if file_of(model) else None
+        if (code or observed is None) and any(value is not None for value in loading.values()):
+            raise ExactError("--layer, --activations and --no-normalise apply to a model file and one output")
+        if observed is None:
+            x = _arguments(code, model, inputs) if code else _feed(inputs)
+            record: Any = check(code or model, x, format=format, other=other, **options)
+        else:
+            net = None if code else load_model(model, **loading)
+            net, x = (
+                (net, _read_inputs(net, inputs))
+                if net
+                else with_inputs(code, _arguments(code, model, inputs))
+            )
+            results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
+            record = check(net, x, results[0], format, other=results[1], **options)
     finish(record, outputs, [model, *inputs, observed, other])
 
 
@@ -72,7 +88,7 @@ def _read_inputs(net: Any, paths: tuple[str, ...]) -> Any:
     return read_tensor(paths[0]) if len(paths) == len(net.graph.inputs) == 1 else read_inputs(net, paths)
 
 
-def _feed(model: str, paths: tuple[str, ...]) -> Any:
+def _feed(paths: tuple[str, ...]) -> Any:
     """The inputs of a model that is only run, and so may have operators that cannot be loaded."""
     from exact.files.tensors import read_tensor, tensor_names
 
@@ -80,6 +96,22 @@ def _feed(model: str, paths: tuple[str, ...]) -> Any:
     if len(names) > 1:
         return {name: read_tensor(paths[0], name) for name in names}
     return read_tensor(paths[0]) if len(paths) == 1 else [read_tensor(path) for path in paths]
+
+
+def _arguments(code: Any, name: str, paths: tuple[str, ...]) -> Any:
+    from exact.capture.arguments import signature_of
+
+    given = _feed(paths)
+    if not isinstance(given, dict):
+        given = tuple(given) if isinstance(given, list) else (given,)
+    try:
+        signature_of(code).bind(**given) if isinstance(given, dict) else signature_of(code).bind(*given)
+    except TypeError as error:
+        raise ExactError(
+            f"{name} cannot take {', '.join(paths)} ({error}); name the tensors after its parameters, "
+            "and give its other parameters defaults"
+        ) from None
+    return given
 
 
 def _read_observed(path: str, format: str | None, outputs: tuple[str, ...]) -> Any:

@@ -44,6 +44,7 @@ def command(
     Exits with 1 if a kernel is not a fixed tree, or if the two differ.
     """
     from exact.errors import ExactError
+    from exact.files.scripts import file_of
     from exact.files.tensors import read_tensor
     from exact.floats import Floats
     from exact.verify.reveal import compare, examine, kernels
@@ -53,7 +54,7 @@ def command(
     if bool(x) == bool(terms) or (x and (batch or rows)) or (w and not x):
         raise ExactError("give either --terms, with --batch and --outputs, or --x and --w")
     names = [kernel, *filter(None, [other])]
-    inputs = [x, w, *map(kernels.file_of, names), against if against and against.endswith(".json") else None]
+    inputs = [x, w, *map(file_of, names), against if against and against.endswith(".json") else None]
     for path in [*outputs, *filter(None, [save])]:
         check_output(path, filter(None, inputs))
     if save and os.path.realpath(save) in map(os.path.realpath, outputs):

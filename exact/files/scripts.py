@@ -3,14 +3,43 @@
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from exact.errors import ExactError
+
+
+@contextmanager
+def named_function(name: str) -> Iterator[Callable[..., Any]]:
+    """What `file.py:name` or `module:name` names. It can import what lies beside it until the block ends."""
+    (source, _, attribute), file = name.rpartition(":"), file_of(name)
+    if file and not Path(file).is_file():
+        raise ExactError(f"{file}: there is no such file; give the .py file that defines {attribute}")
+    with importing_from(Path(file).resolve().parent if file else Path.cwd()):
+        if file:
+            module = run_script(Path(file))
+        elif not (package := source.partition(".")[0]) or not find_spec(package):
+            raise ExactError(
+                f"{source}: there is no such module; give one that can be imported, or a .py file"
+            )
+        else:
+            with users_code(source):
+                module = import_module(source)
+        if not callable(found := getattr(module, attribute, None)):
+            raise ExactError(f"{source} has no function {attribute!r}; name one that it defines")
+        yield found
+
+
+def file_of(name: str) -> str | None:
+    source = name.rpartition(":")[0]
+    return source if source.endswith(".py") else None
 
 
 def run_script(path: Path) -> ModuleType:

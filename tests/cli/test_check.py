@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,40 @@ def test_every_form_is_saved_and_json_comes_back(cli, files):
     assert cli("check", "m.onnx", "x.npy", "bad.npy", "good.npy", *forms).exit_code == 1
     shown = cli("show", "r.json")
     assert shown.exit_code == 1 and "missing bias" in shown.output
+
+
+REFERENCE = """
+from scales import SCALE
+
+
+def attention(q, k, v, scale=SCALE):
+    return (q @ k.mT * scale).softmax(-1) @ v
+"""
+
+
+def test_a_function_is_checked_from_files(cli):
+    torch = pytest.importorskip("torch")
+    from safetensors.torch import save_file
+
+    Path("ref.py").write_text(REFERENCE)
+    Path("scales.py").write_text("SCALE = 0.25")
+    q, k, v = (x.clone() for x in torch.randn(3, 12, 16, generator=torch.Generator().manual_seed(0)))
+    save_file({"v": v, "q": q, "k": k}, "args.safetensors")
+    for name, scale in ("honest", 0.25), ("faulty", 0.3):
+        out = torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale)
+        save_file({"out": out}, f"{name}.safetensors")
+    assert (
+        cli("check", "ref.py:attention", "args.safetensors", "honest.safetensors", "-o", "r.md").exit_code
+        == 0
+    )
+    assert "ref.py" in Path("r.md").read_text().split("sha256sum")[1]
+    each = [word for name in "qkv" for word in ("--inputs", f"args.safetensors:{name}")]
+    assert cli("check", "ref.py:attention", *each, "honest.safetensors").exit_code == 0
+    assert cli("check", "ref.py:attention", "args.safetensors", "faulty.safetensors").exit_code == 1
+    for model, inputs, message in [
+        ("ref.py", "args.safetensors", "name the function"),
+        ("ref.py:flash", "args.safetensors", "has no function 'flash'"),
+        ("ref.py:attention", "honest.safetensors", "missing a required argument: 'k'"),
+    ]:
+        result = cli("check", model, inputs, "honest.safetensors")
+        assert result.exit_code == 2 and message in result.output

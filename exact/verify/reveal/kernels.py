@@ -1,18 +1,16 @@
 """The kernels that `exact reveal` knows by name, those that a user names, and inputs for them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
-from exact.files.scripts import importing_from, run_script, users_code
+from exact.files.scripts import named_function
 from exact.rational import array
 
 MOST_ELEMENTS = 2**26
@@ -75,31 +73,8 @@ def known(name: str, sums: bool) -> Callable[..., Any]:
 @contextmanager
 def loaded(name: str, sums: bool) -> Iterator[Callable[..., Any]]:
     """A known kernel or the user's own, which can import what lies beside it until the block ends."""
-    source, _, attribute = name.rpartition(":")
-    if not source:
-        yield known(name, sums)
-        return
-    file = file_of(name)
-    if file and not Path(file).is_file():
-        raise ExactError(f"{file}: there is no such file; give the .py file that defines {attribute}")
-    with importing_from(Path(file).resolve().parent if file else Path.cwd()):
-        if file:
-            module = run_script(Path(file))
-        elif not (package := source.partition(".")[0]) or not find_spec(package):
-            raise ExactError(
-                f"{source}: there is no such module; give one that can be imported, or a .py file"
-            )
-        else:
-            with users_code(source):
-                module = import_module(source)
-        if not callable(found := getattr(module, attribute, None)):
-            raise ExactError(f"{source} has no function {attribute!r}; name one that takes x and w")
-        yield found
-
-
-def file_of(name: str) -> str | None:
-    source = name.rpartition(":")[0]
-    return source if source.endswith(".py") else None
+    with named_function(name) if ":" in name[1:] else nullcontext(known(name, sums)) as kernel:
+        yield kernel
 
 
 def operands(batch: int | None, rows: int | None, terms: int, format: str, seed: int) -> list[NDArray[Any]]:
