@@ -21,6 +21,7 @@ from exact.errors import ExactError
 @click.option("--format", metavar="NAME", help="The kernel's format, or a whole recipe. Text files need it.")
 @click.option("--accumulate", metavar="NAME", help="The accumulator's format.  [default: at least float32]")
 @click.option("--tensor-core", metavar="NAME", help="The sums ran on one: v100, a100, ada, h100 or b200.")
+@click.option("--intermediates", metavar="NAME", help="The kernel is fused, and works in float32 or float64.")
 @click.option("--atol", type=float, help="Say what this absolute tolerance would pass.")
 @click.option("--rtol", type=float, help="Say what this relative tolerance would pass.")
 @model_options
@@ -62,7 +63,7 @@ def command(
     with ExitStack() as running:
         code = running.enter_context(named_function(model)) if file_of(model) else None
         if (code or observed is None) and any(value is not None for value in loading.values()):
-            raise ExactError("--layer, --activations and --no-normalise apply to a model file and one output")
+            raise ExactError("--layer, --activations and --no-normalise apply to one output of a model file")
         if observed is None:
             x = _arguments(code, model, inputs) if code else _feed(inputs)
             record: Any = check(code or model, x, format=format, other=other, **options)
@@ -78,7 +79,7 @@ def command(
     finish(record, outputs, [model, *inputs, observed, other])
 
 
-_OWN = ("accumulate", "tensor_core", "atol", "rtol", "scheduler")
+_OWN = ("accumulate", "tensor_core", "intermediates", "atol", "rtol", "scheduler")
 
 
 def _read_inputs(net: Any, paths: tuple[str, ...]) -> Any:

@@ -39,6 +39,29 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Error:
+    """In unit roundoffs: (a + b·|x|)·|y| + (c + d·|x|), for a true value y at x."""
+
+    relative: tuple[float, float]
+    absolute: tuple[float, float] = (0, 0)
+    steep: bool = False
+    """Whether the absolute part is that of a quotient near a pole, and so is times (1 + |y|)²."""
+
+    def __call__(self, x: Doubles, y: Doubles) -> Doubles:
+        (a, b), (c, d) = self.relative, self.absolute
+        relative = a + b * np.minimum(x, 1100)  # further out, an exponential has left float64's range
+        return np.asarray(relative * y + (c + d * x) * ((1 + y) ** 2 if self.steep else 1))
+
+    def __str__(self) -> str:
+        def line(fixed: float, slope: float) -> str:
+            parts = [f"{fixed:g}"] * bool(fixed) + [f"{slope:g}·|x|"] * bool(slope)
+            return f"({' + '.join(parts)})" if len(parts) > 1 else parts[0]
+
+        absolute = f" + {line(*self.absolute)}·u{'·(1 + |y|)²' * self.steep}" if any(self.absolute) else ""
+        return f"{line(*self.relative)}·u·|y|{absolute}"
+
+
+@dataclass(frozen=True)
 class ScalarFunction:
     name: str
     """As in NumPy or PyTorch."""
@@ -47,8 +70,10 @@ class ScalarFunction:
     float64: Callable[[Doubles], Doubles]
     """Right to LIBM, with IEEE 754's special values."""
     derivative: Rule
-    allowance: Size | None
-    """How far a library may be off, in unit roundoffs. None if IEEE 754 has it correctly rounded."""
+    allowance: Error | None
+    """How far a library may be off. None if IEEE 754 has it correctly rounded."""
+    intrinsic: Error | None = None
+    """How far a GPU's fast form may be off, where that is further."""
     domain: Span = Span()
     values: Span = Span()
     extrema: Extrema | None = None
@@ -63,6 +88,11 @@ class ScalarFunction:
     """The value at a Fraction, for a function that rounds to a whole number."""
     own_operator: bool = True
     """False for a variant that an attribute of another operator selects."""
+
+    @property
+    def limit(self) -> Error | None:
+        """The error past which a result is wrong."""
+        return self.intrinsic or self.allowance
 
     @property
     def operator(self) -> str:

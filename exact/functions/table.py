@@ -1,6 +1,7 @@
 """The scalar functions. docs/bounds.md lists their allowances."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from math import inf, pi
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from exact.functions.record import Doubles, ScalarFunction, Span, least_between, monotone, periodic
+from exact.functions.record import Doubles, Error, ScalarFunction, Span, least_between, monotone, periodic
 
 RELATIVE = 64
 """In unit roundoffs. Vectorised exponentials are built to 20 ulps, which is 40 of them."""
@@ -20,18 +21,12 @@ POSITIVE, NONNEGATIVE = Span(0), Span(0, closed=True)
 UNIT, CLOSED_UNIT = Span(-1, 1), Span(-1, 1, closed=True)
 CUBIC = Fraction("0.044715")
 
-
-def _relative(x: Doubles, y: Doubles) -> Doubles:
-    return RELATIVE * y
-
-
-def _mixed(x: Doubles, y: Doubles) -> Doubles:
-    return RELATIVE * y + ABSOLUTE
-
-
-def _exponential(x: Doubles, y: Doubles) -> Doubles:
-    """2^(x·log₂e) rounds its argument."""
-    return np.asarray((RELATIVE + 2 * np.minimum(x, 750)) * y)
+_relative, _mixed = Error((RELATIVE, 0)), Error((RELATIVE, 0), (ABSOLUTE, 0))
+_exponential = Error((RELATIVE, 2))  # 2^(x·log₂e) rounds its argument
+_fast_exponential = Error((RELATIVE, 4))  # CUDA's __expf is within 2 + 1.173·|x| ulps, each up to 2u
+_fast_wave = Error((RELATIVE, 0), (ABSOLUTE, 4))  # __sinf reduces its argument in float32
+FAST_TANH = 2**14
+"""A GPU's one-instruction tanh is specified to about 11 bits. This allows 10."""
 
 
 def _value(x: Doubles, y: Doubles) -> Doubles:
@@ -90,7 +85,7 @@ _monotone = partial(ScalarFunction, extrema=monotone)
 _odd_rising = partial(_monotone, odd=True, keeps_sign=True)
 _gelu = partial(
     ScalarFunction,
-    allowance=lambda x, y: RELATIVE * y + ABSOLUTE * x,
+    allowance=Error((RELATIVE, 0), (0, ABSOLUTE)),
     extrema=least_between(-0.76, -0.74, -0.1701),
     keeps_sign=True,
     intermediate=lambda x, y: x,
@@ -102,7 +97,8 @@ _to_whole = partial(_monotone, derivative=lambda x: x.constant(0), allowance=Non
 _TABLE = (
     _monotone("sqrt", _sqrt_ball, np.sqrt, lambda x: 1 / (2 * x.apply("sqrt")), None,
               domain=NONNEGATIVE, values=NONNEGATIVE, keeps_sign=True),
-    _monotone("exp", arb.exp, np.exp, lambda x: x.apply("exp"), _exponential, values=POSITIVE),
+    _monotone("exp", arb.exp, np.exp, lambda x: x.apply("exp"), _exponential, _fast_exponential,
+              values=POSITIVE),
     _monotone("exp2", lambda x: arb(2) ** x, np.exp2, lambda x: x.apply("exp2") * _log_of(2, x), _exponential,
               values=POSITIVE, definition=lambda x: (x * _log_of(2, x)).apply("exp")),
     _monotone("expm1", arb.expm1, np.expm1, lambda x: x.apply("exp"), _exponential,
@@ -115,11 +111,12 @@ _TABLE = (
     _monotone("log1p", arb.log1p, np.log1p, lambda x: 1 / (1 + x), _relative,
               domain=Span(-1), keeps_sign=True, definition=lambda x: (1 + x).apply("log")),
 
-    ScalarFunction("sin", arb.sin, np.sin, lambda x: x.apply("cos"), _mixed,
+    ScalarFunction("sin", arb.sin, np.sin, lambda x: x.apply("cos"), _mixed, _fast_wave,
                    values=CLOSED_UNIT, extrema=periodic(2 * pi, (pi / 2, 1), (-pi / 2, -1)), odd=True),
-    ScalarFunction("cos", arb.cos, np.cos, lambda x: -x.apply("sin"), _mixed,
+    ScalarFunction("cos", arb.cos, np.cos, lambda x: -x.apply("sin"), _mixed, _fast_wave,
                    values=CLOSED_UNIT, extrema=periodic(2 * pi, (0, 1), (pi, -1))),
     ScalarFunction("tan", arb.tan, np.tan, lambda x: 1 + x.apply("tan") ** 2, _relative,
+                   replace(_fast_wave, steep=True),
                    extrema=periodic(pi, (pi / 2, -inf), (pi / 2, inf)), odd=True),
     _odd_rising("asin", arb.asin, np.arcsin, lambda x: 1 / (1 - x**2).apply("sqrt"), _relative,
                 domain=CLOSED_UNIT),
@@ -133,6 +130,7 @@ _TABLE = (
                    values=Span(1, closed=True), extrema=least_between(0, 0, 1),
                    definition=lambda x: (x.apply("exp") + (-x).apply("exp")) / 2),
     _odd_rising("tanh", arb.tanh, np.tanh, lambda x: 1 - x.apply("tanh") ** 2, _mixed,
+                Error((FAST_TANH, 0), (ABSOLUTE, 0)),
                 values=UNIT, definition=lambda x: 2 * (2 * x).apply("sigmoid") - 1, intermediate=_value),
     _odd_rising("asinh", arb.asinh, np.arcsinh, lambda x: 1 / (x**2 + 1).apply("sqrt"), _relative,
                 definition=lambda x: (x + (x**2 + 1).apply("sqrt")).apply("log")),
@@ -145,7 +143,8 @@ _TABLE = (
     _monotone("erfc", arb.erfc, partial(_erf, complement=True), lambda x: -_bell(x), _mixed,
               values=Span(0, 2), definition=lambda x: 1 - x.apply("erf")),
     _monotone("sigmoid", _sigmoid_ball, _sigmoid, lambda x: x.apply("sigmoid") * (-x).apply("sigmoid"),
-              _mixed, values=Span(0, 1), definition=lambda x: 1 / (1 + (-x).apply("exp")),
+              _mixed, Error((RELATIVE, 0), (FAST_TANH / 2, 0)),
+              values=Span(0, 1), definition=lambda x: 1 / (1 + (-x).apply("exp")),
               intermediate=_value),
     # 1 + erf(z) = erfc(−z) and 1 + tanh(z) = 2·sigmoid(2z), and neither cancels in the left tail.
     _gelu("gelu",
@@ -157,6 +156,7 @@ _TABLE = (
           lambda x: x * _sigmoid_ball((8 / arb.pi()).sqrt() * (x + x * x * x * 44715 / 1000000)),
           lambda x: x * _sigmoid(math.sqrt(8 / pi) * (x + 0.044715 * x * x * x)),
           _gelu_tanh_slope,
+          intrinsic=Error((RELATIVE, 0), (0, FAST_TANH / 2)),
           definition=lambda x: x / 2 * (1 + _cubic_tanh(x))),
 
     _to_whole("floor", arb.floor, np.floor, whole=math.floor),

@@ -33,7 +33,8 @@ def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
 def _check(record: Check) -> Page:
     if record.discrete or not math.prod(record.shape):
         return _unrounded(record)
-    blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, record.notes)]
+    further = f" Also assumed: {'; '.join(record.assumptions)}." if record.assumptions else ""
+    blocks: list[Block] = [Text(_assumed(record.assumed) + further), *map(Text, record.notes)]
     blocks.append(
         Section(f"The worst of {numbers.count(math.prod(record.shape), 'output')}", [_element(record.worst)])
     )

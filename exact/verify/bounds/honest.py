@@ -3,9 +3,10 @@
 Beyond the order and FMA, a kernel is free to: keep or flush values below the accumulator's normal range;
 round its operands to the format, or use them as given; keep or round each intermediate value; add the bias
 after the cast; fold a scale or an addition into the sum before it; divide by way of a reciprocal; multiply a
-difference out; take a variance in one pass; and miss a function by its allowance.
+difference out; take a variance in one pass; and miss a function by its limit.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,6 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.functions.record import LIBM
-from exact.functions.table import RELATIVE
 from exact.verify.bounds import functions, interval
 from exact.verify.bounds.interval import Doubles, Interval, corners, floats_of
 from exact.verify.bounds.recipe import TF32, Bounds, quietly
@@ -64,6 +64,8 @@ class Honest(Bounds):
     def __init__(self, floats: Floats, transforms: bool = False) -> None:
         super().__init__(floats)
         self.transforms = transforms
+        self.rescales = False
+        """Whether an exponential has been taken, so that a later sum may be a softmax's."""
         self.normal = 2.0**floats.accumulate.emin
         self.summation = replace(self.summation, tiny=self.normal)
         self.formats = tuple(dict.fromkeys([floats.accumulate, floats.format, floats.output]))
@@ -129,9 +131,16 @@ class Honest(Bounds):
 
     @quietly
     def sum(self, x: Value) -> Interval:
-        """Four more roundings cover a running mean, and a softmax that rescales its sum as it goes."""
+        """Four more roundings cover a running mean.
+
+        A softmax that rescales as it goes gives each term up to n more factors, in its numerator too. The
+        denominator takes the error of both.
+        """
         terms = self._operand(x)
-        spare = 4 * self.summation.unit * terms.magnitude.sum(-1)
+        rescaling = functions.RESCALING * functions.library_unit(self.floats.accumulate) * x.shape[-1]
+        spare = (
+            4 * self.summation.unit + self.rescales * math.expm1(min(rescaling, 700))
+        ) * terms.magnitude.sum(-1)
         if isinstance(x, _Fusable) and x.squared and x.operands is not None:
             # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)², and may be ∞ − ∞.
             squares = self._step(Interval.of(np.square(x.operands))).upper
@@ -182,19 +191,22 @@ class Honest(Bounds):
 
     @quietly
     def power(self, base: Value, exponent: Value) -> Interval:
-        allowed = RELATIVE * functions.library_unit(self.floats.accumulate) + LIBM
-        return self._step(interval.power(self._operand(base), self._operand(exponent)).widen(allowed), 2)
+        x, p = self._operand(base), self._operand(exponent)
+        result = interval.power(x, p)
+        relative = np.expm1(functions.power_limit(x, p, self.floats.accumulate)) + LIBM
+        return self._step(result.widen(0.0, np.nan_to_num(relative * result.magnitude, posinf=np.inf)), 2)
 
     @quietly
     def apply(self, function: str, x: Value) -> Interval:
         record, argument = function_named(function), self._operand(x)
         result = functions.image(record, argument)
+        self.rescales |= function in ("exp", "exp2")
         if record.whole:
             return result
         if record.allowance is None:  # a GPU's reciprocal square root is within 2 ulps
             return self._step(result, 4)
         size = np.minimum(argument.magnitude, np.finfo(float).max)
-        allowed = functions.allowance(record, size, result.magnitude, self.floats.accumulate, self.unit)
+        allowed = functions.limit(record, size, result.magnitude, self.floats.accumulate, self.unit)
         ends = self._step(result, 2, allowed)
         if record.odd and record.keeps_sign:
             lower = np.where(argument.lower >= 0, np.maximum(ends.lower, 0), ends.lower)

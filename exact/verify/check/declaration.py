@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.capture.cuda import Gpu
 from exact.errors import ExactError, located
 from exact.floats import Floats, Order
 from exact.floats.cores import CORES
@@ -57,6 +58,9 @@ class Declaration:
     tensor_core: str | None = None
     recorded: bool = False
     """Whether the result comes straight from a run, so that its dtype is the one that the kernel wrote."""
+    intermediates: object = None
+    gpu: Gpu | None = None
+    """The one that the result is on."""
 
     def read(self, net: Net, x: object, observed: object, name: str) -> tuple[NDArray[Any], Floats]:
         """The observed values as floats, and the recipe that stands for what was declared."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, overload
 
+from exact.capture.cuda import gpu_of
 from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.verify.check import arguments, summary
@@ -23,6 +24,7 @@ def check(  # type: ignore[misc]
     *,
     accumulate: object = None,
     tensor_core: str | None = None,
+    intermediates: object = None,
     other: object = None,
     atol: float | None = None,
     rtol: float | None = None,
@@ -30,14 +32,17 @@ def check(  # type: ignore[misc]
 ) -> Check | LayerChecks:
     """Is `observed` what an honest float kernel could give for this network on `x`?
 
-    `net` is a Layer, a Net, a torch module or an ONNX model. With no `observed`, a module or an ONNX model
-    is run, and each of its layers is checked on the input that it really received.
+    `net` is a PyTorch function, with `x` its arguments, or any network. With no `observed`, a model is
+    run, and each of its layers is checked on the input that it really received.
 
     `format` defaults to `observed`'s dtype, and may be a whole recipe. `accumulate` defaults to float32 for
-    narrower formats. `other` is a second result to judge and compare, and `atol` and `rtol` a tolerance to
-    assess. `scheduler` spreads layers over Dask.
+    narrower formats. `intermediates` says that the kernel is fused, and rounds to nothing narrower than
+    that before its result. `other` is a second result to judge and compare, and `atol` and `rtol` a
+    tolerance to assess. `scheduler` spreads layers over Dask.
     """
-    declaration = Declaration(format, accumulate, tensor_core)
+    declaration = Declaration(
+        format, accumulate, tensor_core, intermediates=intermediates, gpu=gpu_of(observed, x)
+    )
     if observed is None:
         raise ExactError(
             "observed is None, as when a kernel returns nothing; give the observed output. "

@@ -16,7 +16,6 @@ FAR = "it is far beyond every order emulated on the same data"
 SPREAD = "the errors together are far larger than those of every order emulated on the same data"
 DRIFT = "the errors drift one way, as those of no emulated order do"
 PATTERN = "the errors follow the pattern of a fault, as those of no emulated order do"
-ALLOWANCE = "it is outside what rounding and the allowance for library functions can give"
 HIDDEN = "no recipe reproduces it, and rounding could hide anything here: zeros would pass too"
 SWAMPED = "some errors are as large as the results themselves, and rounding could hide anything there"
 NOT_FINITE = "it has an infinity or a NaN that the exact result lacks"
@@ -60,3 +59,4 @@ class Finding:
     ulps: Doubles
     """For a random sample."""
     notes: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()

@@ -19,10 +19,12 @@ from exact.verify.check import arguments, containers, discrete, summary
 from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
 from exact.verify.check.findings import Finding
+from exact.verify.check.intermediates import widened
 from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
 from exact.verify.check.products import sole_product
 from exact.verify.check.records import SEVERITY, Check
+from exact.verify.check.shortcuts import with_shortcuts
 from exact.verify.reference import Reference
 
 
@@ -40,6 +42,11 @@ def measure(
         values, floats = arguments.whole_values(observed, name), declaration.for_steps(net, x)
     else:
         values, floats = declaration.read(net, x, observed, name)
+    if declaration.intermediates is not None:
+        output = floats.output
+        net = Net(widened(net.graph, declaration.intermediates, output))
+        declaration = replace(declaration, format=None)
+        floats = replace(declaration.for_steps(net, x), output=output)
     if not values.size and not batch_size(net.batch(x)):
         raise ExactError(f"{name} is empty, so there is nothing to check; give at least one input")
     with np.errstate(all="ignore"):
@@ -50,6 +57,12 @@ def measure(
             return discrete.try_discrete(net, x, values, floats), np.zeros(0)
         flat = values.reshape(-1)
         finding = _under_any_reading(net, x, flat, floats)
+
+        def under(other: Declaration) -> tuple[Floats, Finding]:
+            own = other.read(net, x, values, name)[1]
+            return own, _under_any_reading(net, x, flat, own)
+
+        floats, finding = with_shortcuts(net.graph, declaration, (floats, finding), under)
         if finding.conclusion.verdict != "rounding" and declaration.may_saturate(floats):
             floats, finding = _saturated(net, x, flat, floats) or (floats, finding)
         if finding.conclusion.verdict in ("suspect", "wrong"):

@@ -25,6 +25,7 @@ from exact.nets.net import Net
 from exact.rational import Enclosure, array
 from exact.verify import residuals
 from exact.verify.bounds import Bounds, Interval
+from exact.verify.bounds.functions import assumptions
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check import findings, recipes, verdicts
 from exact.verify.check.decisions import TURNED, Decider, Decisions, is_between, outcomes, proved
@@ -163,7 +164,8 @@ def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
     some = residuals.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
     ulps = (seen[some] - reference[some]) / residuals.spacing(reference[some], floats.output)
-    return Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps), shares > 1
+    finding = Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
+    return replace(finding, assumptions=assumptions(rows.used, floats.accumulate)), shares > 1
 
 
 def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowance]:
@@ -171,10 +173,10 @@ def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowa
     passed = (allowance for allowance in rows.candidates if rows.anomaly(rows.observed, allowance) is None)
     allowance = None if outside.any() else next(passed, None)
     causes = {} if allowance == Allowance.NONE else diagnose(rows, outside, allowed=allowance is not None)
-    if outside.any() and is_algebraic(rows.used):
+    if outside.any():
         return Conclusion("wrong", findings.OUTSIDE, causes), rows.base
     if allowance is None or causes:
-        reason = findings.ALLOWANCE if outside.any() else rows.anomaly(rows.observed, rows.base)
+        reason = rows.anomaly(rows.observed, rows.base)
         return Conclusion("suspect", reason or findings.PATTERN, causes), rows.base
 
     if rows.spoiled.any():

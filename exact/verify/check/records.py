@@ -91,6 +91,8 @@ class Check(Record, subject="check"):
     distance: Distance | None = None
     discrete: bool = False
     """Whether the output is integers, truth values or labels. Then `worst.ulps` is a plain difference."""
+    assumptions: tuple[str, ...] = ()
+    """What the verdict assumes beyond the formats: how far each library function may be off."""
 
     @property
     def causes(self) -> tuple[str, ...]:

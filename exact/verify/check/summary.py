@@ -65,6 +65,7 @@ def record(
         container,
         finding.notes,
         given and _assess(flat, finding.reference, *given),
+        assumptions=finding.assumptions,
     )
 
 
