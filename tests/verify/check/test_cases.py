@@ -124,7 +124,7 @@ def test_a_tolerance_that_accepts_garbage():
     assert result.verdict == "rounding" and result.given.passes_zeros and "Zeros would pass" in str(result)
     assert result.justified.passes_observed and not result.justified.passes_zeros
     garbage = exact.check(softmax, x, np.zeros(128, f32), atol=1e-2)
-    assert garbage.verdict == "suspect" and garbage.given.passes_observed
+    assert garbage.verdict == "wrong" and garbage.given.passes_observed
 
 
 @pytest.mark.parametrize("dtype", [f32, f16, bfloat16, np.float64])
@@ -134,15 +134,15 @@ def test_the_other_gelu(dtype):
     for model, other in forms, forms[::-1]:
         assert exact.check(model, x, model.forward(x).round(dtype)).verdict == "rounding"
         result = exact.check(model, x, other.forward(x).round(dtype))
-        assert result.verdict == "suspect" and result.causes[0] == "other GELU"
+        assert result.verdict in ("suspect", "wrong") and result.causes[0] == "other GELU"
 
 
-def test_a_library_function_is_suspect_past_its_allowance_and_never_wrong():
+def test_a_library_function_is_suspect_past_its_allowance_and_wrong_past_its_limit():
     sigmoid = operator("Sigmoid", 1)
     verdicts = [
-        exact.check(sigmoid, f32([-18]), f32([observed])).verdict for observed in (0, 1e-3, -5, np.nan)
+        exact.check(sigmoid, f32([-18]), f32([observed])).verdict for observed in (0, 1e-4, 1e-3, -5, np.nan)
     ]
-    assert verdicts == ["rounding", "suspect", "suspect", "suspect"]
+    assert verdicts == ["rounding", "suspect", "wrong", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_winograd_convolution_is_rounding():
 def test_a_masked_softmax():
     x = torch.randn(6, 6).masked_fill(torch.ones(6, 6).triu(1).bool(), -torch.inf)
     assert exact.check(nn.Softmax(1), x, x.softmax(1)).verdict == "rounding"
-    assert exact.check(nn.Softmax(1), x, x.clamp(min=-5).softmax(1)).verdict == "suspect"
+    assert exact.check(nn.Softmax(1), x, x.clamp(min=-5).softmax(1)).verdict == "wrong"
 
 
 def test_numpy_formulas_in_float16_are_rounding():
