@@ -25,7 +25,9 @@ def _by_head(draft: Draft, x: str, heads: int) -> str:
 
 def _attend(draft: Draft, q: str, k: str, v: str, mask: str, output: str, scale: float, **more: Any) -> None:
     """From values by head, to a result by token."""
-    y = draft.add("Attention", q, k, v, mask, **more | ({"scale": scale} if scale else {}))
+    if scale:
+        more["scale"] = scale
+    y = draft.add("Attention", q, k, v, mask, **more)
     by_token = draft.add("Transpose", y, perm=(0, 2, 1, 3))
     draft.add("Reshape", by_token, draft.integers([0, 0, -1], "shape"), outputs=[output])
 

@@ -49,10 +49,12 @@ def conv_transpose(
         sources.append(np.flatnonzero(inside))
         targets.append(places[inside])
     holdable([*x.shape[1:3], *lengths])
+    read: Any = (..., *np.ix_(*sources))
+    written: Any = (..., *np.ix_(*targets))
 
     def spread(a: NDArray[Any]) -> NDArray[Any]:
         out = np.zeros((*a.shape[:3], *lengths), a.dtype)
-        out[(..., *np.ix_(*targets))] = a[(..., *np.ix_(*sources))]
+        out[written] = a[read]
         return out
 
     def mirrored(a: NDArray[Any]) -> NDArray[Any]:

@@ -46,9 +46,10 @@ def run(case, net):
     """Exactly where all is finite, and under a recipe."""
     xs, ys = map(arrays, case.data_sets[0])
     x = dict(zip(net.graph.inputs, xs or [np.zeros(1)], strict=True))
-    if all(np.isfinite(v).all() for v in (*xs, *ys)):
+    exactly_only = re.search(NEED_MORE_THAN_FLOAT64, case.name)
+    if exactly_only or all(np.isfinite(v).all() for v in (*xs, *ys)):
         compare(case, net.forward(x), ys, lambda got, dtype: got.round(dtype.name))
-    if not re.search(NEED_MORE_THAN_FLOAT64, case.name):
+    if not exactly_only:
         compare(case, net.forward(x, exact.Floats("float64")), ys, np.ndarray.astype)
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import defs, numpy_helper
 
 import exact
 from exact.files.onnx.opsets import SUPPORTED
@@ -77,4 +77,4 @@ def lifted(x, floats):
 def test_the_manual_lists_what_is_supported(request):
     page = (request.config.rootpath / "docs/models.md").read_text()
     table = page.split("## ONNX operators")[1].split("\n\n")[1]
-    assert sorted(re.findall(r"`(\w+)`", table)) == SUPPORTED
+    assert sorted(filter(defs.has, re.findall(r"`(\w+)`", table))) == SUPPORTED
