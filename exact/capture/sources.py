@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 from exact.capture.arguments import Arguments, with_arrays
 from exact.errors import ExactError, RunError
@@ -34,14 +34,11 @@ def load(
     given = {name: value for name, value in options.items() if value is not None}
     given |= {} if normalise else {"normalise": False}
     if is_code(source):
-        net: Net
         if example is None:
             allow(given, "PyTorch code", "input_shape")
-            net = _capture().from_shapes(source, input_shape)
-        else:
-            allow(given, "PyTorch code with an example", "example")
-            net = _capture().from_example(source, example)
-        return net
+            return cast(Net, _capture().from_shapes(source, input_shape))
+        allow(given, "PyTorch code with an example", "example")
+        return cast(Net, _capture().from_example(source, example))
     if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
@@ -66,7 +63,7 @@ def save(net: object, path: str | os.PathLike[str], format: str | Format | None 
     return written
 
 
-def as_net(model: Any, input_shape: Sequence[int] | None = None) -> Net:
+def as_net(model: Any, input_shape: Sequence[Any] | None = None) -> Net:
     """For a caller that will pass batches of the Net's `input_shape`, which only code needs to be told."""
     if isinstance(model, Layer | list | tuple):
         return Net([model] if isinstance(model, Layer) else model)

@@ -1,5 +1,6 @@
 """Any function, with any arguments and results, computes what PyTorch does."""
 
+import copy
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -46,6 +47,13 @@ def backward(x):
     return x.grad
 
 
+def optimised(x):
+    weights = x.clone().requires_grad_()
+    weights.grad = x * x
+    torch.optim.AdamW([weights], lr=0.1).step()
+    return weights
+
+
 def inferring(x):
     with torch.inference_mode():
         return F.linear(x, x).softmax(-1).flatten()
@@ -65,6 +73,8 @@ FUNCTIONS = {
     "func.grad": torch.func.grad(lambda x: x.exp().sum()),
     "vmap": torch.vmap(lambda row: row @ row),
     "inference mode": inferring,
+    "deepcopy": lambda x: copy.deepcopy(x).T + 1,
+    "optimiser": optimised,
     "builtin": torch.tanh,
     "constant": lambda x: torch.ones(2),
 }

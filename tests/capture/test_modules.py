@@ -171,6 +171,13 @@ def test_the_input_shape_follows_from_the_first_weights():
     assert np.allclose(exact.load(images).forward(x).round("float64"), expected(images, x))
 
 
+def test_an_open_size_that_the_module_minds_is_one_that_it_takes():
+    model = nn.Sequential(nn.Conv2d(1, 1, 5), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(144, 3))
+    net, x = exact.load(model), torch.randn(1, 1, 29, 29)
+    assert net.input_shape == (1, 28, 28)
+    assert np.allclose(net.forward(x[0]).round("float64"), expected(model, x)[0])
+
+
 def test_weights_are_copied_whole_and_keep_their_names():
     layer = nn.Sequential(nn.Linear(1, 1)).bfloat16()
     weight = Fraction(layer[0].weight.item())

@@ -1,7 +1,8 @@
 """All that recording uses of PyTorch's private API: dispatch modes, schemas and the identity of storages."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -97,6 +98,11 @@ def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         devices = []
     key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device((*devices, "cpu")[0]))
     return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Code under torch.compile runs as it is written, and the recorder is not itself compiled."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 class _Passing(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -110,5 +110,5 @@ def _general(code: Code, samples: Sequence[Arguments]) -> Drafted:
         if recording.program.guarded or recording.recorder.looked != recordings[0].recorder.looked:
             raise Unsupported
     found = opened([drafted(recording.program) for recording in recordings])
-    code.confirm(samples[0], recordings[0])
+    code.confirm(samples[-1], recordings[-1])
     return found

@@ -91,7 +91,8 @@ class Captured(Net):
         return self._through(Net.batch, x)
 
     def chunks(self, x: object, rows: int | None = None) -> Iterator[Any]:
-        return iter(self._through(Net.chunks, x, rows))
+        chunks: Iterator[Any] = self._through(Net.chunks, x, rows)
+        return chunks
 
     def separates(self, x: object) -> bool:
         return bool(self._through(Net.separates, x))
@@ -191,6 +192,9 @@ class Captured(Net):
             own.paths.get(name) or call.paths[name]: _like(x, own.inputs.get(name))
             for name, x in inputs.items()
         }
+        if not self._literal:  # one input stands for a batch of one
+            ranks = {own.paths[name]: x.ndim for name, x in own.inputs.items()}
+            tensors = {path: x[None] if x.ndim + 1 == ranks.get(path) else x for path, x in tensors.items()}
         arguments = call.replacing(tensors)
         with code.snapshot.revisited(), located(code.name):
             if code.snapshot.digest() != self._digest:

@@ -81,9 +81,11 @@ class Recorder:
         if layout.count:
             self._memory.setdefault(key, Memory(self.program)).write(layout, ref)
 
-    def pin(self, tensor: Tensor, how: str) -> None:
-        """For values that Python has seen: a guard that the tensor has them."""
+    def pin(self, tensor: Tensor, how: str, truth: bool = False) -> None:
+        """For values that Python has seen: a guard that the tensor has them, or only their `truth`."""
         program, ref = self.program, self.read(tensor)
+        if truth and ref.varies:
+            ref, tensor = program.converted(ref, torch.bool), tensor != 0
         if ref.varies and (tensor.is_floating_point() or tensor.is_complex()):
             self.problems.append(
                 f"{how} hands Python a real number that depends on the inputs (at {program.place}), so what "
@@ -176,7 +178,10 @@ class Recorder:
         elif op is aten.equal.default:
             if args[0].shape == args[1].shape:
                 self._guard(self.read(args[0]), self.read(args[1]), results)
-        elif tree_leaves(results) not in ([], [None]):
+        elif op is aten.allclose.default:
+            close = self._appended(aten.isclose.default, args, kwargs, torch.isclose(*args, **kwargs))[0]
+            self._guard(close, self.program.filled((), True, torch.bool), results)
+        elif any(leaf is not None for leaf in tree_leaves(results)):
             for tensor in tensors_in((args, kwargs)):
                 self.pin(tensor, "item" if name == "_local_scalar_dense" else name)
 
@@ -220,7 +225,7 @@ class Recorder:
                 indices += map(program.constant, index.nonzero().T) if kinds.is_mask(index) else [index]
             return self._appended(aten.index.Tensor, (args[0], indices), {}, results)
         if name == "nonzero":
-            self._guard(program.converted(self.read(args[0]), torch.bool), program.constant(args[0] != 0))
+            self.pin(args[0], name, truth=True)
         else:
             for tensor in tensors_in((args, kwargs)):
                 self.pin(tensor, name)

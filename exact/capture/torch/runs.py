@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
 
+import numpy as np
 import torch
 
 from exact.capture.arguments import Arguments, is_same
@@ -136,11 +137,14 @@ class Code:
 
     def _called(self, arguments: Arguments, recorder: Recorder | None = None) -> Any:
         try:
-            return recorder.run(arguments, self.function) if recorder else arguments.passed_to(self.function)
+            with dispatch.uncompiled():
+                function = self.function
+                return recorder.run(arguments, function) if recorder else arguments.passed_to(function)
         except ExactError:
             raise
         except Exception as error:  # the user's own code runs here, and may raise anything
             shapes = ", ".join(f"{name} of shape {tuple(x.shape)}" for name, x in arguments.inputs.items())
+            shapes = shapes or "arguments with no tensor"
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise RunError(f"it fails on {shapes} ({cause}); give the arguments as it takes them") from error
 
@@ -208,7 +212,8 @@ def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]
                     )
                 continue
             try:
-                results = _VIEWS.get(step.op, step.op)(*args, **kwargs)
+                op: Any = _VIEWS.get(step.op, step.op)
+                results = op(*args, **kwargs)
             except (RuntimeError, IndexError) as error:
                 raise RunError(f"{step.op} fails when it is run again at {step.place} ({error})") from error
             values.update(zip(tree_leaves(step.results), tree_leaves(results), strict=True))
@@ -225,6 +230,8 @@ def _first_difference(ours: dict[Path, Any], theirs: dict[Path, Any]) -> Path | 
 
 
 def _agree(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray):
+        return bool(np.array_equal(a, b))
     if not all(isinstance(v, torch.Tensor) for v in (a, b)):
         return (
             type(a) is type(b) and not is_array(a) and (is_same(a, b) or not isinstance(a, int | float | str))

@@ -119,6 +119,9 @@ class Snapshot:
             self.names[id(value)] = name
         if isinstance(value, torch.Tensor) and is_plain(value):
             self.tensors[name] = value.detach()
+        if isinstance(value, torch.jit.ScriptModule):  # its weights are not among its attributes
+            for key, tensor in value.state_dict(keep_vars=True).items():
+                self._walk(tensor, _joined(name, key), depth + 1)
         holders = list(_holders(value, name))
         self._holders += holders
         parts = [item for holder in holders if not holder.random for item in holder.read().items()]
@@ -198,11 +201,12 @@ def _variables(function: types.FunctionType) -> Iterator[_Holder]:
 
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     cells = {name: cell for name, cell in cells.items() if cell != types.CellType()}
-    yield _Holder(
-        "",
-        lambda: {name: cell.cell_contents for name, cell in cells.items()},
-        lambda saved: [setattr(cells[name], "cell_contents", value) for name, value in saved.items()],
-    )
+
+    def write(saved: dict[str, Any]) -> None:
+        for name, value in saved.items():
+            cells[name].cell_contents = value
+
+    yield _Holder("", lambda: {name: cell.cell_contents for name, cell in cells.items()}, write)
     if not function.__code__.co_filename.startswith(_INSTALLED):
         yield _entries(function.__name__, vars(function))
         yield _entries("", function.__globals__, named(function.__code__))

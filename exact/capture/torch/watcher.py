@@ -18,7 +18,15 @@ from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.whole import WHOLE
 
 _T = torch.Tensor
-_READS = {_T.numpy: "numpy", _T.tolist: "tolist", _T.__array__: "NumPy", _T.__dlpack__: "DLPack"}
+_READS = {
+    **dict.fromkeys((_T.item, _T.__bool__, _T.__float__, _T.__int__, _T.__index__, _T.__complex__), "item"),
+    _T.numpy: "numpy",
+    _T.tolist: "tolist",
+    _T.__array__: "NumPy",
+    _T.__dlpack__: "DLPack",
+}
+_CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, _T.new_tensor, _T.new)
+"""They read the tensors in a list as numbers."""
 _SIZES = (_T.size, _T.shape.__get__, _T.numel, _T.nelement, torch.numel)
 _MEASURES = (_T.__len__, _T.stride, _T.storage_offset, _T.nbytes.__get__)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -52,7 +60,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Size, Any], Any]:
         elif name not in _RING and not (name in _ORDER and size.positive and literal and other <= 0):
             # Where a − b or the remainder is the same at several sizes, that polynomial is constant.
             size.looked.append(a - b if name in _ORDER else a % b)
-        result = function(a, b)
+        result: Any = function(a, b)
         if type(other) is not int or name not in (*_RING, "floordiv"):
             return result
         return Size(result, size.looked, positive=size.positive and literal and other > 0 and name == "mul")
@@ -94,10 +102,13 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder = self.recorder
         args, kwargs = plain((args, kwargs or {})) if self.sizes else (args, kwargs or {})
-        if function in _READS:
+        if seen := _tensors_read(function, args, kwargs):
             with recorder.paused():
                 recorder.locate()
-                recorder.pin(args[0], _READS[function])
+                for tensor in seen:
+                    recorder.pin(tensor, _READS.get(function, function.__name__), function is _T.__bool__)
+                if function in _READS:
+                    return function(*args, **kwargs)
         elif function in (_T.__getitem__, _T.__setitem__):
             recorder.looked += _sizes_sliced(args[0].shape, args[1])
         recorder.depth += 1
@@ -122,6 +133,15 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             with recorder.paused():
                 given = tree_map_only(torch.Tensor, recorder.read, args)
                 recorder.assign(result, recorder.program.add(op, *given, shape=result.shape))
+
+
+def _tensors_read(function: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """The tensors whose elements a function may read without calling an operator."""
+    if function in _CONSTRUCTORS:
+        return tensors_in([part for part in (*args, *kwargs.values()) if isinstance(part, list | tuple)])
+    if function in (torch.tensor_split, _T.tensor_split):
+        return tensors_in((args[1:], {name: part for name, part in kwargs.items() if name != "input"}))
+    return [args[0]] if function in _READS else []
 
 
 def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:

@@ -27,6 +27,7 @@ def _instance_norm(input: Any, use_input_stats: bool, eps: float, **given: Any) 
 
 
 WHOLE: dict[Any, Callable[..., Any]] = {
+    torch.Tensor.__deepcopy__: lambda tensor, memo: (aten.clone.default, (tensor,)),
     functional.linear: _linear,
     functional.rms_norm: _rms_norm,
     torch.rms_norm: _rms_norm,
