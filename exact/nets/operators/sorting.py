@@ -49,7 +49,7 @@ def _picked(ar: Arithmetic, rows: Value, count: int) -> NDArray[np.int64]:
         winner = np.take_along_axis(remaining, ar.argmax(_taken(rows, remaining))[..., None], -1)
         remaining = remaining[remaining != winner].reshape(*rows.shape[:-1], -1)
         winners.append(winner)
-    return np.concatenate(winners, -1, dtype=np.int64)
+    return np.asarray(np.concatenate(winners, -1))
 
 
 def _partitioned(ar: Arithmetic, rows: Value, count: int) -> NDArray[np.int64]:
