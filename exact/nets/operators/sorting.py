@@ -49,7 +49,7 @@ def _picked(ar: Arithmetic, rows: Value, count: int) -> NDArray[np.int64]:
         winner = np.take_along_axis(remaining, ar.argmax(_taken(rows, remaining))[..., None], -1)
         remaining = remaining[remaining != winner].reshape(*rows.shape[:-1], -1)
         winners.append(winner)
-    return np.asarray(np.concatenate(winners, -1))
+    return np.concatenate(winners, -1)
 
 
 def _partitioned(ar: Arithmetic, rows: Value, count: int) -> NDArray[np.int64]:
@@ -64,7 +64,7 @@ def _partitioned(ar: Arithmetic, rows: Value, count: int) -> NDArray[np.int64]:
         pivots = order[starts + random.integers(lengths)][run]
         asked = np.flatnonzero((starts[run] % width < count) & (order != pivots))
         if not asked.size:
-            return order.reshape(rows.shape) % width
+            return np.asarray(order.reshape(rows.shape) % width)
         pairs = np.sort(np.stack([order[asked], pivots[asked]], -1))  # the earlier wins a tie
         second = ar.argmax(reshape(_taken(flat, pairs.reshape(1, -1)), (1, len(pairs), 2)))[0]
         keys = 3 * run + 1
