@@ -22,10 +22,10 @@ def as_numpy(values: object) -> Any:
     tensor, name = values.detach().cpu(), str(values.dtype).removeprefix("torch.")
     if tensor.is_quantized or tensor.layout != torch.strided:
         raise ExactError("this tensor is quantised or sparse; pass its dequantize() or to_dense()")
-    if tensor.is_floating_point() and not hasattr(np, name):
+    if (tensor.is_floating_point() or tensor.is_complex()) and not hasattr(np, name):
         import ml_dtypes
 
-        if not hasattr(ml_dtypes, name):
+        if tensor.is_complex() or not hasattr(ml_dtypes, name):
             raise ExactError(f"a tensor of {name} cannot be read; convert it to float32 first")
         bits = tensor.resolve_neg().contiguous().view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
         return bits.numpy().view(getattr(ml_dtypes, name))

@@ -81,6 +81,12 @@ def test_an_empty_result_has_its_shape_checked():
             exact.check(function, x, observed)
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_dtype_that_numpy_lacks_is_refused():
+    with pytest.raises(exact.ExactError, match="complex32"):
+        exact.check(torch.exp, normal(3), normal(3).chalf())
+
+
 def test_a_function_with_no_float_input():
     def function(n):
         return n // 3, torch.cos(n / 7)
