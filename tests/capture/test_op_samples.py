@@ -56,3 +56,11 @@ def test_nan_may_fill_places_that_are_not_read():
         return torch.where(x > 0, x, torch.tensor(torch.nan)).nansum()
 
     assert exact.load(function, example=torch.ones(2)).forward([3, -1]) == 3
+
+
+def test_ranges_of_floats_may_round_in_their_own_type():
+    def function(x):
+        return torch.logspace(x[0], 1.2, 40, 5.0), torch.arange(0.3, 4, 0.1) * x[1]
+
+    x = torch.tensor([4.3, 1])
+    assert exact.check(function, x, function(x)).verdict == "rounding"

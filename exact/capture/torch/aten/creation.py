@@ -65,7 +65,8 @@ def arange(call: Call, *ends: Any, **_: Any) -> Any:
     if not call.out.is_floating_point() or (start == int(start) and step == int(step)):
         start, step = int(start), int(step)
         return call.cast(symbol(call.node("Range", start, start + count * step, step), [count], torch.int64))
-    return (torch.arange(count).double() * step + start).to(call.out.dtype)
+    wide = torch.promote_types(call.out.dtype, torch.float32)
+    return (torch.arange(count, dtype=wide) * step + start).to(call.out.dtype)
 
 
 def _indices(op: Operator, *args: Any, **options: Any) -> Tensor:

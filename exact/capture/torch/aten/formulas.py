@@ -161,3 +161,10 @@ def linspace(start: Any, end: Any, steps: int, dtype: Any = None, **_: Any) -> A
     places, step = torch.arange(steps), (last - first) / max(steps - 1, 1)
     near = places < math.ceil(steps / 2)  # each half is measured from its own end
     return torch.where(near, first + places * step, last - (steps - 1 - places) * step).to(dtype)
+
+
+@rows.formula("logspace")
+def logspace(start: Any, end: Any, steps: int, base: float = 10, dtype: Any = None, **_: Any) -> Any:
+    """The decomposition works in float64, and the kernel partly in the result's type."""
+    exponents = linspace(start, end, steps, dtype)
+    return exponents if exponents is NotImplemented else base**exponents
