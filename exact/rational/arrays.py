@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import Move
 from exact.errors import ExactError
 from exact.float_mode import check_float_mode
-from exact.rational import cells, operations
+from exact.rational import cells, contraction, operations
 from exact.rational.limits import check_bytes
 from exact.rational.reading import as_numpy, is_float, read
 from exact.rational.text import to_fraction
@@ -186,9 +186,7 @@ class Array:
 
     def dot(self, w: "Array", bias: "Array | None" = None) -> "Array":
         """self·wᵀ + bias: a dense layer, with the weights one row to a neuron."""
-        from exact.rational.contraction import dot
-
-        return dot(self, w, bias)
+        return contraction.dot(self, w, bias)
 
     def times_units(self, units: NDArray[Any]) -> "Array":
         """The product with booleans or signs that broadcast to this shape."""

@@ -1,13 +1,16 @@
 """x·wᵀ + bias for exact arrays of any rank: picks BLAS or FLINT, and walks stacks of matrices."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from exact.arithmetic import stack_of
 from exact.errors import ExactError
 from exact.rational import cells, operations
-from exact.rational.arrays import Array, array
+
+if TYPE_CHECKING:
+    from exact.rational.arrays import Array
 
 TERMS_PER_ELEMENT = 32
 """FLINT multiplies and adds this many terms in the time that one Python object takes."""
@@ -16,7 +19,7 @@ SMALL_MATRIX = 1 << 17
 """Terms for each matrix of a stack, below which one call for the whole stack is faster than one for each."""
 
 
-def dot(x: Array, w: Array, bias: Array | None) -> Array:
+def dot(x: "Array", w: "Array", bias: "Array | None") -> "Array":
     if not x.ndim or w.ndim < 2 or x.shape[-1] != w.shape[-1]:
         raise ExactError(
             f"inputs of shape {x.shape} do not fit weights of shape {w.shape}; the last sizes must agree"
@@ -29,7 +32,7 @@ def dot(x: Array, w: Array, bias: Array | None) -> Array:
     if x.ndim != 2:
         return dot(x.reshape(math.prod(shape[:-1]), x.shape[-1]), w, bias).reshape(shape)
     if not x.size or not w.size:
-        zeros = array(np.zeros(shape))
+        zeros = type(x)(np.zeros(shape))
         return zeros if bias is None else zeros + bias
     if pair := operations.bulk(x.size * len(w) // TERMS_PER_ELEMENT, x, w):
         from exact.rational import product
@@ -37,24 +40,24 @@ def dot(x: Array, w: Array, bias: Array | None) -> Array:
         if min(len(side.planes) for side in pair) <= product.MOST_PLANES:
             sides = product.factors(pair[0]), w.cached("factors", lambda: product.factors(pair[1]))
             if bias is None or bias.digits is not None:
-                return Array(product.dot(*sides, None if bias is None else bias.digits))
-            return Array(product.dot(*sides)) + bias
+                return type(x)(product.dot(*sides, None if bias is None else bias.digits))
+            return type(x)(product.dot(*sides)) + bias
     operations.check_growth(x, w, math.prod(shape))
     out = cells.product(cells.matrix(x.cells), w.cached("columns", lambda: cells.matrix(w.cells.T)))
-    return Array(out if bias is None else out + bias.cells)
+    return type(x)(out if bias is None else out + bias.cells)
 
 
-def _stacked(x: Array, w: Array) -> Array:
+def _stacked(x: "Array", w: "Array") -> "Array":
     """One product for each matrix of w. Matrices of x that share it are multiplied together."""
     stack = stack_of(x, w)
     if not x.size or not w.size:
-        return array(np.zeros((*stack, x.shape[-2], w.shape[-2])))
+        return type(x)(np.zeros((*stack, x.shape[-2], w.shape[-2])))
     work = math.prod(stack) * x.shape[-2] * w.shape[-2] * w.shape[-1]
     if work <= SMALL_MATRIX * math.prod(w.shape[:-2]) and (pair := operations.bulk(work, x, w)):
         from exact.rational import product
 
         if x.shape[-1] <= product.LONGEST and min(len(side.planes) for side in pair) <= product.MOST_PLANES:
-            return Array(product.stacked(*pair))
+            return type(x)(product.stacked(*pair))
     rank = len(stack) + 2
     x, rows = (a[(None,) * (rank - a.ndim)] for a in (x, w))
     axes = [axis for axis in range(rank - 2) if rows.shape[axis] > 1]
@@ -65,5 +68,5 @@ def _stacked(x: Array, w: Array) -> Array:
     parts = [
         dot(x[index], matrix, None)[None] for index, matrix in zip(np.ndindex(*sizes), matrices, strict=True)
     ]
-    joined = Array(operations.join(parts, 0))
+    joined = type(x)(operations.join(parts, 0))
     return joined.arrange(lambda a: np.moveaxis(a.reshape((*sizes, *a.shape[1:])), front, axes))

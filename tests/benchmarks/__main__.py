@@ -55,6 +55,7 @@ def row(case):
         theirs = best(case.theirs, seconds(case.theirs))
         ratio = theirs / warm
         cells[4:7] = case.peer, duration(theirs), f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+    if case.theirs and case.target:
         cells[7] = f"{case.target:.2g}×" if case.target < 10 else f"{case.target:.0f}×"
         cells[7] += " **missed**" if ratio < case.target else ""
     return "| " + " | ".join(cells) + " |"

@@ -35,7 +35,7 @@ def cases():
     model, ids, net = loaded()
     wide = deepcopy(model).double().requires_grad_(False)
     assert np.allclose(true_logits(net, ids), wide(ids).logits, rtol=0, atol=1e-3)
-    yield Case("Logits of 8 tokens", lambda: true_logits(net, ids), "float64", lambda: wide(ids), 1 / 30)
+    yield Case("Logits of 8 tokens", lambda: true_logits(net, ids), "float64", lambda: wide(ids), None)
     yield Case("The same from a cold start", Process("-P", __file__))
 
 

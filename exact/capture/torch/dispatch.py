@@ -1,15 +1,15 @@
-"""All that recording uses of PyTorch's private API: dispatch modes, schemas and the identity of storages."""
+"""All that recording uses of PyTorch's private API: schemas and the identity of storages."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from exact.capture.torch.aten.private import Mode as Mode
 from exact.capture.torch.aten.private import Operator, names, tree_leaves
 
 Tensor: TypeAlias = Any
@@ -20,21 +20,6 @@ MODULE_CALL = torch.nn.Module._call_impl.__code__
 MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 unwatched = torch._C.DisableTorchFunction
 """A context whose calls no TorchFunctionMode sees."""
-
-
-class Mode(TorchDispatchMode):  # type: ignore[misc]
-    """Hands each operator that is called to handle(op, args, kwargs)."""
-
-    def __init__(self, handle: Callable[..., Any]) -> None:
-        super().__init__()
-        self.handle = handle
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or else the first call imports the compiler, which takes seconds
-
-    def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.handle(op, args, kwargs or {})
 
 
 def is_plain(tensor: Tensor) -> bool:

@@ -36,7 +36,9 @@ def is_blank(x: object) -> bool:
     return isinstance(x, _Blank)
 
 
-class _Mode(TorchDispatchMode):  # type: ignore[misc]
+class Mode(TorchDispatchMode):  # type: ignore[misc]
+    """Hands each operator that is called to handle(op, args, kwargs)."""
+
     def __init__(self, handle: Callable[..., Any]) -> None:
         super().__init__()
         self.handle = handle
@@ -52,7 +54,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
 @contextmanager
 def traced(handle: Callable[..., Any]) -> Iterator[None]:
     """Every operator called within goes to handle(op, args, kwargs), whole and with no autograd."""
-    with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast(), _Mode(handle):
+    with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast(), Mode(handle):
         yield
 
 
