@@ -99,7 +99,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *args: Any) -> Tensor:
     projections, (use_gelu, norm_first, epsilon) = args[:4], args[4:7]
     norms, first, second = (args[7:9], args[9:11]), args[11:13], args[13:15]
     mask, kind = (*args[15:], None, None)[:2]
-    options = (*projections, mask, False, False, kind)
+    options: Any = (*projections, mask, False, False, kind)
 
     def attend(x: Tensor) -> Tensor:
         return multi_head(x, x, x, width, heads, *options)[0]
