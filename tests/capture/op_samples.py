@@ -66,6 +66,8 @@ def spoiled(function, args, observed):
     (first, *rest), structure = tree_flatten((observed, None))
     if not isinstance(first, torch.Tensor) or not first.numel() or first.layout != torch.strided:
         return "no samples", ""
+    if first.is_complex() or first.dtype == torch.uint64:
+        return "no samples", ""
     values = first.detach().flatten().clone()
     place = len(values) // 2
     off = (values.nan_to_num(0, 0, 0).abs().max() + 1) / 8 if first.is_floating_point() else 1

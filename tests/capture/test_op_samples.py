@@ -64,3 +64,8 @@ def test_ranges_of_floats_may_round_in_their_own_type():
 
     x = torch.tensor([4.3, 1])
     assert exact.check(function, x, function(x)).verdict == "rounding"
+
+
+def test_the_norm_of_one_number_rounds_like_any_other():
+    x = torch.tensor(8.478373527526855)
+    assert exact.check(lambda x: x.norm(3, 0), x, x.norm(3, 0)).verdict == "rounding"

@@ -18,10 +18,8 @@ def vector_norm(
     x, axes = x.to(call.out.dtype), axes_of(x, dims)
     if order == 0:
         return (x != 0).sum(axes, keepdim).to(x.dtype)
-    if not x.ndim:
-        return x.abs()
     if order in (1, 2):
-        return call.node(f"ReduceL{int(order)}", x, axes, keepdims=int(keepdim))
+        return call.node(f"ReduceL{int(order)}", x, axes, keepdims=int(keepdim)) if x.ndim else x.abs()
     if math.isinf(order):
         return (torch.amax if order > 0 else torch.amin)(x.abs(), axes, keepdim)
     total = (widened(x).abs() ** order).sum(axes, keepdim)
