@@ -1,11 +1,13 @@
-"""Runs an ONNX model under onnxruntime, in the model's own dtypes, and records every value.
+"""Runs an ONNX model under onnxruntime, in the model's own dtypes, one node at a time.
 
-Graph optimisations are off, since a fused node has no inputs and outputs of its own to record.
+So no node is fused with another, none hands the next a wider value than its type says, and a value is dropped
+after its last reader.
 """
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,22 +29,87 @@ PROVIDERS: dict[str, dict[str, str]] = {
 """The preferred one first, with its options. By default CUDA cuts the factors of float32 products to tf32."""
 
 
-def recordings(model: onnx.ModelProto, given: Any) -> Iterator[Values]:
-    """For each run that the inputs take, every value by name. All values become outputs of `model`."""
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    shown = {output.name for output in model.graph.output}
-    made = [name for node in model.graph.node for name in node.output if name and name not in shown]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in made)
-    loaded = session(model)
-    return (stored | feed | run(loaded, feed) for feed in feeds(model, given))
+@dataclass(frozen=True)
+class NodeRun:
+    node: onnx.NodeProto
+    computed: Values
+    """What it read that depends on the model's inputs."""
+    fixed: Values
+    results: Values
+
+
+def node_runs(model: onnx.ModelProto, feed: Values) -> Iterator[NodeRun]:
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    last = {name: i for i, node in enumerate(model.graph.node) for name in (*node.output, *_reads(node))}
+    values, varying = dict(feed), set(feed)
+    for i, node in enumerate(model.graph.node):
+        read = {name: values[name] for name in _reads(node) if name in values}
+        computed = {name: v for name, v in read.items() if name in varying or not isinstance(v, np.ndarray)}
+        fixed = {name: value for name, value in read.items() if name not in computed}
+        outputs = list(filter(None, node.output))
+        results = run(session(excerpt(model, [node], computed, fixed, outputs)), computed)
+        fixed |= {name: numpy_helper.to_array(stored[name]) for name in _reads(node) if name in stored}
+        yield NodeRun(node, computed, fixed, results)
+        varying.update(outputs if computed else ())
+        values = {name: value for name, value in (values | results).items() if last.get(name, i) > i}
+
+
+def excerpt(
+    model: onnx.ModelProto,
+    nodes: Sequence[onnx.NodeProto],
+    feed: Values,
+    fixed: Values,
+    outputs: Sequence[str],
+) -> onnx.ModelProto:
+    """A model of these nodes alone, with inputs like `feed`, and the initializers that they read."""
+    read = {name for node in nodes for name in _reads(node)} - feed.keys() - fixed.keys()
+    stored = [tensor for tensor in model.graph.initializer if tensor.name in read]
+    stored += [numpy_helper.from_array(value, name) for name, value in fixed.items()]
+    graph = helper.make_graph(
+        nodes,
+        "excerpt",
+        [_declared(name, value) for name, value in feed.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        stored,
+        sparse_initializer=[t for t in model.graph.sparse_initializer if t.values.name in read],
+    )
+    return helper.make_model(
+        graph,
+        opset_imports=model.opset_import,
+        ir_version=max(model.ir_version, 4),
+        functions=model.functions,
+    )
+
+
+def leading_to(model: onnx.ModelProto, value: str, stops: Container[str]) -> tuple[list[Any], list[str]]:
+    """The nodes that compute a value from the `stops`, and those of the stops that they read."""
+    needed, nodes, read = {value}, [], dict[str, None]()
+    for node in reversed(model.graph.node):
+        if not needed.isdisjoint(node.output):
+            nodes.append(node)
+            needed.update(name for name in _reads(node) if name not in stops)
+            read.update(dict.fromkeys(name for name in _reads(node) if name in stops))
+    return nodes[::-1], list(read)
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and all the names that its subgraphs read, since those may be the outer graph's."""
+    graphs = [graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs)]
+    inner = [name for graph in graphs for part in graph.node for name in _reads(part)]
+    returned = [output.name for graph in graphs for output in graph.output]
+    return list(filter(None, dict.fromkeys([*node.input, *inner, *returned])))
+
+
+def _declared(name: str, value: Any) -> onnx.ValueInfoProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    dtype = np.asarray(value[0] if value else np.float32(0)).dtype  # an empty sequence does not tell its own
+    return helper.make_tensor_sequence_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
 
 
 def read(model: Any) -> onnx.ModelProto:
-    """A copy that may be changed."""
     if isinstance(model, onnx.ModelProto):
-        copy = onnx.ModelProto()
-        copy.CopyFrom(model)
-        return copy
+        return model
     with reading(model):
         os.stat(model)
     try:

@@ -18,6 +18,7 @@ from exact.errors import ExactError
 )
 @click.option("--observed", metavar="FILE", help="The output to judge. Without it, an ONNX model is run.")
 @click.option("--other", metavar="FILE", help="A second output, to judge too and to compare.")
+@click.option("--reference", metavar="MODEL", help="The original that MODEL is a port of. Both are run.")
 @click.option("--format", metavar="NAME", help="The kernel's format, or a whole recipe. Text files need it.")
 @click.option("--accumulate", metavar="NAME", help="The accumulator's format.  [default: at least float32]")
 @click.option("--tensor-core", metavar="NAME", help="The sums ran on one: v100, a100, ada, h100 or b200.")
@@ -33,6 +34,7 @@ def command(
     inputs: tuple[str, ...],
     observed: str | None,
     other: str | None,
+    reference: str | None,
     format: str | None,
     outputs: tuple[str, ...],
     **options: Any,
@@ -42,7 +44,9 @@ def command(
     MODEL is a model's file, or FILE.py:NAME for a PyTorch function or module, which is run. Its INPUTS are
     one archive with the parameters' names, or a file for each in turn.
 
-    With no OBSERVED, an ONNX model is run under onnxruntime and checked layer by layer.
+    With no OBSERVED, an ONNX model or a function is run, and each of its operators is checked. That tests
+    its kernels; --reference tests its logic. OBSERVED may be an archive of values that another runtime
+    had, named after MODEL's nodes or modules: the result then says where the two part.
 
     Exit codes: 0 rounding, 1 wrong, 2 bad input, 3 suspect or inconclusive.
     """
@@ -64,19 +68,20 @@ def command(
         code = running.enter_context(named_function(model)) if file_of(model) else None
         if (code or observed is None) and any(value is not None for value in loading.values()):
             raise ExactError("--layer, --activations and --no-normalise apply to one output of a model file")
-        if observed is None:
-            x = _arguments(code, model, inputs) if code else _feed(inputs)
-            record: Any = check(code or model, x, format=format, other=other, **options)
+        if reference and observed:
+            raise ExactError("with --reference, MODEL is run for its values; leave out the observed output")
+        x = _arguments(code, model, inputs) if code else None
+        dump = observed and _dump(observed, code or model, x)
+        if observed is None or dump:
+            original = running.enter_context(named_function(reference)) if file_of(reference or "") else None
+            options |= {"format": format, "other": other, "reference": original or reference}
+            record: Any = check(code or model, x if code else _feed(inputs), dump or ..., **options)
         else:
             net = None if code else load_model(model, **loading)
-            net, x = (
-                (net, _read_inputs(net, inputs))
-                if net
-                else with_inputs(code, _arguments(code, model, inputs))
-            )
+            net, x = (net, _read_inputs(net, inputs)) if net else with_inputs(code, x)
             results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
             record = check(net, x, results[0], format, other=results[1], **options)
-    finish(record, outputs, [model, *inputs, observed, other])
+    finish(record, outputs, [model, *inputs, observed, other, reference])
 
 
 _OWN = ("accumulate", "tensor_core", "intermediates", "atol", "rtol", "scheduler")
@@ -113,6 +118,18 @@ def _arguments(code: Any, name: str, paths: tuple[str, ...]) -> Any:
             "and give its other parameters defaults"
         ) from None
     return given
+
+
+def _dump(path: str, model: Any, x: Any) -> dict[str, Any] | None:
+    """The tensors of an archive, if it names any part of the model other than its outputs."""
+    from exact.files.paths import split_name
+    from exact.files.tensors import read_tensor, tensor_names
+    from exact.verify.check.models import is_dump
+
+    names = tensor_names(path) if split_name(path)[1] is None else []
+    return (
+        {name: read_tensor(path, name) for name in names} if is_dump(model, x, dict.fromkeys(names)) else None
+    )
 
 
 def _read_observed(path: str, format: str | None, outputs: tuple[str, ...]) -> Any:

@@ -9,6 +9,7 @@ import pytest
 
 import exact
 from exact.capture.arguments import Arguments
+from exact.capture.torch.observer import Observer
 from exact.capture.torch.runs import Code
 from tests.capture.real import Custom, assert_same, captured, normal, torch
 
@@ -188,19 +189,18 @@ def test_every_function_takes_a_function_and_its_arguments():
 
 
 def test_an_observer_sees_each_call_with_its_place():
-    model, x, calls = nn.Sequential(nn.Linear(3, 2), Custom(lambda y: y.mul_(2))), normal(2, 3).float(), []
+    model, x = nn.Sequential(nn.Linear(3, 2), Custom(lambda y: y.mul_(2))), normal(2, 3).float()
+    code, calls, missed = Code(model), [], []
 
-    def observer(call):
-        calls.append(
-            (str(call.op), call.place.module, call.place.file, call.args[0].clone(), call.results.clone())
-        )
+    def called(call):
+        calls.append((str(call.op), call.place.file, call.args[0].clone(), call.results.clone()))
 
-    Code(model).observe(Arguments.of(model, x), observer)
-    assert [call[:3] for call in calls] == [
-        ("aten.addmm.default", "0", ""),
-        ("aten.mul.Tensor", "1", "test_functions.py"),
+    code.run(Arguments.of(model, x), Observer(code.snapshot, called, missed.append))
+    assert [call[:2] for call in calls] == [
+        ("aten.addmm.default", ""),
+        ("aten.mul.Tensor", "test_functions.py"),
     ]
-    assert torch.equal(calls[1][3], calls[0][4]) and torch.equal(calls[1][4], model(x))
+    assert torch.equal(calls[1][2], calls[0][3]) and torch.equal(calls[1][3], model(x)) and not missed
 
 
 @pytest.mark.parametrize(

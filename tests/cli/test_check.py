@@ -96,3 +96,34 @@ def test_a_function_is_checked_from_files(cli):
     ]:
         result = cli("check", model, inputs, "honest.safetensors")
         assert result.exit_code == 2 and message in result.output
+
+
+PORTS = """
+import torch
+
+torch.manual_seed(0)
+original = torch.nn.Sequential(torch.nn.Linear(40, 20), torch.nn.SiLU())
+port = torch.nn.Sequential(original[0], torch.nn.GELU())
+"""
+
+
+def test_a_port_against_its_reference(cli, files):
+    pytest.importorskip("torch")
+    pytest.importorskip("onnxruntime")
+    Path("ports.py").write_text(PORTS)
+    result = cli("check", "ports.py:port", "x.npy", "--reference", "ports.py:original", "-o", "r.md")
+    assert result.exit_code == 1 and "The first that is off is 1." in " ".join(result.output.split())
+    assert cli("check", "m.onnx", "x.npy", "--reference", "m.onnx").exit_code == 0
+    assert cli("check", "m.onnx", "x.npy", "good.npy", "--reference", "m.onnx").exit_code == 2
+    np.savez("dump.npz", **{"0": np.load("good.npy")})
+    assert "off is 0." in " ".join(cli("check", "ports.py:original", "x.npy", "dump.npz").output.split())
+
+
+def test_values_dumped_by_node(cli, files):
+    pytest.importorskip("onnxruntime")
+    layer = exact.load("m.onnx").layers[0]
+    net = exact.save(exact.Net([layer, "relu"]), "deep.onnx")
+    for name, code in ("good", 0), ("bad", 1):
+        np.savez("dump.npz", **{net.graph.nodes[0].outputs[0]: np.load(f"{name}.npy")})
+        result = cli("check", "deep.onnx", "x.npy", "dump.npz")
+        assert result.exit_code == code and "1 layer checked" in result.output

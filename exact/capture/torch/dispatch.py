@@ -1,11 +1,13 @@
 """All that recording uses of PyTorch's private API: schemas and the identity of storages."""
 
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -32,6 +34,16 @@ def is_plain(tensor: Tensor) -> bool:
 
 def storage_of(tensor: Tensor) -> Storage:
     return StorageWeakRef(tensor.untyped_storage())
+
+
+def bytes_of(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def checksum(tensor: Tensor, start: int = 0) -> int:
+    """Of the whole of its storage."""
+    content = bytes_of(tensor.untyped_storage()).cpu()
+    return zlib.crc32(np.from_dlpack(content), start)  # numpy() would forbid resizing it
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -109,3 +121,27 @@ def unfused() -> Iterator[None]:
             yield
     finally:
         torch.set_autocast_cache_enabled(cached)
+
+
+def is_within_compiled(frame: Any) -> bool:
+    while frame is not None and frame.f_code.co_name != "compile_wrapper":
+        frame = frame.f_back
+    return frame is not None
+
+
+def original_of(code: Any) -> Any:
+    """What `torch.compile` was given, or else the code itself."""
+    if isinstance(code, torch.nn.Module):
+        return code._modules.get("_orig_mod", code)
+    is_wrapper = getattr(code, "_torchdynamo_wrapper_id", None) == id(code)
+    return code._torchdynamo_orig_callable if is_wrapper else code
+
+
+def compiled_modules(modules: list[Any]) -> set[Any]:
+    """Those that `torch.compile` wraps or `Module.compile` was called on, and all within them."""
+    roots = (m for m in modules if original_of(m) is not m or getattr(m, "_compiled_call_impl", None))
+    return {module for root in roots for module in root.modules()}
+
+
+def uncompiled_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")

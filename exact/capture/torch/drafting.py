@@ -1,6 +1,6 @@
 """A recorded program as a draft of a graph, at the sizes of its run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import torch
@@ -13,6 +13,7 @@ from exact.errors import ExactError
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.checks import refuse
 from exact.nets.graph import Graph, Shape, Source
+from exact.nets.net import Net
 from exact.rational import as_numpy
 
 aten = torch.ops.aten
@@ -63,6 +64,15 @@ def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
     live = Graph(draft.inputs, tuple(draft.nodes), draft.constants, tuple(outputs)).pruned()
     draft.nodes, draft.constants = list(live.nodes), dict(live.constants)
     return Drafted(draft, tuple(outputs), {name: ref.shape for ref, name in found.items()})
+
+
+def net_of(program: Program) -> Net:
+    """With only the inputs that it reads. If there are none, it takes one integer named `nothing`."""
+    found = drafted(replace(program, inputs={**program.inputs, "nothing": Ref((1,), torch.int64, True)}))
+    draft = found.draft
+    read = {name for node in draft.nodes for name in node.inputs}
+    draft.inputs = {name: draft.inputs[name] for name in draft.inputs if name in read} or {"nothing": (1,)}
+    return draft.net(found.outputs)
 
 
 def _at_its_batch_size(draft: Draft, name: str) -> str:

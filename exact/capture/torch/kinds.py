@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from exact.capture.torch.aten.private import Operator, names
+from exact.capture.torch.aten.private import Operator, functional, names
 from exact.capture.torch.dispatch import Tensor, by_name
 
 EMPTY = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
@@ -41,6 +41,13 @@ def only_replaces(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether it overwrites some elements of its first argument, and reads none."""
     given = by_name(op, args, kwargs)
     return names(op)[1] in _SCATTERS and not (given.get("accumulate") or given.get("reduce"))
+
+
+def replaced(op: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    """Where an operator that only replaces elements writes: there, two fillings end up alike."""
+    pure: Any = functional(op)
+    low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
+    return (low == high) | (low != low)
 
 
 def is_mask(index: Tensor | None) -> bool:

@@ -1,12 +1,13 @@
 """A recorded run, as calls of functional operators: no value in it is ever changed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.private import Operator, tree_leaves
+from exact.capture.torch.aten.private import Operator, tree_leaves, tree_map_only
 from exact.capture.torch.dispatch import Tensor
 from exact.capture.trees import Path
 
@@ -113,6 +114,16 @@ class Program:
     @property
     def guarded(self) -> bool:
         return any(step.op is GUARD for step in self.steps)
+
+    def renamed(self, others: dict[Ref, Ref]) -> "Program":
+        """With each of these values read as another, which may in turn be one of them."""
+
+        def final(ref: Ref) -> Ref:
+            return final(others[ref]) if ref in others else ref
+
+        change = partial(tree_map_only, Ref, final)
+        steps = [replace(step, args=change(step.args), kwargs=change(step.kwargs)) for step in self.steps]
+        return replace(self, steps=steps, outputs=change(self.outputs))
 
     def prune(self) -> None:
         """Drops the steps and constants that no output or guard needs."""

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,21 +25,9 @@ _LIBRARIES = tuple(
 )
 
 
-@dataclass(frozen=True)
-class Call:
-    """One call of the real run. Its tensors are the run's own, and may change once the observer returns."""
-
-    op: Operator
-    """For an operator that works in place, the one that returns the same values."""
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    results: Any
-    place: Place
-
-
 class Recorder:
-    def __init__(self, snapshot: Snapshot, observe: Callable[[Call], object] | None = None) -> None:
-        self.program, self.observe, self.modules = Program(), observe, snapshot.names
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.program, self.modules = Program(), snapshot.names
         self.mode = dispatch.Mode(self._dispatched)
         self.watched: AbstractContextManager[Any] = nullcontext()
         """Entered again around the kernel of a custom operator."""
@@ -100,19 +87,7 @@ class Recorder:
         return storage in self._memory and self._memory[storage].varies
 
     def locate(self) -> None:
-        """Finds the innermost module, and the innermost line that is not PyTorch's own."""
-        frame: Any = sys._getframe()
-        module, file, line, offset = None, "", 0, 0
-        while frame is not None and (module is None or not file):
-            code = frame.f_code
-            if code is Arguments.passed_to.__code__:
-                break
-            if code is dispatch.MODULE_CALL and module is None:
-                module = self.modules.get(id(frame.f_locals["self"]))
-            elif not file and not code.co_filename.startswith(_LIBRARIES):
-                file, line, offset = os.path.basename(code.co_filename), frame.f_lineno, frame.f_lasti
-            frame = frame.f_back
-        self.program.place = Place(module or "", file, line, offset)
+        self.program.place = place_of(sys._getframe(), self.modules)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -173,8 +148,6 @@ class Recorder:
         elif made:
             for tensor, ref in zip(made, self._step(op, args, kwargs, results), strict=True):
                 self.assign(tensor, ref)
-            if self.observe:
-                self.observe(Call(op, args, kwargs, results, self.program.place))
         elif op is aten.equal.default:
             if args[0].shape == args[1].shape:
                 self._guard(self.read(args[0]), self.read(args[1]), results)
@@ -244,13 +217,12 @@ class Recorder:
             and self._memory[key].moved(layout, Layout.of(args[1]))
         ):
             return op(*args, **kwargs)
-        refs, before = [], None
+        refs = []
         if (filling := kinds.filling(op, args)) is not None:
             refs = [self._filled(written[0], filling)]
         elif pure is not None and torch.Tag.nondeterministic_seeded not in op.tags:
             # The functional operator is run too, for the dtypes of its results.
             refs = self._step(pure, args, options, pure(*args, **options))
-            before = tree_map_only(torch.Tensor, torch.clone, (args, options)) if self.observe else None
         if len(refs) != len(written):
             refs = [self._unknown(op, (args, options), tensor) for tensor in written]
         results = op(*args, **kwargs)
@@ -259,8 +231,6 @@ class Recorder:
         for tensor in tensors_in(results):
             if not any(tensor is own for own in written):  # it returns more than it writes
                 self.assign(tensor, self._unknown(op, (args, options), tensor))
-        if self.observe and before:
-            self.observe(Call(pure, before[0], before[1], results, self.program.place))
         return results
 
     def _unknown(self, op: Operator, arguments: Any, like: Tensor) -> Ref:
@@ -269,14 +239,13 @@ class Recorder:
         return self.program.add(".".join(names(op)[:2]), given, shape=like.shape, dtype=like.dtype)
 
     def _scattering(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Into memory that is not all initialised. Where two fillings end up alike, it has written."""
+        """Into memory that is not all initialised."""
         key, layout = _located(args[0])
         memory, pure = self._memory[key], functional(op)
         assert pure is not None
-        low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
-        (ref,) = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, low)
+        (ref,) = self._step(pure, (memory.read(layout, despite_gaps=True), *args[1:]), kwargs, args[0])
         memory.write(layout, ref, initialises=False)
-        memory.initialise(layout, ((low == high) | (low != low)).cpu().numpy())
+        memory.initialise(layout, kinds.replaced(op, args, kwargs).cpu().numpy())
         return op(*args, **kwargs)
 
     def _filled(self, target: Tensor, value: Any) -> Ref:
@@ -317,6 +286,21 @@ class Recorder:
             self.program.guard(every if equal else add(aten.logical_not.default, every, shape=()))
         else:
             self.looked.append(object())
+
+
+def place_of(frame: Any, modules: dict[int, str]) -> Place:
+    """The innermost of these modules, and the innermost line that is not PyTorch's own."""
+    module, file, line, offset = None if modules else "", "", 0, 0
+    while frame is not None and (module is None or not file):
+        code = frame.f_code
+        if code is Arguments.passed_to.__code__:
+            break
+        if code is dispatch.MODULE_CALL and module is None:
+            module = modules.get(id(frame.f_locals["self"]))
+        elif not file and not code.co_filename.startswith(_LIBRARIES):
+            file, line, offset = os.path.basename(code.co_filename), frame.f_lineno, frame.f_lasti
+        frame = frame.f_back
+    return Place(module or "", file, line, offset)
 
 
 def _located(tensor: Tensor) -> tuple[Storage, Layout]:

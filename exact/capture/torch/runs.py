@@ -3,10 +3,10 @@
 import copy
 import random
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from exact.capture.torch import dispatch
 from exact.capture.torch.aten.private import tree_leaves, tree_map_only, untraced
 from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
 from exact.capture.torch.program import GUARD, Program, Ref, refs_in
-from exact.capture.torch.recorder import Call, Recorder
+from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.state import Snapshot
 from exact.capture.torch.watcher import Watcher, plain
 from exact.capture.trees import Path, is_array, leaves, result_name
@@ -35,6 +35,12 @@ class Recording:
     recorder: Recorder = field(repr=False)
 
 
+class Runner(Protocol):
+    """Calls the code in its own way, as a `Recorder` or an `Observer` does."""
+
+    def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any: ...
+
+
 class Code:
     """The user's function or module. No method leaves a trace on it, or on the arguments."""
 
@@ -45,18 +51,15 @@ class Code:
         others = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
         self.snapshot = Snapshot(function, others)
 
-    def run(self, arguments: Arguments) -> dict[Path, Any]:
-        """The leaves of a real run's result. Nothing is recorded."""
+    def run(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
+        """The leaves of a real run's result. The code need not be a function."""
         with self.snapshot.preserved():
-            return _kept(self._called(_copied(arguments)))
+            return _kept(self._called(_copied(arguments), runner))
 
-    def observe(self, arguments: Arguments, observer: Callable[[Call], object]) -> Recording:
-        """Shows the observer each call of a real run that computes something, with its values.
-
-        The code need not be a function: `recorder.problems` says why the program may not be its graph.
-        """
-        with self.snapshot.preserved():
-            return self._recorded(arguments, self.snapshot, observer)
+    def run_unwatched(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
+        """As `run`, under no mode of ours, so that compiled code and fused paths run as they do for users."""
+        with self.snapshot.preserved_by_copy():
+            return _kept(self._called(_copied(arguments), runner, compiled=True))
 
     def record(self, arguments: Arguments, sizes: bool = False) -> Recording:
         """Refuses code that draws at random, keeps state or computes in Python. `sizes` watches those."""
@@ -122,10 +125,8 @@ class Code:
                 yield from (*changed, *first.recorder.overwritten.values())
         between.restore()
 
-    def _recorded(
-        self, arguments: Arguments, snapshot: Snapshot, observer: Any = None, sizes: bool = False
-    ) -> Recording:
-        recorder, arguments = Recorder(snapshot, observer), _copied(arguments)
+    def _recorded(self, arguments: Arguments, snapshot: Snapshot, sizes: bool = False) -> Recording:
+        recorder, arguments = Recorder(snapshot), _copied(arguments)
         recorder.watched = Watcher(recorder, sizes)
         for name, tensor in arguments.inputs.items():
             recorder.input(name, tensor)
@@ -135,11 +136,11 @@ class Code:
         recorder.program.prune()
         return Recording(recorder.program, _kept(result), recorder)
 
-    def _called(self, arguments: Arguments, recorder: Recorder | None = None) -> Any:
+    def _called(self, arguments: Arguments, runner: Runner | None = None, compiled: bool = False) -> Any:
         try:
-            with dispatch.uncompiled():
+            with nullcontext() if compiled else dispatch.uncompiled():
                 function = self.function
-                return recorder.run(arguments, function) if recorder else arguments.passed_to(function)
+                return runner.run(arguments, function) if runner else arguments.passed_to(function)
         except ExactError:
             raise
         except Exception as error:  # the user's own code runs here, and may raise anything

@@ -5,7 +5,6 @@ import os
 import random
 import sysconfig
 import types
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,6 +67,11 @@ class Snapshot:
             self._walk(root, "", 0)
         self._saved = [holder.read() for holder in self._holders]
 
+    @property
+    def held(self) -> list[Tensor]:
+        """Every tensor that was reached. `tensors` has one for each name."""
+        return [value for value in self._seen.values() if isinstance(value, torch.Tensor)]
+
     def changes(self) -> Iterator[Change]:
         for holder, saved in zip(self._holders, self._saved, strict=True):
             yield from _changes(holder, saved)
@@ -92,6 +96,21 @@ class Snapshot:
             self.restore()
 
     @contextmanager
+    def preserved_by_copy(self) -> Iterator[None]:
+        """As `preserved`, with no mode for the code to notice. Parameters are taken not to be written to."""
+        state = (t for t in self.held if is_plain(t) and not isinstance(t, torch.nn.Parameter))
+        copies = [(tensor.untyped_storage(), tensor.untyped_storage().clone()) for tensor in state]
+        try:
+            yield
+        finally:
+            for storage, copy in copies:
+                if not torch.equal(
+                    dispatch.bytes_of(storage), dispatch.bytes_of(copy)
+                ):  # it may be read-only
+                    storage[: len(copy)].copy_(copy)
+            self.restore()
+
+    @contextmanager
     def revisited(self) -> Iterator[None]:
         """Within, everything is as it was at the snapshot. Afterwards it is as it has become since."""
         present = [holder.read() for holder in self._holders]
@@ -106,8 +125,7 @@ class Snapshot:
         storages = {storage_of(tensor): tensor for tensor in self.tensors.values()}
         digest = 0
         for tensor in storages.values():
-            content = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-            digest = zlib.crc32(content.cpu().numpy(), digest)
+            digest = dispatch.checksum(tensor, digest)
         return digest
 
     def _walk(self, value: Any, name: str, depth: int) -> None:

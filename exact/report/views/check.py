@@ -16,6 +16,14 @@ from exact.report.paging import page_of
 from exact.verify.check.records import Check, Distance, Element, LayerChecks, Tolerance
 
 ROWS = 200
+SCOPES = {
+    "layers": "Each layer is judged on the input that it received. Code between layers is not checked.",
+    "itself": "Each operator is judged on the values that it received. A model that is checked against "
+    "itself has its kernels tested, and not its logic: a wrong mask or a missing residual goes unseen. "
+    "To test that, give the original as the reference.",
+    "reference": "Each part of the reference is judged on the inputs that the port really had there.",
+    "dump": "Each value that was given is judged from those before it. Nothing after the last is checked.",
+}
 
 
 def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
@@ -33,6 +41,8 @@ def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
 def _check(record: Check) -> Page:
     if record.discrete or not math.prod(record.shape):
         return _unrounded(record)
+    if record.screened:
+        return _screened(record)
     further = f" Also assumed: {'; '.join(record.assumptions)}." if record.assumptions else ""
     blocks: list[Block] = [Text(_assumed(record.assumed) + further), *map(Text, record.notes)]
     blocks.append(
@@ -75,6 +85,12 @@ def _unrounded(record: Check) -> Page:
         headline += f" The verdict on the other result is {record.other.verdict}."
         blocks.append(Section("The other result", [Text(page_of(record.other).headline)]))
     return Page("Bug or rounding?", headline, blocks)
+
+
+def _screened(record: Check) -> Page:
+    quick = "It is so near the float64 result that no exact value, bound or cause was worked out."
+    blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, (*record.notes, quick))]
+    return Page("Bug or rounding?", _headline(record), blocks)
 
 
 def _headline(record: Check) -> str:
@@ -199,9 +215,9 @@ def _layers(record: LayerChecks) -> Page:
     if record.unchecked:
         headline += f" {len(record.unchecked):,} could not be checked: {listed(list(record.unchecked), 3)}."
     headline += f" {len(idle):,} skipped." if idle else ""
-    blocks.append(
-        Text("Each layer is judged on the input that it received. Code between layers is not checked.")
-    )
+    if record.against == "itself" and record.verdict == "rounding":
+        headline += " This tests the model's kernels, and not its logic."
+    blocks.append(Text(SCOPES[record.against]))
 
     shown = set(sorted(record.layers, key=lambda name: record.layers[name].verdict == "rounding")[:ROWS])
     rows = [

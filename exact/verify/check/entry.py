@@ -1,12 +1,12 @@
 """`check`: reads its arguments, and hands them to the measurement of one network or of a whole model."""
 
 from dataclasses import replace
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from exact.capture.cuda import gpu_of
 from exact.capture.sources import with_inputs
 from exact.errors import ExactError
-from exact.verify.check import arguments, summary
+from exact.verify.check import arguments, models, summary
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
@@ -25,6 +25,7 @@ def check(  # type: ignore[misc]
     accumulate: object = None,
     tensor_core: str | None = None,
     intermediates: object = None,
+    reference: object = None,
     other: object = None,
     atol: float | None = None,
     rtol: float | None = None,
@@ -33,7 +34,9 @@ def check(  # type: ignore[misc]
     """Is `observed` what an honest float kernel could give for this network on `x`?
 
     `net` is a PyTorch function, with `x` its arguments, or any network. With no `observed`, a model is
-    run, and each of its layers is checked on the input that it really received.
+    run, and each of its operators is checked on the values that it really received. With a `reference`,
+    `net` is a port of that, and the result says where they part. So it does if `observed` is a dict of
+    values that a port had, by the names of `net`'s modules or nodes.
 
     `format` defaults to `observed`'s dtype, and may be a whole recipe. `accumulate` defaults to float32 for
     narrower formats. `intermediates` says that the kernel is fused, and rounds to nothing narrower than
@@ -48,12 +51,18 @@ def check(  # type: ignore[misc]
             "observed is None, as when a kernel returns nothing; give the observed output. "
             "To run a model and check each layer, leave it out: exact.check(model, x)"
         )
-    if observed is ...:
+    dumped = observed is not ... and models.is_dump(net, x, observed)
+    if reference is not None and observed is not ...:
+        raise ExactError("with a reference, the port is run for its values; leave out observed")
+    if observed is ... or dumped:
         if other is not None or atol is not None or rtol is not None:
-            raise ExactError("other, atol and rtol apply to one output; give observed too")
-        from exact.verify.check.layerwise import check_layers
-
-        return check_layers(net, x, replace(declaration, recorded=True), scheduler)
+            raise ExactError("other, atol and rtol apply to one output; give that as observed")
+        if dumped:
+            return models.check_dump(net, x, cast(Any, observed), declaration, scheduler)
+        recorded = replace(declaration, recorded=True)
+        if reference is not None:
+            return models.check_port(net, x, reference, recorded, scheduler)
+        return models.check_kernels(net, x, recorded, scheduler)
     if scheduler is not None:
         raise ExactError("a scheduler spreads the layers of a model; leave out either it or observed")
     (model, x), given = with_inputs(net, x), arguments.tolerance(atol, rtol)

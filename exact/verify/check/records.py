@@ -15,6 +15,8 @@ from exact.records import Outcome, Record
 
 Verdict: TypeAlias = Literal["rounding", "inconclusive", "suspect", "wrong"]
 
+Against: TypeAlias = Literal["layers", "itself", "reference", "dump"]
+
 SEVERITY: dict[Verdict, int] = {"rounding": 0, "inconclusive": 1, "suspect": 2, "wrong": 3}
 
 
@@ -93,6 +95,8 @@ class Check(Record, subject="check"):
     """Whether the output is integers, truth values or labels. Then `worst.ulps` is a plain difference."""
     assumptions: tuple[str, ...] = ()
     """What the verdict assumes beyond the formats: how far each library function may be off."""
+    screened: bool = False
+    """Whether a part of a model passed the quick test, which finds no exact value, bound or cause."""
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -117,15 +121,19 @@ class Check(Record, subject="check"):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LayerChecks(Record, subject="check"):
-    """Each layer of a model, judged on the input that it really received."""
+    """Each part of a model, judged on the values that it really received."""
 
     layers: dict[str, Check]
-    """In running order. A layer that runs again is `name#2`, and so on."""
+    """The gravest result in each module or node, in running order. One that runs again is `name#2`."""
     kinds: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each of the other layers was not checked."""
     unchecked: dict[str, str] = field(default_factory=dict)
-    """Those of the skipped layers that may compute something. They keep the result from holding."""
+    """The layers where some work was not examined, and why. They keep the result from holding."""
+    against: Against = "layers"
+    """What says what is right: the model's own operators, a reference for a port, or one for dumped values.
+
+    "layers" is for a stored result that covers only the modules with no children."""
 
     @property
     def verdict(self) -> Verdict:

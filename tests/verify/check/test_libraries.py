@@ -197,54 +197,6 @@ def test_autocast_is_rounding():
         assert exact.check(module, x, module(x)).verdict == exact.check(module, x).verdict == "rounding"
 
 
-class Opaque(nn.Module):
-    def forward(self, x):
-        return torch.special.bessel_j0(x.float())
-
-
-@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
-def test_a_module_layer_by_layer(dtype):
-    model, x = (
-        seeded(lambda: nn.Sequential(convnet(), Opaque()), dtype),
-        torch.randn(3, 3, 12, 12).to(dtype),
-    )
-    result = exact.check(model, x)
-    assert (result.verdict, result.first, list(result.unchecked)) == ("inconclusive", None, ["1"])
-    assert "1 could not be checked" in str(result) and exact.check(model[0], x)
-    assert list(result.layers) == [f"0.{i}" for i in (0, 1, 2, 3, 4, 6, 7)] and list(result.skipped) == [
-        "0.5",
-        "1",
-    ]
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
-
-    model[0][6].register_forward_hook(lambda layer, _, y: y - layer.bias)
-    result = exact.check(model, x)
-    assert (result.verdict, result.first, result.causes[0]) == ("wrong", "0.6", "missing bias")
-    assert result.layers["0.7"].verdict == "rounding" and "The first that is off is 0.6" in str(result)
-
-
-def test_weights_that_no_checked_layer_covers_keep_the_result_from_holding():
-    class Parent(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.first, self.second, self.idle = nn.Linear(4, 4), nn.Linear(4, 4), nn.Dropout()
-
-        def forward(self, x):
-            return self.first(x) @ self.second.weight
-
-    result = exact.check(Parent(), torch.randn(2, 4))
-    assert not result and list(result.unchecked) == ["second"] and "idle" in result.skipped
-
-
-def test_a_subclass_is_judged_as_its_base():
-    class Dropping(nn.Linear):
-        def forward(self, x):
-            return functional.linear(x[..., :-1], self.weight[:, :-1], self.bias)
-
-    result = exact.check(nn.Sequential(nn.Linear(9, 33), Dropping(33, 4)), torch.randn(9))
-    assert result.first == "1" and "missing term" in result.causes
-
-
 @pytest.mark.parametrize("name", ["mnist_cntk_8", "mnist_keras_sigmoid", "mnist_softmax", "mnist_bn_affine"])
 def test_onnxruntime_is_rounding(data, name):
     onnxruntime = pytest.importorskip("onnxruntime")
@@ -261,10 +213,3 @@ def test_onnxruntime_is_rounding(data, name):
     observed = session.run(None, {given.name: one})
     assert exact.check(path, one, observed).verdict == "rounding"
     assert exact.check(path, one, observed[0] * np.float32(1.001)).verdict in ("suspect", "wrong")
-
-
-def test_layers_on_dask_get_the_same_verdicts():
-    distributed = pytest.importorskip("distributed")
-    model, x = seeded(mlp), torch.randn(4, 64)
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
-        assert str(exact.check(model, x, scheduler=client)) == str(exact.check(model, x))

@@ -1,0 +1,128 @@
+"""Turns each dispatched call of a PyTorch run into a piece to judge. Like calls are lowered once."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from exact.capture.torch import kinds
+from exact.capture.torch.aten.private import Operator, names, tree_map_only
+from exact.capture.torch.dispatch import Storage, Tensor, storage_of, tensors_in
+from exact.capture.torch.drafting import net_of
+from exact.capture.torch.nesting import Visit
+from exact.capture.torch.observer import Call
+from exact.capture.torch.program import Place, Program, Ref, Step, refs_in
+from exact.errors import ExactError
+from exact.nets.net import Net
+from exact.rational import as_numpy
+from exact.verify.check.models.tally import Feed, Piece, Tally
+
+aten = torch.ops.aten
+NO_INPUT = {"nothing": np.zeros(1, np.int64)}
+"""A graph needs an input, though `arange` takes none."""
+
+
+def examine_call(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
+    """`stored` has the names of the model's own tensors."""
+    call = _of_fixed_shape(call)
+    operands = tensors_in((call.args, call.kwargs))
+    where = (
+        f"{'.'.join(names(call.op)[:2])} at {call.place}"
+        if call.place.file
+        else str(call.op).rsplit(".", 1)[0]
+    )
+    for i, result in enumerate(tensors_in(call.results)[: call.wanted]):
+        if not result.numel():
+            continue
+        try:
+            net = _lowered(_Signature(call), i)
+            note = f"This is the result of {where}."
+            piece = Piece(visit.name, visit.kind, net, _feed(net, operands), as_numpy(result), note)
+            tally.examine(piece, partial(_with_weights, piece, call, i, stored))
+        except _Unreadable as error:
+            tally.miss(visit.name, visit.kind, f"{where} cannot be read: {error}")
+
+
+class _Unreadable(Exception):
+    pass
+
+
+class _Signature:
+    """All of a call that its lowering depends on: the operator, the plain values, the shapes and dtypes."""
+
+    def __init__(self, call: Call) -> None:
+        outline = partial(tree_map_only, torch.Tensor, lambda x: Ref(tuple(x.shape), x.dtype, True))
+        self.step = Step(call.op, *outline((call.args, call.kwargs, call.results)), Place())
+        self._key = call.op, repr((self.step.args, self.step.kwargs, self.step.results))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Signature) and self._key == other._key
+
+
+@lru_cache(maxsize=512)
+def _lowered(signature: _Signature, result: int) -> Net:
+    """It holds no tensor of the run."""
+    return _net(signature.step, result, {})
+
+
+def _with_weights(piece: Piece, call: Call, result: int, stored: dict[Storage, str]) -> Piece:
+    """With the model's own tensors as constants, and the user's line, which the causes go by."""
+    operands = tensors_in((call.args, call.kwargs))
+    weights = {i: x for i, x in enumerate(operands) if storage_of(x) in stored}
+    fed = (i for i, x in enumerate(operands) if x.is_floating_point() and x.numel())
+    if all(i in weights for i in fed):
+        weights = {}
+    net = _net(replace(_Signature(call).step, place=call.place), result, weights)
+    return replace(piece, net=net, x=_feed(net, operands))
+
+
+def _net(step: Step, result: int, constants: dict[int, Tensor]) -> Net:
+    """Each tensor among the arguments is an input named by its position, unless it is a constant."""
+    program = Program(steps=[step], outputs={(): list(refs_in(step.results))[result]})
+    for i, ref in enumerate(refs_in((step.args, step.kwargs))):
+        if i in constants or 0 in ref.shape:
+            program.constants[ref] = (
+                constants[i] if i in constants else torch.empty(ref.shape, dtype=ref.dtype)
+            )
+        else:
+            program.inputs[f"x{i}"] = ref
+    try:
+        return net_of(program)
+    except ExactError as error:
+        raise _Unreadable(str(error).partition(";")[0]) from None
+
+
+def _feed(net: Net, operands: list[Tensor]) -> Feed:
+    given = {f"x{i}": x for i, x in enumerate(operands)}
+    try:
+        return {name: as_numpy(given[name]) for name in net.graph.inputs if name in given} or NO_INPUT
+    except (ExactError, TypeError) as error:
+        raise _Unreadable(str(error)) from None
+
+
+def _of_fixed_shape(call: Call) -> Call:
+    """Where a mask decides the result's shape, the same call with the positions that NumPy finds in it."""
+
+    def positions(mask: Tensor) -> Tensor:
+        return torch.from_numpy(np.argwhere(as_numpy(mask)))
+
+    def changed(op: Operator, *args: Any) -> Call:
+        return replace(call, op=op, args=args, kwargs={})
+
+    name, args = names(call.op)[1], call.args
+    if name == "nonzero":
+        return changed(aten.clone.default, positions(args[0]))
+    if name == "masked_select":
+        x, mask = torch.broadcast_tensors(*args)
+        return changed(aten.index.Tensor, x.reshape(-1), [positions(mask.reshape(-1))[:, 0]])
+    if name in ("index", "index_put") and any(map(kinds.is_mask, args[1])):
+        indices = [
+            part for index in args[1] for part in (positions(index).T if kinds.is_mask(index) else [index])
+        ]
+        return changed(call.op, args[0], indices, *args[2:])
+    return call

@@ -1,0 +1,110 @@
+"""Judges a layer that has a hook, or a `forward` in place of its class's own, as the plain layer.
+
+Its operators may each be right, and the layer still not what its class says.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import MethodType
+from typing import Any
+
+import torch
+
+from exact.capture.arguments import Arguments
+from exact.capture.torch.aten.private import tree_map_only, untraced
+from exact.capture.torch.dispatch import is_plain, storage_of, tensors_in
+from exact.capture.torch.nesting import Nesting, Visit, takes_hooks
+from exact.capture.torch.nets import from_arguments
+from exact.capture.torch.observer import Observer
+from exact.errors import ExactError
+from exact.nets.net import Net
+from exact.rational import as_numpy
+from exact.verify.check.arguments import only
+from exact.verify.check.models.tally import Piece, Tally
+
+_HOLDERS = ("module", "container", "transformer", "adaptive")
+"""The files of torch.nn whose classes hold other layers, and are there to be built on."""
+
+
+def watch_layers(nesting: Nesting, observer: Observer, tally: Tally, hooks: ExitStack) -> None:
+    for module in filter(takes_hooks, nesting.names):
+        if _is_overridden(module) or module._forward_hooks:
+            layer = _Layer(module, nesting, observer, tally)
+            hooks.enter_context(module.register_forward_pre_hook(layer.entered, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(layer.computed, prepend=True))
+            hooks.enter_context(module.register_forward_hook(layer.returned))
+
+
+def _plain_class(module: Any) -> Any:
+    """The torch.nn layer that it is one of; or else its own class, if it holds no other modules."""
+    base = next(cls for cls in type(module).__mro__ if cls.__module__.startswith("torch.nn.modules."))
+    if base.__module__.rpartition(".")[2] not in _HOLDERS:
+        return base
+    return None if any(True for _ in module.children()) else type(module)
+
+
+def _is_overridden(module: Any) -> bool:
+    plain = _plain_class(module)
+    return plain is not None and getattr(module.forward, "__func__", None) is not plain.forward
+
+
+class _Layer:
+    def __init__(self, module: Any, nesting: Nesting, observer: Observer, tally: Tally) -> None:
+        self.nesting, self.observer, self.tally = nesting, observer, tally
+        self.plain, self.overridden = _plain_class(module), _is_overridden(module)
+        self.given: Any = None
+        self.own: Any = None
+        """Copies of the arguments, and of the result before any hook, since hooks may work in place."""
+
+    def entered(self, module: Any, args: Any, kwargs: Any) -> None:
+        self.given = _copied((args, kwargs)) if self.plain else None
+
+    def computed(self, module: Any, args: Any, result: Any) -> None:
+        self.own = _copied(result)
+
+    def returned(self, module: Any, args: Any, result: Any) -> None:
+        given, own, self.given, self.own = self.given, self.own, None, None
+        if self.observer.is_paused or not (self.overridden or _differ(own, result)):
+            return
+        self.observer.verify(result, read=False)
+        visit = self.nesting.current
+        if self.plain:  # its result is judged whole, so it does not matter how its work was done
+            self.tally.unchecked.pop(visit.name, None)
+            self.observer.read.update(map(storage_of, filter(is_plain, module.parameters())))
+        try:
+            with self.observer.paused():
+                self._judge(visit, given, own, result)
+        except ExactError as error:
+            self.tally.miss(visit.name, visit.kind, f"it has a hook or a forward of its own, and {error}")
+
+    def _judge(self, visit: Visit, given: Any, own: Any, result: Any) -> None:
+        forward: Callable[..., Any]
+        if self.plain:
+            forward = MethodType(self.plain.forward, visit.module)
+            arguments = Arguments.of_call(forward, *given)
+            note = f"It has a hook or a forward of its own, and is judged as a plain {self.plain.__name__}."
+        else:
+            forward, arguments = lambda own: own, Arguments({"own": tensors_in(own)}, 1)
+            note = "A hook changes what it returns."
+        net = Net(from_arguments(forward, arguments, batched=False).graph)
+        if len(results := tensors_in(result)) != len(net.graph.outputs):
+            raise ExactError("it does not return the tensors that its class does")
+        with untraced():
+            feed = {name: as_numpy(x) for name, x in arguments.inputs.items()}
+            for output, tensor in zip(net.graph.outputs, results, strict=True):
+                self.tally.examine(
+                    Piece(visit.name, visit.kind, only(net, output), feed, as_numpy(tensor), note)
+                )
+
+
+def _copied(tree: Any) -> Any:
+    with untraced():
+        return tree_map_only(torch.Tensor, lambda x: x.detach().clone(), tree)
+
+
+def _differ(own: Any, result: Any) -> bool:
+    def content(x: Any) -> object:
+        return (x.shape, x.dtype, as_numpy(x).tobytes()) if is_plain(x) else None
+
+    with untraced():
+        return list(map(content, tensors_in(own))) != list(map(content, tensors_in(result)))

@@ -1,0 +1,169 @@
+"""An arithmetic that gives each float64 value a low estimate of the variance of honest rounding errors.
+
+Variances are to first order, in units of u², and in float32. One that underflows only makes a test stricter.
+Only the accumulator rounds here: casts to narrower formats on the way are taken to be left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Arithmetic, Move, Value
+from exact.functions import function_named
+from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
+from exact.verify.bounds.sums import contract
+
+Singles: TypeAlias = NDArray[np.float32]
+
+STEP = 0.16
+"""Rounding v errs by 0.4·u·|v| or so."""
+LIBRARY = 4.0
+"""A library function errs by about 2·u. Its allowance is 64·u."""
+FORMULA = 1.5
+"""GELU's 1 + erf errs by about u, however small it is. Its allowance is 16·u."""
+LONG = 16
+"""From this many terms, the proved bound on a sum is wider than what `screen` lets through."""
+NUDGE = 2.0**-20
+
+
+@dataclass(frozen=True)
+class Spread:
+    value: Doubles
+    variance: Singles | None = None
+    """None for a value that is given."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.value.shape)
+
+    def arrange(self, move: Move) -> "Spread":
+        return Spread(np.asarray(move(self.value)), None if self.variance is None else move(self.variance))
+
+    def filled(self) -> Singles:
+        return np.zeros(self.shape, np.float32) if self.variance is None else self.variance
+
+
+def _squares(values: Any) -> Singles:
+    return np.asarray(np.square(values, dtype=np.float32))
+
+
+def _rounded(value: Doubles, *carried: Any, own: float = STEP) -> Spread:
+    """With the variance of its own rounding, and that which each operand passes on."""
+    variance = _squares(value)
+    variance *= own
+    for part in carried:
+        if part is not None:
+            variance += part
+    return Spread(np.asarray(value), variance)
+
+
+def _passed(x: Spread, slope: Any) -> Singles | None:
+    return None if x.variance is None else x.variance * _squares(slope)
+
+
+class Spreads(Arithmetic):
+    def __init__(self) -> None:
+        self.roomy = False
+        """Whether it has met a long sum or a library function, for which the full test has room to spare."""
+
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
+    def lift(self, values: object) -> Spread:
+        if isinstance(values, Spread):
+            return values
+        floats = floats_of(values)
+        return Spread(rounded(values, "float64") if floats is None else doubles(floats))
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Spread:
+        x, w = self.lift(x), self.lift(w)
+        total, terms = contract(x.value, w.value), x.shape[-1]
+        x_squares, w_squares = _squares(x.value), _squares(w.value)
+        size = contract(x_squares, w_squares)  # type: ignore[arg-type]
+        variance = self._summed(size, total, terms, terms / 8)
+        for carried, other in ((x.variance, w_squares), (x_squares, w.variance)):
+            if carried is not None and other is not None:
+                variance += contract(carried, other)  # type: ignore[arg-type]
+        if bias is None:
+            return Spread(total, variance)
+        bias = self.lift(bias)
+        return _rounded(total + bias.value, variance, bias.variance, _squares(bias.value) * (terms / 16))
+
+    def sum(self, x: Value) -> Spread:
+        x = self.lift(x)
+        total, terms = np.asarray(x.value.sum(-1)), x.shape[-1]
+        variance = self._summed(_squares(x.value).sum(-1), total, terms, terms / 32)
+        return Spread(total, variance if x.variance is None else variance + x.variance.sum(-1))
+
+    def _summed(self, squares: Any, total: Doubles, terms: int, factor: float) -> Singles:
+        """`Yardstick` takes σ² to be at least u²·n/8·max(Σt², (Σt)²), and `factor` is at most n/8."""
+        self.roomy |= terms >= LONG
+        variance = _squares(total)
+        np.maximum(variance, squares, out=variance)
+        variance *= factor if terms >= LONG else STEP
+        return variance
+
+    def add(self, a: Value, b: Value) -> Spread:
+        a, b = self.lift(a), self.lift(b)
+        return _rounded(a.value + b.value, a.variance, b.variance)
+
+    def negate(self, x: Value) -> Spread:
+        x = self.lift(x)
+        return Spread(np.asarray(-x.value), x.variance)
+
+    def multiply(self, a: Value, b: Value) -> Spread:
+        a, b = self.lift(a), self.lift(b)
+        return _rounded(a.value * b.value, _passed(a, b.value), _passed(b, a.value))
+
+    def divide(self, a: Value, b: Value) -> Spread:
+        a, b = self.lift(a), self.lift(b)
+        quotient = a.value / b.value
+        through_b = _passed(b, 1 / b.value)
+        return _rounded(
+            quotient, _passed(a, 1 / b.value), None if through_b is None else through_b * _squares(quotient)
+        )
+
+    def power(self, base: Value, exponent: Value) -> Spread:
+        base, exponent = self.lift(base), self.lift(exponent)
+        slope = exponent.value * base.value ** (exponent.value - 1)
+        return _rounded(base.value**exponent.value, _passed(base, slope))
+
+    def maximum(self, a: Value, b: Value) -> Spread:
+        a, b = self.lift(a), self.lift(b)
+        greater = np.asarray(np.maximum(a.value, b.value))  # which keeps a NaN
+        return Spread(greater, self.select(a.value > b.value, a, b).variance)
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Spread:
+        a, b = self.lift(a), self.lift(b)
+        given = a.variance is None and b.variance is None
+        variance = None if given else np.where(condition, a.filled(), b.filled())
+        return Spread(np.where(condition, a.value, b.value), variance)
+
+    def apply(self, function: str, x: Value) -> Spread:
+        x, record = self.lift(x), function_named(function)
+        y = np.asarray(record.float64(x.value))
+        if record.whole:
+            return Spread(y)
+        carried = None
+        if x.variance is not None:
+            step = x.value * NUDGE
+            slope = y if function == "exp" else (record.float64(x.value + step) - y) / step
+            carried = np.fmax(x.variance * _squares(slope), 0)  # a masked score passes on ∞·0, which is none
+        if record.allowance is None:
+            return _rounded(y, carried)
+        self.roomy = True
+        inner = record.intermediate and FORMULA * _squares(record.intermediate(x.value, y))
+        return _rounded(y, carried, inner, own=LIBRARY)
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        return np.asarray(np.argmax(self.lift(x).value, -1), np.int64)
+
+    def join(self, parts: Sequence[Value], axis: int) -> Spread:
+        parts = list(map(self.lift, parts))
+        exact = all(part.variance is None for part in parts)
+        variance = None if exact else np.concatenate([part.filled() for part in parts], axis)
+        return Spread(np.concatenate([part.value for part in parts], axis), variance)

@@ -1,0 +1,144 @@
+"""Judges the pieces of a model as they come, and keeps one small record for each name."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.errors import ExactError
+from exact.nets.net import Net, alone
+from exact.rational.reading import is_float
+from exact.verify.check.declaration import Declaration
+from exact.verify.check.measure import measure
+from exact.verify.check.models.screen import screen
+from exact.verify.check.records import SEVERITY, Against, Check, LayerChecks
+from exact.verify.jobs import WAVE, run_jobs
+
+Feed: TypeAlias = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One result of the run, the network that should give it, and what that network received."""
+
+    name: str
+    kind: str
+    net: Net
+    x: Feed
+    observed: NDArray[Any]
+    note: str = ""
+    format: object = None
+    """That of the steps, where the user declared none and the result's dtype does not tell."""
+
+
+class Tally:
+    def __init__(self, declaration: Declaration, scheduler: Any = None) -> None:
+        self.declaration, self._scheduler = declaration, scheduler
+        self.clear()
+
+    def clear(self) -> None:
+        self._clock = count()
+        self._checks: dict[str, tuple[int, Check]] = {}
+        """The gravest for each name, with the time by which names are put in order."""
+        self._waiting: list[tuple[int, Piece]] = []
+        self._kinds: dict[str, str] = {}
+        self._idle: dict[str, str] = {}
+        self.unchecked: dict[str, str] = {}
+
+    def examine(self, piece: Piece, thorough: Callable[[], Piece] | None = None) -> None:
+        """The arrays may change afterwards. `thorough` gives the piece in a form that names more causes."""
+        self._kinds[piece.name], time = piece.kind, next(self._clock)
+        if passed := _screened(self.declaration, piece):
+            self._keep(time, piece, passed)
+            return
+        piece = thorough() if thorough else piece
+        if self._scheduler is not None:
+            piece = replace(piece, x=deepcopy(piece.x), observed=piece.observed.copy())
+        self._waiting.append((time, piece))
+        if self._scheduler is None or len(self._waiting) == WAVE:
+            self._flush()
+
+    def holds(self, piece: Piece) -> bool:
+        """Judges it at once, and keeps no record."""
+        result = _screened(self.declaration, piece) or _measured(self.declaration, piece)
+        return isinstance(result, Check) and bool(result)
+
+    def miss(self, name: str, kind: str, why: str) -> None:
+        """Some work there was not examined."""
+        self._kinds[name] = kind
+        self.unchecked.setdefault(name, why)
+
+    def skip(self, name: str, kind: str, why: str) -> None:
+        """There was nothing to examine, unless something else is noted under that name."""
+        self._kinds.setdefault(name, kind)
+        self._idle[name] = why
+
+    def failing(self) -> set[str]:
+        self._flush()
+        return {name for name, (_, check) in self._checks.items() if not check}
+
+    def forget(self, name: str) -> None:
+        self._flush()
+        self._checks.pop(name, None)
+        self.unchecked.pop(name, None)
+
+    def result(self, against: Against) -> LayerChecks:
+        self._flush()
+        layers = {name: check for name, (_, check) in sorted(self._checks.items(), key=lambda e: e[1][0])}
+        idle = {name: why for name, why in self._idle.items() if name not in layers}
+        return LayerChecks(layers, self._kinds, idle | self.unchecked, self.unchecked, against)
+
+    def _flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        results = run_jobs(_measured, self.declaration, (piece for _, piece in waiting), self._scheduler)
+        for (time, piece), result in zip(waiting, list(results), strict=True):
+            if isinstance(result, str):
+                self.miss(piece.name, piece.kind, result)
+            else:
+                self._keep(time, piece, result)
+
+    def _keep(self, time: int, piece: Piece, check: Check) -> None:
+        """A name stands at its first piece that is off, or else at its first piece."""
+        check = replace(check, notes=(piece.note, *check.notes)) if piece.note else check
+        if piece.name in self._checks:
+            both = sorted([self._checks[piece.name], (time, check)], key=lambda entry: entry[0])
+            time = next((when for when, each in both if each.verdict in ("suspect", "wrong")), both[0][0])
+            check = max((each for _, each in both), key=_gravity)
+        self._checks[piece.name] = time, check
+
+
+def _gravity(check: Check) -> tuple[int, bool, bool, float]:
+    """Of two that are off alike, the first counts. Of two that hold, the one with more to show."""
+    if not check:
+        return SEVERITY[check.verdict], False, False, 0.0
+    return 0, not check.discrete, not check.screened, float(np.nan_to_num(abs(check.worst.ulps)))
+
+
+def _declared(declaration: Declaration, piece: Piece) -> Declaration:
+    given = declaration.format is not None
+    return declaration if given else replace(declaration, format=piece.format, recorded=True)
+
+
+def _screened(declaration: Declaration, piece: Piece) -> Check | None:
+    declaration, x = _declared(declaration, piece), alone(piece.x)
+    if declaration.intermediates is not None:
+        return None
+    if is_float(piece.observed.dtype):
+        floats = declaration.read(piece.net, x, piece.observed, piece.name)[1]
+    else:
+        floats = declaration.for_steps(piece.net, x)
+    return screen(piece.net, x, piece.observed, floats)
+
+
+def _measured(declaration: Declaration, piece: Piece) -> Check | str:
+    """The record, or why there is none."""
+    try:
+        return measure(piece.net, alone(piece.x), piece.observed, _declared(declaration, piece), name="it")[0]
+    except ExactError as error:
+        return str(error)

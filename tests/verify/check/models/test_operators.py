@@ -1,0 +1,254 @@
+"""Every operator of a real run is examined, or else the result does not hold."""
+
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import exact
+from tests.capture.real import Custom, torch
+from tests.verify.check.test_libraries import convnet, mlp, seeded
+
+nn, functional = torch.nn, torch.nn.functional
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+class Spoiling(torch.utils._python_dispatch.TorchDispatchMode):
+    """Stands for a faulty kernel beneath the dispatcher."""
+
+    def __init__(self, name, spoil):
+        super().__init__()
+        self.name, self.spoil = name, spoil
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if self.name not in str(op):
+            return result
+        return (self.spoil(result[0]), *result[1:]) if isinstance(result, tuple) else self.spoil(result)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_module_layer_by_layer(dtype):
+    opaque = Custom(lambda x: torch.special.bessel_j0(x.float()))
+    model, x = seeded(lambda: nn.Sequential(convnet(), opaque), dtype), normal(3, 3, 12, 12).to(dtype)
+    result = exact.check(model, x)
+    assert (result.verdict, result.first, list(result.unchecked)) == ("inconclusive", None, ["1"])
+    assert "bessel_j0" in result.unchecked["1"] and "1 could not be checked" in str(result)
+    assert exact.check(model[0], x) and "0.5" in result.skipped
+    assert list(result.layers)[:7] == [f"0.{i}" for i in (0, 1, 2, 3, 4, 6, 7)]
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+    model[0][6].register_forward_hook(lambda layer, _, y: y - layer.bias)
+    result = exact.check(model, x)
+    assert (result.verdict, result.first, result.causes[0]) == ("wrong", "0.6", "missing bias")
+    assert result.layers["0.7"].verdict == "rounding" and "The first that is off is 0.6" in str(result)
+
+
+def block(x, norm, dense):
+    q = dense(norm(x)).unflatten(-1, (2, -1)).transpose(1, 2)
+    y = functional.scaled_dot_product_attention(q, q, q, is_causal=True).transpose(1, 2).flatten(2)
+    return torch.cat([x.clone().add_(y), dense(x)[x > 0].view(1, 1, -1)[..., :32]], 1)
+
+
+@pytest.mark.parametrize(
+    ("operator", "first"),
+    [("layer_norm", "parts.0"), ("addmm", "parts.1"), ("attention", "Custom"), ("add_", "Custom"),
+     ("cat", "Custom"), ("aten.index.", "Custom")],
+)  # fmt: skip
+def test_a_faulty_kernel_is_found_in_the_module_that_called_it(operator, first):
+    model, x = seeded(lambda: Custom(block, nn.LayerNorm(32), nn.Linear(32, 32))), normal(1, 6, 32)
+    result = exact.check(model, x)
+    assert result and list(result.layers) == ["parts.0", "parts.1", "Custom", "parts.1#2"]
+    with Spoiling(operator, lambda y: y.mul_(1.001)):
+        result = exact.check(model, x)
+    assert result.first == first and operator.strip("_.") in str(result)
+
+
+def fills_an_empty_tensor(x):
+    y = torch.empty_like(x)
+    np.tanh(x.numpy(), out=y.numpy())
+    return y + 1
+
+
+def negates_in_place(x):
+    y = x.double()
+    y.numpy()[...] *= -1
+    return y + 1
+
+
+def by_pointer(x):
+    import ctypes
+
+    y = x + 1
+    ctypes.memset(y.data_ptr(), 0, 4)
+    return y
+
+
+WORKSPACE = torch.zeros(4, 8)
+
+
+def fills_a_buffer(x):
+    WORKSPACE.numpy()[...] += x.numpy()
+    return WORKSPACE + 1
+
+
+def fills_half(x):
+    y = torch.empty_like(x)
+    y[:2] = x[:2]
+    return y
+
+
+UNSEEN = {
+    "an empty tensor": fills_an_empty_tensor,
+    "in place": negates_in_place,
+    "by pointer": by_pointer,
+    "a buffer": fills_a_buffer,
+    "never filled": lambda x: torch.empty_like(x),
+    "half filled": fills_half,
+    "from NumPy": lambda x: torch.from_numpy(np.tanh(x.numpy())),
+    "from lists": lambda x: torch.tensor([[v * v for v in row] for row in x.tolist()]),
+    "through DLPack": lambda x: torch.from_dlpack(np.tanh(np.from_dlpack(x))),
+    "random": lambda x: x + torch.randn_like(x),
+    "sparse": lambda x: x.to_sparse() @ torch.ones(8, 8),
+}
+
+
+@pytest.mark.parametrize("work", UNSEEN)
+def test_work_that_cannot_be_seen_is_unchecked_in_its_own_module(work):
+    result = exact.check(nn.Sequential(nn.Tanh(), Custom(UNSEEN[work]), nn.ReLU()), normal(4, 8))
+    assert not result and next(iter(result.unchecked)) in ("1", "2") and result.layers["0"]
+
+
+def test_an_empty_tensor_that_operators_fill_is_accounted_for():
+    def function(x):
+        y, z = torch.empty_like(x), torch.empty_like(x)
+        y[:2], y[2:] = x[2:], 1
+        z[torch.tensor([0, 2])], z[torch.tensor([1, 3])] = x[:2], x[2:]
+        return torch.mul(y, z, out=torch.empty(0)) * x.max().item()
+
+    result = exact.check(function, normal(4, 8))
+    assert result and list(result.layers) == ["function"]
+
+
+def test_a_custom_operator_is_what_its_kernel_does():
+    seen = torch.library.custom_op(
+        "models::seen", lambda x: x * 2, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    unseen = torch.library.custom_op(
+        "models::unseen", fills_an_empty_tensor, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    assert (
+        exact.check(lambda x: seen(x), normal(4, 8))
+        and exact.check(lambda x: unseen(x), normal(4, 8)).unchecked
+    )
+
+
+def test_int8_layers_are_unchecked():
+    with warnings.catch_warnings(action="ignore"):
+        model = torch.ao.quantization.quantize_dynamic(seeded(mlp))
+        assert list(exact.check(model, normal(4, 64)).unchecked) == ["0", "2", "4"]
+
+
+@pytest.mark.parametrize("how", ["hook", "forward", "class", "kernel"])
+def test_gpt2_whose_block_products_return_zeros(how, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=20, n_positions=8, n_embd=16, n_layer=1, n_head=2)
+    model, x = seeded(lambda: transformers.GPT2Model(config)), torch.arange(6)[None]
+    assert exact.check(model, x)
+
+    def zeros(layer, x):
+        return x.new_zeros(*x.shape[:-1], layer.nf)
+
+    for layer in (layer for layer in model.modules() if hasattr(layer, "nf")):
+        if how == "hook":
+            layer.register_forward_hook(lambda layer, _, y: torch.zeros_like(y))
+        elif how == "forward":
+            layer.forward = zeros.__get__(layer)
+        elif how == "class":
+            monkeypatch.setattr(type(layer), "forward", zeros)
+    with Spoiling("addmm" if how == "kernel" else "nothing", torch.zeros_like):
+        result = exact.check(model, x)
+    assert not result and (result.first or next(iter(result.unchecked))) == "h.0.attn.c_attn"
+
+
+class Dropping(nn.Linear):
+    def forward(self, x):
+        return functional.linear(x[..., :-1], self.weight[:, :-1], self.bias)
+
+
+class Sevens(nn.Embedding):
+    def forward(self, x):
+        return torch.full_like(super().forward(x), 7)
+
+
+class InNumPy(nn.Linear):
+    def forward(self, x):
+        return torch.from_numpy(x.numpy() @ self.weight.detach().numpy().T + self.bias.detach().numpy())
+
+
+@pytest.mark.parametrize("extra", [None, nn.Identity(), nn.Parameter(torch.ones(1))], ids=type)
+def test_a_subclass_is_judged_as_its_base(extra):
+    model = seeded(lambda: nn.Sequential(nn.Linear(9, 33), Dropping(33, 4), InNumPy(4, 4)))
+    model[1].extra = extra
+    result = exact.check(model, normal(9))
+    assert result.first == "1" and "missing term" in result.causes
+    assert result.layers["2"] and not result.unchecked
+
+
+def test_plainly_broken_layers_do_not_hold():
+    assert exact.check(nn.Sequential(Sevens(5, 4), nn.Tanh()), torch.arange(5)).first == "0"
+    model, x = seeded(mlp), normal(4, 64)
+    with model[4].register_forward_hook(lambda layer, _, y: y[:, :5]):
+        assert "shape" in exact.check(model, x).unchecked["4"]
+    with model[2].register_forward_hook(lambda layer, _, y: None):
+        assert exact.check(model, x)
+    with model.register_forward_hook(lambda layer, _, y: y * 2):
+        assert exact.check(model, x).first == "Sequential"
+    with Spoiling("gelu", lambda y: y.index_fill(1, torch.tensor([3]), torch.nan)):
+        assert exact.check(model, x).first == "1"
+    model[2].weight[1, 1] = torch.nan
+    result = exact.check(lambda x: model(x).argmax(1), x)
+    assert not result and result.unchecked["model.2"].startswith("model.2.weight holds NaN")
+
+
+def test_weights_that_a_parent_uses_are_examined_there():
+    model = Custom(lambda x, first, second: first(x) @ second.weight, nn.Linear(4, 4), nn.Linear(4, 4))
+    result = exact.check(model, normal(2, 4))
+    assert result and list(result.layers) == ["parts.0", "Custom"] and list(result.skipped) == ["parts.1"]
+
+
+def test_no_value_outlives_its_use():
+    made, alive = [], []
+
+    def function(x):
+        for _ in range(12):
+            x = torch.tanh(x) + 1
+            made.append(weakref.ref(x))
+            alive.append(sum(ref() is not None for ref in made))
+        if max(alive) > 2:
+            raise RuntimeError(alive)
+        return x
+
+    assert exact.check(function, normal(4, 8))
+
+
+def test_a_fused_transformer_layer_is_judged_by_what_it_really_returns(monkeypatch):
+    model, x = seeded(lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)), normal(2, 5, 16)
+    assert exact.check(model, x)
+    fused = torch._transformer_encoder_layer_fwd
+    monkeypatch.setattr(torch, "_transformer_encoder_layer_fwd", lambda *args: fused(*args) * 1.01)
+    assert exact.check(model, x).first == "TransformerEncoderLayer"
+
+
+def test_layers_on_dask_get_the_same_verdicts():
+    distributed = pytest.importorskip("distributed")
+    model, x = seeded(mlp), normal(4, 64)
+    model[2].register_forward_hook(lambda layer, _, y: y - layer.bias)
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with distributed.Client(processes=False, n_workers=1, **local) as client:
+        result = exact.check(model, x, scheduler=client)
+    assert result.first == "2" and str(result) == str(exact.check(model, x))
