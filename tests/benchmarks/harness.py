@@ -14,7 +14,7 @@ from pathlib import Path
 class Case:
     """`ours` and `theirs` do the same job. The ratio is their time over ours, and should reach `target`.
 
-    "At most 3× the cost of" is a target of 1/3. A peer that does a lesser job, and is shown for scale, has none.
+    "At most 3× the cost of" is a target of 1/3. A peer that is only there for scale has none.
     """
 
     name: str
