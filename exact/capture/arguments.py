@@ -1,6 +1,7 @@
 """The arguments of one call of the user's code, and which of them are the graph's inputs."""
 
 import inspect
+import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.capture.trees import Path, is_array, leaves, replaced
+from exact.capture.trees import DEEPEST, Path, is_array, leaves, replaced
 from exact.nets.graph import fresh
 from exact.rational import array
 
@@ -72,9 +73,11 @@ class Arguments:
         """What another call has in the inputs' places, if its plain values are the same as this one's."""
         places = set(self.paths.values())
         ours, theirs = (dict(leaves(side.tree, places.__contains__)) for side in (self, other))
-        if ours.keys() != theirs.keys() or any(theirs[path] is None for path in places):
+        # The arguments may come in any order, but the code sees that of a dict within one.
+        our_order, their_order = (sorted(side, key=lambda path: path[:1]) for side in (ours, theirs))
+        if our_order != their_order or any(theirs[path] is None for path in places):
             return None
-        if not all(is_same(ours[path], theirs[path]) for path in ours.keys() - places):
+        if not all(_is_alike(ours[path], theirs[path]) for path in ours.keys() - places):
             return None
         return {name: theirs[path] for name, path in self.paths.items()}
 
@@ -91,6 +94,26 @@ def is_same(a: object, b: object) -> bool:
     """For plain values. 1 is not 1.0, and 0.0 is not −0.0."""
     plain = isinstance(a, int | float | complex | str | bytes | np.generic | slice | tuple | list | dict)
     return a is b or (plain and type(a) is type(b) and repr(a) == repr(b))
+
+
+def _is_alike(a: object, b: object, depth: int = 0) -> bool:
+    """As `is_same`, but a set or an object, such as a configuration, is compared by what it holds."""
+    if is_same(a, b):
+        return True
+    if type(a) is not type(b) or depth > DEEPEST:
+        return False
+    if isinstance(a, set):
+        return a == b
+    if not is_copied(a):
+        return False
+    ours, theirs = vars(a), vars(b)
+    return ours.keys() == theirs.keys() and all(_is_alike(ours[k], theirs[k], depth + 1) for k in ours)
+
+
+def is_copied(value: object) -> bool:
+    """Whether it is a plain value that can be changed in place. A random generator is watched instead."""
+    has_fields = hasattr(value, "__dict__") and not callable(value) and not is_array(value)
+    return isinstance(value, set) or (has_fields and not isinstance(value, random.Random))
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:

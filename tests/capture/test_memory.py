@@ -1,6 +1,7 @@
 """Changes in place, aliases and uninitialised memory."""
 
-import numpy as np
+import ctypes
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,11 +169,10 @@ def filled_by_numpy(x):
     return x + y
 
 
-def changed_by_numpy(x):
-    scale = np.ones(3)
-    tensor = torch.from_numpy(scale)
-    scale *= 2
-    return x * tensor
+def changed_by_address(x):
+    scale = torch.ones(3)
+    ctypes.c_float.from_address(scale.data_ptr()).value = 2
+    return x * scale
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def changed_by_numpy(x):
     [
         (partly_filled, "no PyTorch operator has written"),
         (filled_by_numpy, "no PyTorch operator has written"),
-        (changed_by_numpy, "a real run gives another output"),
+        (changed_by_address, "a real run gives another output"),
         (lambda x: x.view(torch.int64), "aten.view"),
     ],
 )

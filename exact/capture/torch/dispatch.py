@@ -3,7 +3,7 @@
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -100,6 +100,27 @@ def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 def uncompiled() -> AbstractContextManager[Any]:
     """Code under torch.compile runs as it is written, and the recorder is not itself compiled."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+class Modes:
+    """The settings that change what code computes, as they are now: autocast, gradients and the dtype."""
+
+    def __init__(self) -> None:
+        devices = ("cpu", "cuda") if torch.cuda.is_initialized() else ("cpu",)
+        self.autocast = [(d, torch.get_autocast_dtype(d), torch.is_autocast_enabled(d)) for d in devices]
+        self.inference, self.gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+        self.dtype = torch.get_default_dtype()
+
+    @contextmanager
+    def revisited(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for settings in self.autocast:
+                stack.enter_context(torch.autocast(*settings))
+            stack.enter_context(torch.inference_mode(self.inference))
+            stack.enter_context(torch.set_grad_enabled(self.gradients))
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self.dtype)
+            yield
 
 
 class _Passing(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

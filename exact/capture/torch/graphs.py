@@ -1,6 +1,6 @@
 """The graph of the user's code at some arguments, with sizes left open only where that is established."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -54,11 +54,9 @@ def graph_of(
         return _finished(drafted(recording.program, one_batch_size=True))
     closed = {name: tuple(x.shape[1:]) for name, x in arguments.inputs.items()}
     for shapes in (wanted, closed) if wanted != closed else (closed,):
-        for together in (False, True) if len(shapes) > 1 else (True,):
+        for samples in _samplings(closed, shapes):
             try:
-                return _finished(
-                    _general(code, [resized(arguments, s) for s in _sampled(closed, shapes, together)])
-                )
+                return _finished(_general(code, [resized(arguments, sample) for sample in samples]))
             except RunError:
                 continue
             except (Unsupported, ExactError):
@@ -68,29 +66,53 @@ def graph_of(
     return _finished(fixed)
 
 
-def on_vectors(graph: Graph) -> Graph:
+def on_vectors(code: Code, arguments: Arguments, recording: Recording, graph: Graph) -> Graph:
     """If every step acts along the last axis, the graph of one vector, before which any axes may be put."""
     (name, shape), *_ = graph.inputs.items()
-    if len(shape) > 1 and shape[-1] is not None and along_last_axis(graph):
-        return replace(graph, inputs={name: shape[-1:]})
-    return graph
+    if len(shape) < 2 or shape[-1] is None or not along_last_axis(graph):
+        return graph
+    # The last axis of the example may be the code's axis 1, or the code may ask how many there are.
+    x, nodes = arguments.inputs[name], drafted(recording.program).draft.nodes
+    for lead in (2,), (3, 2):
+        try:
+            deeper = code.record(arguments.with_inputs({name: x.expand(*lead, *x.shape)}))
+            if drafted(deeper.program).draft.nodes != nodes:
+                return graph
+        except RunError:
+            continue  # the code gives those axes no meaning, so they can be a batch's
+        except ExactError:
+            return graph
+    return replace(graph, inputs={name: shape[-1:]})
 
 
 def _finished(found: Drafted) -> Graph:
     return found.draft.net(found.outputs).graph
 
 
-def _sampled(
-    sizes: Mapping[str, Shape], wanted: Mapping[str, Shape], together: bool
-) -> list[dict[str, Shape]]:
-    """The inputs' shapes in three runs. `together` gives all inputs the same batch size."""
+def _samplings(sizes: Mapping[str, Shape], wanted: Mapping[str, Shape]) -> Iterator[list[dict[str, Shape]]]:
+    """The inputs' shapes in three runs, to be tried in turn until the code accepts them.
 
-    def shape(run: int, i: int, name: str) -> Shape:
-        axes = enumerate(zip(sizes[name], wanted[name], strict=True))
-        rest = (n + GROWTH[axis % 3][run] * (want is None) for axis, (n, want) in axes)
-        return BATCHES[0 if together else i % 3][run], *rest
+    Axes that grow alike cannot be told apart in the graph. So they do that only once the code has failed
+    with each on its own, and only for a pair: of three, one might still be free.
+    """
+    axes = [(name, axis) for name, shape in wanted.items() for axis, n in enumerate(shape) if n is None]
+    apart = {axis: k for k, axis in enumerate(axes)}
 
-    return [{name: shape(run, i, name) for i, name in enumerate(sizes)} for run in range(3)]
+    def shape(run: int, name: str, batch: int, growths: Mapping[tuple[str, int], int]) -> Shape:
+        rest = list(sizes[name])
+        for axis in range(len(rest)):
+            if (k := growths.get((name, axis))) is not None:
+                rest[axis] += GROWTH[k % 3][run] + k // 3 * run
+        return BATCHES[batch % 3][run], *rest
+
+    options = [(False, apart), (True, apart)] if len(sizes) > 1 else [(True, apart)]
+    if len(axes) == 2:
+        options.append((True, dict.fromkeys(axes, 0)))
+    for together, growths in options:
+        yield [
+            {name: shape(run, name, 0 if together else i, growths) for i, name in enumerate(sizes)}
+            for run in range(3)
+        ]
 
 
 def _general(code: Code, samples: Sequence[Arguments]) -> Drafted:

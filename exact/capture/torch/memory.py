@@ -70,6 +70,14 @@ class Memory:
         """The values of the layouts that were seen since the last write."""
         self.unwritten: NDArray[np.bool_] | None = None
         """True at each position that is not initialised, while there is any."""
+        self.shared = False
+        """Whether a NumPy array looks at it, through which it may be changed unseen."""
+        self.shown = False
+        """Whether the code has asked for that array."""
+        self.twins: list[Memory] = []
+        """Copies and originals that at other sizes may be this very memory."""
+        self.stale = False
+        """Whether a twin has been written to."""
 
     @property
     def varies(self) -> bool:
@@ -82,6 +90,8 @@ class Memory:
                 for old, value in self.pieces
                 if old.dtype != layout.dtype or old.offset < layout.offset or old.end > layout.end
             ]
+        for twin in self.twins:
+            twin.stale = True
         self.pieces.append((layout, ref))
         self.known = {layout: ref}
         if initialises and self.has_gaps(layout):

@@ -12,12 +12,14 @@ from exact.arithmetic import Arithmetic
 from exact.capture.arguments import Arguments, with_arrays
 from exact.capture.torch import examples
 from exact.capture.torch.graphs import first_that_runs, graph_of, on_vectors
-from exact.capture.torch.runs import Code
-from exact.capture.trees import is_array, leaves
+from exact.capture.torch.runs import Code, copied
+from exact.capture.trees import Path, is_array, leaves
 from exact.errors import ExactError, GuardError, RunError, located
 from exact.nets.graph import Graph, Shape
 from exact.nets.net import Net, alone
 from exact.rational import array
+
+_CHANGED = "these arguments need another capture, but {} changed; load it again"
 
 
 def from_example(function: Any, example: Any, batched: bool | None = None) -> "Captured":
@@ -28,6 +30,7 @@ def from_example(function: Any, example: Any, batched: bool | None = None) -> "C
 
 def from_arguments(function: Any, given: Arguments, batched: bool | None = None) -> "Captured":
     module = isinstance(function, torch.nn.Module)
+    given = copied(given)  # the user may go on to change them
     code = Code(function, given)
     with located(code.name):
         arguments, recording = first_that_runs(
@@ -35,7 +38,7 @@ def from_arguments(function: Any, given: Arguments, batched: bool | None = None)
         )
         batched = module if batched is None else batched
         graph = graph_of(code, arguments, recording, _rows(arguments) if batched else None)
-    return Captured(graph, code, arguments, batched, literal=True)
+    return Captured(graph, code, arguments, recording.results, batched, literal=True)
 
 
 def from_shapes(function: Any, input_shape: Any) -> "Captured":
@@ -54,9 +57,8 @@ def from_shapes(function: Any, input_shape: Any) -> "Captured":
                 errors.append(f"{str(error).rpartition(';')[0]}; {remedy}")
                 continue
             graph = graph_of(code, arguments, recording, shapes)
-            return Captured(
-                on_vectors(graph) if input_shape is None else graph, code, arguments, True, literal=False
-            )
+            graph = on_vectors(code, arguments, recording, graph) if input_shape is None else graph
+            return Captured(graph, code, arguments, recording.results, True, literal=False)
         raise RunError(errors[0] if errors else f"nothing in it tells its input's shape; {remedy}")
 
 
@@ -73,9 +75,17 @@ def _rows(arguments: Arguments) -> dict[str, Shape] | None:
 class Captured(Net):
     """`graph` is that of the example. Other shapes, plain values or paths get a graph of their own."""
 
-    def __init__(self, graph: Graph, code: Code, arguments: Arguments, batched: bool, literal: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        code: Code,
+        arguments: Arguments,
+        results: dict[Path, Any],
+        batched: bool,
+        literal: bool,
+    ) -> None:
         super().__init__(graph)
-        self._code, self._arguments, self._batched = code, arguments, batched
+        self._code, self._arguments, self._results, self._batched = code, arguments, results, batched
         self._literal = literal
         """Whether an input of another shape is passed to the code as it is, before it is read as a batch."""
         self._digest = code.snapshot.digest()
@@ -195,12 +205,12 @@ class Captured(Net):
         if not self._literal:  # one input stands for a batch of one
             ranks = {own.paths[name]: x.ndim for name, x in own.inputs.items()}
             tensors = {path: x[None] if x.ndim + 1 == ranks.get(path) else x for path, x in tensors.items()}
-        arguments = call.replacing(tensors)
-        with code.snapshot.revisited(), located(code.name):
+        arguments = copied(call.replacing(tensors))
+        with code.snapshot.revisited(), code.modes.revisited(), located(code.name):
             if code.snapshot.digest() != self._digest:
-                raise ExactError(
-                    "these arguments need another capture, but its weights have changed; load it again"
-                )
+                raise ExactError(_CHANGED.format("its weights have"))
+            if not code.repeats(own, self._results):
+                raise ExactError(_CHANGED.format("something that it reads has"))
             rows = _rows(arguments) if self._batched else None
             graph = graph_of(code, arguments, code.record(arguments), rows, attempt=not self.graph.guarded)
         shared = {
@@ -208,7 +218,9 @@ class Captured(Net):
             for name, v in self.graph.constants.items()
             if name in code.snapshot.tensors and name in graph.constants
         }
-        net = Captured(replace(graph, constants={**graph.constants, **shared}), code, arguments, False, True)
+        net = Captured(
+            replace(graph, constants={**graph.constants, **shared}), code, arguments, {}, False, True
+        )
         self._latest = net
         return net, {name: inputs[name] for name in net.graph.inputs}
 

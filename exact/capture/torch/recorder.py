@@ -60,13 +60,37 @@ class Recorder:
         if not memory.pieces and layout not in memory.known:
             memory.known[layout] = self.program.constant(tensor.detach(), self._names.get((key, layout)))
             self.stored.setdefault(key, []).append(memory.known[layout])
+        if memory.stale:
+            self.looked.append(object())
+        if memory.shared and not memory.varies and not memory.has_gaps(layout):
+            with self.paused():
+                return self.program.constant(tensor.detach().clone())
         return memory.read(layout)
 
     def assign(self, tensor: Tensor, ref: Ref) -> None:
         """Notes that a tensor holds this value."""
         key, layout = _located(tensor)
         if layout.count:
-            self._memory.setdefault(key, Memory(self.program)).write(layout, ref)
+            memory = self._memory.setdefault(key, Memory(self.program))
+            memory.write(layout, ref)
+            if memory.shown and ref.varies:
+                self.problems.append(
+                    f"values that depend on the inputs are written where NumPy can read them (at "
+                    f"{self.program.place}), so what is done with them cannot be seen; write to a clone"
+                )
+
+    def show(self, tensor: Tensor) -> None:
+        """Notes that the code has a NumPy array of this tensor's memory."""
+        key = storage_of(tensor)
+        if memory := self._memory.get(key):
+            memory.shown, memory.shared = True, key not in self.stored
+
+    def pair(self, original: Tensor, result: Tensor) -> None:
+        """For a function such as `reshape`, which copies at some sizes and not at others."""
+        a, b = (self._memory.get(storage_of(t)) if is_plain(t) else None for t in (original, result))
+        if a and b and a is not b:
+            a.twins.append(b)
+            b.twins.append(a)
 
     def pin(self, tensor: Tensor, how: str, truth: bool = False) -> None:
         """For values that Python has seen: a guard that the tensor has them, or only their `truth`."""
@@ -91,11 +115,11 @@ class Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._paused = True
+        before, self._paused = self._paused, True
         try:
             yield
         finally:
-            self._paused = False
+            self._paused = before
 
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         with self.mode, self.watched:
@@ -115,21 +139,35 @@ class Recorder:
             self.locate()
             self.drew |= isinstance(kwargs.get("generator"), torch.Generator)
             self.looked += kinds.sizes_cut(op, args, kwargs)
-            if written := dispatch.targets(op, args, kwargs):
-                return self._writing(op, args, kwargs, written)
-            for tensor in (statistics := dispatch.statistics(op, args, kwargs)):
-                self._before_write(tensor, kept=True)
-            results = op(*args, **kwargs)
-            if torch.Tag.inplace_view not in op.tags and name not in kinds.OF_LAYOUT:
-                self._returning(op, args, kwargs, results)
-            for tensor in statistics:
-                self.assign(tensor, self._unknown(op, args, tensor))
-            return results
+            seed = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
+            try:
+                return self._performed(op, args, kwargs)
+            except (RuntimeError, IndexError):  # the code may catch it, and so learn of an index's value
+                for tensor in () if op.is_view else tensors_in((args, kwargs)):
+                    if not tensor.is_floating_point():
+                        self.pin(tensor, name)
+                raise
+            finally:  # the code may put the generator back
+                self.drew |= seed is not None and not torch.equal(seed, torch.get_rng_state())
+
+    def _performed(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        if written := dispatch.targets(op, args, kwargs):
+            return self._writing(op, args, kwargs, written)
+        for tensor in (statistics := dispatch.statistics(op, args, kwargs)):
+            self._before_write(tensor, kept=True)
+        results = op(*args, **kwargs)
+        if torch.Tag.inplace_view not in op.tags and names(op)[1] not in kinds.OF_LAYOUT:
+            self._returning(op, args, kwargs, results)
+        for tensor in statistics:
+            self.assign(tensor, self._unknown(op, args, tensor))
+        return results
 
     def _returning(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         name, made = names(op)[1], tensors_in(results)
         if name == "lift_fresh":  # a literal, or a NumPy array
             self.assign(results, self.program.constant(results.clone()))
+            if results.numel() and not results.untyped_storage().resizable():
+                self._memory[storage_of(results)].shared = True
         elif name in kinds.EMPTY:
             self._allocate(results, f"{name} at {self.program.place}")
         elif (filling := kinds.filling(op, args)) is not None:
@@ -154,7 +192,7 @@ class Recorder:
         elif op is aten.allclose.default:
             close = self._appended(aten.isclose.default, args, kwargs, torch.isclose(*args, **kwargs))[0]
             self._guard(close, self.program.filled((), True, torch.bool), results)
-        elif any(leaf is not None for leaf in tree_leaves(results)):
+        elif name == "_linalg_check_errors" or any(leaf is not None for leaf in tree_leaves(results)):
             for tensor in tensors_in((args, kwargs)):
                 self.pin(tensor, "item" if name == "_local_scalar_dense" else name)
 

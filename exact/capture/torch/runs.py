@@ -1,7 +1,6 @@
 """Real runs of the user's code: recorded, refused if they are no function's, and confirmed by others."""
 
 import copy
-import random
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from exact.capture.arguments import Arguments, is_same
+from exact.capture.arguments import Arguments, is_copied, is_same
 from exact.capture.torch import dispatch
 from exact.capture.torch.aten.private import tree_leaves, tree_map_only, untraced
 from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
@@ -50,16 +49,17 @@ class Code:
         self.name = getattr(owner, "__name__", type(owner).__name__)
         others = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
         self.snapshot = Snapshot(function, others)
+        self.modes = dispatch.Modes()
 
     def run(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
         """The leaves of a real run's result. The code need not be a function."""
         with self.snapshot.preserved():
-            return _kept(self._called(_copied(arguments), runner))
+            return _kept(self._called(copied(arguments), runner))
 
     def run_unwatched(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
         """As `run`, under no mode of ours, so that compiled code and fused paths run as they do for users."""
         with self.snapshot.preserved_by_copy():
-            return _kept(self._called(_copied(arguments), runner, compiled=True))
+            return _kept(self._called(copied(arguments), runner, compiled=True))
 
     def record(self, arguments: Arguments, sizes: bool = False) -> Recording:
         """Refuses code that draws at random, keeps state or computes in Python. `sizes` watches those."""
@@ -91,6 +91,11 @@ class Code:
                 self._compare(recording, _fresh(arguments, integers))
                 return
         self._compare(recording, arguments)
+
+    def repeats(self, arguments: Arguments, results: dict[Path, Any]) -> bool:
+        """Whether a real run still gives these results."""
+        with dispatch.unfused():
+            return _first_difference(self.run(arguments), results) is None
 
     def _compare(
         self, recording: Recording, arguments: Arguments, results: dict[Path, Any] | None = None
@@ -126,7 +131,7 @@ class Code:
         between.restore()
 
     def _recorded(self, arguments: Arguments, snapshot: Snapshot, sizes: bool = False) -> Recording:
-        recorder, arguments = Recorder(snapshot), _copied(arguments)
+        recorder, arguments = Recorder(snapshot), copied(arguments)
         recorder.watched = Watcher(recorder, sizes)
         for name, tensor in arguments.inputs.items():
             recorder.input(name, tensor)
@@ -155,13 +160,13 @@ def _is_read(storage: Any, recording: Recording) -> bool:
     return any(ref in recording.program.constants for ref in recording.recorder.stored.get(storage, ()))
 
 
-def _copied(arguments: Arguments) -> Arguments:
+def copied(arguments: Arguments) -> Arguments:
     """The code may change its arguments, so it is given copies."""
     copies = {}
     for path, value in leaves(arguments.tree):
         if isinstance(value, torch.Tensor):
             copies[path] = value.detach().clone().requires_grad_(value.requires_grad)
-        elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, random.Random):
+        elif is_copied(value):
             with suppress(TypeError):  # what cannot be copied is put back by the snapshot
                 copies[path] = copy.deepcopy(value)
     return arguments.replacing(copies)

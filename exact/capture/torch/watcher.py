@@ -4,15 +4,20 @@ A size that Python only adds, multiplies or hands back to PyTorch decides nothin
 so two runs at different sizes that note the same have taken the path that every size takes.
 """
 
+import dis
+import logging
 import operator
 import os
 import sys
 from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.private import tree_map_only
+from exact.capture.arguments import Arguments
+from exact.capture.torch.aten.private import tree_leaves, tree_map_only
 from exact.capture.torch.dispatch import tensors_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.whole import WHOLE
@@ -25,10 +30,18 @@ _READS = {
     _T.__array__: "NumPy",
     _T.__dlpack__: "DLPack",
 }
+_SHARES = (_T.numpy, _T.__array__, _T.__dlpack__)
+_TEXTS = (_T.__repr__, _T.__format__)
+_PRINTERS = ("print", "debug", "info", "warning", "warn")
+_MAY_COPY = (
+    *(_T.reshape, _T.reshape_as, _T.contiguous, _T.flatten, _T.ravel),
+    *(torch.reshape, torch.flatten, torch.ravel),
+)
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, _T.new_tensor, _T.new)
 """They read the tensors in a list as numbers."""
 _SIZES = (_T.size, _T.shape.__get__, _T.numel, _T.nelement, torch.numel)
 _MEASURES = (_T.__len__, _T.stride, _T.storage_offset, _T.nbytes.__get__)
+_HOLDS_SIZES = (_T.is_same_size, torch.is_same_size, _T.untyped_storage, _T.storage)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
@@ -101,14 +114,22 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder = self.recorder
-        args, kwargs = plain((args, kwargs or {})) if self.sizes else (args, kwargs or {})
+        given = (args, kwargs or {})
+        args, kwargs = plain(given) if self.sizes else given
+        if function in _TEXTS and _is_printing(sys._getframe(1)):
+            with recorder.paused():
+                return function(*args, **kwargs)
         if seen := _tensors_read(function, args, kwargs):
             with recorder.paused():
                 recorder.locate()
-                for tensor in seen:
-                    recorder.pin(tensor, _READS.get(function, function.__name__), function is _T.__bool__)
-                if function in _READS:
-                    return function(*args, **kwargs)
+                how = "str" if function in _TEXTS else _READS.get(function, function.__name__)
+                for tensor in map(torch.func.debug_unwrap, seen):
+                    recorder.pin(tensor, how, function is _T.__bool__)
+                if function in _READS or function in _TEXTS:
+                    result = function(*args, **kwargs)
+                    if function in _SHARES:
+                        recorder.show(args[0])
+                    return result
         elif function in (_T.__getitem__, _T.__setitem__):
             recorder.looked += _sizes_sliced(args[0].shape, args[1])
         recorder.depth += 1
@@ -120,10 +141,26 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._note_whole(result, *WHOLE[function](*args, **kwargs))
         elif function in _MEASURES:
             recorder.looked.append(result)
-        elif self.sizes and function in _SIZES and not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
-            if isinstance(result, int):
-                return Size(result, recorder.looked)
-            return torch.Size([Size(size, recorder.looked) for size in result])
+        elif self.sizes:
+            return self._sized(function, given, result, sys._getframe(1).f_code)
+        return result
+
+    def _sized(self, function: Any, given: Any, result: Any, caller: CodeType) -> Any:
+        """The result, with its sizes watched. Notes those that reach Python in another way."""
+        looked = self.recorder.looked
+        if function in _SIZES and not caller.co_filename.startswith(_TORCH):
+            if _may_test_type(caller):
+                looked.append(result)
+            elif isinstance(result, int):
+                return Size(result, looked)
+            else:
+                return torch.Size([Size(size, looked) for size in result])
+        elif function in _MAY_COPY:
+            self.recorder.pair(tensors_in(given)[0], result)
+        elif function in _HOLDS_SIZES:
+            looked += [tensor.shape for tensor in tensors_in(given)]
+        elif isinstance(result, int | float) and function not in _SIZES:  # as from torch.sym_max
+            looked += [leaf.value for leaf in tree_leaves(given) if type(leaf) is Size]
         return result
 
     def _note_whole(self, result: Any, op: Any, args: tuple[Any, ...]) -> None:
@@ -141,7 +178,36 @@ def _tensors_read(function: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]
         return tensors_in([part for part in (*args, *kwargs.values()) if isinstance(part, list | tuple)])
     if function in (torch.tensor_split, _T.tensor_split):
         return tensors_in((args[1:], {name: part for name, part in kwargs.items() if name != "input"}))
-    return [args[0]] if function in _READS else []
+    return [args[0]] if function in _READS or function in _TEXTS else []
+
+
+def _is_printing(frame: Any) -> bool:
+    """Whether a call of print or of a logger is under way, so that a text decides nothing."""
+    while frame is not None and frame.f_code is not Arguments.passed_to.__code__:
+        if frame.f_code.co_filename == logging.__file__ or frame.f_lasti in _within_print(frame.f_code):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@lru_cache(256)
+def _within_print(code: CodeType) -> frozenset[int]:
+    """The offsets from each mention of print, or of a logger's method, to the end of its statement."""
+    found, start = set[int](), None
+    for step in dis.get_instructions(code):
+        if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST" and step.argval in _PRINTERS:
+            start = step.offset
+        elif start is not None and step.opname == "POP_TOP":
+            found.update(range(start, step.offset))
+        if step.opname.startswith(("POP_", "STORE_", "RETURN_")):
+            start = None
+    return frozenset(found)
+
+
+@lru_cache(256)
+def _may_test_type(code: CodeType) -> bool:
+    """`type(n) is int` is the one test that a Size cannot pass, or notice."""
+    return {"type", "int"} <= {s.argval for s in dis.get_instructions(code) if s.opname == "LOAD_GLOBAL"}
 
 
 def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:
