@@ -8,8 +8,9 @@ from functools import partial
 from exact.errors import GuardError, LimitError
 from exact.verify.diff.alignment import After
 from exact.verify.diff.before import Before
-from exact.verify.diff.masks import with_infinite_masks
+from exact.verify.diff.exports import with_infinite_masks, with_scales_last
 from exact.verify.diff.per_format import PerFormat
+from exact.verify.diff.routing import ROUTES
 from exact.verify.diff.storage import Storage
 from exact.verify.equivalence.indices import Ints, Unsupported
 from exact.verify.equivalence.pair import Pair
@@ -18,22 +19,33 @@ from exact.verify.equivalence.variables import settings
 
 def align(pair: Pair, storage: Storage) -> After | str:
     """The comparison to report, or why there is none."""
-    if isinstance(outcome := _under_each_setting(pair, storage), str):
-        a, b = with_infinite_masks(pair.a), with_infinite_masks(pair.b)
-        if a is not pair.a or b is not pair.b:
-            masked = _under_each_setting(replace(pair, a=a, b=b), storage)
-            return masked if isinstance(masked, After) else outcome
-    return outcome
+    pair = replace(pair, a=with_scales_last(pair.a), b=with_scales_last(pair.b))
+    masked = replace(pair, a=with_infinite_masks(pair.a), b=with_infinite_masks(pair.b))
+    changes = (masked.a is not pair.a) + (masked.b is not pair.b)
+    reasons = []
+    for own in ([pair], [masked, pair], [pair, masked])[changes]:  # the likelier first
+        if isinstance(outcome := _under_each_setting(own, storage), After):
+            return outcome
+        reasons.append(outcome)
+    return reasons[0]
 
 
 def _under_each_setting(pair: Pair, storage: Storage) -> After | str:
-    outcomes = []
+    first = None
     for integers in settings(pair):
-        with suppress(GuardError):  # the captured code took another path, on which only outputs are compared
-            outcomes.append(_align(partial(_best, pair, storage, integers)))
-            if isinstance(outcomes[-1], str) or not outcomes[-1].earned:
-                return outcomes[-1]
-    return outcomes[0] if outcomes else "a captured graph does not hold for the values that were tried"
+        for route in ROUTES:
+            try:
+                outcome = _align(partial(_best, pair, storage, integers, route))
+            except GuardError:  # the captured code takes another path
+                if route == ROUTES[0]:
+                    break
+                return "Python chose a path by computed values, and the graph holds only that one"
+            if isinstance(outcome, str) or not outcome.earned:
+                return outcome
+            first = first or outcome
+            if not outcome.before.atoms.ranked:
+                break
+    return first or "a captured graph does not hold for the values that were tried"
 
 
 def _align(best: Callable[..., After | str]) -> After | str:
@@ -68,13 +80,14 @@ def _best(
     pair: Pair,
     storage: Storage,
     integers: dict[str, Ints],
+    route: int,
     layered: bool = False,
     sparse: bool = False,
     long_sums: bool = True,
 ) -> After | str:
     tolerances = PerFormat(storage, long_sums)
     try:
-        before = Before(pair, tolerances, integers, layered, sparse)
+        before = Before(pair, tolerances, integers, route, layered, sparse)
         in_place = After(before)
     except (Unsupported, LimitError) as why:
         return str(why)

@@ -65,10 +65,16 @@ class Before:
     """The sums of BEFORE, sorted by what they read and then in the order that they were made."""
 
     def __init__(
-        self, pair: Pair, tolerances: PerFormat, integers: dict[str, Ints], layered: bool, sparse: bool
+        self,
+        pair: Pair,
+        tolerances: PerFormat,
+        integers: dict[str, Ints],
+        route: int,
+        layered: bool,
+        sparse: bool,
     ) -> None:
         """`layered` keeps matrix products apart. With `sparse`, a weight of zero reads nothing."""
-        self.sparse = sparse
+        self.route, self.sparse = route, sparse
         self.pair, self.tolerances, self.layered, self.atoms = pair, tolerances, layered, Atoms()
         self.variables = Variables(pair, self.atoms, integers)
         self.sums: list[Sums] = []
@@ -86,7 +92,9 @@ class Before:
     def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Demands]:
         """The names of a network's outputs, each as atom·2³² + scalar; and what it needs to be defined."""
         constants = {name: self._tracked(name, value) for name, value in net.graph.constants.items()}
-        arithmetic = (_Layered if self.layered else _Collapsed)(self.tolerances, self.atoms, namer)
+        arithmetic = (_Layered if self.layered else _Collapsed)(
+            self.tolerances, self.atoms, namer, self.route
+        )
         self.atoms.calls.clear()
         tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
         outputs = self.variables.run(tracked, arithmetic)

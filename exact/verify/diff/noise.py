@@ -3,23 +3,28 @@
 Weights that are off may make up for each other, as under a rotation, or lie where no output looks, as a shift
 before a softmax does. So only the outputs can show that a rewrite is wrong. The yardstick is measured: each
 weight that the rewrite changed is moved by a few roundings, up or down at random, and the network run again.
+For formats narrower than float64 those runs are in float64, and only the input that they pick is run exactly.
 """
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Value
+from exact.arithmetic import Arithmetic, Value, place_of_greatest, reshape
 from exact.errors import ExactError
 from exact.formats import Format
+from exact.nets.graph import Graph
 from exact.nets.net import Net
+from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, rationals
-from exact.verify.diff.outputs import chunks, gap, real_outputs
-from exact.verify.diff.storage import Storage, changed_entries, floats_of, working
-from exact.verify.equivalence.pair import Pair
+from exact.verify.diff.outputs import chunks, gap
+from exact.verify.diff.storage import Storage, changed_entries, floats_of, real_constants, working
+from exact.verify.equivalence.pair import Pair, in_order
 from exact.verify.equivalence.tape import Reals
+from exact.verify.reference import Reference
 
 ROUNDINGS = 4
 DRAWS = 3
@@ -39,10 +44,13 @@ def leeway(values: Reals, format: Format) -> Reals:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    moves: list[tuple[Net, Mapping[str, Reals]]]
-    """Networks, and how far to move each of their weights."""
-    repaired: Net | None = None
-    """If there is one, only the weights that it puts right are in question."""
+    narrow: bool
+    """Whether float64 is far finer than every format."""
+    after: Mapping[str, Reals]
+    before: Mapping[str, Reals] = field(default_factory=dict)
+    """How far to move each weight of those networks."""
+    repairs: Mapping[str, Value] = field(default_factory=dict)
+    """The tensors in which REPAIRED differs from AFTER. If there are any, only they are in question."""
     floor: float = 0
     """As a share of the largest output."""
 
@@ -54,7 +62,7 @@ class Noise:
             sides = (floats_of(net.graph.constants[name]) for net in (repaired, after))
             rounding = np.maximum(*(leeway(values, storage.own[name]) for values in sides))
             moves[name] = np.nan_to_num(np.maximum(rounding, bound))
-        return cls([(after, moves)], repaired)
+        return cls(storage.narrow, moves, repairs={name: repaired.graph.constants[name] for name in bounds})
 
     @classmethod
     def of_changes(cls, before: Net, after: Net, storage: Storage, folded: bool) -> "Noise":
@@ -73,50 +81,96 @@ class Noise:
         }
         # Operators have constants of their own, such as an average's 1/9, which a rewrite may store.
         floor = ROUNDINGS * working(storage.main).unit_roundoff
-        return cls([(net, moves) for net, moves in ((after, ours), (before, theirs)) if moves], floor=floor)
+        return cls(storage.narrow, ours, theirs, floor=floor)
 
     def exceeded(self, pair: Pair, x: Array, seed: int) -> int | None:
-        """A trial of x on which some output of AFTER is further off than the noise of that output."""
-        if len(x) > MOST_TRIALS or len(chunks(pair, x)) > 1:
-            worst = np.concatenate([self._gaps(pair, x[span])[0].max(axis=0) for span in chunks(pair, x)])
-            chosen = np.argsort(-worst, kind="stable")[: min(MOST_TRIALS, chunks(pair, x)[0].stop)]
-        else:
-            chosen = np.arange(len(x))
+        """A trial of x on which some output of AFTER is, exactly, further off than its noise."""
+        for arithmetic in (Reference(), rationals) if self.narrow else (rationals,):
+            with suppress(_Overflow):
+                return self._exceeded(pair, x, seed, arithmetic)
+        return None
+
+    def _exceeded(self, pair: Pair, x: Array, seed: int, arithmetic: Arithmetic) -> int | None:
+        chosen, spans = np.arange(len(x)), chunks(pair, x)
+        if len(x) > MOST_TRIALS or len(spans) > 1:
+            worst = np.concatenate([self._gaps(pair, x[span], arithmetic)[0].max(axis=0) for span in spans])
+            chosen = np.argsort(-worst, kind="stable")[: min(MOST_TRIALS, spans[0].stop)]
         x = x[chosen]
-        gaps, outputs = self._gaps(pair, x)
-        sizes = np.array([np.abs(floats_of(y)).max(initial=0) for y in outputs[pair.a]])
-        room = gaps.max(axis=1) - self.floor * sizes
-        for net, moves in self.moves:
-            noise = np.zeros(len(room))
-            for moved in _moved(net, moves, np.random.default_rng(seed)):
-                if not (room > noise).any():
+        gaps, outputs = self._gaps(pair, x, arithmetic)
+        real = np.array([[not is_discrete(y)] for y in outputs[0]])
+        sizes = [[0 if is_discrete(y) else np.abs(_floats(y)).max(initial=0)] for y in outputs[0]]
+        allowed = self.floor * np.array(sizes) + np.zeros_like(gaps)
+        for net, own, moves in zip((pair.b, pair.a), outputs[::-1], (self.after, self.before), strict=True):
+            noise, measured = np.zeros_like(gaps), not moves
+            for moved in _moved(pair.graph_at(net, x), moves, np.random.default_rng(seed)) if moves else ():
+                if not (gaps > allowed + noise).any():
                     return None
-                with suppress(ExactError):  # the move left a function's domain
-                    runs = zip(_outputs(pair, moved, x), outputs[net], strict=True)
-                    noise = np.maximum(noise, [np.abs(gap(*run)).max(initial=0) for run in runs])
-            room = room - noise
-        return int(chosen[gaps[room.argmax()].argmax()]) if (room > 0).any() else None
+                with suppress(ExactError, _Overflow):  # the move left a function's domain
+                    shifts = _distances(_outputs(pair, moved, x, arithmetic), own)
+                    noise = np.maximum(noise, np.where(real, shifts.max(axis=1, keepdims=True), shifts))
+                    measured = True
+            if not measured:
+                return None
+            allowed += noise
+        if not (gaps > allowed).any():
+            return None
+        trial = place_of_greatest(gaps - allowed)[1]
+        exact = gaps[:, trial] if arithmetic is rationals else self._gaps(pair, x[trial : trial + 1])[0][:, 0]
+        return int(chosen[trial]) if (exact > allowed[:, trial]).any() else None
 
-    def _gaps(self, pair: Pair, x: Array) -> tuple[Reals, dict[Net, list[Value]]]:
-        """The largest as [output, trial], from BEFORE and from REPAIRED alike; and each network's outputs."""
-        references = [pair.a, self.repaired] if self.repaired else [pair.a]
-        outputs = {net: _outputs(pair, net, x) for net in (*references, pair.b)}
-        gaps = [
-            np.min([np.abs(gap(y, outputs[net][i])) for net in references], axis=0).max(axis=1, initial=0)
-            for i, y in enumerate(outputs[pair.b])
+    def _gaps(
+        self, pair: Pair, x: Array, arithmetic: Arithmetic = rationals
+    ) -> tuple[Reals, list[list[Value]]]:
+        """AFTER's distances from the nearer of BEFORE and REPAIRED; and the outputs of BEFORE and AFTER."""
+        before, after = (_outputs(pair, net, x, arithmetic) for net in (pair.a, pair.b))
+        references = [before]
+        if self.repairs:
+            references.append(_outputs(pair, _with(pair.graph_at(pair.b, x), self.repairs), x, arithmetic))
+        return _distances(after, *references), [before, after]
+
+
+class _Overflow(Exception):
+    """A float64 run has an output that is not finite, which leaves the question to an exact one."""
+
+
+def _outputs(pair: Pair, net: Net, x: Array, arithmetic: Arithmetic) -> list[Value]:
+    """Of either network, in BEFORE's order, each as [trial, element]."""
+    ordered = in_order(pair.run(net, x, arithmetic), list(pair.a.graph.outputs)).values()
+    if arithmetic is not rationals and not all(is_discrete(y) or np.isfinite(y).all() for y in ordered):
+        raise _Overflow
+    return [reshape(y, (len(x), prod(y.shape) // len(x))) for y in ordered]
+
+
+def _floats(y: Value) -> Reals:
+    return y if isinstance(y, np.ndarray) else floats_of(y)
+
+
+def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
+    """The largest as [output, trial], each from its nearest reference. Unequal labels are 1 apart."""
+
+    def distance(a: Value, b: Value) -> Reals:
+        if is_discrete(a) and is_discrete(b):
+            return np.asarray(a != b, float)
+        return np.abs(a - b if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else gap(a, b))
+
+    return np.array(
+        [
+            np.min([distance(y, other) for other in others], axis=0).max(axis=1, initial=0)
+            for y, *others in zip(outputs, *references, strict=True)
         ]
-        return np.array(gaps), outputs
+    )
 
 
-def _outputs(pair: Pair, net: Net, x: Array) -> list[Value]:
-    return real_outputs(pair, pair.run(net, x, rationals), len(x))
+def _with(graph: Graph, constants: Mapping[str, Value]) -> Net:
+    return Net(replace(graph, constants={**graph.constants, **constants}))
 
 
-def _moved(net: Net, moves: Mapping[str, Reals], rng: np.random.Generator) -> Iterator[Net]:
-    constants = net.graph.constants
+def _moved(graph: Graph, moves: Mapping[str, Reals], rng: np.random.Generator) -> Iterator[Net]:
+    """A graph that was captured for another path may lack some of the weights."""
+    constants = real_constants(Net(graph))
+    shared = [name for name in moves if name in constants and constants[name].shape == moves[name].shape]
     for _ in range(DRAWS):
-        steps = {name: size * rng.choice([-1, 1], size.shape) for name, size in moves.items()}
+        steps = {name: moves[name] * rng.choice([-1, 1], moves[name].shape) for name in shared}
         for side in (1, -1):
             new = {name: floats_of(constants[name]).astype(float) + side * steps[name] for name in steps}
-            finite = {name: array(np.nan_to_num(values)) for name, values in new.items()}
-            yield Net(replace(net.graph, constants={**constants, **finite}))
+            yield _with(graph, {name: array(np.nan_to_num(values)) for name, values in new.items()})

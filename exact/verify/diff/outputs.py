@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Value, place_of_greatest, reshape
+from exact.arithmetic import Value, place_of_greatest
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
@@ -20,19 +20,13 @@ from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
 from exact.verify.diff.records import Part, Split
-from exact.verify.equivalence.pair import VALUES, Pair, in_order
+from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.search import apart
 from exact.verify.equivalence.tape import Reals
 
 
 def chunks(pair: Pair, x: Array) -> list[slice]:
     return list(spans(len(x), 1 if pair.mixes else max(VALUES // pair.work, 1)))
-
-
-def real_outputs(pair: Pair, outputs: Mapping[str, Value], trials: int) -> list[Value]:
-    """Of either network, in BEFORE's order, each as [trial, element]."""
-    ordered = in_order(outputs, list(pair.a.graph.outputs)).values()
-    return [reshape(y, (trials, prod(y.shape) // trials)) for y in ordered if not is_discrete(y)]
 
 
 def split(pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]) -> tuple[Split, bool]:

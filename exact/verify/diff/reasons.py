@@ -10,17 +10,20 @@ FAR = "The outputs differ by more than rounding the weights moves them."
 NEAR = "no input was found on which the outputs differ by more than rounding"
 
 
-def verdict_on(outcome: After | str, equal: bool, far: bool, undefined: str) -> tuple[Verdict, str]:
+def verdict_on(
+    outcome: After | str, equal: bool, far: bool, undefined: str, node: str
+) -> tuple[Verdict, str]:
     """`far` says that an input shows more than rounding. `undefined` says why no output could be measured."""
     if equal:
         return "equal", ""
     if undefined and not far:
         return "inconclusive", f"No input was found on which both networks give outputs: {undefined}."
+    place = f" The first node of AFTER whose value has no partner in BEFORE is {node}." * bool(node)
     if isinstance(outcome, str):
-        reason = f"The layers do not line up: {outcome}."
+        reason = f"The layers do not line up: {outcome}.{place}"
         return ("wrong", f"{reason} {FAR}") if far else ("inconclusive", f"{reason} But {NEAR}.")
     if far:
-        return "wrong", FAR if outcome.clean else ""
+        return "wrong", FAR + place if outcome.clean else ""
     if outcome.earned:
         return "rounding", ""
     if outcome.clean:
@@ -45,7 +48,7 @@ def notes_on(
                 )
         return tuple(notes)
     if found and found.before.atoms.ranked:
-        notes.append("The networks rank values to choose a route. Weights off the one compared are equal.")
+        notes.append("The networks rank values to choose a route. Weights off the two compared are equal.")
     if pair.a.graph.guarded or pair.b.graph.guarded:
         notes.append("Python read a value or the batch size; weights are compared on the path that it took.")
     if pair.casts:

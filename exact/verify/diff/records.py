@@ -100,6 +100,8 @@ class Diff(Record, subject="diff"):
     box: BoxDifference | None = None
     names: tuple[str, ...] = ()
     """The two files, from the command line."""
+    first: str = ""
+    """Where no weight is to blame: the first node of AFTER whose value has no partner in BEFORE."""
 
     @property
     def off(self) -> tuple[TensorDiff, ...]:

@@ -1,10 +1,11 @@
-"""Networks that rank computed values, as a mixture of experts does, are compared along one route.
+"""Networks that rank computed values, as a mixture of experts does, are compared along two routes.
 
-Every atom gets a made-up value, so two networks that rank the same values take the same route. A weight off
-that route is not compared, so a pass needs it to be unchanged.
+Every atom gets a made-up value, so two networks that rank the same values take the same route. The second
+route reverses every ranking, so both sides of a comparison are seen. A weight off a route is not compared,
+so a pass needs it to be unchanged.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +16,14 @@ from exact.verify.equivalence.indices import Ints
 from exact.verify.equivalence.integers import is_lookup, reached
 from exact.verify.equivalence.normal import NormalForms, Peak
 
+ROUTES = (1, -1)
+"""The sign of the made-up values."""
 
+
+@dataclass(frozen=True)
 class Routed(NormalForms):
+    route: int
+
     def argmax(self, x: Value) -> Ints:
         if not isinstance(x, Form | Peak):
             return np.asarray(super().argmax(x))
@@ -25,7 +32,7 @@ class Routed(NormalForms):
         if (atom == ONE).any():  # one side of a threshold would never be seen
             return np.asarray(super().argmax(x))
         self.atoms.ranked = True
-        made_up = np.random.default_rng(0).uniform(1, 2, self.atoms.count)
+        made_up = self.route * np.random.default_rng(0).uniform(1, 2, self.atoms.count)
         used, places = np.unique(scalar, return_inverse=True)
         factors = np.array([float(self.atoms.scalars.values[i]) for i in used.tolist()])
         return np.asarray((made_up[atom] * factors[places.reshape(scalar.shape)]).argmax(axis=-1))

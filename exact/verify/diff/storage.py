@@ -35,6 +35,7 @@ class Storage:
                 self.own[name] = self.finest if working(self.finest) == self.finest else FLOAT32
         self.main = self.of(self.weights)
         """The coarsest format that the rewrite wrote."""
+        self.narrow = self.finest.precision <= 32
 
     @property
     def formats(self) -> list[Format]:

@@ -1,8 +1,8 @@
 """Whether two networks are the same function over the reals.
 
-`proved` means that their normal forms are equal, in exact arithmetic, that they are defined at the same
-inputs, and that there are such inputs. `refuted` means that an input was found on which their exact outputs
-differ. Nothing else is claimed: the rest is `unknown`.
+`proved` means that their normal forms are equal, in exact arithmetic, so that they agree wherever both are
+defined; that there are such inputs; and that they take the same steps that may be undefined. `refuted` means
+that an input was found on which their exact outputs differ. Nothing else is claimed: the rest is `unknown`.
 """
 
 import time
@@ -87,7 +87,7 @@ def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
         return f"one may be undefined where the other is not, through a {' or '.join(uneven)} step of its own"
     if forms.demands[0] and search.common_input() is None:
         return "no input was found at which they are defined"
-    return ""
+    return search.uneven_domains() if forms.demands[0] else ""
 
 
 def _steps(forms: Forms) -> tuple[ProofStep, ...]:

@@ -1,7 +1,7 @@
 """What a network needs of its values in order to be defined: a divisor that is not zero, and the like.
 
-A normal form forgets a value that is multiplied by zero or never read, but a run still fails on it. Two
-networks that make the same demands are defined at the same inputs.
+A normal form forgets a value that is multiplied by zero, but a run still fails on it. Two networks that make
+the same demands are defined at the same inputs, unless one of them drops a value unread.
 """
 
 from collections.abc import Iterable

@@ -162,6 +162,8 @@ class NormalForms(Arithmetic):
 
     def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Value:
         """A maximum stays open through it, so that a masked one has one form however it is taken."""
+        if isinstance(a, Form) and isinstance(b, Form) and a.cells is b.cells:  # so that each is named once
+            return Form(a.cells, np.where(condition, a.index, b.index))
         if not (isinstance(a, Peak) or isinstance(b, Peak)):
             return super().select(condition, a, b)
         sides = [self._members(x) for x in (a, b)]

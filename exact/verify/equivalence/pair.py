@@ -14,7 +14,7 @@ from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.capture.sources import as_pair, is_code
 from exact.errors import ExactError, LimitError
 from exact.nets.batches import batch_size
-from exact.nets.graph import Shape
+from exact.nets.graph import Graph, Shape
 from exact.nets.net import Net, alone, by_name, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
@@ -101,8 +101,8 @@ class Pair:
 
     def other_sizes(self) -> Iterator["Pair"]:
         """If rows may mix: small batches, large ones, and those at an integer that only one network holds."""
-        if not self.mixes:
-            return
+        if not self.mixes or all(shape[:1] == (1,) for shape in self.b.graph.inputs.values()):
+            return  # or the second network takes no other size
         named, each = _counts(self.a) ^ _counts(self.b), self._values(self.rows) // self.rows
         for rows in sorted({1, 2, 3, 8, 65, 1025, *named, *(n + 1 for n in named)} - {self.rows}):
             with suppress(LimitError):
@@ -177,6 +177,10 @@ class Pair:
     def run(self, net: Net, x: Value, arithmetic: Arithmetic) -> dict[str, Value]:
         """The outputs on x[trial, size], by name. Where rows mix, there is one trial."""
         return outputs_of(net, self.fed(net, x), arithmetic)
+
+    def graph_at(self, net: Net, x: Value) -> Graph:
+        """The one that `run` uses: code is captured again for a batch that takes another path."""
+        return (net.at(self.fed(net, x))[0] if hasattr(net, "at") else net).graph
 
     def matched(
         self, a: Mapping[str, Value], b: Mapping[str, Value], trials: int

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.arithmetic import Value
-from exact.errors import ExactError
+from exact.arithmetic import Arithmetic, Value
+from exact.errors import DomainError, ExactError
+from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
 from exact.verify.equivalence.gradient_search import GradientSearch
 from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.proving import Forms
 from exact.verify.equivalence.tape import Reals
+from exact.verify.reference import Reference
 
 ROUNDS = 12
 MOST_TRIALS = 128
@@ -69,6 +71,29 @@ class Search:
                         pair.run(net, point, Rationals())
                     return point
         return None
+
+    def uneven_domains(self) -> str:
+        """Says so if an input is found at which only one is defined: Where drops what 0·x keeps."""
+        pair = self.pair
+        simple = np.repeat([[0.0], [1], [-1]], pair.size, axis=1)
+        x = np.vstack([simple, self.rng.integers(-2, 3, (5, pair.size)), self._random(8)])
+        for point in (array(pair.with_integers(row[None], self.rng)) for row in x):
+            if time.monotonic() > self.deadline:
+                break
+            for arithmetic in (Reference(), Rationals()):  # decided cheaply, then exactly
+                if self._defined(pair.a, point, arithmetic) == self._defined(pair.b, point, arithmetic):
+                    break
+            else:
+                return "one is undefined at an input where the other is not"
+        return ""
+
+    @np.errstate(all="ignore")
+    def _defined(self, net: Net, x: Array, arithmetic: Arithmetic) -> bool:
+        try:
+            outputs = self.pair.run(net, x, arithmetic).values()
+        except ExactError as error:
+            return not isinstance(error, DomainError)
+        return all(np.isfinite(y).all() for y in outputs if isinstance(y, np.ndarray) and not is_discrete(y))
 
     def confirm(self, x: Reals, arithmetic: Rationals) -> Witness | None:
         """The first of x[trial, input] on which the networks are defined and certainly differ."""

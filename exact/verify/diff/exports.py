@@ -1,0 +1,59 @@
+"""Undoes two habits of exporters, so that an attention lines up with its spelled-out form."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from exact.nets.graph import Node, fresh
+from exact.nets.infinities import extended
+from exact.nets.net import Net
+from exact.nets.operators.operands import scalar
+from exact.verify.diff.storage import dtype_of, floats_of, real_constants
+
+HUGE = 2.0**100
+
+
+def with_infinite_masks(net: Net) -> Net:
+    """A mask of the least float as −∞, which a softmax cannot tell from it. Without one, the same network."""
+    masks = {}
+    for name, value in real_constants(net).items():
+        floats, format = floats_of(value), dtype_of(value)
+        least = floats.astype(float) <= -(format.largest if format.name == "float16" else HUGE)
+        if least.any():
+            masks[name] = extended(np.where(least, -np.inf, floats).astype(floats.dtype))
+    return Net(replace(net.graph, constants={**net.graph.constants, **masks})) if masks else net
+
+
+def with_scales_last(net: Net) -> Net:
+    """(a·s) @ (b·t) as (a @ b)·(s·t)¹, for single numbers s and t. It is the same function.
+
+    Each of s and t is a rounded root of the scale. The bound allows a power 2u, which pays for the two.
+    """
+    graph = net.graph
+    numbers = {name for name, value in real_constants(net).items() if value.shape in ((), (1,))}
+    scaled = {
+        node.outputs[0]: (x, scale)
+        for node in graph.nodes
+        if node.op == "Mul"
+        for x, scale in (node.inputs, node.inputs[::-1])
+        if scale in numbers and x not in graph.constants
+    }
+    nodes, taken = [], graph.names
+    one = fresh("one", taken)
+    for node in graph.nodes:
+        if node.op != "MatMul" or not scaled.keys() >= set(node.inputs):
+            nodes.append(node)
+            continue
+        (a, s), (b, t) = (scaled[name] for name in node.inputs)
+        product, both, scale = (
+            fresh(f"{node.outputs[0]} {part}", taken) for part in ("raw", "both", "scale")
+        )
+        nodes += [
+            replace(node, inputs=(a, b), outputs=(product,)),
+            Node("Mul", (s, t), (both,), name=node.name),
+            Node("Pow", (both, one), (scale,), name=node.name),
+            Node("Mul", (product, scale), node.outputs, name=node.name),
+        ]
+    if len(nodes) == len(graph.nodes):
+        return net
+    return Net(replace(graph, nodes=tuple(nodes), constants={**graph.constants, one: scalar(1)}))
