@@ -2,11 +2,15 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, cast
 
+import numpy as np
+
+from exact.arithmetic import arrange
 from exact.capture.arguments import Arguments, with_arrays
 from exact.errors import ExactError, RunError
 from exact.files.atomic import write_atomically
@@ -101,6 +105,19 @@ def as_pair(a: Any, b: Any, input_shape: Sequence[int] | None, x: Any) -> tuple[
     shapes = list(first.input_shapes.values())
     closed = None if any(None in shape for shape in shapes) else shapes[0] if len(shapes) == 1 else shapes
     return first, as_net(b, input_shape or closed), x
+
+
+def with_other_inputs(models: Sequence[Any], x: Any, inputs: Mapping[str, Any]) -> Any:
+    """The arguments x of `as_pair`, with these arrays in place of its own. Plain values stay."""
+    if not (codes := [model for model in models if is_code(model)]):
+        return alone(inputs)
+    call = with_arrays(Arguments.of(codes[0], x))
+    names = inputs if set(inputs) == set(call.paths) else call.paths
+    shaped = {}
+    for name, value in zip(names, inputs.values(), strict=True):
+        shaped[name] = arrange(value, partial(np.resize, new_shape=call.inputs[name].shape))
+    tree = call.with_inputs(shaped).tree
+    return tuple(tree.values()) if call.positional else tree
 
 
 def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:

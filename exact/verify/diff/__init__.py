@@ -5,8 +5,7 @@ the bound could have been missed. `wrong` comes with an input on which the exact
 than rounding the rewritten weights puts them.
 """
 
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -14,28 +13,25 @@ from itertools import chain
 import numpy as np
 
 from exact.arguments import whole_number
-from exact.errors import ExactError
+from exact.capture.sources import with_other_inputs
+from exact.errors import ExactError, RunError
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net
-from exact.rational import Array
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
-from exact.verify.diff.inputs import DRAWN, drawn, given
+from exact.verify.diff.inputs import Trials, drawn, given
 from exact.verify.diff.noise import Noise
 from exact.verify.diff.outputs import split
 from exact.verify.diff.parting import first_without_partner
-from exact.verify.diff.reasons import notes_on, verdict_on
+from exact.verify.diff.reasons import ELSEWHERE, notes_on, verdict_on
 from exact.verify.diff.records import Diff
 from exact.verify.diff.storage import Storage, real_constants, recipe_for
+from exact.verify.diff.witnesses import beyond_noise, further, off_the_path
 from exact.verify.equivalence import TIME_LIMIT, decide
 from exact.verify.equivalence.boxes import over_box
-from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
-from exact.verify.equivalence.proving import normal_forms
 from exact.verify.equivalence.search import Search
-
-Trials = tuple[Pair, Array]
 
 
 def diff(
@@ -59,14 +55,35 @@ def diff(
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):
         raise ExactError(f"box is {box!r}; give (lower, upper)")
     declared = None if format is None else Format.of(format)
-    whole = Pair.of(before, after, input_shape, inputs)
+    pair = Pair.of(before, after, input_shape, inputs)
+    result = _compare(pair, declared, floats, box, seed)
+    if result.verdict == "wrong" or inputs is None:
+        return result
+    with np.errstate(all="ignore"), suppress(RunError):  # the code may refuse those values
+        if (values := off_the_path(pair, seed)) is not None:
+            elsewhere = Pair.of(
+                before, after, input_shape, with_other_inputs([before, after], inputs, values)
+            )
+            other = _compare(elsewhere, declared, floats, None, seed)
+            if other.verdict == "wrong" or (result and not other):
+                return replace(other, notes=(ELSEWHERE, *other.notes))
+    return result
+
+
+def _compare(
+    whole: Pair,
+    declared: Format | None,
+    floats: str | Floats | None,
+    box: tuple[object, object] | None,
+    seed: int,
+) -> Diff:
     pair = whole.scores()
     first, second = (
         Floats.of(floats or recipe_for(*side)).restarted() for side in ((pair.a,), (pair.b, declared))
     )
     over = over_box(pair, *box) if box else None
     with np.errstate(all="ignore"):
-        trials = drawn(pair, seed) if inputs is None else given(pair)
+        trials = given(pair) if pair.example else drawn(pair, seed)
         storage = Storage(pair.a, pair.b, declared)
         outcome = align(pair, storage)
         found = outcome if isinstance(outcome, After) else None
@@ -74,7 +91,7 @@ def diff(
         try:
             parts, differ = split(*trials, repaired, (first, second))
         except ExactError as error:
-            if inputs is not None:
+            if pair.example:
                 raise
             undefined = str(error)
             if (x := Search(pair, seed, TIME_LIMIT).common_input()) is not None:
@@ -84,11 +101,9 @@ def diff(
         equal = not differ and bool(decide(pair, seed=seed, search=False))
         shown = None
         if not equal:
-            further = _further(pair, repaired, seed, inputs is not None, bool(found and found.earned))
-            shown = _beyond_noise(
-                whole, _noise(pair, found, repaired, storage), chain([trials], further), seed
-            )
-        if shown and inputs is None and not _among(shown, trials):
+            tried = chain([trials], further(pair, repaired, seed, bool(found and found.earned)))
+            shown = beyond_noise(whole, _noise(pair, found, repaired, storage), tried, seed)
+        if shown and not pair.example and not _among(shown, trials):
             with suppress(ExactError):
                 parts, _ = split(replace(pair, rows=shown[0].rows), shown[1], repaired, (first, second))
         if found and found.earned and not (equal or shown) and found.before.demands:
@@ -102,19 +117,6 @@ def diff(
     tensors = found.findings.results() if found and (found.clean or not equal) else ()
     witness = shown[0].shown(shown[1]) if shown else None
     return Diff(verdict, storage.main, tensors, parts, witness, reason, notes, over, first=node)
-
-
-def _beyond_noise(whole: Pair, noise: Noise, trials: Iterable[Trials], seed: int) -> Trials | None:
-    """One input that shows more than rounding. Labels count as they are, since other scores may give them."""
-    for own, x in trials:
-        pair, parts = replace(whole, rows=own.rows), [x]
-        for part in parts:
-            try:
-                if (row := noise.exceeded(pair, part, seed)) is not None:
-                    return pair, part[row : row + 1]
-            except ExactError:  # the networks do not both take these, but they may take some
-                parts += [part[i : i + 1] for i in range(min(len(part), DRAWN)) if len(part) > 1]
-    return None
 
 
 def _among(one: Trials, many: Trials) -> bool:
@@ -133,20 +135,3 @@ def _noise(pair: Pair, found: After | None, repaired: Net | None, storage: Stora
         return Noise.of_repairs(repaired, pair.b, found.findings.bounds_where_off(), storage)
     folded = bool(found and found.clean) or len(real_constants(pair.a)) > len(storage.weights)
     return Noise.of_changes(pair.a, pair.b, storage, folded)
-
-
-def _further(
-    pair: Pair, repaired: Net | None, seed: int, own_inputs: bool, weights_hold: bool
-) -> Iterator[Trials]:
-    """Other inputs to try: what the comparison of weights cannot see, and what would show its findings."""
-    if own_inputs:
-        yield drawn(pair, seed)
-    for other in pair.other_sizes():
-        yield drawn(other, seed)
-    if not weights_hold:
-        # Against REPAIRED, only the weights that are off can tell the networks apart.
-        own, forms = replace(pair, a=repaired if repaired and repaired is not pair.b else pair.a), None
-        with suppress(Unsupported):
-            forms = normal_forms(own, time.monotonic() + TIME_LIMIT / 2)
-        if not (forms and forms.equal) and (witness := Search(own, seed, TIME_LIMIT / 2).find(forms)):
-            yield pair, witness.x.reshape(1, -1)

@@ -11,8 +11,10 @@ from exact.verify.equivalence.pair import VALUES, Pair
 
 DRAWN = 16
 
+Trials = tuple[Pair, Array]
 
-def drawn(pair: Pair, seed: int) -> tuple[Pair, Array]:
+
+def drawn(pair: Pair, seed: int) -> Trials:
     """A few standard normal inputs that fit bfloat16."""
     weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
     count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
@@ -21,7 +23,7 @@ def drawn(pair: Pair, seed: int) -> tuple[Pair, Array]:
     return pair, array(pair.with_integers(reals, rng))
 
 
-def given(pair: Pair) -> tuple[Pair, Array]:
+def given(pair: Pair) -> Trials:
     """The user's. Networks that may mix rows get the whole batch at once."""
     parts = [array(part) for part in pair.example.values()]
     rows = array(rationals.join([part.reshape(len(part), prod(part.shape[1:])) for part in parts], 1))

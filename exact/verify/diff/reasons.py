@@ -7,6 +7,7 @@ from exact.verify.diff.storage import Storage
 from exact.verify.equivalence.pair import Pair
 
 FAR = "The outputs differ by more than rounding the weights moves them."
+ELSEWHERE = "This is on drawn inputs, for which the code takes another path than for the ones given."
 NEAR = "no input was found on which the outputs differ by more than rounding"
 
 

@@ -16,6 +16,8 @@ from exact.nets.operators.operands import is_discrete, scalar
 from exact.nets.shapes import discrete_inputs
 from exact.verify.equivalence.indices import Ints
 
+MOST_NUMBERS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class IntegerInput:
@@ -25,21 +27,27 @@ class IntegerInput:
     token: bool
     """Whether both networks only move it about and look it up."""
     example: Ints | None = None
+    special: tuple[int, ...] = ()
+    """Values in the range that a network compares or combines it with, and their neighbours."""
 
     @classmethod
     def of(cls, uses: Sequence[tuple[Graph, str]], example: NDArray[np.int64] | None) -> "IntegerInput":
         """`uses` has each graph with its name for this input."""
-        traced = [_tables(*use) for use in uses]
+        traced = [_uses(*use) for use in uses]
         largest = min(_largest(discrete_inputs(graph)[name]) for graph, name in uses)
-        if rows := [size for sizes, _ in traced for size in sizes]:
-            return cls(0, min(min(rows) - 1, largest), all(only for _, only in traced), example)
-        if example is None or not example.size:
-            return cls(0, 1, False)
-        return cls(min(int(example.min()), 0), max(int(example.max()), 1), False, example)
+        rows = [size for use in traced for size in use.tables]
+        lowest, highest = 0, min(min(rows) - 1, largest) if rows else 1
+        if not rows and example is not None and example.size:
+            lowest, highest = min(int(example.min()), 0), max(int(example.max()), 1)
+        near = {n + step for use in traced for n in use.numbers for step in (-1, 0, 1)}
+        special = tuple(sorted(n for n in near if lowest <= n <= highest))
+        return cls(lowest, highest, bool(rows) and all(use.only for use in traced), example, special)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Ints:
         """For a batch. A mask has ones first, so that no row of attention is empty, and is often padded."""
         values = rng.integers(self.lowest, self.highest, shape, endpoint=True)
+        if self.special and self.highest > 1:  # a padding token, say, is too rare to be left to chance
+            values = np.where(rng.random(shape) < 0.25, rng.choice(self.special, shape), values)
         if (self.lowest, self.highest) != (0, 1) or self.token or len(shape) < 2 or not values.size:
             return values
         lengths = rng.integers(1, shape[-1], (*shape[:-1], 1), endpoint=True)
@@ -99,20 +107,32 @@ def reached(graph: Graph, inputs: Iterable[str]) -> set[str]:
     return found
 
 
-def _tables(graph: Graph, name: str) -> tuple[list[int], bool]:
-    """The rows of each table in which an input is looked up as it is, and whether it has no other use."""
-    carriers, sizes, only = {name}, [], True
+@dataclass
+class _Uses:
+    tables: list[int]
+    """The rows of each table in which an input is looked up as it is."""
+    numbers: set[int]
+    """The integers that other steps read beside it."""
+    only: bool
+    """Whether it is looked up and has no other use."""
+
+
+def _uses(graph: Graph, name: str) -> _Uses:
+    carriers, found = {name}, _Uses([], set(), True)
     for node in _readers(graph, carriers):
         operator = node.operator
         moved = [n in carriers for i, n in enumerate(node.inputs) if n and i not in operator.static]
         sizing = any(n in carriers for i, n in enumerate(node.inputs) if i in operator.static)
         guarded = node.op == "Guard" and moved == [True, False]
         if is_lookup(node, graph):
-            sizes.append(graph.constants[node.inputs[0]].shape[0])
+            found.tables.append(graph.constants[node.inputs[0]].shape[0])
         elif guarded or (operator.moves and moved == [True] and not sizing):
             carriers.update(node.outputs)
         else:
-            only = False
+            found.only = False
+            for other in map(graph.constants.get, node.inputs):
+                if other is not None and is_discrete(other) and other.dtype.kind in "iu":
+                    found.numbers.update(other.ravel()[:MOST_NUMBERS].tolist())
             if node.op == "Cast":  # the same integers in another width still show the range
                 carriers.update(node.outputs)
-    return sizes, only and carriers.isdisjoint(graph.outputs)
+    return replace(found, only=found.only and carriers.isdisjoint(graph.outputs))

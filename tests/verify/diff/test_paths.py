@@ -1,0 +1,91 @@
+"""Networks that choose: by a comparison, a label, a mask, a special token or a branch in Python."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import exact
+from exact import Net, diff, equivalent
+from tests.verify.equivalence.samples import Draft, chain, normal
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("comparison", ["Greater", "Less"])
+@pytest.mark.parametrize("shift", [-100.0, 100.0])
+def test_a_branch_that_no_input_takes_is_compared(comparison, shift):
+    def net(rare):
+        draft = Draft(1)
+        chosen = draft(comparison, draft("Tanh", "x"), draft("Add", draft("Mul", "x", 0.01), shift))
+        sides = draft("Sin", "x"), draft(rare, "x")
+        draft("Where", chosen, *sides[:: 1 if (comparison == "Greater") == (shift < 0) else -1])
+        return draft.net()
+
+    assert diff(net("Erf"), net("Erf"))
+    assert not diff(net("Erf"), net("Sigmoid"))
+
+
+def test_labels_are_wrong_only_if_they_differ(rng):
+    w, label = normal(rng, 4, 3), ("ArgMax", {"axis": 0})
+    before = chain((3,), ("Dense", w), "Softmax", label)
+    assert diff(before, chain((3,), ("Dense", w), label)).verdict != "wrong"
+    assert diff(before, chain((3,), ("Dense", 2 * w), "Softmax", label)).verdict != "wrong"
+    after = chain((3,), ("Dense", -w), "Softmax", label)
+    result = diff(before, after)
+    assert result.verdict == "wrong"
+    assert before.forward(result.counterexample) != after.forward(result.counterexample)
+
+
+def test_a_value_that_is_dropped_is_not_one_that_is_multiplied_by_zero():
+    nets = []
+    for op in ("Where", "Mul"):
+        draft, keep = Draft(2), np.array([1, 0])
+        roots = draft("Sqrt", "x")
+        draft(op, *((draft("Cast", keep, to=9), roots, 0.0) if op == "Where" else (roots, 1.0 * keep)))
+        nets.append(draft.net())
+    assert "undefined" in equivalent(*nets).reason
+    assert diff(*nets).verdict == "inconclusive"
+    assert [equivalent(net, net).status for net in nets] == ["proved", "proved"]
+
+
+def test_a_token_that_is_treated_apart_is_tried(rng):
+    table, nets = normal(rng, 5000, 2), []
+    for special in (False, True):
+        draft = Draft(3)
+        rows = draft("Gather", table, "x")
+        if special:
+            draft("Where", draft("Unsqueeze", draft("Equal", "x", np.array(4321)), np.array([1])), 0.0, rows)
+        nets.append(Net(replace(draft.net().graph, types={"x": "int64"})))
+    assert diff(*nets, np.array([1, 2, 3])).verdict == "wrong"
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_path_that_the_example_does_not_take_is_compared(loaded):
+    torch = pytest.importorskip("torch")
+
+    def careful(x, mask, scale=2):
+        return scale * x if mask.all() else scale * x * mask
+
+    def always(x, mask, scale=2):
+        return scale * x * mask
+
+    def never(x, mask, scale=2):
+        return scale * x + 0 * mask
+
+    example = torch.randn(2, 3), torch.ones(2, 3, dtype=torch.long)
+    nets = [exact.load(f, example=example) if loaded else f for f in (careful, always, never)]
+    assert diff(nets[0], nets[1], example if loaded else (*example, 3))
+    assert diff(nets[0], nets[2], example if loaded else (*example, 3)).verdict == "wrong"
+
+
+def test_a_transformer_holds_against_its_export_until_a_weight_changes(tmp_path):
+    pytest.importorskip("onnxscript")
+    from tests.verify.diff.exports import verdicts
+
+    same, changed = verdicts("Llama", tmp_path)
+    assert (same.verdict, changed.verdict) == ("rounding", "wrong")
+    assert [tensor.off for tensor in changed.off] == [1]
