@@ -1,10 +1,12 @@
 """The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. It gives no
 bound, cause or exact value, so the target is to cost at most 4× as much. Every result is
 PyTorch's own, and a dense layer is built from its tensors inside the timed call. A small check costs a fixed
-few milliseconds for its emulated orders. The command's peer is a script that compares the same files."""
+few milliseconds for its emulated orders. The command's peer is a script that compares the same files.
+A whole model may cost 3× its float64 copy."""
 
 from contextlib import suppress
 from copy import deepcopy
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -51,6 +53,18 @@ def module(name, model, shape):
     return Case(name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())), COST)
 
 
+def language_model():
+    from tests.verify.check.models.smollm import load, prompt
+
+    model, ids = load(), prompt(256)
+
+    def ours():
+        assert exact.check(model, ids)
+
+    name = "Every operator of SmolLM2-135M, 256 tokens"
+    return Case(name, ours, "a float64 copy, run once", lambda: deepcopy(model).double()(ids), 1 / 3)
+
+
 def cases():
     torch.manual_seed(0)
     yield dense(512, 768, 3072, torch.float32)
@@ -66,6 +80,9 @@ def cases():
         nn.Sequential(nn.Linear(784, 256), nn.GELU(), nn.Linear(256, 10)),
         (512, 784),
     )
+
+    if find_spec("transformers"):
+        yield language_model()
 
     layer, x = nn.Linear(768, 3072).requires_grad_(False), torch.randn(512, 768)
     exact.save(exact.Layer(layer.weight, layer.bias), scratch() / "m.onnx")

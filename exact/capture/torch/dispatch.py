@@ -18,6 +18,7 @@ Tensor: TypeAlias = Any
 Storage: TypeAlias = Any
 """Stands for a storage, without keeping its memory."""
 
+_PLAIN = {int, float, bool, str, type(None), torch.dtype}
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 unwatched = torch._C.DisableTorchFunction
@@ -47,6 +48,12 @@ def checksum(tensor: Tensor, start: int = 0) -> int:
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    """Every dispatched call comes here several times, so the usual containers skip `tree_leaves`."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    if type(tree) in (tuple, list, dict):
+        parts = tree.values() if type(tree) is dict else tree
+        return [tensor for part in parts if type(part) not in _PLAIN for tensor in tensors_in(part)]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 

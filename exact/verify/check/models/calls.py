@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from exact.capture.torch import kinds
-from exact.capture.torch.aten.private import Operator, names, tree_map_only
+from exact.capture.torch.aten.private import Operator, names
 from exact.capture.torch.dispatch import Storage, Tensor, storage_of, tensors_in
 from exact.capture.torch.drafting import net_of
 from exact.capture.torch.nesting import Visit
@@ -53,8 +53,7 @@ class _Signature:
     """All of a call that its lowering depends on: the operator, the plain values, the shapes and dtypes."""
 
     def __init__(self, call: Call) -> None:
-        outline = partial(tree_map_only, torch.Tensor, lambda x: Ref(tuple(x.shape), x.dtype, True))
-        self.step = Step(call.op, *outline((call.args, call.kwargs, call.results)), Place())
+        self.step = Step(call.op, *_outline((call.args, call.kwargs, call.results)), Place())
         self._key = call.op, repr((self.step.args, self.step.kwargs, self.step.results))
 
     def __hash__(self) -> int:
@@ -62,6 +61,17 @@ class _Signature:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Signature) and self._key == other._key
+
+
+def _outline(value: Any) -> Any:
+    """With a Ref for each tensor."""
+    if isinstance(value, torch.Tensor):
+        return Ref(tuple(value.shape), value.dtype, True)
+    if isinstance(value, dict):
+        return {key: _outline(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(_outline, value))
+    return value
 
 
 @lru_cache(maxsize=512)

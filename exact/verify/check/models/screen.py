@@ -5,6 +5,7 @@ must be well within the accumulator's rounding noise, one by one and together, a
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from exact.rational.reading import is_float
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import discrete, findings
-from exact.verify.check.models.spread import Spread, Spreads
+from exact.verify.check.imitation import is_algebraic
+from exact.verify.check.models.spread import Singles, Spreads
 from exact.verify.check.records import Check, Element, Tolerance
 from exact.verify.reference import Reference
 from exact.verify.residuals import gaps, same, spacing
@@ -45,7 +47,9 @@ def screen(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
                 return None
             stepwise = all(node.operator.kind != "other" for node in net.graph.nodes)
             found = _reproduced(net, x, observed, floats) if stepwise else None
-            return found or _within_noise(net, x, observed, floats)
+            hasty = Spreads(hasty=True)
+            found = found or _within_noise(net, x, observed, floats, hasty)
+            return found or (_within_noise(net, x, observed, floats, Spreads()) if hasty.skimped else None)
     except ExactError:
         return None
 
@@ -60,14 +64,15 @@ def _equal(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
 
 
 def _reproduced(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
-    exact = net.forward(x, Reference())
+    plain = Reference()
+    exact = net.forward(x, plain)
     if not _fits(exact, observed):
         return None
     exact, flat = exact.ravel(), observed.ravel()
-    some = np.arange(0, len(flat), len(flat) // 256 + 1)
-    if _is_rounded(exact[some], flat[some], floats) and _is_rounded(exact, flat, floats):
-        ulps = np.nan_to_num((doubles(flat[some]) - exact[some]) / spacing(exact[some], floats.output))
-        return _passed(floats, observed, exact, int(some[np.abs(ulps).argmax()]), 0.0, 0.0)
+    if found := _correct(floats, observed, exact):
+        return found
+    if not is_algebraic(plain.used - {"power"}):
+        return None
     # A constant or a step may have been rounded. No more than the last two bits may depend on that.
     ulps = np.abs(doubles(flat) - exact) / spacing(exact, floats.output)
     if not (ulps <= 2).all():
@@ -92,39 +97,80 @@ def _is_rounded(exact: Doubles, observed: NDArray[Any], floats: Floats) -> bool:
     return np.array_equal(ours, theirs) or bool(same(ours, theirs).all())
 
 
-def _within_noise(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
-    arithmetic = Spreads()
-    result: Spread = arithmetic.lift(net.forward(x, arithmetic))
+def _within_noise(
+    net: Net, x: object, observed: NDArray[Any], floats: Floats, arithmetic: Spreads
+) -> Check | None:
+    result = arithmetic.lift(net.forward(x, arithmetic))
     if not _fits(result.value, observed):
         return None
     width = observed.shape[-1] if observed.ndim and observed.shape[-1] >= 8 else 1
     seen, exact, variance = (a.reshape(-1, width) for a in (observed, result.value, result.filled()))
+    errors = _Errors.of(seen, exact, variance, floats) if arithmetic.roomy else None
+    if errors is None or not errors.are_noise:
+        return _correct(floats, observed, exact.ravel())
     unit = floats.accumulate.unit_roundoff
-    most, place, squares, counts, telling = 0.0, 0, 0.0, np.zeros(3), False
-    for rows in spans(len(seen), 2**15 // width + 1):  # few enough to stay in cache
-        sigma, sizes = np.sqrt(variance[rows]), np.abs(exact[rows])
-        telling = telling or bool((sizes > MARGIN * SIGMAS * unit * sigma).any())
-        gap = (gaps(doubles(seen[rows]), exact[rows], floats) / unit).astype(np.float32)
-        if not (off := gap != 0).any():
-            continue
-        # No error may come near the size of its row, which is at least the greatest value over √width.
-        swamped = 16 * math.sqrt(width) * unit * np.abs(gap).max(1) > np.fmax.reduce(sizes, 1)
-        z = np.divide(gap, sigma, out=np.zeros_like(gap), where=off).ravel()
-        greatest = abs(float(z[i := int(np.abs(z).argmax())]))
-        if not greatest <= SIGMAS or swamped.any() or np.isinf(sigma).any():
-            return None
-        most, place = max((most, place), (greatest, rows.start * width + i))
-        high, above = gap > 0, exact[rows] > 0
-        squares += float(z @ z)
-        counts += [np.count_nonzero(mask) for mask in (off, high, off & (high == above))]
-    erring, *leaning = counts
-    if not erring and not _is_rounded(exact, seen, floats):  # only ties and the least errors can hide there
-        erring = 1
-    leans = any(abs(2 * side - erring) > LEAN * erring + 4 * math.sqrt(erring) for side in leaning)
-    if erring and (leans or squares > SPREAD**2 * (erring + 16) or not (telling and arithmetic.roomy)):
+    variances = variance.flat[errors.place], np.fmax.reduce(variance, None)
+    reach, atol = (SIGMAS * unit * math.sqrt(np.nan_to_num(each)) for each in variances)
+    return _passed(floats, observed, exact.ravel(), errors.place, reach, atol)
+
+
+@dataclass
+class _Errors:
+    """What is kept of the errors, in units of σ."""
+
+    greatest: float = 0.0
+    place: int = 0
+    squares: float = 0.0
+    count: int = 0
+    """Of those that are not zero; and of these, how many are upward, and how many away from zero."""
+    upward: int = 0
+    outward: int = 0
+    telling: bool = False
+
+    @classmethod
+    def of(cls, seen: NDArray[Any], exact: Doubles, variance: Singles, floats: Floats) -> "_Errors | None":
+        """The arrays are matrices. None if some error is too large."""
+        errors, unit, width = cls(), floats.accumulate.unit_roundoff, seen.shape[1]
+        # Beside σ, a cast to the accumulator's own format is too small to need taking off.
+        plain = floats.output.holds(floats.accumulate)
+        for rows in spans(len(seen), 2**15 // width + 1):  # few enough to stay in cache
+            gap, sigma = doubles(seen[rows]) - exact[rows], np.sqrt(variance[rows])
+            if not (plain and np.isfinite(np.vdot(gap, gap))):
+                gap = gaps(doubles(seen[rows]), exact[rows], floats)
+            sizes = np.fmax(exact[rows].max(1), -exact[rows].min(1))
+            # No error may come near the size of its row, which is at least the greatest value over √width.
+            if (16 * math.sqrt(width) * np.maximum(gap.max(1), -gap.min(1)) > sizes).any():
+                return None
+            errors.telling = errors.telling or bool((abs(exact[rows]) > MARGIN * SIGMAS * unit * sigma).any())
+            off = gap != 0
+            z = np.abs(gap / sigma if off.all() else np.divide(gap, sigma, np.zeros_like(gap), where=off))
+            greatest = float(z.flat[i := int(z.argmax())]) / unit
+            if not greatest <= SIGMAS or np.isinf(sigma).any():
+                return None
+            errors.greatest, errors.place = max(
+                (errors.greatest, errors.place), (greatest, rows.start * width + i)
+            )
+            errors.squares += float(np.vdot(z, z)) / unit**2
+            errors.count += np.count_nonzero(off)
+            errors.upward += np.count_nonzero(upward := gap > 0)
+            errors.outward += np.count_nonzero(off & (upward == (exact[rows] > 0)))
+        return errors
+
+    @property
+    def are_noise(self) -> bool:
+        allowed = LEAN * self.count + 4 * math.sqrt(self.count)
+        leans = any(abs(2 * side - self.count) > allowed for side in (self.upward, self.outward))
+        return self.telling and not leans and self.squares <= SPREAD**2 * (self.count + 16)
+
+
+def _correct(floats: Floats, observed: NDArray[Any], exact: Doubles) -> Check | None:
+    """The record of a result that is the float64 one, rounded. Its worst output is that of a sample."""
+    flat = observed.ravel()
+    some = np.arange(0, len(flat), len(flat) // 256 + 1)
+    if not (_is_rounded(exact[some], flat[some], floats) and _is_rounded(exact, flat, floats)):
         return None
-    reaches = (SIGMAS * unit * math.sqrt(np.nan_to_num(v)) for v in (variance.flat[place], variance.max()))
-    return _passed(floats, observed, exact.ravel(), place, *reaches)
+    ulps = np.abs(doubles(flat[some]) - exact[some]) / spacing(exact[some], floats.output)
+    return _passed(floats, observed, exact, int(some[np.fmax(ulps, 0).argmax()]), 0.0, 0.0)
 
 
 def _fits(exact: NDArray[Any], observed: NDArray[Any]) -> bool:
@@ -136,8 +182,8 @@ def _passed(
 ) -> Check:
     index = tuple(int(i) for i in np.unravel_index(place, observed.shape))
     value, near = float(observed[index]), exact[place : place + 1]
-    ulps = float(np.nan_to_num((value - near) / spacing(near, floats.output), posinf=0, neginf=0)[0])
-    worst = Element(index, value, None, ulps, (-math.inf, math.inf), reach)
+    ulps = float(((value - near) / spacing(near, floats.output))[0])
+    worst = Element(index, value, None, ulps if math.isfinite(ulps) else 0.0, (-math.inf, math.inf), reach)
     atol, rtol = atol + floats.output.smallest, 2 * floats.output.unit_roundoff
     zeros = not abs(near[0]) > 2 * atol and bool(np.abs(exact).max() <= atol / (1 - rtol))
     return _record(findings.CONSISTENT, floats, observed, worst, Tolerance(atol, rtol, True, zeros))

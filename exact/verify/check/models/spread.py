@@ -26,6 +26,7 @@ FORMULA = 1.5
 """GELU's 1 + erf errs by about u, however small it is. Its allowance is 16·u."""
 LONG = 16
 """From this many terms, the proved bound on a sum is wider than what `screen` lets through."""
+LARGE = 2**22
 NUDGE = 2.0**-20
 
 
@@ -46,8 +47,16 @@ class Spread:
         return np.zeros(self.shape, np.float32) if self.variance is None else self.variance
 
 
-def _squares(values: Any) -> Singles:
+def _squares(values: Any) -> Any:
     return np.asarray(np.square(values, dtype=np.float32))
+
+
+def _weightiest(x: Doubles, w: Doubles) -> tuple[Doubles, Doubles]:
+    """The third of the terms that weigh most in the rows of x."""
+    squares = _squares(x).reshape(-1, x.shape[-1])
+    weights = np.nan_to_num(1 / squares.sum(1), posinf=0) @ squares
+    kept = np.sort(np.argsort(-weights)[: len(weights) // 3])
+    return x.take(kept, -1), w.take(kept, -1) if w.flags.c_contiguous else w.T[kept].T
 
 
 def _rounded(value: Doubles, *carried: Any, own: float = STEP) -> Spread:
@@ -65,7 +74,9 @@ def _passed(x: Spread, slope: Any) -> Singles | None:
 
 
 class Spreads(Arithmetic):
-    def __init__(self) -> None:
+    def __init__(self, hasty: bool = False) -> None:
+        """`hasty` sizes a large product's errors by a third of its terms, which gives less than all do."""
+        self.hasty, self.skimped = hasty, False
         self.roomy = False
         """Whether it has met a long sum or a library function, for which the full test has room to spare."""
 
@@ -82,12 +93,14 @@ class Spreads(Arithmetic):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Spread:
         x, w = self.lift(x), self.lift(w)
         total, terms = contract(x.value, w.value), x.shape[-1]
-        x_squares, w_squares = _squares(x.value), _squares(w.value)
-        size = contract(x_squares, w_squares)  # type: ignore[arg-type]
-        variance = self._summed(size, total, terms, terms / 8)
-        for carried, other in ((x.variance, w_squares), (x_squares, w.variance)):
-            if carried is not None and other is not None:
-                variance += contract(carried, other)  # type: ignore[arg-type]
+        factors = x.value, w.value
+        if self.hasty and len(w.shape) == 2 and total.size * terms > LARGE and terms >= 16 * LONG:
+            factors, self.skimped = _weightiest(*factors), True
+        variance = self._summed(contract(*map(_squares, factors)), total, terms, terms / 8)
+        if x.variance is not None:
+            variance += contract(x.variance, _squares(w.value))
+        if w.variance is not None:
+            variance += contract(_squares(x.value), w.variance)
         if bias is None:
             return Spread(total, variance)
         bias = self.lift(bias)

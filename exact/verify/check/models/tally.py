@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
@@ -117,7 +116,7 @@ def _gravity(check: Check) -> tuple[int, bool, bool, float]:
     """Of two that are off alike, the first counts. Of two that hold, the one with more to show."""
     if not check:
         return SEVERITY[check.verdict], False, False, 0.0
-    return 0, not check.discrete, not check.screened, float(np.nan_to_num(abs(check.worst.ulps)))
+    return 0, not check.discrete, not check.screened, abs(check.worst.ulps)
 
 
 def _declared(declaration: Declaration, piece: Piece) -> Declaration:
