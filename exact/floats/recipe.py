@@ -178,6 +178,8 @@ class Floats(Arithmetic):
         """
         own = Format.of(dtype)
         accumulate = self.accumulate if self.accumulate.holds(own) else own
+        if self.format.name == "float64" and own.name != "float64":  # nor wider than PyTorch would make it
+            accumulate = Format.of("float32")
         order = Order("sequential") if any(core in self.order.text for core in CORES) else self.order
         return self.derived(format=own, accumulate=accumulate, output=own, order=order)
 

@@ -67,7 +67,9 @@ def lower(draft: Draft, op: private.Operator, args: tuple[Any, ...], kwargs: dic
         space, name, _ = private.names(op)
         detail = str(error) if isinstance(error, Unsupported) else "with these arguments"
         raise Unsupported(f"{space}.{name} {detail}".strip()) from error
-    tensors = (x for x in private.tree_leaves((given, results)) if isinstance(x, torch.Tensor))
+    scales = private.names(op)[1] in ("mul", "div")  # its result is 16-bit even beside a wider scalar
+    typed = results if scales else (given, results)
+    tensors = (x for x in private.tree_leaves(typed) if isinstance(x, torch.Tensor))
     if all(x.dtype.itemsize < 4 for x in tensors if x.is_floating_point()):
         draft.nodes[before:] = map(_as_optional, draft.nodes[before:])
     return private.tree_map_only(torch.Tensor, lambda y: Traced(y.value, tuple(y.shape), y.dtype), results)

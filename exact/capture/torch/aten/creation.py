@@ -7,13 +7,21 @@ from typing import Any
 import torch
 
 from exact.capture.torch.aten.private import Operator, untraced
-from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, symbol
+from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, converted_number, symbol
 
 rows = Table()
 
 
 @rows.direct("_to_copy")
 def converted(call: Call, x: Tensor, **_: Any) -> str:
+    dtype = call.out.dtype
+    if x.dtype == dtype or not dtype.is_floating_point or dtype.itemsize > 2:
+        return call.cast(x)
+    if x.dtype == torch.float64:  # PyTorch rounds twice
+        x = x.float()
+    largest = torch.finfo(dtype).max
+    if dtype.itemsize == 1 and converted_number(4 * largest, dtype) == largest:  # the cast saturates
+        x = (x if x.is_floating_point() and x.itemsize > 1 else x.float()).clamp(-largest, largest)
     return call.cast(x)
 
 

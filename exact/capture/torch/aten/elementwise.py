@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, widened
+from exact.capture.torch.aten.symbols import Call, Operand, Table, Tensor, converted_number, widened
 from exact.functions import FUNCTIONS
 
 rows = Table()
@@ -21,8 +21,6 @@ _PLAIN = {
     "sgn": "Sign",
     "silu": "Swish",
     "hardswish": "HardSwish",
-    "mul": "Mul",
-    "true_divide": "Div",
     "pow": "Pow",
     "maximum": "Max",
     "max.other": "Max",
@@ -80,9 +78,7 @@ def differs(a: Tensor, b: Operand) -> Tensor:
 def _term(call: Call, x: Operand, alpha: Any) -> str:
     if alpha == 1:
         return call.cast(x)
-    if isinstance(x, torch.Tensor):
-        return call.cast(x.to(call.out.dtype) * (bool(alpha) if call.out.dtype == torch.bool else alpha))
-    return call.node("Mul", call.stored(x), call.cast(alpha))
+    return call.node("And" if call.out.dtype == torch.bool else "Mul", call.stored(x), call.cast(alpha))
 
 
 @rows.direct("add")
@@ -100,8 +96,30 @@ def subtract_from(call: Call, a: Operand, b: Operand, alpha: Any = 1) -> str:
     return subtract(call, b, a, alpha)
 
 
-@rows.direct("div")
-def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> str:
+def _needs_float32(call: Call, number: Operand) -> bool:
+    """A 16-bit product or quotient keeps a scalar second operand in float32, which the dtype may lack."""
+    if call.out.dtype not in (torch.float16, torch.bfloat16):
+        return False
+    if isinstance(number, torch.Tensor):
+        return not number.ndim and number.dtype not in (call.out.dtype, torch.bool)
+    return converted_number(number, call.out.dtype) != number
+
+
+def _single(number: Operand) -> Operand:
+    return number.float() if isinstance(number, torch.Tensor) else number
+
+
+@rows.direct("mul")
+def multiply(call: Call, a: Operand, b: Operand) -> Any:
+    if isinstance(a, torch.Tensor) and _needs_float32(call, b):
+        return (a.to(call.out.dtype).float() * _single(b)).to(call.out.dtype)
+    return _plain("Mul")(call, a, b)
+
+
+@rows.direct("div", "true_divide")
+def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Any:
+    if not rounding_mode and isinstance(a, torch.Tensor) and _needs_float32(call, b):
+        return (a.to(call.out.dtype).float() / _single(b)).to(call.out.dtype)
     a, b = call.cast(a), call.cast(b)
     if rounding_mode and call.out.is_floating_point():
         return call.node(rounding_mode.capitalize(), call.node("Div", a, b))
@@ -113,7 +131,7 @@ def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None)
 
 
 @rows.direct("floor_divide")
-def floor_divide(call: Call, a: Operand, b: Operand) -> str:
+def floor_divide(call: Call, a: Operand, b: Operand) -> Any:
     return divide(call, a, b, "floor")
 
 

@@ -39,6 +39,12 @@ def widened(x: Tensor) -> Tensor:
     return x.float() if x.is_floating_point() and x.dtype != torch.float64 else x
 
 
+def converted_number(number: float, dtype: torch.dtype) -> float:
+    """What this version of PyTorch makes of it."""
+    with untraced():
+        return float(torch.tensor(number, dtype=torch.float64).to(dtype))
+
+
 def each(sizes: Sizes | int, count: int) -> list[int]:
     """One size stands for the same along every axis."""
     sizes = [sizes] if isinstance(sizes, int) else list(sizes)
