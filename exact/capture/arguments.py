@@ -4,7 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cached_property
 from typing import Any
 
@@ -106,13 +106,25 @@ def _is_alike(a: object, b: object, depth: int = 0) -> bool:
         return a == b
     if not is_copied(a):
         return False
-    ours, theirs = vars(a), vars(b)
+    ours, theirs = _fields(a), _fields(b)
     return ours.keys() == theirs.keys() and all(_is_alike(ours[k], theirs[k], depth + 1) for k in ours)
+
+
+def _fields(value: object) -> dict[str, Any]:
+    slots = (
+        name
+        for kind in type(value).__mro__
+        for name, v in vars(kind).items()
+        if inspect.ismemberdescriptor(v)
+    )
+    return {**{name: getattr(value, name, None) for name in slots}, **getattr(value, "__dict__", {})}
 
 
 def is_copied(value: object) -> bool:
     """Whether it is a plain value that can be changed in place. A random generator is watched instead."""
-    has_fields = hasattr(value, "__dict__") and not callable(value) and not is_array(value)
+    has_fields = (
+        (hasattr(value, "__dict__") or is_dataclass(value)) and not callable(value) and not is_array(value)
+    )
     return isinstance(value, set) or (has_fields and not isinstance(value, random.Random))
 
 

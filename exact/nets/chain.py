@@ -1,13 +1,14 @@
 """The graph of a list of steps: dense layers, activations by name, and whole graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from exact.arithmetic import Value
 from exact.errors import ExactError
-from exact.nets.graph import Graph, Node
+from exact.nets.graph import Graph, Node, Shape
+from exact.nets.shapes import outlines
 
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("Relu", {}),
@@ -40,6 +41,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
     first = sized[0]
     shape = next(iter(first.inputs.values())) if isinstance(first, Graph) else (first[0].shape[1],)
     nodes, constants, types, value = [], {}, dict[str, str](), "input"
+    needs: dict[int, tuple[str, Shape]] = {}
     for i, step in enumerate(steps):
         if isinstance(step, tuple):
             own = dict(zip((f"{i}.weight", f"{i}.bias"), step, strict=False))
@@ -50,6 +52,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
                 raise ExactError(
                     f"step {i} must have one input, with the axes of the first step's, and one output"
                 )
+            needs[i] = value, *step.inputs.values()
             names = {
                 **{name: f"{i}.{name}" for name in step.names},
                 **dict.fromkeys(step.inputs, value),
@@ -71,4 +74,23 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
     format = next((step.format for step in sized if isinstance(step, Graph) and step.format), "")
     if isinstance(first, Graph) and (dtype := first.types.get(next(iter(first.inputs)))):
         types = {"input": dtype, **types}
-    return Graph({"input": shape}, tuple(nodes), constants, (value,), types, format)
+    if shape[:1] == (None,):  # one step of a fixed batch size fixes it for all
+        shape = (next((own[0] for _, own in needs.values() if own[0] is not None), None), *shape[1:])
+    graph = Graph({"input": shape}, tuple(nodes), constants, (value,), types, format)
+    _check_shapes(graph, needs)
+    return graph
+
+
+def _check_shapes(graph: Graph, needs: Mapping[int, tuple[str, Shape]]) -> None:
+    """A graph holds at its own shape only, since sizes may be built into its constants."""
+    shapes = outlines(graph) if any(needs) else {}  # step 0 has its own
+    for i, (value, own) in needs.items():
+        given = shapes.get(value, own)
+        if len(given) != len(own) or any(
+            isinstance(n, int) and n != m for n, m in zip(own, given, strict=True)
+        ):
+            raise ExactError(
+                f"step {i} takes shape {own} but is given {given}; load it for that shape".replace(
+                    "None", "any"
+                )
+            )

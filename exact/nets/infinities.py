@@ -92,7 +92,9 @@ class ExtendedReals(Arithmetic):
         special = np.broadcast_to(special, finite.shape)
         reasons = [x.undefined for x in operands if isinstance(x, Extended) and np.isnan(x.special).any()]
         reason = next(filter(None, [*reasons, undefined and f"{self.place}: {undefined}"]), "")
-        return Extended(self._patched(finite, special != 0, 0), special, reason)
+        return Extended(
+            self._patched(finite, special != 0, 0), special, reason if np.isnan(special).any() else ""
+        )
 
     def _patched(self, x: Value, where: NDArray[np.bool_], number: float) -> Value:
         return self.inner.select(where, array(number), _finite(x)) if where.any() else _finite(x)

@@ -10,6 +10,7 @@ from exact.formats import Format
 from exact.nets.batches import batch_size
 from exact.nets.flatten import Collapse
 from exact.nets.graph import Graph
+from exact.nets.infinities import Extended
 from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Enclosure, bounds, rationals
@@ -96,7 +97,10 @@ def rounding_cost(net: Net, written: Net, file: str, format: Format, x: Any = No
     worst = 0.0
     for name, value in net.graph.constants.items():
         if not is_discrete(value):
-            new, (lower, upper) = written.graph.constants[name], bounds(value)
+            new = written.graph.constants[name]
+            if isinstance(value, Extended):  # an infinity stays as it is
+                new, value = new.finite, value.finite
+            lower, upper = bounds(value)
             worst = max(worst, float(abs(ulps_between(new, value, format)).max(initial=0)))
             changed += int(((new != lower) | (new != upper)).sum())
             vanished += int(((new.sign() == 0) & (lower.sign() * upper.sign() > 0)).sum())

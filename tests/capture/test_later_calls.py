@@ -1,5 +1,6 @@
 """A Net is the code's function at other arguments than its example's, whatever has changed since."""
 
+import dataclasses
 import logging
 import os
 import sys
@@ -231,3 +232,48 @@ def test_a_branch_under_torch_func_is_guarded():
     slope = torch.func.grad(lambda x: (x**3).sum() if x.max() > 100 else x.sum())
     x = normal(3).abs() * 1000
     assert_same(exact.load(slope, example=normal(3)).forward(x), slope(x))
+
+
+def _attention(q, mask):
+    return nn.functional.scaled_dot_product_attention(q, q, q, mask)
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [
+        (_attention, torch.eye(2).double(), torch.eye(2).bool()),
+        (_attention, torch.eye(2).bool(), torch.eye(2).double()),
+        (lambda x, i: x[i], torch.tensor([1, 1]), torch.tensor([True, False])),
+        (lambda x, i: x[:, 0] * (i * 2), torch.tensor([200, 1], dtype=torch.uint8), torch.tensor([200, 1])),
+    ],
+)
+def test_truth_values_and_integers_mean_what_their_dtype_does(function, first, second):
+    x = normal(2, 3)
+    net = exact.load(function, example=(x, first))
+    assert_same(net.forward((x, second)), function(x, second))
+    assert_same(net.forward((x, first.tolist())), function(x, first))
+
+
+def test_an_argument_with_slots_that_was_changed_is_another_argument():
+    options = dataclasses.make_dataclass("Options", ["scale"], slots=True)(2)
+    net = exact.load(lambda x, options: x * options.scale, example=(normal(1), options))
+    options.scale = 3
+    assert net.forward(([1], options)).tolist() == [3]
+
+
+def test_a_chained_network_keeps_its_sizes():
+    def shared(x):
+        return x / len(x)
+
+    doubled = exact.load(Custom(lambda x: x * 2), example=normal(2, 3))
+    both = exact.Net([doubled, exact.load(shared, example=normal(2, 3))])
+    assert both.forward(np.ones((2, 3))).tolist() == [[1] * 3] * 2
+    with pytest.raises(exact.ExactError, match=r"has shape \(5, 3\)"):
+        both.forward(np.ones((5, 3)))
+    with pytest.raises(exact.ExactError, match=r"step 1 takes shape \(4,\) but is given \(3,\)"):
+        exact.Net([exact.Layer(np.eye(3)), exact.load(shared, example=normal(4))])
+
+
+def test_the_logarithm_of_zero_can_be_tested_and_replaced():
+    net = exact.load(lambda x: x.log().nan_to_num(neginf=-7), example=normal(2).abs())
+    assert net.forward([0, 1]).tolist() == [-7, 0]

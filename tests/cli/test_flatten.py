@@ -63,3 +63,12 @@ def test_nothing_is_written_if_one_export_is_refused(cli, paper, names):
     result = cli("flatten", paper, "-o", names[0], "-o", names[1], "--format", "float8_e4m3fn")
     assert result.exit_code == 2 and "a.onnx" in result.output
     assert not any(Path(name).exists() for name in names)
+
+
+def test_an_export_keeps_a_mask_of_infinities(cli):
+    torch = pytest.importorskip("torch")
+    mask = torch.tensor([0.1, -torch.inf])
+    exact.save(exact.load(lambda x: (x + mask).softmax(-1), example=torch.ones(2)), "masked.json")
+    result = cli("flatten", "masked.json", "-o", "flat.onnx", "--format", "float16")
+    assert result.exit_code == 0 and "1 of 2" in result.output
+    assert exact.load("flat.onnx").forward([1, 2]).tolist() == [1, 0]

@@ -164,10 +164,11 @@ class Captured(Net):
 
     def _fitting(self, call: Arguments) -> tuple["Captured", dict[str, Any]]:
         for net in filter(None, (self, self._latest)):
-            if (inputs := net._arguments.inputs_in(call)) is not None and net._takes(inputs):
+            inputs = net._arguments.inputs_in(call)
+            if inputs is not None and net._takes(inputs) and self._has_dtypes(net, inputs):
                 return net, inputs
         inputs = self._arguments.inputs_in(call)
-        if inputs is not None and not self._literal and len(self.graph.inputs) == 1:
+        if inputs and not self._literal and len(inputs) == 1 and self._has_dtypes(self, inputs):
             with suppress(ExactError):
                 self._batching.bind(inputs, array)
                 return self, inputs
@@ -177,6 +178,11 @@ class Captured(Net):
             if inputs is None:
                 raise
             return self, inputs  # one input or a batch of them, or else Batching says what is wrong
+
+    def _has_dtypes(self, net: "Captured", inputs: Mapping[str, Any]) -> bool:
+        """Whether that capture was made at the dtypes that these inputs call for."""
+        ours, theirs = self._arguments.inputs, net._arguments.inputs
+        return all(_dtype(x, ours.get(name)) in (None, theirs[name].dtype) for name, x in inputs.items())
 
     def _takes(self, inputs: Mapping[str, Any]) -> bool:
         """Whether the shapes are the graph's own, with the same batch size for all."""
@@ -226,5 +232,17 @@ class Captured(Net):
 
 
 def _like(value: Any, example: Any) -> Any:
-    """A tensor of the example's dtype, since the graph's inputs are real numbers whatever holds them."""
-    return examples.tensor_of(value, getattr(example, "dtype", None), getattr(example, "device", None))
+    return examples.tensor_of(value, _dtype(value, example), getattr(example, "device", None))
+
+
+def _dtype(value: Any, example: Any) -> Any:
+    """The example's, since an input is its numbers, whatever holds them.
+
+    But truth values mask where numbers add or index, and integers wrap at their own width.
+    """
+    if isinstance(value, np.ndarray) and value.dtype == bool:
+        return torch.bool
+    own = value.dtype if isinstance(value, torch.Tensor) else None
+    if example is None or own == torch.bool:
+        return own
+    return example.dtype if own is None or example.is_floating_point() else own

@@ -18,6 +18,7 @@ from exact.errors import ExactError
 from exact.nets.net import Layer, Net
 from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import is_discrete
+from exact.nets.shapes import discrete_inputs
 from exact.rational import array, rationals
 from exact.verify.equivalence.indices import Ints, gathered, numbered, take
 from exact.verify.equivalence.pair import Pair, sample_shapes
@@ -184,6 +185,8 @@ def region_map(net: object, x: object) -> Layer:
 
     Inputs and outputs are laid flat. A ReLU at zero counts as off, and a tied pool takes its later member.
     """
+    if isinstance(net, Net) and (len(net.graph.inputs) > 1 or discrete_inputs(net.graph)):
+        raise ExactError(f"the inputs are {', '.join(net.graph.inputs)}; give a network of one real input")
     x = array(x)
     model, x = with_inputs(net, x)
     batch = model.batch(x)
