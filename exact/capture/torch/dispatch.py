@@ -160,7 +160,7 @@ def is_within_compiled(frame: Any) -> bool:
 def original_of(code: Any) -> Any:
     """What `torch.compile` was given, or else the code itself."""
     if isinstance(code, torch.nn.Module):
-        return code._modules.get("_orig_mod", code)
+        return dict(code.named_children()).get("_orig_mod", code)
     is_wrapper = getattr(code, "_torchdynamo_wrapper_id", None) == id(code)
     return code._torchdynamo_orig_callable if is_wrapper else code
 

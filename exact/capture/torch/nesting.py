@@ -21,6 +21,8 @@ class Visit:
     kind: str
     module: Any
     parent: "Visit | None" = None
+    key: tuple[Any, ...] = ()
+    """Names it by its turn within each run around it, which a change elsewhere in the model leaves alone."""
 
     @property
     def lineage(self) -> tuple["Visit", ...]:
@@ -30,18 +32,10 @@ class Visit:
 
 class Nesting:
     def __init__(self, code: Code) -> None:
-        root = code.function
-        self.names = {m: code.snapshot.names[id(m)] or type(m).__name__ for m in code.snapshot.modules}
-        if isinstance(root, torch.nn.Module):
-            self.names |= {module: name or code.name for name, module in root.named_modules()}
-        self.names = {
-            module: dispatch.uncompiled_name(name)
-            for module, name in self.names.items()
-            if dispatch.original_of(module) is module
-        }
-        """A compiled module stands under the name of its wrapper."""
-        self.current = self.root = Visit(code.name, code.name, root)
-        self.counts = Counter[Any]([root])
+        self.names = _names(code)
+        self.current = self.root = Visit(code.name, code.name, code.function)
+        self.counts = Counter[Any]([code.function])
+        """How often each module has run, in all and within each visit."""
 
     @contextmanager
     def following(
@@ -55,9 +49,11 @@ class Nesting:
         def before(module: Any, args: Any, kwargs: Any) -> Any:
             if ignored():
                 return None
-            self.counts[module] += 1
+            parent = self.current
+            self.counts.update([module, (parent.key, module)])
+            key = *parent.key, self.names[module], self.counts[parent.key, module]
             name = self.names[module] + f"#{self.counts[module]}" * (self.counts[module] > 1)
-            self.current = Visit(name, type(module).__name__, module, self.current)
+            self.current = Visit(name, type(module).__name__, module, parent, key)
             return entered(self.current, args, kwargs)
 
         def after(module: Any, args: Any, result: Any) -> Any:
@@ -75,6 +71,21 @@ class Nesting:
                     )
                     hooks.enter_context(module.register_forward_hook(after, always_call=True))
             yield
+
+
+def _names(code: Code) -> dict[Any, str]:
+    """The model's own modules. One that a library keeps behind a function counts toward its caller."""
+    found: dict[Any, str] = {}
+    prefixes: list[str] = []
+    for outer in code.snapshot.modules:
+        path = code.snapshot.names[id(outer)]
+        if outer not in found and not path.startswith(tuple(prefixes)):
+            prefixes.append(path and f"{path}.")
+            found |= {
+                module: dispatch.uncompiled_name(name) for name, module in outer.named_modules(prefix=path)
+            }
+    # A compiled module stands under the name of its wrapper.
+    return {m: name or type(m).__name__ for m, name in found.items() if dispatch.original_of(m) is m}
 
 
 def takes_hooks(module: Any) -> bool:

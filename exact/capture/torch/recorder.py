@@ -36,6 +36,8 @@ class Recorder:
         self._paused = False
         self.problems: list[str] = []
         """Why the program is not the code's function."""
+        self.keeps_ties = False
+        """Whether a sort of integers keeps the order that this run gave, for a program of this run alone."""
         self.drew = False
         """Whether an operator was given a random generator."""
         self.looked: list[object] = []
@@ -209,6 +211,8 @@ class Recorder:
 
     def _step(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
         """The value of each tensor among the results."""
+        if self.keeps_ties and names(op)[1] == "sort" and not args[0].is_floating_point():
+            return [self.program.constant(tensor.clone()) for tensor in results]
         if kinds.has_dynamic_shape(op, args):
             return self._of_pinned_shape(op, args, kwargs, results)
         return self._appended(op, args, kwargs, results)

@@ -9,7 +9,7 @@ import torch
 
 from exact.capture.torch import kinds
 from exact.capture.torch.aten.private import Operator, names
-from exact.capture.torch.dispatch import Storage, Tensor, storage_of, tensors_in
+from exact.capture.torch.dispatch import Storage, Tensor, by_name, storage_of, tensors_in
 from exact.capture.torch.drafting import net_of
 from exact.capture.torch.nesting import Visit
 from exact.capture.torch.observer import Call
@@ -26,7 +26,11 @@ NO_INPUT = {"nothing": np.zeros(1, np.int64)}
 
 def examine_call(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
     """`stored` has the names of the model's own tensors."""
-    call = _of_fixed_shape(call)
+    for each in _untied(_of_fixed_shape(call)):
+        _examine(each, visit, tally, stored)
+
+
+def _examine(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
     operands = tensors_in((call.args, call.kwargs))
     where = (
         f"{'.'.join(names(call.op)[:2])} at {call.place}"
@@ -136,3 +140,19 @@ def _of_fixed_shape(call: Call) -> Call:
         ]
         return changed(call.op, args[0], indices, *args[2:])
     return call
+
+
+def _untied(call: Call) -> list[Call]:
+    """A sort may put equal elements in any order. Its indices need only be distinct, and pick its values."""
+    if names(call.op)[1] not in ("sort", "topk") or not call.args[0].ndim:
+        return [call]
+    values, indices = call.results
+    axis = by_name(call.op, call.args, call.kwargs).get("dim", -1)
+    ordered = np.sort(as_numpy(indices), axis)
+    outside = (ordered < 0) | (ordered >= call.args[0].shape[axis])
+    if outside.any() or (np.diff(ordered, axis=axis) == 0).any():
+        return [call]
+    picks = replace(
+        call, op=aten.gather.default, args=(call.args[0], axis, indices), kwargs={}, results=values
+    )
+    return [replace(call, wanted=1), picks]

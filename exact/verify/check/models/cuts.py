@@ -66,7 +66,7 @@ class Cutter:
 
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         self.nesting, self.recorder = Nesting(self.code), Recorder(self.code.snapshot)
-        self.recorder.watched = Watcher(self.recorder, False)
+        self.recorder.watched, self.recorder.keeps_ties = Watcher(self.recorder, False), True
         self.cuts: dict[Ref, Cut] = {}
         """By the value that the rest of the reference reads."""
         self.values: dict[Ref, NDArray[Any]] = {}
@@ -86,14 +86,14 @@ class Cutter:
         return result
 
     def _entered(self, visit: Visit, args: Any, kwargs: Any) -> Any:
-        theirs = self.port.inner.get((visit.name, "input"), {})
+        theirs = self.port.inner.get((visit.key, "input"), {})
         pairs = zip(main_input(args, kwargs).items(), theirs.values(), strict=False)
         note, owner = f"This is what it passes to {visit.name}.", visit.parent or visit
         new = {path: self._cut(owner, note, x, value, False) for (path, x), value in pairs}
         return replaced((args, kwargs), new) if new else None
 
     def _left(self, visit: Visit, result: Any) -> Any:
-        ours, theirs = tensors_of(result), self.port.inner.get((visit.name, "output"), {})
+        ours, theirs = tensors_of(result), self.port.inner.get((visit.key, "output"), {})
         if visit.name in self.port.dumped:
             self.used.add(visit.name)
             dumped = tensors_of(self.port.dumped[visit.name]) or {(): self.port.dumped[visit.name]}
@@ -171,12 +171,12 @@ class Tap:
     def __init__(self, code: Code, model: Any, names: set[str]) -> None:
         """`model` is the code as it was given, which may be compiled."""
         self.code, self.model, self.names = code, model, names
-        self.values: dict[tuple[str, str], dict[Path, NDArray[Any]]] = {}
+        self.values: dict[tuple[Any, str], dict[Path, NDArray[Any]]] = {}
         self.outputs: dict[str, NDArray[Any]] = {}
 
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         def keep(visit: Visit, side: str, tensors: dict[Path, Any]) -> None:
-            self.values[visit.name, side] = {path: _kept(x) for path, x in tensors.items()}
+            self.values[visit.key, side] = {path: _kept(x) for path, x in tensors.items()}
 
         nesting, compiled = Nesting(self.code), dispatch.compiled_modules(self.code.snapshot.modules)
         # A hook within compiled code would change what is compiled.

@@ -12,7 +12,7 @@ import torch
 
 from exact.capture.arguments import Arguments
 from exact.capture.torch.aten.private import tree_map_only, untraced
-from exact.capture.torch.dispatch import is_plain, storage_of, tensors_in
+from exact.capture.torch.dispatch import Storage, is_plain, original_of, storage_of, tensors_in
 from exact.capture.torch.nesting import Nesting, Visit, takes_hooks
 from exact.capture.torch.nets import from_arguments
 from exact.capture.torch.observer import Observer
@@ -24,11 +24,14 @@ from exact.verify.check.models.tally import Piece, Tally
 
 _HOLDERS = ("module", "container", "transformer", "adaptive")
 """The files of torch.nn whose classes hold other layers, and are there to be built on."""
+_STOCK = ("weight", "bias", "running_", "in_proj", "out_proj", "parametrizations")
 
 
-def watch_layers(nesting: Nesting, observer: Observer, tally: Tally, hooks: ExitStack) -> None:
-    for module in filter(takes_hooks, nesting.names):
-        if _is_overridden(module) or module._forward_hooks:
+def watch_layers(
+    modules: list[Any], nesting: Nesting, observer: Observer, tally: Tally, hooks: ExitStack
+) -> None:
+    for module in filter(takes_hooks, modules):
+        if original_of(module) is module and (_is_overridden(module) or module._forward_hooks):
             layer = _Layer(module, nesting, observer, tally)
             hooks.enter_context(module.register_forward_pre_hook(layer.entered, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(layer.computed, prepend=True))
@@ -68,16 +71,25 @@ class _Layer:
             return
         self.observer.verify(result, read=False)
         visit = self.nesting.current
+        stock = self.plain is not type(module)
+        extended = self.overridden and stock and not self.observer.read.isdisjoint(_extra_state(module))
         if self.plain:  # its result is judged whole, so it does not matter how its work was done
             self.tally.unchecked.pop(visit.name, None)
             self.observer.read.update(map(storage_of, filter(is_plain, module.parameters())))
         try:
             with self.observer.paused():
-                self._judge(visit, given, own, result)
+                pieces = self._pieces(visit, given, own, result)
+            with untraced():
+                if extended and not all(map(self.tally.holds, pieces)):
+                    raise ExactError(
+                        f"uses tensors that a plain {self.plain.__name__} lacks; give a reference"
+                    )
+                for piece in pieces:
+                    self.tally.examine(piece)
         except ExactError as error:
             self.tally.miss(visit.name, visit.kind, f"it has a hook or a forward of its own, and {error}")
 
-    def _judge(self, visit: Visit, given: Any, own: Any, result: Any) -> None:
+    def _pieces(self, visit: Visit, given: Any, own: Any, result: Any) -> list[Piece]:
         forward: Callable[..., Any]
         if self.plain:
             forward = MethodType(self.plain.forward, visit.module)
@@ -91,10 +103,14 @@ class _Layer:
             raise ExactError("it does not return the tensors that its class does")
         with untraced():
             feed = {name: as_numpy(x) for name, x in arguments.inputs.items()}
-            for output, tensor in zip(net.graph.outputs, results, strict=True):
-                self.tally.examine(
-                    Piece(visit.name, visit.kind, only(net, output), feed, as_numpy(tensor), note)
-                )
+            pairs = zip(net.graph.outputs, map(as_numpy, results), strict=True)
+            return [Piece(visit.name, visit.kind, only(net, output), feed, y, note) for output, y in pairs]
+
+
+def _extra_state(module: Any) -> list[Storage]:
+    """What a subclass holds beyond any stock layer's tensors. If it reads that, it may mean to differ."""
+    held = (*module.named_parameters(), *module.named_buffers())
+    return [storage_of(x) for name, x in held if is_plain(x) and not name.startswith(_STOCK)]
 
 
 def _copied(tree: Any) -> Any:

@@ -72,9 +72,17 @@ def _code(model: Any, x: object) -> Code:
 
 def _run(code: Code, x: object, run: Callable[[Arguments], Any]) -> Any:
     """Float inputs take the model's dtype if it fails on their own."""
+
+    def attempt(arguments: Arguments) -> Any:
+        # Nested tensors give zeros for padding, which the operators one by one do not. The run undoes this.
+        for module in code.snapshot.modules:
+            if isinstance(module, torch.nn.TransformerEncoder):
+                module.use_nested_tensor = False
+        return run(arguments)
+
     given = with_arrays(Arguments.of(code.function, x))
     with located(code.name), torch.no_grad():
-        return first_that_runs(run, as_tensors(given, model_tensor(code.snapshot), adapt=True))[1]
+        return first_that_runs(attempt, as_tensors(given, model_tensor(code.snapshot), adapt=True))[1]
 
 
 class _Examiner:
@@ -90,7 +98,7 @@ class _Examiner:
         self.observer = observer = Observer(self.code.snapshot, self._called, self._missed)
         self.first_nan: Visit | None = None
         with ExitStack() as hooks:
-            watch_layers(self.nesting, observer, self.tally, hooks)
+            watch_layers(self.code.snapshot.modules, self.nesting, observer, self.tally, hooks)
             hooks.enter_context(self.nesting.following(left=self._left, ignored=lambda: observer.is_paused))
             result = observer.run(arguments, function)
         with untraced():

@@ -20,15 +20,17 @@ def normal(*shape):
 class Spoiling(torch.utils._python_dispatch.TorchDispatchMode):
     """Stands for a faulty kernel beneath the dispatcher."""
 
-    def __init__(self, name, spoil):
+    def __init__(self, name, spoil, place=0):
         super().__init__()
-        self.name, self.spoil = name, spoil
+        self.name, self.spoil, self.place = name, spoil, place
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **kwargs or {})
         if self.name not in str(op):
             return result
-        return (self.spoil(result[0]), *result[1:]) if isinstance(result, tuple) else self.spoil(result)
+        if not isinstance(result, tuple):
+            return self.spoil(result)
+        return tuple(self.spoil(y) if i == self.place else y for i, y in enumerate(result))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -197,6 +199,33 @@ def test_a_subclass_is_judged_as_its_base(extra):
     result = exact.check(model, normal(9))
     assert result.first == "1" and "missing term" in result.causes
     assert result.layers["2"] and not result.unchecked
+
+
+def test_a_subclass_that_uses_tensors_of_its_own_is_left_open():
+    class Scaled(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x) * self.scale
+
+    model = nn.Sequential(Scaled(5, 4))
+    model[0].register_buffer("scale", torch.tensor(3.0))
+    result = exact.check(model, torch.arange(5))
+    assert result.verdict == "inconclusive" and "give a reference" in result.unchecked["0"]
+    assert exact.check(model, torch.arange(5), reference=model)
+
+
+def test_a_sort_may_order_equal_elements_in_any_way():
+    x = torch.arange(40) * 7 % 4
+    assert exact.check(lambda x: x.sort().indices, x)
+    for spoil in lambda i: i.flip(0), lambda i: i[torch.arange(40) // 2 * 2]:
+        with Spoiling("sort", spoil, place=1):
+            assert not exact.check(lambda x: x.sort().indices, x)
+
+
+def test_scripted_and_padded_models():
+    assert exact.check(torch.jit.script(seeded(mlp)), normal(4, 64))
+    model = seeded(lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1))
+    batch = {"src": normal(2, 4, 16), "src_key_padding_mask": torch.arange(8).view(2, 4) > 5}
+    assert exact.check(model, batch) and model.use_nested_tensor
 
 
 def test_plainly_broken_layers_do_not_hold():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import exact
+from tests.capture.real import Custom
 from tests.verify.check.models.llamas import FAULTS, attend, ported, tiny, tokens, torch
 
 nn = torch.nn
@@ -83,6 +84,23 @@ def test_small_faults_are_not_excused_by_the_module_that_holds_them():
     assert off(exact.check(port, x, reference=original)) == ["0.0", "0.1"]
 
 
+def test_a_shared_module_is_matched_within_its_caller():
+    shared, x = nn.Tanh(), torch.randn(4, 20, generator=torch.Generator().manual_seed(0))
+    original = nn.Sequential(*(Custom(lambda x, part: part(x) * 2, shared) for _ in range(3)))
+    port = deepcopy(original)
+    port[1].function = lambda x, part: x.tanh() * 2
+    result = exact.check(port, x, reference=original)
+    assert result and not result.skipped
+
+
+def test_rows_sorted_by_expert_keep_their_order():
+    def routed(x, activation):
+        return activation(x[(x[:, 0] > 0).long().sort().indices])
+
+    original, x = Custom(routed, nn.Tanh()), torch.randn(40, 20, generator=torch.Generator().manual_seed(0))
+    assert exact.check(original, x, reference=original)
+
+
 def test_a_model_against_itself_says_that_its_logic_is_not_tested(original):
     result = exact.check(ported(original, FAULTS["a mask off by one"][0]), tokens())
     assert result and "not its logic" in str(result).replace("\n", " ")
@@ -96,7 +114,8 @@ def dump(model):
     for name in "model.layers.0", "model.layers.1":
         hook = partial(lambda name, module, args, y: values.update({name: y}), name)
         model.get_submodule(name).register_forward_hook(hook)
-    return values | {"logits": model(tokens()).logits} | values
+    values["logits"] = model(tokens()).logits
+    return values
 
 
 def test_values_dumped_by_another_runtime(original):
