@@ -52,7 +52,7 @@ def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
                 raise ExactError(
                     f"step {i} must have one input, with the axes of the first step's, and one output"
                 )
-            needs[i] = value, *step.inputs.values()
+            needs[i] = value, next(iter(step.inputs.values()))
             names = {
                 **{name: f"{i}.{name}" for name in step.names},
                 **dict.fromkeys(step.inputs, value),

@@ -102,7 +102,7 @@ def _needs_float32(call: Call, number: Operand) -> bool:
         return False
     if isinstance(number, torch.Tensor):
         return not number.ndim and number.dtype not in (call.out.dtype, torch.bool)
-    return converted_number(number, call.out.dtype) != number
+    return bool(converted_number(number, call.out.dtype) != number)
 
 
 def _single(number: Operand) -> Operand:
