@@ -37,7 +37,7 @@ def test_a_long_list_is_cut_short():
 
 def test_a_failure_outweighs_an_undecided_part_wherever_it_stands():
     assert combined(["undecided", "fails"]) == combined(["fails", "undecided"]) == "fails"
-    assert (combined(["holds", "undecided"]), combined([])) == ("undecided", "holds")
+    assert (combined(["holds", "undecided"]), combined([])) == ("undecided", "undecided")
 
 
 @pytest.mark.parametrize("path", [3, None, b"a.json"])

@@ -184,7 +184,8 @@ def test_every_arithmetic_runs_every_operator(op, name):
             np.testing.assert_array_equal(got[0], y, strict=True)
             continue
         for end in got:  # ONNX's answers are in float32, and an interval must be narrow too
-            np.testing.assert_allclose(end[0], y, 1e-3, 1e-4 * np.abs(y).max())
+            fast = name == "honest" and op in ("GRU", "LSTM", "RNN", "Sigmoid")  # a GPU's tanh has 11 bits
+            np.testing.assert_allclose(end[0], y, 1e-3, 2e-3 if fast else 1e-4 * np.abs(y).max())
 
 
 @pytest.mark.parametrize("op", SAMPLED)

@@ -137,7 +137,8 @@ def test_the_flags_are_read_from_pytorch(monkeypatch):
     assert cuda.gpu_of(np.ones(1), (torch.ones(1),)) is None
     assert cuda.gpu_of({"y": OnGpu()}) == cuda.Gpu({cuda.CONV_TF32, *cuda.NARROW_REDUCTIONS.values()}, "h100")
     try:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
-        assert cuda.gpu_of(OnGpu()).flags == {cuda.MATMUL_TF32, *cuda.NARROW_REDUCTIONS.values()}
+        torch.backends.cuda.matmul.allow_tf32 = True
+        with torch.backends.cudnn.flags(allow_tf32=False):
+            assert cuda.gpu_of(OnGpu()).flags == {cuda.MATMUL_TF32, *cuda.NARROW_REDUCTIONS.values()}
     finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
+        torch.backends.cuda.matmul.allow_tf32 = False
