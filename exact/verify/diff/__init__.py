@@ -27,7 +27,7 @@ from exact.verify.diff.parting import first_without_partner
 from exact.verify.diff.reasons import ELSEWHERE, notes_on, verdict_on
 from exact.verify.diff.records import Diff
 from exact.verify.diff.storage import Storage, real_constants, recipe_for
-from exact.verify.diff.witnesses import beyond_noise, further, off_the_path
+from exact.verify.diff.witnesses import SLIGHT, beyond_noise, further, off_the_path
 from exact.verify.equivalence import TIME_LIMIT, decide
 from exact.verify.equivalence.boxes import over_box
 from exact.verify.equivalence.pair import Pair
@@ -101,17 +101,20 @@ def _compare(
         equal = not differ and bool(decide(pair, seed=seed, search=False))
         shown = None
         if not equal:
-            tried = chain([trials], further(pair, repaired, seed, bool(found and found.earned)))
+            tried = chain(
+                [trials], further(pair, repaired, seed, bool(found and found.earned), storage.narrow)
+            )
             shown = beyond_noise(whole, _noise(pair, found, repaired, storage), tried, seed)
         if shown and not pair.example and not _among(shown, trials):
             with suppress(ExactError):
                 parts, _ = split(replace(pair, rows=shown[0].rows), shown[1], repaired, (first, second))
+        near = max(64 * storage.main.unit_roundoff, SLIGHT)  # values that are so near pass for the same
         if found and found.earned and not (equal or shown) and found.before.demands:
-            outcome = Search(pair, seed, TIME_LIMIT).uneven_domains() or outcome
+            outcome = Search(pair, seed, TIME_LIMIT).uneven_domains(near) or outcome
         node = ""
         if not equal and (isinstance(outcome, str) or (shown and outcome.clean)):
             own, x = shown or trials
-            node = first_without_partner(own, x[:1], storage.main.unit_roundoff, bool(shown))
+            node = first_without_partner(own, x[:1], near, bool(shown))
         verdict, reason = verdict_on(outcome, equal, bool(shown), "" if parts else undefined, node)
         notes = notes_on(pair, outcome, storage, verdict, trials[0].rows)
     tensors = found.findings.results() if found and (found.clean or not equal) else ()

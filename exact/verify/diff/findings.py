@@ -89,7 +89,7 @@ class Findings:
         for sources, parts in by_sources.items():
             error, size = (max(np.abs(found[key]).max() for found in parts) for key in ("gap", "expected"))
             format, layer = self.tolerances.storage.of(sources), self._layer(sources) or "a step"
-            if error > min(4 * format.unit_roundoff**0.5, 0.5) * size:  # over half of the digits are gone
+            if error > format.unit_roundoff**0.5 * size:  # over half of the digits are gone
                 return f"in {layer} that bound is too wide to mean anything: {format} cannot hold this fold"
             errors, allowances = self._squares[sources]
             if errors > TOGETHER**2 * allowances:

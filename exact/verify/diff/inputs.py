@@ -1,5 +1,6 @@
 """The inputs on which the outputs are compared, as x[trial, size], with the pair that takes so many rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -8,6 +9,7 @@ import numpy as np
 from exact.errors import ExactError
 from exact.rational import Array, array, rationals
 from exact.verify.equivalence.pair import VALUES, Pair
+from exact.verify.equivalence.search import Search
 
 DRAWN = 16
 
@@ -16,11 +18,24 @@ Trials = tuple[Pair, Array]
 
 def drawn(pair: Pair, seed: int) -> Trials:
     """A few standard normal inputs that fit bfloat16."""
-    weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
-    count = int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
     rng = np.random.default_rng(seed)
-    reals = array(rng.standard_normal((-(-count // pair.rows), pair.size))).round("bfloat16")
+    reals = array(rng.standard_normal((-(-_count(pair) // pair.rows), pair.size))).round("bfloat16")
     return pair, array(pair.with_integers(reals, rng))
+
+
+def edges(pair: Pair, seed: int) -> Iterator[Trials]:
+    """What drawn inputs miss: ties and steps, and integers past the range of the example."""
+    search = Search(pair, seed, 0)
+    x = search.simple(min(_count(pair), 8))
+    yield pair, array(pair.with_integers(x, search.rng))
+    if any(own.beyond for own in pair.integers.values()):
+        integers = {name: replace(own, special=own.beyond) for name, own in pair.integers.items()}
+        yield pair, drawn(replace(pair, integers=integers), seed)[1]
+
+
+def _count(pair: Pair) -> int:
+    weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
+    return int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
 
 
 def given(pair: Pair) -> Trials:

@@ -15,13 +15,11 @@ from exact.verify.equivalence.pair import Pair, in_order
 from exact.verify.equivalence.tape import Reals
 from exact.verify.reference import Reference
 
-ROUNDINGS = 64
-"""Values that are so near are partners, unless the outputs are hardly further apart."""
 
-
-def first_without_partner(pair: Pair, x: Array, u: float, differ: bool) -> str:
+def first_without_partner(pair: Pair, x: Array, near: float, differ: bool) -> str:
     """The first node of AFTER whose value on x[1, size] is none of BEFORE's, or "" if there is none.
 
+    Partners differ by the share `near`, or by less if the outputs are hardly further apart than that.
     If the outputs `differ`, only nodes count that reach an output with no partner on the way.
     """
     try:
@@ -32,7 +30,7 @@ def first_without_partner(pair: Pair, x: Array, u: float, differ: bool) -> str:
     graph = graphs[1]
     outputs = in_order({name: name for name in graph.outputs}, list(graphs[0].outputs))
     gaps = {name: _distance(ours[name], theirs[other]) for other, name in outputs.items()}
-    near = min(ROUNDINGS * max(u, 2.0**-48), max(gaps.values()) / 4 if differ else inf)
+    near = min(near, max(gaps.values()) / 4 if differ else inf)
     by_size = defaultdict(list)
     for values in theirs.values():
         by_size[values.size].append(values)

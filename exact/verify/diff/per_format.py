@@ -35,6 +35,10 @@ class Coefficients:
     def shape(self) -> tuple[int, ...]:
         return self.each[0].shape
 
+    def settled(self) -> Value:
+        """For a cast to integers, as when a router counts its tokens in floats."""
+        return self.value
+
     def arrange(self, move: Move) -> "Coefficients":
         return Coefficients(tuple(x.arrange(move) for x in self.each))
 

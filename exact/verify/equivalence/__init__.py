@@ -85,6 +85,9 @@ def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
         return f"they are proved equal for only one value of {', '.join(steering)}; exact.diff tries more"
     if uneven := sorted({function for function, _ in forms.demands[0] ^ forms.demands[1]}):
         return f"one may be undefined where the other is not, through a {' or '.join(uneven)} step of its own"
+    tests = {node.op for net in (pair.a, pair.b) for node in net.graph.nodes} & {"IsInf", "IsNaN"}
+    if forms.demands[0] and tests:  # a normal form takes every value to be finite
+        return f"{min(tests)} may see the result of a step that is undefined"
     if forms.demands[0] and search.common_input() is None:
         return "no input was found at which they are defined"
     return search.uneven_domains() if forms.demands[0] else ""

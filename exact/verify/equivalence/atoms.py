@@ -143,6 +143,15 @@ class Atoms:
         (elements,) = np.nonzero(~plain)
         flat = keys[elements].reshape(len(elements), 2 * len(operands))
         names[elements], new = self.intern(function, flat, factors[elements])
-        self.signs[names[elements[new], 0]] = function in NEVER_NEGATIVE
+        self.signs[names[elements[new], 0]] = self._never_negative(function, members[elements[new]])
         self.tape.append(Call(names[elements[new], 0], members[elements[new]], function))
         return names
+
+    def _never_negative(self, function: str, members: Ints) -> np.ndarray | bool:
+        """A new atom is the first element that asked for it, with that element's factors."""
+        if function == "multiply":
+            return np.asarray((members[:, 0] == members[:, 1]).all(axis=1))
+        if function == "power":
+            even = self.scalars.map(lambda n: Fraction(n % 2 == 0), members[:, 1, 1]) == UNIT
+            return np.asarray(even & (members[:, 1, 0] == ONE))
+        return function in NEVER_NEGATIVE

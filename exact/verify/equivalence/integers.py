@@ -29,6 +29,8 @@ class IntegerInput:
     example: Ints | None = None
     special: tuple[int, ...] = ()
     """Values in the range that a network compares or combines it with, and their neighbours."""
+    beyond: tuple[int, ...] = ()
+    """Such values past the range, where only the example gave that; and those that overflow a byte."""
 
     @classmethod
     def of(cls, uses: Sequence[tuple[Graph, str]], example: NDArray[np.int64] | None) -> "IntegerInput":
@@ -41,7 +43,9 @@ class IntegerInput:
             lowest, highest = min(int(example.min()), 0), max(int(example.max()), 1)
         near = {n + step for use in traced for n in use.numbers for step in (-1, 0, 1)}
         special = tuple(sorted(n for n in near if lowest <= n <= highest))
-        return cls(lowest, highest, bool(rows) and all(use.only for use in traced), example, special)
+        counts = not rows and highest > 1  # it is neither a token nor a mask
+        beyond = tuple(n for n in sorted({*near, 128, 256}) if counts and highest < n <= largest)
+        return cls(lowest, highest, bool(rows) and all(use.only for use in traced), example, special, beyond)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Ints:
         """For a batch. A mask has ones first, so that no row of attention is empty, and is often padded."""

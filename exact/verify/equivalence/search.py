@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Value
+from exact.arithmetic import Value
 from exact.errors import DomainError, ExactError
-from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
 from exact.verify.equivalence.gradient_search import GradientSearch
@@ -43,10 +42,13 @@ class Search:
         self.trials = 1 if pair.mixes else int(np.clip(VALUES // pair.work, 1, MOST_TRIALS))
         self.tried = 0
 
-    def find(self, forms: Forms | None) -> Witness | None:
+    def find(self, forms: Forms | None, least: float = 0) -> Witness | None:
+        """With `least`, only inputs whose float64 outputs differ by that share are run exactly."""
         for number, x in enumerate(self._candidates(None if self.pair.integers else forms)):
             x = self.pair.with_integers(x, self.rng)
-            if found := self.confirm(x, FINE if number > ROUNDS // 2 else Rationals()):
+            with suppress(ExactError):
+                x = x[self._rough_gaps(array(x)) > least] if least else x
+            if len(x) and (found := self.confirm(x, FINE if number > ROUNDS // 2 else Rationals())):
                 return self._simplest(found) if number > 1 else found
             if time.monotonic() > self.deadline:
                 break
@@ -72,28 +74,42 @@ class Search:
                     return point
         return None
 
-    def uneven_domains(self) -> str:
-        """Says so if an input is found at which only one is defined: Where drops what 0·x keeps."""
+    def simple(self, trials: int) -> Reals:
+        """Zeros, ones and small halves, which meet ties, steps and the edges of domains."""
+        x = self.rng.integers(-3, 4, (trials, self.pair.size)) / 2
+        x[1:4] = np.array([[0], [1], [-1]])[: trials - 1]
+        return x
+
+    def uneven_domains(self, least: float = 2.0**-12) -> str:
+        """Says so if they part where a step is undefined: Where drops the NaN that a product with 0 keeps."""
         pair = self.pair
-        simple = np.repeat([[0.0], [1], [-1]], pair.size, axis=1)
-        x = np.vstack([simple, self.rng.integers(-2, 3, (5, pair.size)), self._random(8)])
-        for point in (array(pair.with_integers(row[None], self.rng)) for row in x):
+        for row in np.vstack([self.simple(8), self._random(8)]):
             if time.monotonic() > self.deadline:
                 break
-            for arithmetic in (Reference(), Rationals()):  # decided cheaply, then exactly
-                if self._defined(pair.a, point, arithmetic) == self._defined(pair.b, point, arithmetic):
-                    break
-            else:
-                return "one is undefined at an input where the other is not"
+            point = array(pair.with_integers(row[None], self.rng))
+            try:
+                if self._rough_gaps(point, undefined=np.inf)[0] > least:
+                    for net in (pair.a, pair.b):
+                        pair.run(net, point, Rationals())
+            except DomainError:
+                return "they part at an input where a step is undefined"
+            except ExactError:
+                continue
         return ""
 
     @np.errstate(all="ignore")
-    def _defined(self, net: Net, x: Array, arithmetic: Arithmetic) -> bool:
-        try:
-            outputs = self.pair.run(net, x, arithmetic).values()
-        except ExactError as error:
-            return not isinstance(error, DomainError)
-        return all(np.isfinite(y).all() for y in outputs if isinstance(y, np.ndarray) and not is_discrete(y))
+    def _rough_gaps(self, x: Array, undefined: float = 0) -> Reals:
+        """For each trial in float64, as a share of its largest output. A lone NaN counts as `undefined`."""
+        pair, gaps = self.pair, np.zeros(len(x))
+        for a, b in pair.matched(pair.run(pair.a, x, Reference()), pair.run(pair.b, x, Reference()), len(x)):
+            if is_discrete(a) or is_discrete(b):
+                shares = a != b
+            else:
+                largest = np.abs(np.where(np.isfinite(a), a, 0)).max(axis=1, keepdims=True, initial=0)
+                shares = np.where(np.isfinite(a - b) & (a != b), np.abs(a - b) / largest, 0)
+                shares = np.where(np.isfinite(a) == np.isfinite(b), shares, undefined)
+            gaps = np.maximum(gaps, shares.max(axis=1, initial=0))
+        return gaps
 
     def confirm(self, x: Reals, arithmetic: Rationals) -> Witness | None:
         """The first of x[trial, input] on which the networks are defined and certainly differ."""
@@ -114,6 +130,7 @@ class Search:
         size, rng = self.pair.size, self.rng
         yield np.ones((1, size))
         yield rng.integers(-2, 3, (min(self.trials, 8), size)).astype(float)
+        yield self.simple(min(self.trials, 8))
         ascent = None
         for _ in range(ROUNDS):
             yield (x := self._random(self.trials))

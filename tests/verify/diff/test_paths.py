@@ -89,3 +89,49 @@ def test_a_transformer_holds_against_its_export_until_a_weight_changes(tmp_path)
     same, changed = verdicts("Llama", tmp_path)
     assert (same.verdict, changed.verdict) == ("rounding", "wrong")
     assert [tensor.off for tensor in changed.off] == [1]
+
+
+@pytest.mark.parametrize(("test", "steps"), [("IsNaN", ["Sqrt"]), ("IsInf", ["Abs", "Log"])])
+def test_what_stands_in_for_a_value_that_is_not_finite_counts(test, steps):
+    def net(stand_in):
+        draft, value = Draft(2), "x"
+        for step in (*steps, test):
+            value = draft(step, value)
+        draft("Where", value, stand_in, "x")
+        return draft.net()
+
+    assert equivalent(net(1.0), net(2.0), time_limit=0.5).status != "proved"
+    assert not diff(net(1.0), net(2.0))
+
+
+@pytest.mark.parametrize("square", [("Mul", "x"), ("Pow", 2.0)])
+def test_a_norm_is_defined_everywhere(square):
+    net = chain((2,), square, ("Add", 0.25), "Sqrt", "Reciprocal")
+    proof = equivalent(net, net)
+    assert (proof.status, proof.conditions) == ("proved", ())
+
+
+@pytest.mark.parametrize("signed", [("Pow", 3.0), ("Mul", "other")])
+def test_other_products_have_no_known_sign(signed):
+    draft = Draft(2)
+    other = draft("Neg", "x")
+    product = draft(signed[0], "x", other if signed[1] == "other" else signed[1])
+    rectified = draft("Relu", product)
+    assert equivalent(draft.net(product), draft.net(rectified)).status == "refuted"
+
+
+def test_ties_are_tried():
+    def net(comparison):
+        draft = Draft(2)
+        draft("Where", draft(comparison, "x", draft("Gather", "x", np.array([1, 0]))), "x", 0.0)
+        return draft.net()
+
+    assert diff(net("Greater"), net("GreaterOrEqual")).verdict == "wrong"
+    assert equivalent(chain((2,), "Round"), chain((2,), ("Add", 0.5), "Floor")).status == "refuted"
+
+
+@pytest.mark.parametrize("step", [("Min", np.array(1000)), ("Cast", {"to": 3})])
+def test_integers_past_the_example_are_tried(step):
+    nets = (chain((3,), *steps, ("Cast", {"to": 1})) for steps in ([], [step]))
+    typed = [Net(replace(net.graph, types={"x": "int64"})) for net in nets]
+    assert diff(*typed, np.array([1, 2, 3])).verdict == "wrong"
