@@ -175,6 +175,10 @@ class Net(Frozen):
         """The input as a batch of shape (count, *input_shape), or a dict of them. No value changes."""
         return alone(self._batching.bind(x, array).values)
 
+    def samples(self, x: object, arithmetic: Arithmetic) -> dict[str, Value]:
+        """The inputs as the graph's nodes read them: lifted, and with the axis over the samples."""
+        return self._fed(self._bound(x, arithmetic), None, arithmetic)[0]
+
     def chunks(self, x: object, rows: int | None = None) -> Iterator[Any]:
         """`batch(x)` in parts that take bounded memory, and whose outputs join along their first axis.
 

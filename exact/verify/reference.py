@@ -7,11 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value
+from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.rational import array
 from exact.verify.bounds.interval import Doubles, floats_of, rounded
 from exact.verify.bounds.sums import contract
+
+
+def narrowest(floats: Floats) -> Format:
+    """The format in which values may pass between operators."""
+    return min(floats.format, floats.output, key=lambda format: format.precision)
 
 
 class Reference(Arithmetic):
@@ -68,6 +74,13 @@ class Reference(Arithmetic):
         self.used.add("sum")
         return np.asarray(self._operand(x).sum(-1))
 
+    def prefix_sums(self, x: Value) -> Doubles:
+        self.used.add("sum")
+        return self._operand(x).cumsum(-1)
+
+    def greatest(self, x: Value) -> Doubles:
+        return np.asarray(self._operand(x).max(-1))
+
     def add(self, a: Value, b: Value) -> Doubles:
         return self._step(self._operand(a) + self._operand(b))
 
@@ -97,6 +110,9 @@ class Reference(Arithmetic):
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return np.asarray(np.argmax(self._operand(x), -1), np.int64)
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Doubles:
+        return np.where(condition, self._operand(a), self._operand(b))
 
     def join(self, parts: Sequence[Value], axis: int) -> Doubles:
         return np.concatenate([self._operand(part) for part in parts], axis)

@@ -89,3 +89,10 @@ def drawn(total: int, count: int) -> Places:
     return (
         np.arange(total) if total <= count else np.random.default_rng(0).choice(total, count, replace=False)
     )
+
+
+def nearest_column(errors: Doubles, candidates: Doubles, blur: Doubles) -> int:
+    """The column that comes nearest to the errors. Logarithms keep a few outliers from deciding."""
+    beyond = np.maximum(np.abs(candidates - errors[:, None]) - blur[:, None], 0)
+    misses = beyond + (blur / 4 + 2.0**-20 * np.abs(errors))[:, None]
+    return int(np.nan_to_num(np.log(misses)).sum(0).argmin())

@@ -8,7 +8,16 @@ from exact.nets.operators.discrete import carried, in_type, where
 from exact.nets.operators.formulas import minus
 from exact.nets.operators.layout import concat, gather
 from exact.nets.operators.logic import surely_infinite
-from exact.nets.operators.operands import along, broadcast, holdable, is_discrete, padded, ranked, scalar
+from exact.nets.operators.operands import (
+    along,
+    broadcast,
+    holdable,
+    is_blank,
+    is_discrete,
+    padded,
+    ranked,
+    scalar,
+)
 from exact.nets.operators.products import matmul
 from exact.nets.operators.reductions import greatest, kept, shares
 
@@ -122,12 +131,13 @@ def _zeroed(ar: Arithmetic, x: Value, places: Value) -> Value:
 
 def _softmax(ar: Arithmetic, scores: Value, hidden: Value) -> Value:
     shape = np.broadcast_shapes(scores.shape, hidden.shape)
-    scores, hidden = broadcast(scores, shape), broadcast(hidden, shape)
-    if not shape[-1]:
+    scores, hidden = broadcast(scores, shape), np.broadcast_to(hidden, (*hidden.shape[:-1], shape[-1]))
+    if not shape[-1] or is_blank(scores):
         return scores
     empty, first = hidden.all(-1, keepdims=True), hidden.argmin(-1, keepdims=True)
     # Copies of a score that counts leave the maximum alone
-    scores = arrange(scores, lambda a: np.where(hidden, np.take_along_axis(a, first, -1), a))
+    if hidden.any():
+        scores = arrange(scores, lambda a: np.where(hidden, np.take_along_axis(a, first, -1), a))
     powers = _zeroed(ar, ar.apply("exp", minus(ar, scores, kept(ar, greatest, scores, [4]))), hidden & ~empty)
     return _zeroed(ar, shares(ar, powers, 4), empty)
 

@@ -61,6 +61,8 @@ def greatest(ar: Arithmetic, x: Value) -> Value:
         return np.full(x.shape[:-1], lowest, x.dtype)
     if not x.shape[axis]:
         raise ExactError("an empty axis has no greatest value; give a larger input")
+    if at_once := getattr(ar, "greatest", None):
+        return at_once(x)
     while (n := x.shape[axis]) > 1:  # the halves share the middle element if n is odd
         x = ar.maximum(along(x, axis, slice(n - n // 2)), along(x, axis, slice(n // 2, n)))
     return reshape(x, x.shape[:-1])

@@ -30,6 +30,8 @@ def sums(ar: Arithmetic, x: Value) -> Value:
     axis, count = len(x.shape) - 1, x.shape[-1]
     if is_discrete(x):
         return x.cumsum(-1, dtype=x.dtype)
+    if at_once := getattr(ar, "prefix_sums", None):
+        return at_once(x)
     if isinstance(ar, Floats) and ar.order.text == "sequential":  # each prefix continues the one before
         return _running(ar, ar.add, x)
     if isinstance(ar, Rationals):  # the order changes nothing, so each round doubles the terms in a sum

@@ -157,10 +157,20 @@ class Bounds(Arithmetic):
             raise UndecidedError("rounding could change an ArgMax; bound the values that it reads instead")
         return np.asarray(best[..., 0], np.int64)
 
+    @quietly
+    def _joinable(self, x: Value) -> Interval:
+        """Joining or selecting may round to the accumulator, or leave that to the next step."""
+        return Interval.of(x).hull(self._operand(x))
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Interval:
+        yes, no = self._joinable(a), self._joinable(b)
+        lower = np.where(condition, yes.lower, no.lower)
+        return Interval(
+            lower, lower if yes.is_point and no.is_point else np.where(condition, yes.upper, no.upper)
+        )
+
     def join(self, parts: Sequence[Value], axis: int) -> Interval:
-        """Joining may round to the accumulator, or leave that to the next step."""
-        with np.errstate(all="ignore"):
-            ends = [Interval.of(part).hull(self._operand(part)) for part in parts]
+        ends = [self._joinable(part) for part in parts]
         lower = np.concatenate([part.lower for part in ends], axis)
         point = all(part.is_point for part in ends)
         return Interval(lower, lower if point else np.concatenate([part.upper for part in ends], axis))

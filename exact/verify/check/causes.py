@@ -10,30 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from exact.verify.bounds.interval import Doubles
+from exact.verify.edits import thresholds
+from exact.verify.edits.sums import Guess
 from exact.verify.residuals import Mask
-
-LEAD = 6.0
-"""A cause is dropped when another has this many more bits: odds of 64 to 1."""
-REFUTING = 2.0
-"""The bits that a cause loses to its rivals for each output that it leaves unexplained."""
-FIT = 0.85
-"""The share of the outputs that are off which a cause must account for."""
-
-
-@dataclass(frozen=True)
-class Guess:
-    """A fault, and what it would give before the final cast."""
-
-    name: str
-    detail: str
-    predicted: Doubles
-    cost: float = 0.0
-    """In bits."""
-
-    @property
-    def confining_cost(self) -> float:
-        """The bits to say that it spares the other outputs. Edge tiles get indices wrong, seldom formats."""
-        return 10.0 if self.name.endswith(("term", "bias")) else 20.0
 
 
 @dataclass(frozen=True)
@@ -63,13 +42,13 @@ class Evidence:
     def weigh(self, guess: Guess) -> Fit | None:
         before, after = np.abs(self.honest), np.abs(self.gaps_from(guess.predicted))
         explained = after <= np.where(np.isfinite(before), self.reach + self.slack * before, self.reach)
-        if explained[self.off].mean() < FIT:
+        if explained[self.off].mean() < thresholds.FIT:
             return None
         bits = np.clip(np.nan_to_num(np.log2((before + self.blur) / (after + self.blur))), -30, 30)
         own, elsewhere = float(bits[self.off].sum()) - guess.cost, float(bits[~self.off].sum())
         if own + max(elsewhere, 0) <= 0:
             return None
-        own -= REFUTING * (~explained[self.off]).sum()
+        own -= thresholds.REFUTING * (~explained[self.off]).sum()
         tight = bool(np.mean((after <= self.reach)[self.off]) > 0.95)
         return Fit(guess, own + max(elsewhere, -guess.confining_cost), int(explained[self.off].sum()), tight)
 
@@ -80,7 +59,7 @@ class Evidence:
             if fit.guess.name not in best or fit.bits > best[fit.guess.name].bits:
                 best[fit.guess.name] = fit
         fits = sorted(best.values(), key=lambda fit: -fit.bits)
-        return [fit for fit in fits if fit.bits > fits[0].bits - LEAD]
+        return [fit for fit in fits if fit.bits > fits[0].bits - thresholds.LEAD]
 
     def explain(self, fits: Iterable[Fit]) -> dict[str, str]:
         off = int(self.off.sum())

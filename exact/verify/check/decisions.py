@@ -23,9 +23,9 @@ from exact.nets.operators.operands import aligned, is_discrete, position
 from exact.nets.operators.sorting import top_k
 from exact.verify.bounds import Honest
 from exact.verify.bounds.interval import rounded
-from exact.verify.check.imitation import Allowance, Imitation, narrowest
+from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import has_convolution
-from exact.verify.reference import Reference
+from exact.verify.reference import Reference, narrowest
 
 JUMPS = {"Mod", "Sign", *(function.operator for function in FUNCTIONS.values() if function.whole)}
 """The operators whose results are real, and jump."""

@@ -1,14 +1,17 @@
-"""Tests every known fault against the sums of a layer that are off."""
+"""Tries the catalogue's edits on the sums of a lone product that are off."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
 
-from exact.verify.check import accumulators, faults
-from exact.verify.check.causes import Evidence, Fit, Guess
+from exact.verify.bounds.interval import Doubles
+from exact.verify.check.causes import Evidence, Fit
 from exact.verify.check.sample import Sample
-from exact.verify.residuals import Mask, cast_error, distinct, drawn
+from exact.verify.check.terms import Terms
+from exact.verify.edits import accumulators, catalogue
+from exact.verify.edits.sums import Biases, Guess, Seen, Site
+from exact.verify.residuals import Mask, cast_error, distinct, drawn, nearest_column
 
 TESTED = 64
 """Causes are tested on this many outputs that are off, and as many that are not."""
@@ -29,15 +32,13 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
     evidence = Evidence(
         lambda p: terms.gaps(observed, p), sample.gaps[which], reach, blur, off[which], 1 / 32
     )
-    fits = evidence.rank(
-        chain(
-            (Guess(guess.name, guess.detail, guess.predicted[which]) for guess in rivals),
-            faults.narrow_inputs(terms),
-            faults.truncating_casts(terms, observed),
-            faults.wrong_biases(terms, sample.operands, which, observed, evidence.off),
-            faults.wrong_terms(terms, observed, evidence.off, sample.strides) if terms.length else (),
-        )
+    operands = sample.operands
+    biases = Biases(operands.biases, operands.column[which], operands.row[which])
+    site = _site(terms, Seen(observed, evidence.off), biases, sample.strides)
+    guesses = (
+        guess for entry in catalogue.OF_SUMS for predictor in entry(site) for guess in predictor(terms)
     )
+    fits = evidence.rank(chain((Guess(g.name, g.detail, g.predicted[which]) for g in rivals), guesses))
 
     def searched() -> Iterator[Guess]:
         first = np.arange(min(len(bad), 12))
@@ -49,7 +50,8 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
             * np.abs(few.addend - np.nan_to_num(seen))
             * (few.bias is not None)
         )
-        for predictor in accumulators.predictors(terms[evidence.off], observed[evidence.off]):
+        own = _site(terms[evidence.off], Seen(observed[evidence.off], evidence.off[evidence.off]))
+        for predictor in (predictor for entry in catalogue.OF_ORDERS for predictor in entry(own)):
             misses = [np.nan_to_num(np.abs(g.predicted - seen)) for g in predictor(few)]
             if any(np.mean(miss <= near + late) > 0.8 for miss in misses):
                 found = evidence.rank(predictor(terms))
@@ -60,6 +62,17 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
     if terms.length and not _is_decisive(fits):
         fits = evidence.rank(chain((fit.guess for fit in fits), searched()))
     return fits, evidence.explain(fits) or accumulators.by_size(sample.terms[off], sample.observed[off])
+
+
+def _site(terms: Terms, seen: Seen, biases: Biases | None = None, strides: tuple[int, ...] = ()) -> Site:
+    errors, blur = seen.values - terms.total, cast_error(seen.values, terms.floats)
+    # A slight fault shows in few outputs, but the rest still help to say which term it is.
+    groups = [seen.off, *[np.ones_like(seen.off)] * (not seen.off.all())]
+
+    def pick(changes: Doubles) -> list[int]:
+        return [nearest_column(errors[some], changes[some], blur[some]) for some in groups]
+
+    return Site(terms, pick, biases, seen, strides)
 
 
 def _is_decisive(fits: list[Fit]) -> bool:

@@ -21,7 +21,7 @@ from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
-from exact.verify.reference import Reference
+from exact.verify.reference import Reference, narrowest
 
 
 class Allowance(IntEnum):
@@ -47,12 +47,9 @@ def is_algebraic(used: set[str]) -> bool:
     return "power" not in used and all(FUNCTIONS[name].allowance is None for name in used & FUNCTIONS.keys())
 
 
-def narrowest(floats: Floats) -> Format:
-    """The format in which values may pass between operators."""
-    return min(floats.format, floats.output, key=lambda format: format.precision)
-
-
 class Imitation(Reference):
+    prefix_sums = None  # type: ignore[assignment]
+
     def __init__(
         self, floats: Floats, allowance: Allowance, seed: int, allowances: bool = True, gain: int = 1
     ) -> None:

@@ -5,10 +5,11 @@ weight: imitations of honest kernels run on the rows that look worst and on a fe
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -28,16 +29,30 @@ from exact.verify.bounds import Bounds, Interval
 from exact.verify.bounds.functions import assumptions
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.check import findings, recipes, verdicts
-from exact.verify.check.decisions import TURNED, Decider, Decisions, is_between, outcomes, proved
+from exact.verify.check.decisions import (
+    TURNED,
+    Decider,
+    Decisions,
+    decided_values,
+    is_between,
+    outcomes,
+    proved,
+)
 from exact.verify.check.declaration import main_recipe
 from exact.verify.check.findings import Conclusion, Finding, Worst
 from exact.verify.check.imitation import Allowance, is_algebraic
-from exact.verify.check.rows import Rows, diagnose
+from exact.verify.check.parts import Whole
+from exact.verify.check.rows import Rows
+from exact.verify.edits import thresholds
+from exact.verify.edits.edit import Problem
+from exact.verify.edits.search import Diagnosis, diagnose
 from exact.verify.reference import Reference
 from exact.verify.residuals import Mask, Places, gaps, rms, same, share
 
 EXACT_ROW = 2**12
-"""Irrational values are enclosed with `arb` in rows up to this long, and in float64 beyond."""
+"""Irrational values are enclosed with `arb` where no value has more elements, and in float64 beyond."""
+LARGEST_TAPE = 2**24
+"""No edit is tried where one value of a problem that does not split has more elements."""
 ALLOWED_CAUSES = {
     Allowance.STEPS: (
         "narrow intermediates",
@@ -54,49 +69,124 @@ ALLOWED_CAUSES = {
 
 
 def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
-    seen, plain, decider = doubles(observed), Reference(), Decider(net.graph)
-    whole = doubles(decider.run(net, x, plain))
-    reference, main = whole.ravel(), main_recipe(net.graph, floats)
-    bound, outside = _bound(net, x, seen, reference, floats)
+    whole, seen = Whole(net, x, main_recipe(net.graph, floats)), doubles(observed)
     # Decisions are kept for the whole batch, and rows where they turned would crowd the faulty ones out.
+    if decided_values(net.graph) or not whole.splits:
+        return _examined(whole, seen, floats, lambda: whole.problem)[0]
+    return _by_parts(whole, seen, floats)
+
+
+def _by_parts(whole: Whole, seen: Doubles, floats: Floats) -> Finding:
+    reference, count = whole.reference(), math.prod(whole.lead)
+    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)).reshape(count, -1)
+    gap = gaps(seen, reference, floats).reshape(size.shape)
+    usual = size + rms(size)[:, None] + floats.accumulate.smallest
+    spoiled = residuals.spoiled(seen, reference, 0.0, floats).reshape(size.shape).any(1)
+    ranks, waiting = np.where(spoiled, np.inf, share(gap, usual).max(1)), np.ones(count, bool)
+    found: list[Finding] = []
+    while not found or (found[-1].conclusion.verdict == "rounding" and (ranks > 1).any()):
+        part = whole.part(ranks.reshape(whole.lead))
+        finding, places, reach = _examined(
+            Whole(part.net, part.x, whole.main), seen[part.places], floats, part.problem
+        )
+        found.append(
+            replace(finding, worst=replace(finding.worst, place=int(part.places[finding.worst.place])))
+        )
+        waiting[part.places // size.shape[1]] = False
+        allowed = _extended(reach, part.places[places], usual, size + floats.output.smallest)
+        scores = share(gap, allowed)
+        ranks = np.where(waiting, np.where(spoiled, np.inf, scores.max(1)), -1)
+    shown = found[0] if found[-1].conclusion.verdict == "rounding" else found[-1]
+    spare = np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0, where=np.isfinite(allowed))
+    atol = max(float(spare), *(finding.atol for finding in found))
+    ulps = _sampled_ulps(seen, reference, floats)
+    return replace(shown, reference=reference, scores=scores.ravel(), atol=atol, ulps=ulps)
+
+
+def _extended(reach: Doubles, places: Places, usual: Doubles, size: Doubles) -> Doubles:
+    """The reach at some outputs, carried over to all: by their size if it follows that, as in a softmax."""
+    if not (known := np.isfinite(reach)).any():
+        return np.zeros(size.shape)
+    relative, plain = (reach[known] / shape.flat[places[known]] for shape in (size, usual))
+    if relative.max() <= 16 * np.median(relative):
+        return np.asarray(np.median(relative) * size)
+    return np.asarray(np.median(plain) * usual)
+
+
+def _sampled_ulps(seen: Doubles, reference: Doubles, floats: Floats) -> Doubles:
+    some = residuals.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
+    return (seen[some] - reference[some]) / residuals.spacing(reference[some], floats.output)
+
+
+def _examined(
+    whole: Whole, seen: Doubles, floats: Floats, problem: Callable[[], Problem]
+) -> tuple[Finding, Places, Doubles]:
+    """The finding; and the outputs on which kernels were imitated, with the error that those allow there."""
+    net, x, plain, decider = whole.net, whole.x, Reference(), Decider(whole.net.graph)
+    result = doubles(decider.run(net, x, plain))
+    own, width = result.ravel(), math.prod(result.shape[-1:])
+    bound, outside = _bound(net, x, seen, own, floats)
     count = batch_size(net.batch(x)) if not decider.names and net.separates(x) else 1
 
-    def measured(
-        reference: Doubles, decisions: tuple[Decisions, ...], choice: Places
-    ) -> tuple[Finding, Mask]:
-        scale, level = _scales(reference.reshape(count, -1), bound, floats)
-        width = math.prod(whole.shape[-1:])
+    def measured(reference: Doubles, decisions: tuple[Decisions, ...], choice: Places) -> _Measured:
+        by_row = reference.reshape(-1, width) if count == 1 and width >= 8 else reference.reshape(count, -1)
+        shapes = _scales(by_row, bound, floats)
         rows = Rows(
             net,
             x,
             floats,
             seen,
             reference,
-            scale,
-            level,
+            *shapes,
             plain.used,
             plain.dtypes,
             width,
-            main,
+            whole.main,
             decisions,
             choice,
         )
-        return _measured(rows, count, bound, outside)
+        return _measured(
+            rows, whole, count, bound, outside, partial(_edits, rows, whole, problem, same(reference, own))
+        )
 
-    finding, off = measured(reference, (decider.taken,), np.zeros(len(seen), np.intp))
+    finding, places, reach, off = measured(own, (decider.taken,), np.zeros(len(seen), np.intp))
     if finding.conclusion.verdict in ("rounding", "wrong") or not decider.names:
-        return finding
-    decisions, results = outcomes(net, x, main, decider.taken, whole)
-    misses = np.abs(np.array([gaps(seen, result, floats) for result in results]))
+        return finding, places, reach
+    decisions, results = outcomes(net, x, whole.main, decider.taken, result)
+    misses = np.abs(np.array([gaps(seen, each, floats) for each in results]))
     used, choice = np.unique(misses.argmin(0), return_inverse=True)
     if used.any():
         nearest = results[used[choice], np.arange(len(seen))]
-        finding, off = measured(nearest, tuple(decisions[i] for i in used), choice)
+        finding, places, reach, off = measured(nearest, tuple(decisions[i] for i in used), choice)
     if finding.conclusion.verdict == "rounding":
-        return replace(finding, conclusion=finding.conclusion.with_cause(*TURNED))
-    if off.any() and is_between(seen[off], results[:, off]) and not outside.any():
-        return replace(finding, conclusion=Conclusion("inconclusive", findings.OPEN))
-    return finding
+        finding = replace(finding, conclusion=finding.conclusion.with_cause(*TURNED))
+    elif off.any() and is_between(seen[off], results[:, off]) and not outside.any():
+        finding = replace(finding, conclusion=Conclusion("inconclusive", findings.OPEN))
+    return finding, places, reach
+
+
+def _edits(
+    rows: Rows, whole: Whole, problem: Callable[[], Problem], use: Mask, allowance: Allowance | None
+) -> Diagnosis:
+    """`use` is where the result has the reference's decisions. With no allowance, it is known to be off."""
+    floats, off = rows.floats, allowance is None
+    if whole.width > (LARGEST_TAPE if off else LARGEST_TAPE // 8):
+        return Diagnosis()
+    if not off:
+        least = thresholds.UNSEEN * floats.accumulate.unit_roundoff * (np.abs(rows.reference) + rows.level)
+        beyond = np.abs(gaps(rows.observed, rows.reference, floats)) > least
+        if not beyond.any() or not all(
+            mode.startswith("nearest") for mode in (floats.rounding, floats.cast_mode)
+        ):
+            return Diagnosis()
+    return diagnose(
+        problem(),
+        rows.observed,
+        floats,
+        use,
+        off,
+        plain=allowance not in (Allowance.FLUSH, Allowance.TRANSFORM),
+    )
 
 
 def _bound(net: Net, x: object, seen: Doubles, reference: Doubles, floats: Floats) -> tuple[Interval, Mask]:
@@ -124,15 +214,15 @@ def _scales(reference: Doubles, bound: Interval, floats: Floats) -> tuple[Double
     return np.maximum(scale, least), level + floats.accumulate.smallest
 
 
-def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[Finding, Mask]:
-    """The finding on a sample of the `count` rows, and which outputs of that sample are off."""
-    net, floats, seen, reference, scale = (
-        whole.net,
-        whole.floats,
-        whole.observed,
-        whole.reference,
-        whole.scale,
-    )
+_Edits = Callable[[Allowance | None], Diagnosis]
+_Measured = tuple[Finding, Places, Doubles, Mask]
+"""The finding on a sample of the rows; the places of its outputs; their reach; and which of them are off."""
+
+
+def _measured(
+    every: Rows, whole: Whole, count: int, bound: Interval, outside: Mask, edits: _Edits
+) -> _Measured:
+    floats, seen, reference, scale = every.floats, every.observed, every.reference, every.scale
     size, length = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)), len(seen) // count
     scores = share(gaps(seen, reference, floats), scale)
     spoiled = residuals.spoiled(seen, reference, scale, floats)
@@ -140,52 +230,49 @@ def _measured(whole: Rows, count: int, bound: Interval, outside: Mask) -> tuple[
     each = max(min(2**11 // length, 16), 2)
     chosen = np.union1d(residuals.greatest(ranks, each), residuals.drawn(count, each))
     places = (chosen[:, None] * length + np.arange(length)).ravel()
-
-    def inputs(rows: Places) -> object:
-        return whole.x if count == 1 else rows_of(net.batch(whole.x), rows)
-
-    rows = whole.part(inputs(chosen), places)
+    rows = every.part(whole.x if count == 1 else rows_of(whole.net.batch(whole.x), chosen), places)
     may_hide = not rows.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
-    conclusion, allowance = _rule(rows, outside[places], may_hide)
+    conclusion, allowance = _rule(rows, outside[places], may_hide, edits)
 
     reach = rows.reach(allowance)
     shares = share(gaps(rows.observed, rows.reference, floats), reach)
     i = int(np.lexsort([shares, rows.swamped, rows.spoiled, outside[places]])[-1])
-    row, column = divmod(place := int(places[i]), length)
-    rational = is_algebraic(rows.used) and "sqrt" not in rows.used
-    cheap = rational or length <= EXACT_ROW or floats.output.precision > 32
-    exact = _exact(net, inputs(np.array([row])), column, cheap)
+    exact = _exact(whole, place := int(places[i]), is_algebraic(rows.used) and "sqrt" not in rows.used)
     worst = Worst(place, exact, (float(bound.lower[place]), float(bound.upper[place])), float(reach[i]))
 
     def in_scales(reach: Doubles) -> float:
         return float(np.max(reach / rows.scale, where=np.isfinite(reach), initial=0))
 
-    allowed = in_scales(rows.reach(max(allowance, rows.base))) * scale
+    widest = rows.reach(max(allowance, rows.base))
+    allowed = in_scales(widest) * scale
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
-    some = residuals.drawn(len(seen), 256 * (floats.output.precision <= 32))  # float64 cannot measure itself
-    ulps = (seen[some] - reference[some]) / residuals.spacing(reference[some], floats.output)
+    ulps = _sampled_ulps(seen, reference, floats)
     finding = Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
-    return replace(finding, assumptions=assumptions(rows.used, floats.accumulate)), shares > 1
+    return replace(finding, assumptions=assumptions(rows.used, floats.accumulate)), places, widest, shares > 1
 
 
-def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowance]:
+def _rule(rows: Rows, outside: Mask, may_hide: bool, edits: _Edits) -> tuple[Conclusion, Allowance]:
     """The verdict, under the fewest allowances that account for the result."""
-    passed = (allowance for allowance in rows.candidates if rows.anomaly(rows.observed, allowance) is None)
+    usual = [allowance for allowance in rows.candidates if allowance >= rows.base]
+    passed = (allowance for allowance in usual if rows.anomaly(rows.observed, allowance) is None)
     allowance = None if outside.any() else next(passed, None)
-    causes = {} if allowance == Allowance.NONE else diagnose(rows, outside, allowed=allowance is not None)
+    diagnosis = edits(allowance)
     if outside.any():
-        return Conclusion("wrong", findings.OUTSIDE, causes), rows.base
-    if allowance is None or causes:
-        reason = rows.anomaly(rows.observed, rows.base)
-        return Conclusion("suspect", reason or findings.PATTERN, causes), rows.base
+        return Conclusion("wrong", findings.OUTSIDE, diagnosis.causes), rows.base
+    if allowance is None or diagnosis.follows:
+        reason = findings.FAR if diagnosis.far else rows.anomaly(rows.observed, rows.base)
+        return Conclusion("suspect", reason or findings.PATTERN, diagnosis.causes), rows.base
 
     if rows.spoiled.any():
         return verdicts.SPOILED, allowance
 
-    # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
-    zeros, plain = np.zeros_like(rows.observed), min(allowance, Allowance.ONE_PASS)
-    hidden = may_hide and not any(r.anomaly(zeros, plain) for r in (rows, replace(rows, allowances=False)))
-    swamped = _is_swamped(rows, plain)
+    hidden, swamped = _blind_spots(rows, min(allowance, Allowance.ONE_PASS), may_hide)
+    if (
+        (hidden or swamped)
+        and allowance == Allowance.STORES
+        and not rows.anomaly(rows.observed, Allowance.NONE)
+    ):
+        hidden, swamped = _blind_spots(rows, allowance := Allowance.NONE, may_hide)  # it is a fused kernel's
     replayable = rows.observed.size <= 64 and is_algebraic(rows.used) and rows.used
     found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
@@ -199,6 +286,13 @@ def _rule(rows: Rows, outside: Mask, may_hide: bool) -> tuple[Conclusion, Allowa
         for recipe in found
     }
     return Conclusion("rounding", findings.CONSISTENT, causes, found[0] if found else None), allowance
+
+
+def _blind_spots(rows: Rows, allowance: Allowance, may_hide: bool) -> tuple[bool, bool]:
+    """Whether zeros would pass too, and whether some outputs pass with no digit right."""
+    # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
+    zeros, both = np.zeros_like(rows.observed), (rows, replace(rows, allowances=False))
+    return may_hide and not any(each.anomaly(zeros, allowance) for each in both), _is_swamped(rows, allowance)
 
 
 def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
@@ -221,9 +315,10 @@ def _reproducing(rows: Rows) -> Iterator[Floats]:
                 yield recipe
 
 
-def _exact(net: Net, row: object, column: int, cheap: bool) -> Fraction | Enclosure | None:
+def _exact(whole: Whole, place: int, rational: bool) -> Fraction | Enclosure | None:
+    net, row, column = whole.element(place)
     try:
-        if cheap:
+        if rational or whole.main.output.precision > 32 or Whole(net, row, whole.main).width <= EXACT_ROW:
             value = arrange(net.forward(row), lambda a: a.reshape(-1)[column, ...])
             return value if isinstance(value, Enclosure) else value.item()
         wide = Floats("float64", rounding="stochastic")  # either neighbour, so the operands are enclosed too

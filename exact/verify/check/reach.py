@@ -10,11 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from exact.verify.bounds.interval import Doubles
-
-MARGIN = 3
-"""An error is suspect at this many times the greatest imitated one, where many come near that."""
-THIN_MARGIN = 8
-"""The margin where fewer than 16 do."""
+from exact.verify.edits import thresholds
 
 
 def reach_of(errors: Doubles, shapes: Iterable[Doubles]) -> Doubles:
@@ -26,5 +22,6 @@ def reach_of(errors: Doubles, shapes: Iterable[Doubles]) -> Doubles:
     reach = np.where(sizes.all(0), sizes.max(0) * (8 if len(errors) > 16 else 32), np.inf)
     for shape in shapes:
         most = (relative := sizes / shape).max()
-        reach = np.fmin(reach, shape * most * (MARGIN if (relative > most / 3).sum() >= 16 else THIN_MARGIN))
+        margin = thresholds.MARGIN if (relative > most / 3).sum() >= 16 else thresholds.THIN_MARGIN
+        reach = np.fmin(reach, shape * most * margin)
     return np.where(finite.all(0), reach, np.inf)

@@ -1,6 +1,5 @@
-"""A few of a network's inputs, the errors of imitated kernels on them, and the faults that fit better."""
+"""A few of a network's inputs, and the errors of imitated kernels on them."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,18 +11,14 @@ from exact.nets.net import Net
 from exact.verify import residuals
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles
-from exact.verify.check import faults, findings
-from exact.verify.check.causes import Evidence, Guess
+from exact.verify.check import findings
 from exact.verify.check.decisions import Decider, Decisions
-from exact.verify.check.imitation import Allowance, Imitation, narrowest
+from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import PRODUCTS, has_convolution
 from exact.verify.check.reach import reach_of
-from exact.verify.check.variants import Variant, variants
+from exact.verify.edits import thresholds
 from exact.verify.reference import Reference
-from exact.verify.residuals import Mask, Places, cast_error, distinct, gaps, rms, same, share
-
-ROW_FACTORS = "unbiased variance", "other epsilon"
-"""These faults change one number for each row."""
+from exact.verify.residuals import Mask, Places, distinct, gaps, rms, same, share
 
 
 @dataclass(frozen=True)
@@ -64,10 +59,10 @@ class Rows:
         sizes = np.abs(np.nan_to_num(self.reference, posinf=0, neginf=0))
         usual = self.level if self.width >= 8 else rms(sizes)
         gap = np.abs(gaps(self.observed, self.reference, self.floats))
-        return np.asarray(np.isfinite(self.observed) & (4 * gap > np.maximum(sizes, usual)))
+        return np.asarray(np.isfinite(self.observed) & (gap > thresholds.SWAMPED * np.maximum(sizes, usual)))
 
-    def run(self, arithmetic: Reference, net: Net | None = None) -> Doubles:
-        net, result = net or self.net, np.empty(len(self.observed))
+    def run(self, arithmetic: Reference) -> Doubles:
+        net, result = self.net, np.empty(len(self.observed))
         for i, taken in enumerate(self.decisions):
             own = arithmetic if len(self.decisions) == 1 else deepcopy(arithmetic)
             np.copyto(result, Decider(net.graph, taken).run(net, self.x, own).ravel(), where=self.choice == i)
@@ -108,7 +103,7 @@ class Rows:
             return findings.FAR
         use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
         own, honest = rms(gap[use] / reach[use]), rms(errors[:, use] / reach[use]).max()
-        return findings.SPREAD if use.sum() >= 32 and own > 4 * honest else None
+        return findings.SPREAD if use.sum() >= 32 and own > thresholds.SPREAD * honest else None
 
 
 def _scales_a_product(net: Net) -> bool:
@@ -116,54 +111,3 @@ def _scales_a_product(net: Net) -> bool:
     products = {node.outputs[0] for node in graph.nodes if node.op in PRODUCTS}
     scalings = (node for node in graph.nodes if node.op in ("BatchNormalization", "Mul", "Div"))
     return any(products.union(graph.constants).issuperset(node.inputs) for node in scalings)
-
-
-def _is_one_rounding(rows: Rows, variant: Variant) -> bool:
-    """A factor that was rounded once moves its whole row, so a few rows cannot show a fault of that size."""
-    if rows.observed.size >= 4 * rows.width:
-        return False
-    effect = rows.run(variant.arithmetic(None), variant.net) - rows.reference
-    return bool(rms(effect) <= 2 * narrowest(rows.floats).unit_roundoff * rms(rows.reference))
-
-
-def diagnose(rows: Rows, outside: Mask, allowed: bool) -> dict[str, str]:
-    """A fault must beat the best honest prediction, and by more if an allowance covers the result."""
-    floats, observed = rows.floats, rows.observed
-    stores = [None, narrowest(rows.main)] if rows.base else [None]
-    honest = (gaps(observed, rows.run(Reference(format)), floats) for format in stores)
-    nearest = min(honest, key=lambda gap: rms(np.minimum(share(gap, rows.scale), 1e9)))
-    reach = np.nan_to_num(rows.reach(Allowance.NONE), posinf=0)
-    off = (share(nearest, reach) > 1) | outside
-    if allowed:  # honest underflow and overflow give what any narrow format would predict
-        off &= np.isfinite(observed) & (observed != 0)
-    elif not off.any():  # only the errors together are too large
-        off = nearest != 0
-    if not off.any():
-        return {}
-    if (unique := off & distinct(rows.reference + observed * 2.0**-10)).any():
-        off = unique
-
-    blur = reach / 32 + np.nan_to_num(cast_error(observed, floats), posinf=0) / 4
-    # Stored values round the other way now and then, so a prediction through many of them is never perfect.
-    noise = rows.reach(rows.base) / 4 if rows.base and not allowed and len(rows.net.graph.nodes) > 2 else 0
-    slack = 1 / 8 if allowed else 1 / 4
-    evidence = Evidence(lambda p: gaps(observed, p, floats), nearest, reach + noise, blur, off, slack)
-
-    def guesses() -> Iterator[Guess]:
-        cut = faults.truncation(rows.reference, observed, floats)
-        yield Guess(cut.name, cut.detail, cut.predicted, 12 * allowed)
-        for variant in variants(rows.net, rows.main, rows.used, thorough=not allowed):
-            if allowed and variant.name in ROW_FACTORS and _is_one_rounding(rows, variant):
-                continue
-            cost = 8 * variant.cost + 3 if allowed else variant.cost
-            for format in stores:
-                yield Guess(
-                    variant.name, variant.detail, rows.run(variant.arithmetic(format), variant.net), cost
-                )
-
-    def misses(guess: Guess) -> float:
-        return float(np.mean(share(evidence.gaps_from(guess.predicted), reach) > 1))
-
-    # To overrule an allowance, a fault must show wherever it predicts an error, not just where there is one.
-    fits = evidence.rank(guesses())
-    return evidence.explain(fit for fit in fits if not allowed or misses(fit.guess) <= off.mean() / 4)

@@ -11,9 +11,10 @@ from exact.verify import residuals
 from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.recipe import summation_of
-from exact.verify.check import faults, findings
+from exact.verify.check import findings
 from exact.verify.check.products import Operands
 from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.edits import sum_edits, thresholds
 from exact.verify.residuals import Mask, distinct, rms, share
 
 
@@ -64,11 +65,11 @@ class Sample:
         if len(use) < 8:
             return None
         z, emulated = self.gaps[use] / stick.sigma[use], stick.errors[:, use] / stick.sigma[use]
-        if rms(z) > 2.5 * max(1, rms(emulated).max()):
+        if rms(z) > thresholds.SUM_SPREAD * max(1, rms(emulated).max()):
             return findings.SPREAD
         for direction in np.sign(terms.total[use]), 1:
             honest = np.abs(np.mean(emulated * direction, 1)).max()
-            if abs(np.mean(z * direction)) > 0.5 + 5 / np.sqrt(len(use)) + 2 * honest:
+            if abs(np.mean(z * direction)) > thresholds.SUM_DRIFT + 5 / np.sqrt(len(use)) + 2 * honest:
                 return findings.DRIFT
         if len(use) < 32:
             return None
@@ -88,7 +89,7 @@ def _is_truncated(terms: Terms, observed: Doubles, honest_errors: Doubles) -> bo
     if (
         terms.floats.cast_mode != "nearest-even"
         or (cut != nearest).sum() < 12
-        or np.mean(observed == cut) < 0.95
+        or np.mean(observed == cut) < thresholds.TRUNCATED
     ):
         return False
     return bool(np.mean(rounded(honest_errors + terms.total, output) == cut, 1).max() < 0.8)
@@ -96,8 +97,13 @@ def _is_truncated(terms: Terms, observed: Doubles, honest_errors: Doubles) -> bo
 
 def _has_narrow_inputs(terms: Terms, observed: Doubles, honest_errors: Doubles, sigma: Doubles) -> bool:
     errors = np.vstack([observed - terms.total, honest_errors]) / sigma
-    for guess in faults.narrow_inputs(terms, thorough=False):
+    # Only the finest format is tried: a coarser one cannot hide among honest errors.
+    formats = sum_edits.narrower(sum_edits.NARROW_INPUTS, declared := terms.floats.format)
+    finest = sorted(formats, key=lambda format: -format.precision)[:1]
+    for guess in (
+        g for format in finest for each in sum_edits.inputs_in(format, declared) for g in each(terms)
+    ):
         left = np.std(errors - (guess.predicted - terms.total) / sigma, 1) / np.std(errors, 1)
-        if left[0] < 0.5 and not (left[1:] < 0.8).any():
+        if left[0] < thresholds.LEFT_BY_INPUTS and not (left[1:] < 0.8).any():
             return True
     return False

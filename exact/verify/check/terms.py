@@ -12,13 +12,13 @@ import numpy as np
 from exact.floats import Floats, Order
 from exact.formats import Format
 from exact.rational import array
-from exact.verify.bounds.interval import Doubles, doubles, rounded
+from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.check.products import Operands, Reading, read
-from exact.verify.residuals import Mask, Places, gaps, rms, same
+from exact.verify.edits import thresholds
+from exact.verify.edits.sums import Sums
+from exact.verify.residuals import Mask, Places, rms
 
-SIGMAS = 7
-"""A normal deviate passes this once in 4·10^11 draws, and the σ used is that of the worst order."""
 LANES = (2, 3, 4, 8, 16, 32, 64)
 PILING_ORDERS = (
     "sequential",
@@ -31,13 +31,8 @@ PILING_ORDERS = (
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(Sums):
     """Sum i is bias[i] + Σ x[i]·w[i], with the operands as the kernel reads them."""
-
-    floats: Floats
-    x: Doubles
-    w: Doubles
-    bias: Doubles | None
 
     @staticmethod
     def of(operands: Operands, reading: Reading, floats: Floats) -> "Terms":
@@ -51,9 +46,8 @@ class Terms:
             self.floats, self.x[which], self.w[which], None if self.bias is None else self.bias[which]
         )
 
-    @property
-    def length(self) -> int:
-        return int(self.x.shape[1])
+    def dot(self, x: Doubles, w: Doubles) -> Doubles:
+        return np.asarray(np.einsum("ij,ij->i", x, w))
 
     @cached_property
     def products(self) -> Doubles:
@@ -62,10 +56,6 @@ class Terms:
     @cached_property
     def addend(self) -> Doubles:
         return np.zeros(len(self.x)) if self.bias is None else self.bias
-
-    @cached_property
-    def size(self) -> Doubles:
-        return np.asarray(np.abs(self.products).sum(1) + np.abs(self.addend))
 
     @cached_property
     def total(self) -> Doubles:
@@ -77,49 +67,13 @@ class Terms:
         return np.asarray(self.products.sum(1) + self.addend)
 
     @cached_property
-    def container(self) -> Format:
-        """The declared format if it holds the operands, and otherwise one that does."""
-        for format in self.floats.format, Format.of("float32"):
-            if all(same(rounded(v, format), v).all() for v in (self.x, self.w)):
-                return format
-        return Format.of("float64")
-
-    @cached_property
     def _packed(self) -> tuple[Doubles, Doubles]:
         dtype = Format.of("float32" if self.container.precision <= 24 else "float64").dtype
         return self.x.astype(dtype)[:, None], self.w.astype(dtype)[:, None]
 
-    def lanes(self, count: int) -> Doubles:
-        """[sum, j]: the total of the products whose number is j modulo `count`."""
-        padded = np.pad(self.products, [(0, 0), (0, -self.length % count)])
-        return np.asarray(padded.reshape(len(padded), -1, count).sum(1))
-
     def run(self, recipe: Floats, bias: bool = True) -> Doubles:
         addend = self.bias[:, None, None] if bias and self.bias is not None else None
         return doubles(recipe.dot(*self._packed, addend)).ravel()
-
-    def gaps(self, observed: Doubles, predicted: Doubles | None = None) -> Doubles:
-        """As `residuals.gaps`, whether the bias comes before the cast or after it."""
-        predicted = self.total if predicted is None else predicted
-        least, output, mode = (
-            gaps(observed, predicted, self.floats),
-            self.floats.output,
-            self.floats.cast_mode,
-        )
-        if self.bias is None or output.holds(self.floats.accumulate) or not least.any():
-            return least
-        bare = predicted - self.bias
-        for cast in (
-            rounded(bare, output, "down"),
-            rounded(bare, output, "up"),
-            rounded(observed - self.bias, output),
-        ):
-            sums = cast + self.bias
-            twice = rounded(rounded(sums, self.floats.accumulate, mode), output, mode)
-            gap = gaps(cast, bare, self.floats)
-            leads_there = same(twice, observed) | same(rounded(sums, output, mode), observed)
-            least = np.where(leads_there & (np.abs(gap) < np.abs(least)), gap, least)
-        return least
 
 
 @dataclass(frozen=True)
@@ -152,7 +106,7 @@ class Yardstick:
     def reach(self) -> Doubles:
         """The error past which a sum is suspect."""
         piled = np.where(np.isfinite(self.errors), np.abs(self.errors), 0).max(0)
-        return np.asarray(np.maximum(SIGMAS * self.sigma, 2 * piled + 3 * self.sigma))
+        return np.asarray(np.maximum(thresholds.SIGMAS * self.sigma, 2 * piled + 3 * self.sigma))
 
     @property
     def overflows(self) -> Mask:

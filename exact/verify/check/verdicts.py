@@ -10,15 +10,14 @@ from exact.floats import Floats
 from exact.verify.bounds.functions import transform_allowance
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.check import findings, recipes
-from exact.verify.check.causes import Guess
 from exact.verify.check.diagnosis import diagnose
 from exact.verify.check.findings import Conclusion
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.edits import thresholds
+from exact.verify.edits.sums import Guess
 from exact.verify.residuals import Mask, gaps, same, share
 
-CONVINCING = 16
-"""A fault that predicts this many bits is not allowed by an allowance that happens to cover it."""
 FLUSH = "Values below the accumulator's normal range are flushed to zero, as many CPU and GPU kernels do."
 TRANSFORM = "The errors follow the largest nearby inputs, as those of a Winograd or FFT convolution do."
 AFTER_CAST = "The sum is cast to the output format before the bias is added, as `x @ w.T + b` does."
@@ -52,7 +51,7 @@ def rule(sample: Sample) -> Conclusion:
 
     fits, causes = diagnose(sample, off if off.any() else sample.random, rivals)
     transformed = bool(sample.strides) and _is_transformed(sample)
-    if "flush to zero" in causes or not any(fit.bits > CONVINCING for fit in fits):
+    if "flush to zero" in causes or not any(fit.bits > thresholds.CONVINCING for fit in fits):
         normal = 2.0**sample.terms.floats.accumulate.emin
         if flushing and off.any() and (share(sample.gaps, 1.5 * flushing.reach + 4 * normal) <= 1).all():
             return flush

@@ -1,0 +1,206 @@
+"""Edits of the graph itself: masks, bounds, inputs and whole operators. They have no slope."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.formats import Format
+from exact.nets.graph import Node
+from exact.nets.operators.operands import is_discrete
+from exact.verify.bounds.interval import rounded
+from exact.verify.edits.edit import Edit, Problem, of_node
+from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, narrower
+
+OFF_BY_ONE = "mask off by one"
+COMPARISONS = {"Less": "<", "LessOrEqual": "≤", "Greater": ">", "GreaterOrEqual": "≥"}
+ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ReLU": ("Relu", {}),
+    "SiLU": ("Swish", {}),
+    "GELU": ("Gelu", {}),
+    "GELU in its tanh form": ("Gelu", {"approximate": "tanh"}),
+    "sigmoid": ("Sigmoid", {}),
+}
+SWAPS = {
+    "Max": "Min", "Min": "Max", "Softmax": "LogSoftmax", "LogSoftmax": "Softmax", "ReduceSum": "ReduceMean",
+    "ReduceMean": "ReduceSum", "ReduceMax": "ReduceMin", "RMSNormalization": "LayerNormalization",
+}  # fmt: skip
+SWITCHES = {
+    ("CumSum", "exclusive"): ("index off by one", "The running sum is off by one"),
+    ("CumProd", "exclusive"): ("index off by one", "The running product is off by one"),
+    ("CumSum", "reverse"): ("other direction", "The running sum starts from the other end"),
+    ("Attention", "is_causal"): ("other mask", "The causal mask is switched on or off"),
+    ("AveragePool", "count_include_pad"): ("other count", "The padding is counted the other way"),
+    ("RotaryEmbedding", "interleaved"): ("other rotary pairs", "Interleaved pairs and halves are swapped"),
+}  # fmt: skip
+NORMS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "GroupNormalization")
+
+
+def _leaf_of(problem: Problem, name: str) -> str | None:
+    """The leaf that a value only moves, casts or negates."""
+    while name not in problem.leaves:
+        node = problem.makers[name]
+        if not (node.operator.moves or node.op in ("Cast", "Not")) or node.op == "Concat":
+            return None
+        name = node.inputs[0]
+    return name
+
+
+def _is_mask(value: NDArray[Any]) -> bool:
+    """Truth values, or zeros with ones or with a huge negative number."""
+    if (
+        value.ndim == 0
+        or value.shape[-1] < 2
+        or value.dtype.kind == "U"
+        or len(np.unique(value.flat[:64])) > 2
+    ):
+        return False
+    low, high = value.min(), value.max()
+    two = value.dtype == bool or ((low, high) == (0, 1) or (high == 0 and low < -1e3))
+    return bool(two and low != high and ((value == low) | (value == high)).all())
+
+
+def _slid(mask: NDArray[Any], step: int, along_diagonals: bool) -> NDArray[Any]:
+    """Each row moved by one. What enters at its end comes from the next row of a band, or stays as it was."""
+    moved, end = np.roll(mask, step, -1), 0 if step > 0 else -1
+    moved[..., end] = mask[..., end]
+    if along_diagonals and mask.ndim > 1:
+        later, earlier = slice(1, None), slice(-1)
+        moved[..., earlier if step > 0 else later, end] = mask[..., later if step > 0 else earlier, end]
+    return moved
+
+
+def moved_masks(problem: Problem, node: Node) -> Iterator[Edit]:
+    for place, name in enumerate(node.inputs):
+        masks = node.op in ("Where", "Add", "Mul", "And", "Or") or (node.op, place) == ("Attention", 3)
+        if not (name and masks and (leaf := _leaf_of(problem, name)) and _is_mask(problem.leaves[leaf])):
+            continue
+        mask = problem.leaves[leaf]
+
+        def moved(combine: Any, step: int, leaf: str = leaf, mask: NDArray[Any] = mask) -> Problem:
+            band = mask.ndim > 1 and np.array_equal(mask[..., 1:, 1:], mask[..., :-1, :-1])
+            return problem.with_leaves({leaf: combine(mask, _slid(mask, step, band))})
+
+        for combine, step in product((np.maximum, np.minimum), (1, -1)):
+            detail = f"The mask's bound is off by one: it lies one place {'later' if step > 0 else 'earlier'}"
+            yield of_node(node, OFF_BY_ONE, detail, 2, partial(moved, combine, step), subtle=True)
+        for step in 1, -1:
+            detail = f"The mask is off by one: all of it lies one place {'later' if step > 0 else 'earlier'}"
+            yield of_node(node, OFF_BY_ONE, detail, 3, partial(moved, lambda _, slid: slid, step))
+        for fill in mask.min(), mask.max():
+            make = partial(problem.with_leaves, {leaf: np.broadcast_to(fill, mask.shape)})
+            yield of_node(node, "missing mask", "The mask is left out", 2, make)
+        if mask.ndim > 1 and mask.shape[-2] > 1:
+            yield from _causal_part(problem, node, leaf)
+
+
+def _causal_part(problem: Problem, node: Node, leaf: str) -> Iterator[Edit]:
+    """A plain causal mask in place of a window, or of one that is aligned with the other corner."""
+    mask = problem.leaves[leaf]
+    rows, columns = mask.shape[-2:]
+
+    def causal(offset: int) -> Problem:
+        seen, hidden = (
+            (mask.max(), mask.min()) if mask.flat[columns - 1] == mask.min() else (mask.min(), mask.max())
+        )
+        plain = np.where(np.tri(rows, columns, offset, bool), seen, hidden)
+        return problem.with_leaves({leaf: np.broadcast_to(plain, mask.shape)})
+
+    for offset, corner in {columns - rows: "last", 0: "first"}.items():
+        detail = f"The mask acts as a plain causal one, aligned with the {corner} key"
+        yield of_node(node, "other mask", detail, 3, partial(causal, offset))
+
+
+def moved_bounds(problem: Problem, node: Node) -> Iterator[Edit]:
+    whole = problem.graph.discrete.issuperset(filter(None, node.inputs))
+    if node.op in COMPARISONS and not whole:
+        other = node.op.removesuffix("OrEqual") if node.op.endswith("OrEqual") else f"{node.op}OrEqual"
+        detail = f"The comparison is {COMPARISONS[other]}, not {COMPARISONS[node.op]}"
+        yield of_node(node, "other comparison", detail, 2, partial(problem.with_node, node, op=other))
+    for step in 1, -1:
+        if node.op in COMPARISONS and whole and (name := node.inputs[1]) in problem.shapes:
+            one = np.array(step).astype(problem.graph.dtypes[name])
+            side = f"the right side of {COMPARISONS[node.op]}"
+            detail = f"The mask's bound is off by one: {side} acts as 1 {'more' if step > 0 else 'less'}"
+            make = partial(problem.passed_through, name, "Add", one, [node])
+            yield of_node(node, OFF_BY_ONE, detail, 2, make, subtle=True)
+        if node.op == "Trilu" and all(name in problem.leaves for name in node.inputs[1:]):
+            own = sum(problem.leaves[name].item() for name in node.inputs[1:])
+            detail = f"The mask's bound is off by one: the diagonal acts as {own + step}, not {own}"
+            make = partial(problem.with_operand, node, 1, np.array(own + step))
+            yield of_node(node, OFF_BY_ONE, detail, 2, make, subtle=True)
+
+
+def other_operators(problem: Problem, node: Node) -> Iterator[Edit]:
+    change, shape = partial(partial, problem.with_node, node), problem.shapes.get(node.outputs[0], ())
+    activation = any(node.op == op for op, _ in ACTIVATIONS.values())
+    for words, (op, attributes) in ACTIVATIONS.items() if activation else ():
+        if op != node.op:
+            yield of_node(
+                node,
+                "other function",
+                f"The {node.op} is computed as {words}",
+                3,
+                change(op=op, attributes=attributes),
+            )
+    if node.op in SWAPS:
+        yield of_node(
+            node,
+            "other function",
+            f"The {node.op} is computed as {SWAPS[node.op]}",
+            3,
+            change(op=SWAPS[node.op]),
+        )
+    whole = activation or node.op in (*NORMS, "Clip", "Abs", "Softplus", "CumSum", "Trilu", "Where")
+    for name in node.inputs[1:] if node.op == "Where" else node.inputs[:1]:
+        if whole and problem.shapes.get(name) == shape:
+            cause, noun = (
+                ("missing mask", "mask") if node.op in ("Where", "Trilu") else ("missing step", node.op)
+            )
+            make = change(op="Identity", inputs=(name,), attributes={})
+            yield of_node(node, cause, f"The {noun} is left out", 2.2, make)
+    for (op, key), (cause, detail) in SWITCHES.items():
+        if op == node.op:
+            yield of_node(
+                node,
+                cause,
+                detail,
+                2,
+                change(attributes={**node.attributes, key: 1 - node.attributes.get(key, 0)}),
+            )
+    for axis in range(len(shape)) if node.op in ("Softmax", "LogSoftmax") else ():
+        yield of_node(
+            node, "other axis", f"The {node.op} runs along axis {axis}", 3, change(attributes={"axis": axis})
+        )
+    if node.op in ("Sub", "Div") or (node.op == "Concat" and len(node.inputs) == 2):
+        yield of_node(
+            node,
+            "swapped operands",
+            f"The operands of the {node.op} are swapped",
+            4.5,
+            change(inputs=node.inputs[::-1]),
+        )
+
+
+def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
+    """All inputs at once, as when they are loaded in another dtype."""
+    names = [name for name in problem.graph.inputs if not is_discrete(problem.leaves[name])]
+
+    def loaded(format: Format) -> Problem:
+        return problem.with_leaves({name: rounded(problem.leaves[name], format) for name in names})
+
+    own = problem.floats.format
+    for format in narrower(NARROW_INPUTS, own) if node is problem.graph.nodes[0] and names else ():
+        cost, make = 2.5 + format_cost(format, own), partial(loaded, format)
+        yield Edit(
+            f"{format} inputs",
+            f"Every input is rounded to {format}",
+            cost,
+            (),
+            graph=make,
+            subtle=False,
+            rounds=True,
+        )

@@ -1,0 +1,152 @@
+"""Edits of where values are read from: indices, shared heads and rotary pairs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.nets.graph import Node
+from exact.nets.operators.operands import is_discrete
+from exact.verify.edits.edit import Edit, Problem, of_node
+
+
+def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
+    """Of the leaves that this node is the first to read."""
+    for place, name in enumerate(node.inputs):
+        value = problem.leaves.get(name)
+        if (
+            value is None
+            or value.dtype == bool
+            or place in node.operator.static
+            or problem.first_readers[name] is not node
+        ):
+            continue
+        shape, counts = problem.shapes[name], is_discrete(value) and value.dtype.kind in "iu"
+        for step in (1, -1) if counts else ():
+            make = partial(problem.with_leaves, {name: value + np.array(step).astype(value.dtype)})
+            yield of_node(node, "index off by one", f"The indices in {name} are off by {step:+d}", 2, make)
+        for axis, step in product([axis for axis in range(-len(shape), 0) if shape[axis] > 1], (1, -1)):
+            detail = f"Along axis {axis + len(shape)} of {name}, index i reads i {'+−'[step < 0]} 1"
+            for mode in "wrap", "clip":
+                read = partial(np.take, value, np.arange(shape[axis]) + step, axis, mode=mode)
+                yield of_node(node, "index off by one", detail, 5, partial(_rebuilt, problem, name, read))
+        if len(shape) > 1 and shape[-1] == shape[-2] > 1:
+            turned = partial(np.swapaxes, value, -1, -2)
+            yield of_node(
+                node, "transposed value", f"{name} is transposed", 4, partial(_rebuilt, problem, name, turned)
+            )
+
+
+def _rebuilt(problem: Problem, name: str, make: Callable[[], NDArray[Any]]) -> Problem:
+    return problem.with_leaves({name: make()})
+
+
+def other_heads(problem: Problem, node: Node) -> Iterator[Edit]:
+    """Shared heads repeated in runs (0, 0, 1, 1), or tiled (0, 1, 0, 1)."""
+    repeats = [found for each in problem.graph.nodes if (found := _repeat(problem, each))]
+    if not repeats or repeats[0][0] is not node:
+        return
+
+    def reordered() -> Problem:
+        edited = problem
+        for each, axis, order in repeats:
+            edited = edited.passed_through(each.outputs[0], "Gather", order, axis=axis)
+        return edited
+
+    detail = "The shared heads are handed out in another order: tiled and repeated are swapped"
+    yield of_node(node, "other head order", detail, 2, reordered)
+
+
+def _repeat(problem: Problem, node: Node) -> tuple[Node, int, NDArray[Any]] | None:
+    """If the node ends a repetition along one axis: that axis, and the order that gives the other kind."""
+    first = problem.makers.get(node.inputs[0], node)
+    while first.op in ("Identity", "Cast") and first.inputs[0] in problem.makers:
+        first = problem.makers[first.inputs[0]]
+    expanded = node.op == "Reshape" and first.op == "Expand"
+    if not (expanded or node.op in ("Tile", "Gather")):
+        return None
+    before, after = (
+        problem.shapes.get(name, ()) for name in ((first if expanded else node).inputs[0], node.outputs[0])
+    )
+    runs = node.op != "Tile"
+    if expanded:
+        grown = [
+            i
+            for i, (a, b) in enumerate(zip(before, problem.shapes[first.outputs[0]], strict=False))
+            if a != b
+        ]
+        if len(grown) != 1 or len(before) != len(after) + 1:
+            return None
+        before = before[: grown[0]] + before[grown[0] + 1 :]
+        runs = grown[0] > 0 and before[grown[0] - 1] != after[grown[0] - 1]
+    axes = [i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b]
+    if len(before) != len(after) or len(axes) != 1:
+        return None
+    few, many = before[axes[0]], after[axes[0]]
+    if few < 2 or many % few:
+        return None
+    heads, group = np.arange(many), many // few
+    return node, axes[0], heads % few * group if runs else heads // group
+
+
+def other_pairs(problem: Problem, node: Node) -> Iterator[Edit]:
+    """Rotary features paired as halves (i, i + d/2), or as neighbours (2i, 2i + 1)."""
+    turns = [found for each in problem.graph.nodes if each.op == "Concat" and (found := _turn(problem, each))]
+    if not turns or turns[0][0] is not node:
+        return
+
+    def paired(chosen: list[_Turn], neighbours: bool, whole: bool) -> Problem:
+        edited = problem
+        for _, x, halves, ends in chosen:
+            order = np.arange(problem.shapes[x][-1]).reshape((-1, 2) if neighbours else (2, -1)).T.ravel()
+            edited = edited.passed_through(x, "Gather", order, None if whole else halves, axis=-1)
+            edited = edited.passed_through(ends[-whole], "Gather", np.argsort(order), axis=-1)
+        return edited
+
+    for chosen, neighbours, whole in product(
+        [turns, *([t] for t in turns[:4] if turns[1:])], (True, False), (False, True)
+    ):
+        kinds = ("interleaved neighbours", "halves")[:: 1 if neighbours else -1]
+        detail = f"The rotary features are paired as {kinds[0]}, not as {kinds[1]}"
+        make = partial(paired, chosen, neighbours, whole)
+        yield Edit(
+            "other rotary pairs",
+            detail,
+            2 + (chosen is not turns),
+            tuple(t[0] for t in chosen),
+            graph=make,
+            subtle=False,
+        )
+
+
+_Turn = tuple[Node, str, list[Node], list[str]]
+"""A join; the value whose two halves it joins; the nodes that take those; and where the turn may end."""
+
+
+def _turn(problem: Problem, join: Node) -> _Turn | None:
+    shapes, size = problem.shapes, np.prod(problem.shapes.get(join.outputs[0], 0))
+    entries: dict[str, list[Node]] = {}
+    waiting, seen = [name for name in join.inputs if name in problem.makers], set()
+    while waiting and len(seen) < 64 and len(join.inputs) == 2:
+        node = problem.makers[waiting.pop()]
+        for name in [name for name in node.inputs if name in shapes and (node.outputs, name) not in seen]:
+            seen.add((node.outputs, name))
+            if node.operator.moves and np.prod(shapes[name]) == size and shapes[name][-1] > 2:
+                entries.setdefault(name, []).append(node)
+            elif name in problem.makers:
+                waiting.append(name)
+    if len(entries) != 1 or join.inputs[0] == join.inputs[1]:
+        return None
+    ((x, halves),) = entries.items()
+    after, ends = set(join.outputs), []
+    for node in problem.graph.nodes:
+        if node is join or not after.isdisjoint(node.inputs):
+            after.update(node.outputs)
+            if shapes.get(node.outputs[0]) == shapes[x] and (
+                not ends or (len(ends) == 1 and node.op == "Add")
+            ):
+                ends.append(node.outputs[0])
+    return (join, x, halves, ends) if ends and shapes[x][-1] % 2 == 0 else None
