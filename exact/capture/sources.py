@@ -60,7 +60,7 @@ def save(net: object, path: str | os.PathLike[str], format: str | Format | None 
     """Writes the form that the ending names, and returns the network that the file holds.
 
     .json loses nothing. For .onnx and .safetensors each weight is rounded once, to `format`: by default
-    that of the model's input, or float32.
+    the model's own, or float32.
     """
     written, content = encode(as_net(net), path, format)
     write_atomically(path, content)

@@ -74,8 +74,16 @@ def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) 
 
 
 def export_format(net: Net, format: str | Format | None) -> Format:
-    declared = [dtype for dtype in net.graph.types.values() if dtype in WORKING_TYPES.values()]
-    return Format.of(format or (*declared, "float32")[0])
+    """By default the first of the model's own formats that rounds none of its stored weights."""
+    if format is not None:
+        return Format.of(format)
+    graph = net.graph
+    declared = {
+        name: Format.of(dtype) for name, dtype in graph.types.items() if dtype in WORKING_TYPES.values()
+    }
+    weights = {own for name, own in declared.items() if name in graph.constants}
+    candidates = (*declared.values(), Format.of("float32"), Format.of("float64"))
+    return next(own for own in candidates if all(map(own.holds, weights)))
 
 
 def _export(net: Net, ending: str, format: Format) -> tuple[Net, bytes]:

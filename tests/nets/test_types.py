@@ -58,3 +58,8 @@ def test_flatten_collapses_across_casts():
     net, x = exact.load(model("float[2,3] x", body, v=(3, 3), w=np.float16(normal(3, 3)))), normal(2, 3)
     assert len(net.flatten().layers) == 1
     assert (net.flatten().forward(x) == net.forward(x)).all()
+
+
+def test_an_export_of_several_formats_rounds_no_weight_by_default(tmp_path):
+    net, x = exact.load(model("float16[2,3] x", "f = Cast<to=1>(x) y = MatMul(f, w)", w=(3, 3))), normal(2, 3)
+    assert (exact.save(net, tmp_path / "net.onnx").forward(x) == net.forward(x)).all()
