@@ -41,6 +41,10 @@ def with_scales_last(net: Net) -> Net:
     nodes, taken = [], graph.names
     one = fresh("one", taken)
     for node in graph.nodes:
+        if (node.operator.kind == "reshape" or node.op == "Transpose") and node.inputs[0] in scaled:
+            (x, scale), moved = scaled[node.inputs[0]], fresh(f"{node.outputs[0]} raw", taken)
+            nodes.append(replace(node, inputs=(x, *node.inputs[1:]), outputs=(moved,)))
+            scaled[node.outputs[0]] = moved, scale
         if node.op != "MatMul" or not scaled.keys() >= set(node.inputs):
             nodes.append(node)
             continue
@@ -54,6 +58,6 @@ def with_scales_last(net: Net) -> Net:
             Node("Pow", (both, one), (scale,), name=node.name),
             Node("Mul", (product, scale), node.outputs, name=node.name),
         ]
-    if len(nodes) == len(graph.nodes):
+    if not any(one in node.inputs for node in nodes):
         return net
     return Net(replace(graph, nodes=tuple(nodes), constants={**graph.constants, one: scalar(1)}))

@@ -28,7 +28,12 @@ class Storage:
         self.own = {name: dtype_of(value) for name, value in self.weights.items()}
         if declared is not None:
             self.own = {name: coarsest([declared, own]) for name, own in self.own.items()}
-        self._tensors = {name for name, value in self.weights.items() if value.size > 1} or set(self.weights)
+        self._tensors = {name for name, value in self.weights.items() if value.size > 1}
+        if not self._tensors:
+            self._tensors = set(self.weights)
+            if after.graph.format:  # code that holds only Python numbers works in its inputs' format
+                main = Format.of(after.graph.format)
+                self.own = {name: coarsest([main, own]) for name, own in self.own.items()}
         self.finest = finest([self.own[name] for name in self._tensors] or [declared or FLOAT64])
         for name in self.own.keys() - self._tensors:
             if self.own[name] == FLOAT64:  # a plain Python number, which the model's own format holds

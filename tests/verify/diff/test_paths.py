@@ -135,3 +135,27 @@ def test_integers_past_the_example_are_tried(step):
     nets = (chain((3,), *steps, ("Cast", {"to": 1})) for steps in ([], [step]))
     typed = [Net(replace(net.graph, types={"x": "int64"})) for net in nets]
     assert diff(*typed, np.array([1, 2, 3])).verdict == "wrong"
+
+
+def test_a_route_may_be_counted_in_floats(rng):
+    draft = Draft(1, 3)
+    choice = draft("ArgMax", draft("Dense", "x", normal(rng, 4, 3)), axis=1, keepdims=0)
+    half = draft("Cast", draft("Mul", draft("Cast", choice, to=1), 0.5), to=7)
+    draft("MatMul", "x", draft("Gather", normal(rng, 2, 3, 2), half))
+    assert diff(draft.net(), draft.net()).verdict == "rounding"
+
+
+def test_attention_under_a_mask_lines_up_with_its_spelled_out_form():
+    torch = pytest.importorskip("torch")
+    root = float(np.float32(2**-0.25))
+
+    def fused(x, mask):
+        return torch.nn.functional.scaled_dot_product_attention(x, x.sin(), x, mask)
+
+    def spelled_out(x, mask):
+        scores = (x * root) @ (x.sin().mT * root)
+        return (scores + torch.where(mask, 0, torch.finfo(x.dtype).min)).softmax(-1) @ x
+
+    x, mask = torch.linspace(-1, 1, 8).reshape(1, 1, 4, 2), torch.tensor([[[[True, True, False, True]]]])
+    result = diff(fused, spelled_out, (x, mask))
+    assert result.verdict == "rounding" and not any("rescaled" in note for note in result.notes)

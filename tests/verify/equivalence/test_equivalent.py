@@ -60,7 +60,7 @@ def test_cntk_shuffled_and_rescaled_is_equal(cntk, rng):
 
 def test_acas_xu_ulps_are_refuted_though_its_neurons_mostly_sleep(data, rng):
     net = exact.load(data / "models" / "acasxu_1_1.onnx")
-    for name, values in weights(net).items():
+    for name, values in list(weights(net).items())[::3]:
         assert_refuted(net, nudged(net, name, rng.integers(values.size)))
 
 

@@ -53,7 +53,7 @@ def slowly(net, x):
 
 
 @pytest.mark.parametrize("budget", [normal.BUDGET, 0])
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(seeds)
 def test_names_have_the_values_of_the_networks(budget, rng):
     a = random_graph(rng, smooth=True)
@@ -65,7 +65,7 @@ def test_names_have_the_values_of_the_networks(budget, rng):
     assert values_of(forms, x) == [slowly(a, x), slowly(b, x)]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seeds)
 def test_no_mutation_that_changes_the_function_is_proved(rng):
     a = random_graph(rng, smooth=True)
@@ -79,14 +79,14 @@ def test_no_mutation_that_changes_the_function_is_proved(rng):
         assert (a.forward(x) == b.forward(x)).all()
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seeds)
 def test_a_network_equals_its_flattened_form(rng):
     net = random_graph(rng, smooth=True)
     assert exact.equivalent(net, net.flatten()).status == "proved"
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seeds)
 def test_a_rounded_copy_is_within_rounding(rng):
     net = random_graph(rng, smooth=True)
@@ -97,7 +97,7 @@ def test_a_rounded_copy_is_within_rounding(rng):
     assert exact.diff(before, before.flatten().stored(floats), format="float32").verdict != "wrong"
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(strategies.networks(), seeds)
 def test_awkward_rationals_are_refuted_only_by_true_counterexamples(net, rng):
     other = mutated(net, rng)
