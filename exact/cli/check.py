@@ -73,8 +73,9 @@ def command(
         x = _arguments(code, model, inputs) if code else None
         dump = observed and _dump(observed, code or model, x)
         if observed is None or dump:
-            original = running.enter_context(named_function(reference)) if file_of(reference or "") else None
-            options |= {"format": format, "other": other, "reference": original or reference}
+            scripted = reference is not None and file_of(reference)
+            original = running.enter_context(named_function(str(reference))) if scripted else reference
+            options |= {"format": format, "other": other, "reference": original}
             record: Any = check(code or model, x if code else _feed(inputs), dump or ..., **options)
         else:
             net = None if code else load_model(model, **loading)

@@ -44,7 +44,7 @@ def bytes_of(storage: Any) -> Tensor:
 def checksum(tensor: Tensor, start: int = 0) -> int:
     """Of the whole of its storage."""
     content = bytes_of(tensor.untyped_storage()).cpu()
-    return zlib.crc32(np.from_dlpack(content), start)  # numpy() would forbid resizing it
+    return zlib.crc32(np.from_dlpack(content).data, start)  # numpy() would forbid resizing it
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -166,8 +166,11 @@ def original_of(code: Any) -> Any:
 
 
 def compiled_modules(modules: list[Any]) -> set[Any]:
-    """Those that `torch.compile` wraps or `Module.compile` was called on, and all within them."""
-    roots = (m for m in modules if original_of(m) is not m or getattr(m, "_compiled_call_impl", None))
+    """Those that are compiled, or whose `forward` is, and all within them."""
+    wrapped = (
+        m for m in modules if any(original_of(part) is not part for part in (m, vars(m).get("forward")))
+    )
+    roots = (*wrapped, *(m for m in modules if getattr(m, "_compiled_call_impl", None)))
     return {module for root in roots for module in root.modules()}
 
 

@@ -57,8 +57,8 @@ class _Signature:
     """All of a call that its lowering depends on: the operator, the plain values, the shapes and dtypes."""
 
     def __init__(self, call: Call) -> None:
-        self.step = Step(call.op, *_outline((call.args, call.kwargs, call.results)), Place())
-        self._key = call.op, repr((self.step.args, self.step.kwargs, self.step.results))
+        args, kwargs, results = outline = _outline((call.args, call.kwargs, call.results))
+        self.step, self._key = Step(call.op, args, kwargs, results, Place()), (call.op, repr(outline))
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -187,6 +187,7 @@ class Tap:
         with nesting.following(
             lambda visit, args, kwargs: keep(visit, "input", main_input(args, kwargs)),
             lambda visit, result: keep(visit, "output", tensors_of(result)),
+            torch.compiler.is_compiling,
         ):
             result = arguments.passed_to(self.model)
         self.outputs = {result_name(path): _kept(x) for path, x in tensors_of(result).items()}

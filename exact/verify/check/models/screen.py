@@ -104,7 +104,8 @@ def _within_noise(
     if not _fits(result.value, observed):
         return None
     width = observed.shape[-1] if observed.ndim and observed.shape[-1] >= 8 else 1
-    seen, exact, variance = (a.reshape(-1, width) for a in (observed, result.value, result.filled()))
+    exact, variance = result.value.reshape(-1, width), result.filled().reshape(-1, width)
+    seen = observed.reshape(-1, width)
     errors = _Errors.of(seen, exact, variance, floats) if arithmetic.roomy else None
     if errors is None or not errors.are_noise:
         return _correct(floats, observed, exact.ravel())
@@ -151,9 +152,9 @@ class _Errors:
                 (errors.greatest, errors.place), (greatest, rows.start * width + i)
             )
             errors.squares += float(np.vdot(z, z)) / unit**2
-            errors.count += np.count_nonzero(off)
-            errors.upward += np.count_nonzero(upward := gap > 0)
-            errors.outward += np.count_nonzero(off & (upward == (exact[rows] > 0)))
+            errors.count += int(np.count_nonzero(off))
+            errors.upward += int(np.count_nonzero(upward := gap > 0))
+            errors.outward += int(np.count_nonzero(off & (upward == (exact[rows] > 0))))
         return errors
 
     @property

@@ -115,7 +115,7 @@ class Spreads(Arithmetic):
     def _summed(self, squares: Any, total: Doubles, terms: int, factor: float) -> Singles:
         """`Yardstick` takes σ² to be at least u²·n/8·max(Σt², (Σt)²), and `factor` is at most n/8."""
         self.roomy |= terms >= LONG
-        variance = _squares(total)
+        variance: Singles = _squares(total)
         np.maximum(variance, squares, out=variance)
         variance *= factor if terms >= LONG else STEP
         return variance
