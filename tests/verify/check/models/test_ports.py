@@ -166,5 +166,5 @@ def test_compiled_code_is_judged_by_what_it_really_returns():
     for compiled in faulty, within, torch.compile(lambda x: model(x), backend=backend):
         assert exact.check(compiled, x).first
     assert exact.check(faulty, x, reference=model).first == "Sequential"
-    for compiled in within, torch.compile(lambda x: within(x), backend="eager"):
+    for compiled in within, torch.compile(lambda x: model(x).relu(), backend=backend):
         assert exact.check(lambda x, run=compiled: run(x), x, reference=lambda x: model(x).relu()).first
