@@ -32,6 +32,7 @@ from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
 from exact.verify.bounds import Bounds, Honest
+from exact.verify.check.models.spread import Spreads
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Unsupported
@@ -151,6 +152,7 @@ ARITHMETICS = {
         (),
     ),
     "reference": (through(Reference(), floats), ()),
+    "spreads": (through(Spreads(), lambda y: floats(Spreads().lift(y).value)), (exact.ExactError,)),
     "bounds": (through(Bounds(FLOAT32), intervals), UndecidedError),
     "honest": (through(Honest(FLOAT32), intervals), UndecidedError),
     "symbols": (on_symbols, Stuck),

@@ -60,7 +60,8 @@ def _equal(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
         return None
     first = float(observed.flat[0]) if observed.dtype.kind in "biu" else 0.0
     worst = Element((0,) * observed.ndim, first, None, 0.0, (first, first), 0.0)
-    return _record(discrete.EQUAL, floats, observed, worst, Tolerance(0.0, 0.0, True, not exact.any()))
+    allowed = Tolerance(0.0, 0.0, True, not exact.astype(bool).any())
+    return _record(discrete.EQUAL, floats, observed, worst, allowed)
 
 
 def _reproduced(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:

@@ -43,6 +43,10 @@ class Spread:
     def arrange(self, move: Move) -> "Spread":
         return Spread(np.asarray(move(self.value)), None if self.variance is None else move(self.variance))
 
+    def specials(self) -> Doubles:
+        """Its infinities and NaNs, with zero for each finite value."""
+        return np.where(np.isfinite(self.value), 0.0, self.value)
+
     def filled(self) -> Singles:
         return np.zeros(self.shape, np.float32) if self.variance is None else self.variance
 
@@ -149,6 +153,11 @@ class Spreads(Arithmetic):
         a, b = self.lift(a), self.lift(b)
         greater = np.asarray(np.maximum(a.value, b.value))  # which keeps a NaN
         return Spread(greater, self.select(a.value > b.value, a, b).variance)
+
+    def greatest(self, x: Value) -> Spread:
+        own = self.lift(x)
+        places = own.value.argmax(-1)[..., None]
+        return own.arrange(lambda a: np.take_along_axis(a, places, -1)[..., 0])
 
     def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Spread:
         a, b = self.lift(a), self.lift(b)

@@ -81,3 +81,11 @@ def test_the_greatest_errors_that_pass_the_screen_pass_the_full_test(name, dtype
 def test_what_zeros_would_pass_is_left_open():
     layer, x = exact.Net([exact.Layer(np.ones((9, 64), np.float32))]), np.float32([1e8, -1e8] * 31 + [1, 1])
     assert not screened(layer, x, np.zeros(9, np.float32)) and screened(layer, x, np.full(9, 2, np.float32))
+
+
+def test_infinities_are_seen_on_the_way():
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(0, 1, 40).masked_fill(torch.arange(40) == 3, torch.inf)
+    net, inputs = with_inputs(lambda x: torch.where(x.isinf(), 0, x.clamp(max=9)).sum(), x)
+    assert not screened(net, inputs_of(inputs), x.clamp(max=9).sum())
+    assert screened(net, inputs_of(inputs), x.nan_to_num(posinf=0).sum())
