@@ -65,6 +65,33 @@ def language_model():
     return Case(name, ours, "a float64 copy, run once", lambda: deepcopy(model).double()(ids), 1 / 3)
 
 
+def written_out(q, k, v, scale=0.125):
+    return (q @ k.mT * scale).softmax(-1) @ v
+
+
+def fused(q, k, v, scale=0.125):
+    return nn.functional.scaled_dot_product_attention(q, k, v, scale=scale)
+
+
+def attention(reference, fault=False):
+    """The reference is captured inside the timed call. Naming a cause may cost 20× as much as the peer."""
+    args = tuple(torch.randn(3, 1, 8, 1024, 64).bfloat16())
+    y = fused(*args, scale=0.1288 if fault else 0.125)
+
+    def ours():
+        result = exact.check(reference, args, y)
+        assert result.causes[0] == "other scale" if fault else result
+
+    name = f"{'Faulty' if fault else 'Honest'} attention, 8×1024×64, {reference.__name__.replace('_', ' ')}"
+    return Case(
+        name,
+        ours,
+        PEER,
+        lambda: compare(y, reference(*(x.double() for x in args))),
+        1 / 20 if fault else COST,
+    )
+
+
 def cases():
     torch.manual_seed(0)
     yield dense(512, 768, 3072, torch.float32)
@@ -83,6 +110,9 @@ def cases():
 
     if find_spec("transformers"):
         yield language_model()
+    for reference in written_out, fused:
+        yield attention(reference)
+        yield attention(reference, fault=True)
 
     layer, x = nn.Linear(768, 3072).requires_grad_(False), torch.randn(512, 768)
     exact.save(exact.Layer(layer.weight, layer.bias), scratch() / "m.onnx")
