@@ -73,9 +73,9 @@ def fused(q, k, v, scale=0.125):
     return nn.functional.scaled_dot_product_attention(q, k, v, scale=scale)
 
 
-def attention(reference, fault=False):
+def attention(reference, dtype, fault=False):
     """The reference is captured inside the timed call. Naming a cause may cost 20× as much as the peer."""
-    args = tuple(torch.randn(3, 1, 8, 1024, 64).bfloat16())
+    args = tuple(torch.randn(3, 1, 8, 1024, 64).to(dtype))
     y = fused(*args, scale=0.1288 if fault else 0.125)
 
     def ours():
@@ -110,9 +110,10 @@ def cases():
 
     if find_spec("transformers"):
         yield language_model()
-    for reference in written_out, fused:
-        yield attention(reference)
-        yield attention(reference, fault=True)
+    # Many CPUs are slow at bfloat16 products, and capturing the written-out reference would time those.
+    for reference, dtype in (written_out, torch.float32), (fused, torch.bfloat16):
+        yield attention(reference, dtype)
+        yield attention(reference, dtype, fault=True)
 
     layer, x = nn.Linear(768, 3072).requires_grad_(False), torch.randn(512, 768)
     exact.save(exact.Layer(layer.weight, layer.bias), scratch() / "m.onnx")

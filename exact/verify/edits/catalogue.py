@@ -32,6 +32,7 @@ OF_NODES: tuple[Callable[[Problem, Node], Iterator[Edit]], ...] = (
     graph_edits.moved_masks,
     graph_edits.moved_bounds,
     graph_edits.other_operators,
+    graph_edits.missing_calls,
     graph_edits.narrow_arguments,
     layout_edits.shifted_indices,
     layout_edits.other_heads,

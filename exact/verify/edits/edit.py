@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats
-from exact.nets.graph import Graph, Node, Shape, fresh
+from exact.nets.graph import Graph, Node, Shape, Source, fresh
 from exact.nets.infinities import as_floats
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
@@ -53,6 +54,15 @@ class Problem:
     @cached_property
     def first_readers(self) -> dict[str, Node]:
         return {name: node for node in reversed(self.graph.nodes) for name in node.inputs}
+
+    @cached_property
+    def calls(self) -> dict[Source | None, list[list[Node]]]:
+        """For each expression of the user's code, the nodes of each time that it ran."""
+        found: dict[Source | None, list[list[Node]]] = {}
+        for source, nodes in groupby(self.graph.nodes, lambda node: node.source):
+            if source:
+                found.setdefault(source, []).append(list(nodes))
+        return found
 
     def with_leaves(self, changed: Mapping[str, NDArray[Any]]) -> "Problem":
         """Other values of the same shapes."""

@@ -49,7 +49,7 @@ def _leaf_of(problem: Problem, name: str) -> str | None:
     return name
 
 
-def _is_mask(value: NDArray[Any]) -> bool:
+def is_mask(value: NDArray[Any]) -> bool:
     """Truth values, or zeros with ones or with a huge negative number."""
     if (
         value.ndim == 0
@@ -76,7 +76,7 @@ def _slid(mask: NDArray[Any], step: int, along_diagonals: bool) -> NDArray[Any]:
 def moved_masks(problem: Problem, node: Node) -> Iterator[Edit]:
     for place, name in enumerate(node.inputs):
         masks = node.op in ("Where", "Add", "Mul", "And", "Or") or (node.op, place) == ("Attention", 3)
-        if not (name and masks and (leaf := _leaf_of(problem, name)) and _is_mask(problem.leaves[leaf])):
+        if not (name and masks and (leaf := _leaf_of(problem, name)) and is_mask(problem.leaves[leaf])):
             continue
         mask = problem.leaves[leaf]
 
@@ -204,3 +204,27 @@ def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
             subtle=False,
             rounds=True,
         )
+
+
+def missing_calls(problem: Problem, node: Node) -> Iterator[Edit]:
+    """A call in the user's code that became several nodes, left out wherever it ran."""
+    calls = problem.calls.get(node.source, [])
+    if not calls or calls[0][-1] is not node or len(calls[0]) < 2:
+        return
+
+    def operands(call: list[Node]) -> list[str]:
+        own, shape = {name for each in call for name in each.outputs}, problem.shapes.get(call[-1].outputs[0])
+        read = dict.fromkeys(name for each in call for name in each.inputs if name not in own)
+        return [
+            name for name in read if name not in problem.graph.constants and problem.shapes.get(name) == shape
+        ]
+
+    def without() -> Problem:
+        edited = problem
+        for call in calls:
+            edited = edited.with_node(call[-1], op="Identity", inputs=tuple(operands(call)), attributes={})
+        return edited
+
+    name = node.name.rpartition(".")[0] or node.op
+    if all(len(operands(call)) == 1 for call in calls):
+        yield of_node(node, "missing step", f"The {name} is left out", 2.1, without)

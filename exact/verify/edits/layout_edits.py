@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from exact.nets.graph import Node
 from exact.nets.operators.operands import is_discrete
 from exact.verify.edits.edit import Edit, Problem, of_node
+from exact.verify.edits.graph_edits import is_mask
 
 
 def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
@@ -28,20 +29,29 @@ def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
         for step in (1, -1) if counts else ():
             make = partial(problem.with_leaves, {name: value + np.array(step).astype(value.dtype)})
             yield of_node(node, "index off by one", f"The indices in {name} are off by {step:+d}", 2, make)
-        for axis, step in product([axis for axis in range(-len(shape), 0) if shape[axis] > 1], (1, -1)):
-            detail = f"Along axis {axis + len(shape)} of {name}, index i reads i {'+−'[step < 0]} 1"
-            for mode in "wrap", "clip":
-                read = partial(np.take, value, np.arange(shape[axis]) + step, axis, mode=mode)
-                yield of_node(node, "index off by one", detail, 5, partial(_rebuilt, problem, name, read))
+        # Tables of one shape, as of cosines and sines, are read at one index.
+        fellows = [other for other in problem.leaves if problem.shapes.get(other) == shape]
+        groups = [[name], *[fellows] * (len(fellows) > 1 and name == fellows[0] and not counts)]
+        cause = "mask off by one" if is_mask(value) else "index off by one"
+        axes = [axis for axis in range(-len(shape), 0) if shape[axis] > 1]
+        for names, axis, step, mode in product(groups, axes, (1, -1), ("wrap", "clip")):
+            where = f"Along axis {axis + len(shape)} of {' and '.join(names)}"
+            read = partial(np.take, indices=np.arange(shape[axis]) + step, axis=axis, mode=mode)
+            detail = f"{where}, index i reads i {'+−'[step < 0]} 1"
+            yield of_node(node, cause, detail, 5, partial(_rebuilt, problem, names, read))
         if len(shape) > 1 and shape[-1] == shape[-2] > 1:
-            turned = partial(np.swapaxes, value, -1, -2)
+            turned = partial(np.swapaxes, axis1=-1, axis2=-2)
             yield of_node(
-                node, "transposed value", f"{name} is transposed", 4, partial(_rebuilt, problem, name, turned)
+                node,
+                "transposed value",
+                f"{name} is transposed",
+                4,
+                partial(_rebuilt, problem, [name], turned),
             )
 
 
-def _rebuilt(problem: Problem, name: str, make: Callable[[], NDArray[Any]]) -> Problem:
-    return problem.with_leaves({name: make()})
+def _rebuilt(problem: Problem, names: list[str], move: Callable[[NDArray[Any]], NDArray[Any]]) -> Problem:
+    return problem.with_leaves({name: move(problem.leaves[name]) for name in names})
 
 
 def other_heads(problem: Problem, node: Node) -> Iterator[Edit]:

@@ -53,7 +53,7 @@ def screened(evidence: Evidence, subtle: bool) -> list[Scored]:
         if sum_steps.length(tape, i):
             terms[i] = sum_steps.term_effects(tape, i, gradient)
         entries = catalogue.OF_BIASES * (tape.bias_place(i) is not None) + catalogue.OF_FACTORS * (
-            i in terms and not subtle
+            tape.steps[i].op == "dot" and i in terms and not subtle
         )
         found += sum_steps.of_step(tape, i, gradient, entries) if entries and tape.values[i].size else ()
     found += sum_steps.of_terms(tape, terms, catalogue.OF_TERMS)

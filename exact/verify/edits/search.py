@@ -70,19 +70,23 @@ def _tile(evidence: Evidence) -> Mask | None:
 
 def _search(problem: Problem, evidence: Evidence, off: bool) -> Diagnosis:
     best: list[Trial] = []
+    fitting: list[Trial] = []
     found = Diagnosis()
-    for edits in _rounds(problem, evidence, off):
+    for turn, edits in enumerate(_rounds(problem, evidence, off)):
         before = best
         for trial in filter(None, (_tried(evidence, edit, off) for edit in edits)):
             if trial.level < evidence.own_level:
                 best = _finalists(sorted([*best, trial], key=lambda each: (each.level, each.edit.cost)))
-        if best == before:
-            continue
-        counting = [trial for trial in _peers(evidence, best) if _counts(evidence, trial)]
-        fitting = [trial for trial in counting if off and evidence.fits(trial)]
-        found = Diagnosis(bool(counting), _causes(evidence, fitting))
-        if fitting and (not fitting[0].edit.fitted or fitting[0].level < thresholds.LEVEL / 2):
-            break  # a fitted number that leaves much may only stand in for an edit of a later round
+        if best != before:
+            counting = [trial for trial in _peers(evidence, best) if _counts(evidence, trial)]
+            fitting = [trial for trial in counting if off and evidence.fits(trial)]
+            found = Diagnosis(bool(counting), _causes(evidence, fitting))
+        # A value's fitted factor, or a number that leaves much, may only stand in for a later edit.
+        first = fitting[0] if fitting else None
+        if first and (
+            not first.edit.fitted or (first.level < thresholds.LEVEL / 2 and (turn or first.edit.cost < 8))
+        ):
+            break
     return found
 
 
@@ -117,7 +121,7 @@ def _rounds(problem: Problem, evidence: Evidence, off: bool) -> Iterator[list[Ed
         return
     # Scores are rough, so an edit that is cheap to name goes before one that scores a little more.
     scored.sort(key=lambda each: -each.score * 2 ** (-each.edit.cost / 6))
-    edits = _in_turns([each.edit for each in scored], lambda edit: edit.name, 4)
+    edits = _in_turns([each.edit for each in scored], lambda edit: (edit.name, int(edit.cost)), 2)
     fixed, fitted = ([edit for edit in edits if bool(edit.fitted) == kind] for kind in (False, True))
     first, few = min(LONG_LIST, most), min(FITTED, most // 2)
     yield fixed[:first] + fitted[:few] + of_nodes[:first]

@@ -235,7 +235,8 @@ backward = wide(written_softmax_gradient)
 KINDS = [
     Kind("ALiBi", alibi, with_slopes, [query_loop],
          [("missing term", partial(query_loop, tilt=0.0)), ("flipped sign", partial(query_loop, tilt=-1.0)),
-          ("mask off by one", partial(query_loop, own=0)), ("other scale", partial(query_loop, scale=0.255))]),
+          ("mask off by one", partial(query_loop, own=0)),
+          ("other scale", partial(query_loop, scale=0.255))]),
     Kind("decoding", decode, with_lengths, [paged],
          [("mask off by one|index off by one", partial(paged, extra=1)),
           ("mask off by one|index off by one", partial(paged, extra=-1)),
@@ -284,7 +285,8 @@ KINDS = [
     Kind("softmax gradient", softmax_gradient, normal((24, 100), (24, 100), gain=2),
          [written_softmax_gradient, backward],
          [("missing step", partial(backward, chain=1)), ("missing term", partial(backward, lost=4))]),
-    Kind("low rank", low_rank, scaled(((20, 64), 1), ((40, 64), 0.1), ((8, 64), 0.1), ((40, 8), 0.05)), [merged],
+    Kind("low rank", low_rank, scaled(((20, 64), 1), ((40, 64), 0.1), ((8, 64), 0.1), ((40, 8), 0.05)),
+         [merged],
          [("missing step", partial(merged, alpha=1)), ("other scale", partial(merged, alpha=2.2)),
           ("tf32 inputs", tf32, WIDE)]),
 ]
