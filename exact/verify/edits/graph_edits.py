@@ -209,15 +209,20 @@ def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
 def missing_calls(problem: Problem, node: Node) -> Iterator[Edit]:
     """A call in the user's code that became several nodes, left out wherever it ran."""
     calls = problem.calls.get(node.source, [])
-    if not calls or calls[0][-1] is not node or len(calls[0]) < 2:
+    if (
+        not calls
+        or calls[0][-1] is not node
+        or len(calls[0]) < 2
+        or node.outputs[0] in problem.graph.discrete
+    ):
         return
+
+    given = {*problem.graph.constants, *problem.graph.discrete}
 
     def operands(call: list[Node]) -> list[str]:
         own, shape = {name for each in call for name in each.outputs}, problem.shapes.get(call[-1].outputs[0])
         read = dict.fromkeys(name for each in call for name in each.inputs if name not in own)
-        return [
-            name for name in read if name not in problem.graph.constants and problem.shapes.get(name) == shape
-        ]
+        return [name for name in read if name not in given and problem.shapes.get(name) == shape]
 
     def without() -> Problem:
         edited = problem

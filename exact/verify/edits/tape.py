@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Move, Value
+from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.evaluate import apply
@@ -338,7 +339,9 @@ def record(graph: Graph, leaves: Mapping[str, NDArray[Any]], floats: Floats) -> 
             results = apply(node, values, graph.constants, recorder)
         for name, result in zip(node.outputs, results, strict=True):
             values[name] = result if is_discrete(result) else recorder.lift(result)
-    return _needed(recorder, values[graph.outputs[0]].index, graph.inputs)
+    if is_discrete(output := values[graph.outputs[0]]):
+        raise ExactError("its output is no real number, so it has no rounding to judge")
+    return _needed(recorder, output.index, graph.inputs)
 
 
 def _plain(value: Value) -> Value:

@@ -1,12 +1,23 @@
 """For each threshold, a result that is judged rightly where it stands, and wrongly once it has moved."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import exact
+from exact.capture.sources import with_inputs
+from exact.rational import as_numpy
+from exact.verify.bounds.interval import doubles, rounded
+from exact.verify.check import causes, network, sample
+from exact.verify.check.arguments import inputs_of
+from exact.verify.check.reach import reach_of
+from exact.verify.check.terms import Terms
 from exact.verify.edits import thresholds
+from exact.verify.edits.edit import Problem
+from exact.verify.edits.search import diagnose
+from exact.verify.edits.sums import Guess
 
 torch = pytest.importorskip("torch")
 
@@ -65,71 +76,32 @@ def one_off(share, y):
     return y
 
 
-def rounded_factor():
-    torch.manual_seed(3)
-    x = torch.randn(1, 576).bfloat16()
-    factor = torch.rsqrt(x.square().mean(-1, True))
-    return (lambda x: x * torch.rsqrt(x.square().mean(-1, True))), (x,), x * factor
-
-
-def few_outputs(dtype, change):
-    x = np.linspace(1, 2, 4).astype(dtype)
-    return (lambda x: x * x * 0.3), torch.tensor(x), change(x * x * f32(0.3))
-
-
-def truncated_sums():
-    x, w = (normal(rows, 8192, seed=rows).astype(np.float16) for rows in (16, 17))
-    return exact.Layer(w), x, exact.Layer(w).forward(x).round("float16", "toward-zero")
-
-
 def tiny_tanh():
     x = torch.linspace(5e-8, 2e-7, 16)
     return torch.tanh, x, x * 1.5
-
-
-def narrow_exponentials():
-    def reference(x):
-        return (x.float().exp() - x.float().cos()).to(x.dtype)
-
-    x = torch.tensor(normal(16, 64)).bfloat16()
-    return reference, x, (x.exp().float() - x.float().cos()).bfloat16()
-
-
-def holds(result):
-    return result.verdict == "rounding"
 
 
 def fails(result):
     return result.verdict != "rounding"
 
 
-def names(*causes):
-    return lambda result: fails(result) and result.causes == causes
+def names(*wanted):
+    return lambda result: fails(result) and result.causes == wanted
 
 
 unbiased = partial(function, "layer norm", "bfloat16", "fault 2")
 other_scale = partial(function, "attention", "bfloat16", "fault 0")
-softmax = partial(function, "softmax", "bfloat16", "honest 0")
 
 PINS = {
     "SIGMAS": (14, partial(product, partial(one, 4.5)), fails),
     "SUM_SPREAD": (5, partial(product, partial(signs, 1.9)), fails),
     "SUM_DRIFT": (2, partial(product, lambda true: 1.0), fails),
-    "TRUNCATED": (1.01, truncated_sums, names("truncating cast")),
-    "LEFT_BY_INPUTS": (0, partial(dense, "tf32, rounded", "float32", 3000, "positive"), fails),
     "CONVINCING": (1e6, partial(dense, "last term dropped", "bfloat16", 333, "tiny"), fails),
-    "LEAD": (1e4, partial(dense, "narrow loop", "float32", 24, "constant"), lambda r: 0 < len(r.causes) < 3),
-    "REFUTING": (200, dropped_with_strays, names("missing term")),
     "FIT": (0.99, dropped_with_strays, names("missing term")),
-    "MARGIN": (6, partial(product, partial(one, 6), layers=2), fails),
-    "THIN_MARGIN": (1 / 4, partial(few_outputs, f32, lambda y: np.nextafter(y, f32(9))), holds),
     "SPREAD": (16, partial(product, partial(signs, 1.5), layers=2), fails),
     "SWAMPED": (1, tiny_tanh, fails),
     "SIGNIFICANT": (1e3, unbiased, names("unbiased variance")),
     "PROMISING": (400, unbiased, names("unbiased variance")),
-    "PIECES": (0.5, rounded_factor, holds),
-    "QUIET_MARGIN": (1e3, partial(function, "gated GELU", "bfloat16", "fault 0"), names("other GELU")),
-    "MANY": (2**13, partial(function, "gated GELU", "bfloat16", "fault 1"), names("other GELU")),
     "OUTLIER": (1 / 4, partial(other_scale, partial(noisy, 0.01)), names("other scale")),
     "OUTLIERS": (
         0,
@@ -137,20 +109,115 @@ PINS = {
         names("scaled value"),
     ),
     "LEVEL": (1 / 8, partial(other_scale, partial(noisy, 0.01)), names("other scale")),
-    "NOISY": (3.2, partial(softmax, partial(noisy, 0.03)), fails),
-    "LONE": (32, partial(softmax, partial(one_off, 0.15)), fails),
-    "SLACK": (0, partial(function, "feed-forward", "float32", "fault 5"), names("bfloat16 inputs")),
-    "HIDING": (-1, narrow_exponentials, names("bfloat16 intermediate")),
-    "UNSEEN": (
-        2**10,
-        partial(function, "gated GELU", "float32", "honest 0", lambda y: y * (1 + 2e-5)),
-        fails,
-    ),
 }
 
 
+def sums(change):
+    terms = Terms(exact.Floats("float32"), *normal(2, 64, 32).astype(f32).astype(float), None)
+    return terms, change(terms), normal(3, 64) * 1e-7
+
+
+def is_truncated():
+    terms, observed, honest = sums(lambda terms: rounded(terms.total, "float32", "toward-zero"))
+    observed[:2] += 1
+    return sample._is_truncated(terms, observed, 0 * honest)
+
+
+def has_narrow_inputs():
+    def change(terms):
+        return terms.dot(rounded(terms.x, "tf32"), rounded(terms.w, "tf32")) + normal(64, seed=5) * 6e-4
+
+    return sample._has_narrow_inputs(*sums(change), np.ones(64))
+
+
+def ranked(**misses):
+    """The causes listed for 16 outputs that are off by 100, where each leaves these errors."""
+    off, ones = np.full(16, 100.0), np.ones(16)
+    evidence = causes.Evidence(lambda predicted: off - predicted, off, ones, ones, ones > 0, 1 / 32)
+    return [
+        fit.guess.name for fit in evidence.rank(Guess(name, "", off - left) for name, left in misses.items())
+    ]
+
+
+def reaches(errors, limit):
+    return reach_of(np.tile(errors, (6, 1)), [np.ones(len(errors))]).max() < limit
+
+
+def edited(reference, args, observed, off=False):
+    """What the edits alone make of a result."""
+    net, x = with_inputs(reference, args)
+    values, x = as_numpy(observed), inputs_of(x, len(args))
+    floats = exact.Floats(values.dtype, "float32")
+    with np.errstate(all="ignore"):
+        return diagnose(Problem.of(net, x, floats), doubles(values).ravel(), floats, np.True_, off, True)
+
+
+def scaled_row():
+    def norm(x):
+        return torch.nn.functional.rms_norm(x, (576,), eps=1e-5)
+
+    x = torch.tensor(normal(1, 576)).bfloat16()
+    return edited(norm, (x,), (norm(x.float()) * 1.007).bfloat16())
+
+
+def products(change):
+    a, b = torch.tensor(normal(2, 32, 64)).bfloat16()
+    return edited(lambda a, b: a * b + a * b, (a, b), change(2 * a.float() * b.float()).bfloat16())
+
+
+def narrow_exponentials():
+    def reference(x):
+        return (x.float().exp() * x.float().cos()).to(x.dtype)
+
+    x = torch.tensor(normal(16, 64)).bfloat16()
+    return edited(reference, (x,), (x.exp().float() * x.float().cos()).bfloat16())
+
+
+def is_searched():
+    x = torch.linspace(0, 1, 64)
+    with mock.patch.object(network, "diagnose", wraps=diagnose) as search:
+        exact.check(torch.exp, x, x.exp() * (1 + 48 * 2.0**-24))
+    return search.called
+
+
+def peaked_scale():
+    torch.manual_seed(0)
+    args = kernels.qkv(2, 64, 64, 3)(torch.bfloat16)
+    return edited(kernels.attention, args, kernels.full(*args, gain=1.03))
+
+
+truncating = partial(function, "layer norm", "bfloat16", "fault 6")
+narrow_factors = partial(function, "feed-forward", "float32", "fault 5", partial(noisy, 5e-5))
+
+PARTS = {
+    "TRUNCATED": (0.99, is_truncated),
+    "LEFT_BY_INPUTS": (1 / 8, has_narrow_inputs),
+    "LEAD": (12, lambda: ranked(exact=0, near=0.5) == ["exact"]),
+    "REFUTING": (0, lambda: ranked(exact=0, stray=np.where(np.arange(16) < 2, 5, 0)) == ["exact"]),
+    "MARGIN": (4, partial(reaches, np.ones(32), 3.5)),
+    "THIN_MARGIN": (4, lambda: not reaches(np.eye(32)[0], 7)),
+    "PIECES": (0.5, lambda: not scaled_row().follows),
+    "QUIET_MARGIN": (1e3, lambda: peaked_scale().follows),
+    "MANY": (2**13, lambda: edited(*truncating()).follows),
+    "NOISY": (3.2, lambda: products(partial(noisy, 0.008)).far),
+    "LONE": (32, lambda: products(partial(one_off, 0.04)).far),
+    "SLACK": (0, lambda: "bfloat16 inputs" in edited(*narrow_factors(), off=True).causes),
+    "HIDING": (-4, lambda: not (found := narrow_exponentials()).far and found.follows),
+    "UNSEEN": (64, is_searched),
+}
+"""Where another test would catch the result too, only the threshold's own is asked."""
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_threshold_of_one_test_cannot_move(name, monkeypatch):
+    moved, is_right = PARTS[name]
+    assert is_right()
+    monkeypatch.setattr(thresholds, name, moved)
+    assert not is_right()
+
+
 def test_each_threshold_is_pinned():
-    assert set(PINS) == {name for name in vars(thresholds) if name.isupper()}
+    assert {*PINS, *PARTS} == {name for name in vars(thresholds) if name.isupper()}
 
 
 @pytest.mark.parametrize("name", PINS)
