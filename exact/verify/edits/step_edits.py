@@ -12,12 +12,12 @@ from exact.formats import Format
 from exact.functions import FUNCTIONS
 from exact.functions.table import CUBIC
 from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Edit, Fitted
 from exact.verify.edits.noise import has_complement, is_count
 from exact.verify.edits.slopes import finite
 from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, narrower
 from exact.verify.edits.tape import ROUNDING, Call, Change, Tape
-from exact.verify.edits.thresholds import HIDING
 
 _GELU, _SIGMOID = FUNCTIONS["gelu"].float64, FUNCTIONS["sigmoid"].float64
 _TANH_FORM = "GELU is computed in its tanh form, where the model has the erf form"
@@ -316,7 +316,7 @@ def can_hide(tape: Tape, i: int, format: Format) -> bool:
 
     A rounding that the reference has further on may honestly come earlier, as in flash attention.
     """
-    return tape.least_precision - HIDING <= format.precision < tape.precision_after[i]
+    return tape.least_precision - thresholds.HIDING <= format.precision < tape.precision_after[i]
 
 
 def narrow_values(tape: Tape, i: int) -> Iterator[Edit]:

@@ -20,7 +20,7 @@ KINDS = {kind.name: kind for kind in (*kernels.KINDS, *more_kernels.KINDS)}
         ("layer norm", "float32"),
         ("cross entropy", "float32"),
         ("experts", "float16"),
-        ("selective scan", "bfloat16"),
+        ("momentum", "float32"),
         ("norm gradient", "bfloat16"),
     ],
 )

@@ -202,7 +202,7 @@ PARTS = {
     "NOISY": (3.2, lambda: products(partial(noisy, 0.008)).far),
     "LONE": (32, lambda: products(partial(one_off, 0.04)).far),
     "SLACK": (0, lambda: "bfloat16 inputs" in edited(*narrow_factors(), off=True).causes),
-    "HIDING": (-4, lambda: not (found := narrow_exponentials()).far and found.follows),
+    "HIDING": (-1, lambda: not (found := narrow_exponentials()).far and found.follows),
     "UNSEEN": (64, is_searched),
 }
 """Where another test would catch the result too, only the threshold's own is asked."""
