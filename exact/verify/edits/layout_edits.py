@@ -26,7 +26,8 @@ def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
         ):
             continue
         shape, counts = problem.shapes[name], is_discrete(value) and value.dtype.kind in "iu"
-        for step in (1, -1) if counts else ():
+        # A lone constant index picks a slice, as each turn of a loop does.
+        for step in (1, -1) if counts and (shape or name in problem.graph.inputs) else ():
             make = partial(problem.with_leaves, {name: value + np.array(step).astype(value.dtype)})
             yield of_node(node, "index off by one", f"The indices in {name} are off by {step:+d}", 2, make)
         # Tables of one shape, as of cosines and sines, are read at one index.

@@ -20,7 +20,7 @@ KINDS = {kind.name: kind for kind in (*kernels.KINDS, *more_kernels.KINDS)}
         ("layer norm", "float32"),
         ("cross entropy", "float32"),
         ("experts", "float16"),
-        ("momentum", "float32"),
+        ("selective scan", "bfloat16"),
         ("norm gradient", "bfloat16"),
     ],
 )
