@@ -191,7 +191,8 @@ class Evidence:
 def _pieces(parts: Doubles, values: Doubles) -> Doubles:
     """The parts, added up over values that differ only in sign and exponent. A few others collide."""
     digits = (np.ascontiguousarray(values).ravel().view(np.int64) >> 28) & (2**24 - 1)
-    return np.bincount(digits * 2654435761 % (4 * digits.size + 1), (parts * np.copysign(1, values)).ravel())
+    bins = digits * 2654435761 % (4 * digits.size + 1)  # Knuth's multiplicative hash
+    return np.asarray(np.bincount(bins, (parts * np.copysign(1, values)).ravel()), np.float64)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Edits of where values are read from: indices, shared heads and rotary pairs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any
@@ -140,7 +140,7 @@ _Turn = tuple[Node, str, list[Node], list[str]]
 def _turn(problem: Problem, join: Node) -> _Turn | None:
     shapes, size = problem.shapes, np.prod(problem.shapes.get(join.outputs[0], 0))
     entries: dict[str, list[Node]] = {}
-    waiting, seen = [name for name in join.inputs if name in problem.makers], set()
+    waiting, seen = [name for name in join.inputs if name in problem.makers], set[Hashable]()
     while waiting and len(seen) < 64 and len(join.inputs) == 2:
         node = problem.makers[waiting.pop()]
         for name in [name for name in node.inputs if name in shapes and (node.outputs, name) not in seen]:
@@ -152,7 +152,7 @@ def _turn(problem: Problem, join: Node) -> _Turn | None:
     if len(entries) != 1 or join.inputs[0] == join.inputs[1]:
         return None
     ((x, halves),) = entries.items()
-    after, ends = set(join.outputs), []
+    after, ends = set(join.outputs), list[str]()
     for node in problem.graph.nodes:
         if node is join or not after.isdisjoint(node.inputs):
             after.update(node.outputs)

@@ -37,7 +37,7 @@ def _gradients(evidence: Evidence) -> Iterator[tuple[int, Doubles]]:
 
 def screened(evidence: Evidence, subtle: bool) -> list[Scored]:
     """The edits of steps and sums, best first. Of those that have the same effect, the cheapest stays."""
-    tape, found, families = evidence.tape, [], defaultdict[Hashable, list[Scored]](list)
+    tape, found, families = evidence.tape, list[Scored](), defaultdict[Hashable, list[Scored]](list)
     terms: dict[int, Doubles] = {}
     for i, gradient in _gradients(evidence):
         gradient = np.ascontiguousarray(gradient)
@@ -62,7 +62,7 @@ def screened(evidence: Evidence, subtle: bool) -> list[Scored]:
 
 
 def screened_orders(evidence: Evidence) -> list[Scored]:
-    tape, found = evidence.tape, []
+    tape, found = evidence.tape, list[Scored]()
     for i, gradient in _gradients(evidence):
         if (n := sum_steps.length(tape, i)) > 1:
             count = ORDER_TERMS // (len(tape.sums) * (tape.values[i].size * n + 2**16))

@@ -64,7 +64,7 @@ def diagnose(
 def _tile(evidence: Evidence) -> Mask | None:
     """The rows and columns that have outputs far off, if they leave a good part of the result out."""
     off = evidence.off(evidence.tape.output).reshape(-1, evidence.tape.values[-1].shape[-1])
-    tile = (off.any(0) & off.any(1)[:, None]).ravel()
+    tile = np.outer(off.any(1), off.any(0)).ravel()
     return tile if 0 < tile.sum() <= 0.9 * evidence.use.sum() else None
 
 
@@ -170,7 +170,9 @@ def _fitted(evidence: Evidence, edit: Edit, fitted: Fitted, off: bool) -> Trial:
         followed, size = slope @ (evidence.residual(predicted) / spread), slope @ slope
         if not followed**2 > size / 4:  # the step would be within the noise
             break
-        steps = (_run(evidence, edit, trial.number + followed / size * share) for share in (1, 1 / 2, 1 / 8))
+        steps = (
+            _run(evidence, edit, trial.number + float(followed / size) * share) for share in (1, 1 / 2, 1 / 8)
+        )
         better = next((each for each in steps if each.level < trial.level), None)
         trial, gain = better or trial, 1 - (better or trial).level / trial.level if trial.level else 0
         if gain < 0.03:
