@@ -39,7 +39,7 @@ def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
             where = f"Along axis {axis + len(shape)} of {' and '.join(names)}"
             read = partial(np.take, indices=np.arange(shape[axis]) + step, axis=axis, mode=mode)
             detail = f"{where}, index i reads i {'+−'[step < 0]} 1"
-            yield of_node(node, cause, detail, 5, partial(_rebuilt, problem, names, read))
+            yield of_node(node, cause, detail, 5 + len(names) / 8, partial(_rebuilt, problem, names, read))
         if len(shape) > 1 and shape[-1] == shape[-2] > 1:
             turned = partial(np.swapaxes, axis1=-1, axis2=-2)
             yield of_node(

@@ -76,7 +76,10 @@ def _ranked(found: list[Scored]) -> list[Scored]:
     for each in sorted(earliest_first, key=lambda each: each.edit.cost):
         edit, size = each.edit, float(np.linalg.norm(each.effects))
         if 0 < size < math.inf:
-            direction = np.round(each.effects / math.copysign(size, each.effects[-1]), 4).tobytes()
+            unit = (
+                math.copysign(size, each.effects[-1]) if edit.fitted else size
+            )  # a number may go either way
+            direction = np.round(each.effects / unit, 4).tobytes()
             kept.setdefault(
                 (direction, len(edit.steps), edit.name if edit.fitted else (edit.name, f"{size:.4g}")), each
             )

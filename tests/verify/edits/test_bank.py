@@ -19,6 +19,7 @@ KINDS = {kind.name: kind for kind in (*kernels.KINDS, *more_kernels.KINDS)}
         ("rotary pairs", "bfloat16"),
         ("layer norm", "float32"),
         ("cross entropy", "float32"),
+        ("ALiBi", "float16"),
         ("experts", "float16"),
         ("selective scan", "bfloat16"),
         ("norm gradient", "bfloat16"),

@@ -128,3 +128,12 @@ def test_a_factor_that_is_rounded_once_is_one_piece_of_evidence(seed):
 
     factor = torch.rsqrt(x.square().mean(-1, True) + 1e-5)
     assert exact.check(norm, (x, w), (x.float() * factor * w).to(BFLOAT16))
+
+
+def test_a_term_left_out_before_a_norm_is_told_from_the_other_term():
+    def reference(x, skip):
+        return torch.nn.functional.rms_norm(x + skip, (64,), eps=0)
+
+    x, skip = torch.randn(2, 8, 64)
+    assert "from skip is left out" in first_cause(reference, (x, skip), reference(x, 0))[1]
+    assert "from x is left out" in first_cause(reference, (x, skip), reference(0, skip))[1]
