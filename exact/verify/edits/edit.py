@@ -17,7 +17,8 @@ from exact.nets.operators.operands import is_discrete
 from exact.nets.parts import Picks, restricted, with_plain_attention
 from exact.nets.shapes import shapes_of
 from exact.verify.bounds.interval import rounded
-from exact.verify.edits.tape import PLAIN, Change, Tape, record
+from exact.verify.edits.recording import record
+from exact.verify.edits.tape import PLAIN, Change, Tape
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,166 @@
+"""The arithmetic that writes a tape, and the run of a graph under it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Arithmetic, Move, Value
+from exact.errors import ExactError
+from exact.floats import Floats
+from exact.nets.evaluate import apply
+from exact.nets.graph import Graph, Node
+from exact.nets.operators.operands import is_discrete
+from exact.verify.bounds.honest import typed_kernel
+from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.edits.tape import PLAIN, Step, Tape
+
+
+@dataclass(frozen=True, eq=False)
+class _Recorded:
+    """A value of the arithmetic that records."""
+
+    recorder: "_Recorder"
+    index: int
+    shape: tuple[int, ...]
+
+    def settled(self) -> Doubles:
+        return self.recorder.values[self.index]
+
+    def specials(self) -> Doubles:
+        return np.where(np.isfinite(self.settled()), 0.0, self.settled())
+
+    def arrange(self, move: Move) -> "_Recorded":
+        return self.recorder.step("move", self, option=move)
+
+
+class _Recorder(Arithmetic):
+    def __init__(self, floats: Floats) -> None:
+        self.steps: list[Step] = []
+        self.values: list[Doubles] = []
+        self.node: Node | None = None
+        self.floats = floats
+
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
+    def _kept(self, step: Step, value: Doubles) -> _Recorded:
+        self.steps.append(step)
+        self.values.append(value)
+        return _Recorded(self, len(self.steps) - 1, value.shape)
+
+    def lift(self, values: object, name: str = "") -> _Recorded:
+        if isinstance(values, _Recorded):
+            return values
+        return self._kept(Step("leaf", (), self.node, self.floats, name), rounded(values, "float64"))
+
+    def step(self, op: str, *operands: Value, option: Any = None) -> _Recorded:
+        indices = tuple(self.lift(x).index for x in operands if x is not None)
+        step = Step(op, indices, self.node, self.floats, option)
+        return self._kept(step, step.run(*(self.values[i] for i in indices)))
+
+    def store(self, x: Value) -> _Recorded:
+        recorded = self.lift(x)
+        step = self.steps[recorded.index]
+        while step.op in ("move", "negate") and step.node is self.node:
+            step = self.steps[step.operands[0]]
+        step.stored |= step.node is self.node
+        return recorded
+
+    def cast_value(self, x: Value) -> _Recorded:
+        return self.store(self.step("cast", x))
+
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> _Recorded:
+        return self.store(self.step("dot", x, w, bias))
+
+    def sum(self, x: Value) -> _Recorded:
+        return self.step("sum", x)
+
+    def prefix_sums(self, x: Value) -> _Recorded:
+        return self.step("prefix_sums", x)
+
+    def greatest(self, x: Value) -> _Recorded:
+        return self.step("greatest", x)
+
+    def add(self, a: Value, b: Value) -> _Recorded:
+        return self.step("add", a, b)
+
+    def negate(self, x: Value) -> _Recorded:
+        return self.step("negate", x)
+
+    def multiply(self, a: Value, b: Value) -> _Recorded:
+        return self.step("multiply", a, b)
+
+    def square(self, x: Value) -> _Recorded:
+        return self.step("square", x)
+
+    def divide(self, a: Value, b: Value) -> _Recorded:
+        return self.step("divide", a, b)
+
+    def power(self, base: Value, exponent: Value) -> _Recorded:
+        power = self.lift(exponent).settled()
+        return (
+            self.square(base) if power.size == 1 and power.item() == 2 else self.step("power", base, exponent)
+        )
+
+    def maximum(self, a: Value, b: Value) -> _Recorded:
+        return self.step("maximum", a, b)
+
+    def apply(self, function: str, x: Value) -> _Recorded:
+        return self.step("apply", x, option=function)
+
+    def argmax(self, x: Value) -> NDArray[np.int64]:
+        return PLAIN.argmax(self.lift(x).settled())
+
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> _Recorded:
+        return self.step("select", a, b, option=condition)
+
+    def join(self, parts: Sequence[Value], axis: int) -> _Recorded:
+        return self.step("join", *parts, option=axis)
+
+
+def record(graph: Graph, leaves: Mapping[str, NDArray[Any]], floats: Floats) -> Tape:
+    """`leaves` has the inputs, with their sample axis, and the constants. `floats` is for the main format."""
+    recorder, recipes = _Recorder(floats), {"": floats}
+
+    def enter(node: Node | None, own: str) -> None:
+        if own not in recipes:
+            recipes[own] = typed_kernel(floats, own)
+        recorder.node, recorder.floats = node, recipes[own]
+
+    values: dict[str, Value] = {}
+    for name in (*graph.inputs, *graph.constants):
+        enter(None, graph.own_format(name))
+        values[name] = leaves[name] if is_discrete(leaves[name]) else recorder.lift(leaves[name], name)
+    for node in graph.nodes:
+        enter(node, graph.working_format(node))
+        if graph.discrete.issuperset(node.outputs) or node.op == "Mod":
+            plain = {name: _plain(values[name]) for name in node.inputs if name}
+            results = apply(node, plain, graph.constants, PLAIN)
+        else:
+            results = apply(node, values, graph.constants, recorder)
+        for name, result in zip(node.outputs, results, strict=True):
+            values[name] = result if is_discrete(result) else recorder.lift(result)
+    if is_discrete(output := values[graph.outputs[0]]):
+        raise ExactError("its output is no real number, so it has no rounding to judge")
+    return _needed(recorder, output.index, graph.inputs)
+
+
+def _plain(value: Value) -> Value:
+    return value.settled() if isinstance(value, _Recorded) else value
+
+
+def _needed(recorder: _Recorder, last: int, inputs: Iterable[str]) -> Tape:
+    needed = {last}
+    for i in range(last, -1, -1):
+        if i in needed:
+            needed.update(recorder.steps[i].operands)
+    places = {old: new for new, old in enumerate(sorted(needed))}
+    for old in places:
+        recorder.steps[old].operands = tuple(places[j] for j in recorder.steps[old].operands)
+    tape = Tape([recorder.steps[i] for i in places], [recorder.values[i] for i in places], frozenset(inputs))
+    recorder.values.clear()  # the recorded values refer to the recorder, and moves may hold on to them
+    return tape
