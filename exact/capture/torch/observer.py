@@ -57,7 +57,9 @@ class Observer:
         """Whether a tensor's elements have been handed to Python."""
         self.compiled = False
         """Whether it met compiled code, which PyTorch runs uncompiled while it is observed."""
+        self._stored = set(map(storage_of, filter(is_plain, self._held)))
         self.read: set[Storage] = set()
+        """Those of the model's own storages that an operator has read."""
 
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         with untraced():
@@ -83,8 +85,8 @@ class Observer:
         """Reports the tensors that do not hold what the observed operators left in them."""
         with untraced():
             for tensor in filter(is_plain, tensors_in(tree)):
-                if read:
-                    self.read.add(storage_of(tensor))
+                if read and (key := storage_of(tensor)) in self._stored:
+                    self.read.add(key)
                 if why := self._provenance.objection(tensor, read):
                     self._missed(why)
 

@@ -21,6 +21,7 @@ UNWRITTEN = "it reads an empty tensor that no PyTorch operator has filled"
 class Provenance:
     def __init__(self) -> None:
         self._sums: dict[Storage, int] = {}
+        self._room = 0
         self._unwritten: dict[Storage, Tensor] = {}
         """For a storage that was allocated empty: True at each byte that no operator has written."""
         self._doubts: dict[Storage, str] = {}
@@ -32,6 +33,9 @@ class Provenance:
         """Their storages are right as they stand."""
         for key, tensor in {storage_of(tensor): tensor for tensor in tensors}.items():
             self._sums[key] = checksum(tensor)
+        if len(self._sums) > self._room:  # the keys of freed storages keep the heap from closing up
+            self._sums = {key: value for key, value in self._sums.items() if not key.expired()}
+            self._room = len(self._sums) + len(self._sums) // 16 + 2
 
     def doubt(self, tensor: Tensor, why: str) -> None:
         """That becomes an objection only if the tensor is read."""

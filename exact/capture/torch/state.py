@@ -139,6 +139,7 @@ class _Writes:
 
     def __init__(self) -> None:
         self._made: set[Storage] = set()
+        self._room = 0
         self._copies: dict[Storage, tuple[Any, Any]] = {}
 
     def __call__(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -150,6 +151,9 @@ class _Writes:
             given = set(map(storage_of, filter(is_plain, tensors_in((args, kwargs)))))
             result = op(*args, **kwargs)
             self._made |= set(map(storage_of, filter(is_plain, tensors_in(result)))) - given
+            if len(self._made) > self._room:  # as in `Provenance`
+                self._made = {key for key in self._made if not key.expired()}
+                self._room = len(self._made) + len(self._made) // 16 + 2
             return result
 
     def undo(self) -> None:
