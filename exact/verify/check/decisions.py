@@ -42,8 +42,9 @@ Decisions = dict[str, NDArray[Any]]
 
 
 def decided_values(graph: Graph) -> set[str]:
-    """The values that jump as a real operand moves."""
-    return {
+    """The values that jump as a real operand moves, and the places of sorted elements, which may be equal."""
+    places = {name for node in graph.nodes if node.op == "TopK" for name in node.outputs[1:] if name}
+    return places | {
         name
         for node in graph.nodes
         if not node.operator.measures and not graph.discrete.issuperset(filter(None, node.inputs))
@@ -92,7 +93,8 @@ class Decider:
         return tuple(revised)
 
     def _operand(self, name: str, values: Mapping[str, Value]) -> NDArray[Any]:
-        value = rounded(as_floats(values[name], Reference()), "float64")
+        value = values[name]
+        value = np.asarray(value) if is_discrete(value) else rounded(as_floats(value, Reference()), "float64")
         return value[None] if name in self.graph.constants else value
 
     def _reordered(self, node: Node, values: Mapping[str, Value], places: NDArray[Any]) -> NDArray[Any]:

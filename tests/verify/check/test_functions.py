@@ -102,3 +102,14 @@ def test_a_result_whose_size_depends_on_the_values():
     x = normal(4, 5).relu()
     assert exact.check(torch.argwhere, x, x.argwhere())
     assert exact.check(torch.argwhere, x, x.argwhere().flip(0)).verdict == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_equal_elements_come_in_any_order_unless_the_sort_is_stable(dtype):
+    x = (torch.arange(60) * 7 % 4).to(dtype)
+    last_first = len(x) - 1 - x.flip(0).argsort(stable=True)
+    assert exact.check(lambda x: x.argsort(), (x,), last_first)
+    assert exact.check(lambda x: x.topk(20, largest=False).indices, (x,), last_first[:20])
+    assert not exact.check(lambda x: x.argsort(), (x,), last_first.flip(0))
+    assert exact.check(lambda x: x.argsort(stable=True), (x,), x.argsort(stable=True))
+    assert not exact.check(lambda x: x.argsort(stable=True), (x,), last_first)

@@ -25,6 +25,11 @@ def topk(call: Call, x: Tensor, k: int, dim: int = -1, largest: bool = True, ord
 def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     keys = x.to(torch.uint8) if x.dtype == torch.bool else x
     values, indices = keys.topk(x.shape[dim] if x.ndim else 1, dim, descending)
+    if stable and x.ndim and (count := x.shape[dim]) > 1:
+        # A check lets TopK take equal elements in any order, so each run of them is put in order again.
+        before = torch.cat([values.narrow(dim, 0, 1), values.narrow(dim, 0, count - 1)], dim)
+        runs = ((values != before) & ~(values.isnan() & before.isnan())).cumsum(dim)
+        indices = (runs * count + indices).topk(count, dim, False)[0] % count
     return values.to(x.dtype), indices
 
 
