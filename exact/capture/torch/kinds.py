@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from exact.capture.torch.aten.indexing import is_mask as is_mask
 from exact.capture.torch.aten.private import Operator, functional, names
 from exact.capture.torch.dispatch import Tensor, by_name
 
@@ -48,10 +49,6 @@ def replaced(op: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
     pure: Any = functional(op)
     low, high = (pure(torch.full_like(args[0], fill), *args[1:], **kwargs) for fill in (0, 1))
     return (low == high) | (low != low)
-
-
-def is_mask(index: Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def has_dynamic_shape(op: Operator, args: Any) -> bool:

@@ -35,13 +35,13 @@ def gather(call: Call, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = F
     return call.node("GatherElements", x, index, axis=dim % x.ndim)
 
 
-def _is_mask(index: Tensor) -> bool:
+def is_mask(index: Tensor) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _coordinates(x: Tensor, indices: Sequence[Tensor]) -> tuple[list[int], Tensor, int]:
     """The axes with the indexed ones first; the indices along a last axis; where PyTorch puts their axes."""
-    if any(map(_is_mask, indices)):
+    if any(map(is_mask, indices)):
         raise Unsupported("with a mask that decides a shape")
     axes = [axis for axis, index in enumerate(indices) if index is not None]
     stacked = torch.stack(torch.broadcast_tensors(*(indices[axis].long() for axis in axes)), -1)
@@ -52,7 +52,7 @@ def _coordinates(x: Tensor, indices: Sequence[Tensor]) -> tuple[list[int], Tenso
 @rows.direct("index", "_unsafe_index")
 def index(call: Call, x: Tensor, indices: Sequence[Tensor]) -> Any:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and not _is_mask(given[0][1]):
+    if len(given) == 1 and not is_mask(given[0][1]):
         return call.node("Gather", x, given[0][1], axis=given[0][0])
     order, places, start = _coordinates(x, indices)
     *shape, depth = places.shape
@@ -67,7 +67,7 @@ def index_put(
 ) -> Tensor:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     values = values.to(x.dtype)
-    if len(given) == 1 and _is_mask(given[0][1]):
+    if len(given) == 1 and is_mask(given[0][1]):
         return _masked_put(x, *given[0], values, accumulate)
     order, places, start = _coordinates(x, indices)
     *shape, depth = places.shape
