@@ -51,11 +51,16 @@ class Ring:
 
     def atom(self, kind: Kind, argument: Polynomial, signs: int) -> int:
         """The one generator for this function of this argument."""
-        g = self._atoms.setdefault((kind, poly.key(argument)), len(self.generators) + 1)
+        if not (g := self._atoms.get(key := (kind, poly.key(argument)), 0)):
+            g = self._atoms[key] = self._number(kind, argument)
         self.generators.setdefault(g, Generator(kind, argument, signs)).signs &= signs
         if kind in ("divisor", "relu", "step", "sqrt"):
             self._related.add(g)
         return g
+
+    def _number(self, kind: Kind, argument: Polynomial) -> int:
+        """For a new atom: above that of every generator in its argument."""
+        return len(self.generators) + 1
 
     def variables(self, p: Polynomial) -> set[int]:
         """The variables that p depends on, through any depth of functions."""
