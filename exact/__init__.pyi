@@ -10,6 +10,7 @@ from .hopfield import Hopfield as Hopfield
 from .nets.lora import lora as lora
 from .nets.net import Layer as Layer
 from .nets.net import Net as Net
+from .nets.properties import Property as Property
 from .rational import Array as Array
 from .rational import array as array
 from .rational import fractions as fractions

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Value, reshape
+from exact.arithmetic import Value
 from exact.errors import ExactError
 from exact.nets.operators.formulas import minus
-from exact.rational import Array, Enclosure, array, bounds, rationals
+from exact.nets.properties import box
+from exact.rational import Array, Enclosure, bounds, rationals
 from exact.records import Record
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.regions import NotAffine, affine_maps
@@ -34,9 +35,8 @@ def largest_difference(a: object, b: object, lower: object = -1, upper: object =
 def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
     if pair.integers:
         raise ExactError(f"input {', '.join(pair.integers)} holds integers; a box is for real inputs")
-    low, high = _limit(pair, lower, "lower"), _limit(pair, upper, "upper")
-    if (low > high).any():
-        raise ExactError("the box is empty, since a lower limit is above its upper one; swap them")
+    shape = next(iter(pair.shapes.values())) if len(pair.shapes) == pair.rows == 1 else (pair.size,)
+    low, high = box(lower, upper, shape)
     centre, radius = (low + high) / 2, (high - low) / 2
     try:
         a, b = affine_maps(pair, [pair.a, pair.b], centre, piecewise=False)
@@ -57,19 +57,6 @@ def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
     corner = centre + radius.times_units(np.where(signs < 0, -1, 1))
     value = ends[0].item() if isinstance(largest, Array) else Enclosure(ends[0], ends[1])
     return BoxDifference(value, output, pair.shown(corner), largest)
-
-
-def _limit(pair: Pair, given: object, name: str) -> Array:
-    values = array(given)
-    if values.size == pair.size:
-        return reshape(values, (pair.size,))  # type: ignore[no-any-return]
-    shape = next(iter(pair.shapes.values())) if len(pair.shapes) == pair.rows == 1 else (pair.size,)
-    try:
-        return values.arrange(lambda v: np.broadcast_to(v, shape).ravel())
-    except ValueError:
-        raise ExactError(
-            f"{name} has shape {values.shape}; give a number or an array of shape {shape}"
-        ) from None
 
 
 def _magnitude(x: Value) -> Value:

@@ -1,0 +1,162 @@
+"""A network and a property together: flat inputs and outputs, and the exact test of a counterexample."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.arithmetic import Arithmetic, Value, reshape
+from exact.capture.sources import as_net
+from exact.errors import ExactError, UndecidedError
+from exact.floats import Floats
+from exact.nets.graph import Shape
+from exact.nets.net import Net, outputs_of
+from exact.nets.properties import Case, Conjunction, Property, UnsafeSet
+from exact.rational import Array, array, rationals
+from exact.verify.certify.records import Replay
+from exact.verify.equivalence.pair import sample_shapes
+from exact.verify.orders import search
+from exact.verify.orders.directed_search import DirectedSearch
+from exact.verify.orders.records import Reached
+
+MOST_SEARCHES, MOST_WORDS = 4, 4
+"""Directed searches on one input, and the conditions or terms that are written out."""
+
+
+@dataclass(frozen=True)
+class FlatNet:
+    """A network of one real input, as a function from rows to rows. Several outputs lie end to end."""
+
+    net: Net
+    shape: Shape
+
+    @classmethod
+    def of(cls, model: object, input_shape: Sequence[int] | None = None) -> "FlatNet":
+        net = as_net(model, input_shape)
+        graph = net.graph
+        if len(graph.inputs) != 1:
+            raise ExactError(f"the model's inputs are {', '.join(graph.inputs)}; a box is for one input")
+        if discrete := graph.discrete & {*graph.inputs, *graph.outputs}:
+            raise ExactError(f"{min(discrete)} holds integers or labels; give a model from reals to scores")
+        if graph.guarded:
+            raise ExactError(
+                "the captured code takes a path that depends on its input; write it with torch.where"
+            )
+        (shape,) = sample_shapes([net], input_shape).values()
+        return cls(net, shape)
+
+    @cached_property
+    def outputs(self) -> int:
+        return int(self.forward(np.zeros(math.prod(self.shape)), Floats("float64")).shape[0])
+
+    def forward(self, x: Value, arithmetic: Arithmetic | None = None) -> Any:
+        """Of one flat input, or of rows of them."""
+        lead = tuple(x.shape[:-1])
+        results = outputs_of(self.net, reshape(x, (math.prod(lead), *self.shape)), arithmetic).values()
+        parts = [reshape(y, (*lead, -1)) for y in results]
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate([part.astype(np.float64) for part in parts], -1)
+        return parts[0] if len(parts) == 1 else (arithmetic or rationals).join(parts, len(lead))
+
+    def in_orders(
+        self, x: Array, floats: Floats, targets: Sequence[NDArray[np.float64]]
+    ) -> Iterator[tuple[NDArray[np.float64], Reached]]:
+        """One input's outputs in the recipe's order, in named ones, and in those that raise each target·y."""
+        for recipe in (floats, *(replace(floats, order=order) for order in search.NAMED)):
+            yield self.forward(x, recipe.restarted()), Reached(math.nan, recipe)
+        if len(targets) and not floats.stochastic and len(self.net.graph.outputs) == 1:
+            plain = replace(floats, order=search.NAMED[0])
+            directed = DirectedSearch(self.net, x.reshape(1, *self.shape), plain)
+            for target in targets[:MOST_SEARCHES]:
+                y, orders = directed.push(target)
+                yield y, Reached(math.nan, plain, orders)
+
+
+@dataclass(frozen=True)
+class Problem:
+    flat: FlatNet
+    cases: tuple[Case, ...]
+    claim: str
+
+    @classmethod
+    def of(cls, model: object, given: object, input_shape: Sequence[int] | None = None) -> "Problem":
+        """`given` is a Property, or the path of a VNN-LIB file."""
+        claim = Property.load(given) if isinstance(given, str | os.PathLike) else given
+        if not isinstance(claim, Property):
+            raise ExactError(
+                f"the property is {given!r:.80}; give an exact.Property or a VNN-LIB file's path"
+            )
+        flat = FlatNet.of(model, input_shape)
+        cases = claim.cases(flat.shape, flat.outputs, flat.forward)
+        unsafe = list(dict.fromkeys(_words(each) for case in cases for each in case.unsafe[: MOST_WORDS + 1]))
+        words = f"no input in the box gives {_some(unsafe, ', or ')}" if unsafe else "nothing is unsafe"
+        return cls(flat, cases, f"{claim.name}: {words}" if isinstance(claim, UnsafeSet) else words)
+
+    @np.errstate(all="ignore")
+    def replay(self, x: object, floats: Floats | None) -> Replay:
+        """Whether this input breaks the property: over the reals, or else in an order that a search finds.
+
+        An output that is NaN or infinite breaks every property.
+        """
+        row = array(x).reshape(-1)
+        y, shown = self.flat.forward(row), row.reshape(self.flat.shape)
+        if not (inside := [case for case in self.cases if case.contains(row)]):
+            return Replay("spurious", shown, y, "it lies outside the box")
+        unsafe = [each for case in inside for each in case.unsafe]
+        try:
+            if met := next((each for each in unsafe if each.met_by(y)), None):
+                return Replay("real", shown, y, _words(met))
+        except UndecidedError:
+            return Replay("spurious", shown, y, "its outputs are irrational, and too near a limit to decide")
+        if floats is None or not unsafe:
+            return Replay("spurious", shown, y, "its exact outputs meet the property")
+        for results, way in self.flat.in_orders(
+            row, floats, _nearest(unsafe, self.flat.forward(row, Floats("float64")))
+        ):
+            if not np.isfinite(results).all():
+                return Replay("float-only", shown, y, "an output that is not finite", way, results)
+            if met := next((each for each in unsafe if each.met_by(array(results))), None):
+                return Replay("float-only", shown, y, _words(met), way, results)
+        return Replay(
+            "spurious",
+            shown,
+            y,
+            f"its outputs meet the property, exactly and in each {floats.format} order tried",
+        )
+
+
+def _nearest(unsafe: Sequence[Conjunction], y: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+    """For each conjunction, the nearest first, the direction that helps its farthest condition."""
+    found = []
+    for each in unsafe:
+        weights = each.weights.round("float64")
+        excess = weights @ y - each.limits.round("float64")
+        found.append((excess.max(), -weights[excess.argmax()]))
+    return [target for _, target in sorted(found, key=lambda pair: pair[0])]
+
+
+def _words(conjunction: Conjunction) -> str:
+    """As in "Y_0 ≥ 3.99 and Y_1 − Y_0 < 0"."""
+    rows = zip(
+        conjunction.weights.round("float64"),
+        conjunction.limits.round("float64"),
+        conjunction.strict,
+        strict=True,
+    )
+    texts = []
+    for weights, limit, strict in rows:
+        used = np.flatnonzero(weights)
+        sign = -1 if len(used) and weights[used[0]] < 0 else 1
+        terms = [f"{sign * weights[i]:.12g}·Y_{i}".removeprefix("1·").replace("-1·", "-") for i in used]
+        total = _some(terms, " + ").replace("+ -", "− ") or "0"
+        texts.append(f"{total} {('≤<' if sign > 0 else '≥>')[int(strict)]} {sign * limit + 0:.12g}")
+    return _some(texts, " and ") or "any output"
+
+
+def _some(texts: Sequence[str], between: str) -> str:
+    return between.join([*texts[:MOST_WORDS], *["…"] * (len(texts) > MOST_WORDS)])

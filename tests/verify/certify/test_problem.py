@@ -1,0 +1,84 @@
+"""A property's unsafe set against its plain meaning, and the replay of single inputs."""
+
+import math
+from fractions import Fraction
+from itertools import product
+
+import numpy as np
+import pytest
+
+import exact
+from exact import ExactError, Floats, Layer, Net, Property
+from exact.verify.certify.coverage import Tally
+from exact.verify.certify.problem import Problem
+
+SAME = Layer(np.eye(3))
+POINTS = list(product([0, 1, 2], repeat=3))
+
+
+def broken(claim):
+    problem = Problem.of(SAME, claim)
+    return [problem.replay(x, None).status == "real" for x in POINTS]
+
+
+@pytest.mark.parametrize("decide", ["argmax", "argmin"])
+@pytest.mark.parametrize("label", [0, 1, 2])
+def test_a_decision_breaks_where_numpy_decides_otherwise(decide, label):
+    assert broken(Property(0, 2, decide=decide, label=label)) == [
+        getattr(np, decide)(x) != label for x in POINTS
+    ]
+
+
+def test_the_label_is_that_of_the_centre():
+    inside = [x[1] >= 1 for x in POINTS]
+    expected = [within and np.argmax(x) != 1 for x, within in zip(POINTS, inside, strict=True)]
+    assert broken(Property([0, 1, 0], 2, decide="argmax")) == expected
+
+
+def test_limits_hold_with_equality():
+    claim = Property(0, 2, at_least=[1, -math.inf, 0], at_most=[math.inf, "1", Fraction(3, 2)])
+    assert broken(claim) == [not (a >= 1 and b <= 1 and c <= 1.5) for a, b, c in POINTS]
+    assert broken(Property(0, 2, weights=[1, -2, 0], at_most=0)) == [a > 2 * b for a, b, _ in POINTS]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "nothing is asked"),
+        ({"at_most": math.inf}, "nothing is asked"),
+        ({"at_most": -math.inf}, "at_most: .*finite"),
+        ({"at_most": math.nan}, "at_most: .*finite"),
+        ({"at_most": [1, 2]}, r"at_most has shape \(2,\)"),
+        ({"at_most": 1, "weights": [[1, 2]]}, "rows of 3"),
+        ({"decide": "sign"}, "choose from"),
+        ({"decide": "argmax", "label": 3}, "count them from 0"),
+        ({"at_most": 1, "label": 0}, "give decide"),
+    ],
+)
+def test_bad_properties_are_refused(options, message):
+    with pytest.raises(ExactError, match=message):
+        Problem.of(SAME, Property(0, 1, **options))
+
+
+def test_cancellation_is_float_only_and_its_order_replays():
+    net, x = Net([Layer([[2**24, 1, -(2**24)]])]), [1, 1, 1]
+    problem = Problem.of(net, Property(1, 1, at_least="0.5"))
+    assert problem.replay(x, None).status == problem.replay(x, Floats("float64")).status == "spurious"
+    found = problem.replay(x, Floats("float32", order="((0,2),1)"))
+    assert (found.status, found.reason, found.outputs.tolist()) == ("float-only", "Y_0 < 0.5", [1])
+    assert found.way.replay(net, found.input).tolist() == found.float_outputs.tolist() == [0]
+
+
+def test_irrational_outputs_are_decided_exactly():
+    net = Net([Layer([[1]]), "sigmoid"])
+    below = exact.array(net.forward([1]).round("float64", "down"))
+    assert Problem.of(net, Property(0, 1, at_most=below)).replay([1], None).status == "real"
+    assert Problem.of(net, Property(0, 1, at_least=below)).replay([1], None).status == "spurious"
+
+
+def test_the_picture_shows_the_part_that_was_settled():
+    tally = Tally(Problem.of(SAME, Property(0, [2, 0, 4], at_most=9)).cases)
+    tally.add(np.zeros((1, 3)), np.array([[1.0, 0, 4]]), np.array([0.5]))
+    picture = tally.summary()
+    assert picture.inputs == (0, 2)
+    assert picture.settled.tolist() == [[1] * 8 + [0] * 8] * 16
