@@ -21,6 +21,7 @@ _TO_NEXT_VERSION: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "proof.Step": _renamed("proof.ProofStep"),
         "reveal.Comparison": _renamed("reveal.RecipeComparison"),
     },
+    2: {},
 }
 
 VERSION = len(_TO_NEXT_VERSION) + 1

@@ -86,8 +86,8 @@ def test_a_saved_result_renders_as_the_original_did(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 2', '"version": 3', "format 3, but this reads 2; upgrade"),
-        ('"version": 2', '"version": "2"', "damaged"),
+        ('"version": 3', '"version": 4', "format 4, but this reads 3; upgrade"),
+        ('"version": 3', '"version": "3"', "damaged"),
         ("exact-nn result", "other", "not a saved result"),
         ('"provenance": null\n}', '"prov', "not whole JSON"),
         ('"record"', '"other"', "'record' is missing"),
