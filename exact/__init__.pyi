@@ -11,6 +11,8 @@ from .nets.lora import lora as lora
 from .nets.net import Layer as Layer
 from .nets.net import Net as Net
 from .nets.properties import Property as Property
+from .quantization import Quantized as Quantized
+from .quantization import Scheme as Scheme
 from .rational import Array as Array
 from .rational import array as array
 from .rational import fractions as fractions
