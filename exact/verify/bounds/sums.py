@@ -38,7 +38,7 @@ class Summation:
 
     def moments(self, x: Interval, w: Interval, bias: Interval | None = None) -> tuple[Interval, Doubles]:
         """The exact sum and Σ|terms|, each to within the float64 error that `enclose` allows for."""
-        (x_centre, x_radius), (w_centre, w_radius) = _ball(x), _ball(w)
+        (x_centre, x_radius), (w_centre, w_radius) = ball(x), ball(w)
         centre = contract(x_centre, w_centre)
         radius: Doubles | float = 0.0
         if not x.is_point:
@@ -99,7 +99,7 @@ def contract(x: Doubles, w: Doubles) -> Doubles:
     return (rows @ w.T).reshape(*x.shape[:-1], len(w))
 
 
-def _ball(x: Interval) -> tuple[Doubles, Doubles]:
+def ball(x: Interval) -> tuple[Doubles, Doubles]:
     """A centre and a radius that cover the interval."""
     if x.is_point:
         return x.lower, np.zeros(())
