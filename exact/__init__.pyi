@@ -19,6 +19,7 @@ from .rational import fractions as fractions
 from .rational.enclosure import Enclosure as Enclosure
 from .symbolic import Proof as Proof
 from .symbolic import theorem as theorem
+from .verify.certify.replay import replay as replay
 from .verify.check import check as check
 from .verify.diff import diff as diff
 from .verify.equivalence import equivalent as equivalent

@@ -26,6 +26,7 @@ from exact.verify.orders.records import Reached
 
 MOST_SEARCHES, MOST_WORDS = 4, 4
 """Directed searches on one input, and the conditions or terms that are written out."""
+TOO_NEAR = "its outputs are irrational, and too near a limit to decide"
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,13 @@ class FlatNet:
         (shape,) = sample_shapes([net], input_shape).values()
         return cls(net, shape)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     @cached_property
     def outputs(self) -> int:
-        return int(self.forward(np.zeros(math.prod(self.shape)), Floats("float64")).shape[0])
+        return int(self.forward(np.zeros(self.size), Floats("float64")).shape[0])
 
     def forward(self, x: Value, arithmetic: Arithmetic | None = None) -> Any:
         """Of one flat input, or of rows of them."""
@@ -112,7 +117,7 @@ class Problem:
             if met := next((each for each in unsafe if each.met_by(y)), None):
                 return Replay("real", shown, y, _words(met))
         except UndecidedError:
-            return Replay("spurious", shown, y, "its outputs are irrational, and too near a limit to decide")
+            return Replay("spurious", shown, y, TOO_NEAR)
         if floats is None or not unsafe:
             return Replay("spurious", shown, y, "its exact outputs meet the property")
         for results, way in self.flat.in_orders(

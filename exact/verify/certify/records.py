@@ -43,6 +43,7 @@ class Replay(Record, subject="certify"):
     way: Reached | None = None
     """The recipe and the orders that break the property; `way.replay(net, input)` gives `float_outputs`."""
     float_outputs: NDArray[np.float64] | None = None
+    note: str = ""
 
     @property
     def outcome(self) -> Outcome:

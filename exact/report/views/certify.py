@@ -1,0 +1,104 @@
+"""Guarantees over a box: the verdict, the input that decides it, and a picture of what was settled."""
+
+from typing import Any
+
+import numpy as np
+
+from exact.floats import Floats
+from exact.report import numbers
+from exact.report.page import Block, Facts, Heatmap, Page, Section, Text
+from exact.report.views.proof import value_text
+from exact.verify.certify.records import Certificate, Coverage, Replay
+from exact.verify.orders.records import Reached
+
+_LONGEST_ORDER = 200
+
+
+def view(record: Certificate | Replay) -> Page:
+    if isinstance(record, Replay):
+        return Page("Counterexample", _replayed(record), _run(record))
+    blocks: list[Block] = [Facts([("Property", record.claim), _work(record.boxes, record.seconds)])]
+    if record.replay is not None:
+        blocks.append(Section("Counterexample", _run(record.replay)))
+    elif record.coverage is not None:
+        blocks.append(Section("What was settled", _pictures(record.coverage), detail=True))
+    return Page("Certificate", _verdict(record), [*blocks, *_assumed(record.assumptions)])
+
+
+def _verdict(record: Certificate) -> str:
+    floats = f" in {_every_order(record.floats)}" if record.floats else ""
+    if record.status == "proved":
+        return f"Proved: the property holds on the whole box, over the reals{floats and ' and'}{floats}."
+    reals = " It holds over the reals." * (record.over_reals == "proved")
+    if record.replay is None:
+        why = f", as {record.stopped}" if record.stopped else ""
+        known = f"The property is proved{floats} on {numbers.share(record.settled)} of the box"
+        return f"Unknown{why}. {known}, and no counterexample was found.{reals}"
+    found = f"an input in the box gives {record.replay.reason}"
+    if record.way is None:
+        return f"Refuted: over the reals, {found}."
+    reals = reals or " Over the reals that input is safe."
+    return f"Refuted in floats: in one {record.way.recipe.format} order, {found}.{reals}"
+
+
+def _replayed(record: Replay) -> str:
+    if record.status == "spurious":
+        return f"Spurious: {record.reason}. That says nothing about the property itself."
+    if record.way is None:
+        return f"Real: over the reals this input gives {record.reason}."
+    order = f"one {record.way.recipe.format} order"
+    return f"Float-only: this input is safe over the reals, but {order} gives {record.reason}."
+
+
+def _run(record: Replay) -> list[Block]:
+    facts = [("Input", _flat(record.input)), ("Exact outputs", _flat(record.outputs))]
+    if record.way is not None:
+        facts += [("In floats", _flat(record.float_outputs)), *_way(record.way)]
+    return [*[Text(record.note)] * bool(record.note), Facts(facts)]
+
+
+def _way(way: Reached) -> list[tuple[str, str]]:
+    facts = [("Recipe", str(way.recipe))]
+    if way.orders:
+        orders = "; ".join(map(str, way.orders))
+        short = len(orders) <= _LONGEST_ORDER
+        facts.append(
+            ("Order of each product", orders if short else "one for each neuron; saved JSON has them")
+        )
+    return facts
+
+
+def _pictures(coverage: Coverage) -> list[Block]:
+    across, down = (
+        f"X_{i}: {len(coverage.boxes)} steps from {numbers.measure(low)} to {numbers.measure(high)}"
+        for i, (low, high) in zip(coverage.inputs, coverage.ranges.tolist(), strict=True)
+    )
+    blocks: list[Block] = []
+    # Shares are summed in floats, so a cell that is settled may fall a little short of 1.
+    if (left := np.nan_to_num(100 - 100 * coverage.settled).round(3)).any():
+        blocks.append(Heatmap("The part left open", across, down, "% of the cell", left.tolist()))
+    blocks.append(
+        Heatmap("Where the proof took the most boxes", across, down, "boxes", coverage.boxes.tolist())
+    )
+    return blocks
+
+
+def _assumed(assumptions: tuple[str, ...]) -> list[Block]:
+    return [Section("Assumptions", [Text(text) for text in assumptions])] * bool(assumptions)
+
+
+def _work(boxes: int, seconds: float) -> tuple[str, str]:
+    return "Work", f"{numbers.count(boxes, 'box', 'boxes')} in {numbers.measure(seconds, 2)} s"
+
+
+def _every_order(floats: Floats) -> str:
+    own = "".join(
+        f", {words} {format}"
+        for words, format in (("summed in", floats.accumulate), ("stored as", floats.output))
+        if format != floats.format
+    )
+    return f"{floats.format}{own}{',' * bool(own)} under every order of addition"
+
+
+def _flat(values: Any) -> str:
+    return value_text(values.reshape(-1))
