@@ -20,7 +20,6 @@ Storage: TypeAlias = Any
 
 _PLAIN = {int, float, bool, str, type(None), torch.dtype}
 MODULE_CALL = torch.nn.Module._call_impl.__code__
-MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 unwatched = torch._C.DisableTorchFunction
 """A context whose calls no TorchFunctionMode sees."""
 

@@ -1,68 +1,34 @@
 """Runs the user's code and leaves no trace: attributes, tensors, gradients and generators are put back."""
 
-import random
-import types
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
+from exact.capture.holders import Holder
+from exact.capture.state import State
 from exact.capture.torch import dispatch
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
-from exact.capture.torch.holders import (
-    Change,
-    Holder,
-    changes_in,
-    fixed_parts,
-    holders_of,
-    is_followed,
-    joined,
-    names_in,
-)
-
-DEEPEST = 64
+from exact.capture.torch.memory import Layout
 
 
-class Snapshot:
-    """All that can be reached from some code: through attributes, closures, classes and the globals it names.
-
-    The global random generators are part of it. No tensor is copied: it shares their memory.
-    """
+class Snapshot(State):
+    """With tensors and PyTorch's generators. No tensor is copied: it shares their memory."""
 
     def __init__(self, *roots: object) -> None:
         self.modules: list[Any] = []
         self.names: dict[int, str] = {}
         """Each module's, by its id."""
         self.tensors: dict[str, Tensor] = {}
-        self._holders: list[Holder] = []
-        self._seen: dict[int, object] = {}
-        self._mentioned = {"forward"}
-        """The names in the code that was reached."""
-        self._unmentioned: defaultdict[str, list[tuple[Any, str]]] = defaultdict(list)
-        """Attributes of classes, such as a training step with its data, that no such code has named yet."""
-        for root in (*roots, _generators()):
-            self._walk(root, "", 0)
-        self._saved = [holder.read() for holder in self._holders]
+        devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        super().__init__(*roots, {"torch": torch.default_generator, "torch.cuda": tuple(devices)})
 
     @property
     def held(self) -> list[Tensor]:
         """Every tensor that was reached. `tensors` has one for each name."""
         return [value for value in self._seen.values() if isinstance(value, torch.Tensor)]
-
-    def changes(self) -> Iterator[Change]:
-        for holder, saved in zip(self._holders, self._saved, strict=True):
-            yield from changes_in(holder, saved)
-
-    def restore(self) -> None:
-        self._put(self._saved)
-
-    def _put(self, contents: list[dict[Any, Any]]) -> None:
-        for holder, saved in zip(self._holders, contents, strict=True):
-            if any(changes_in(holder, saved)):
-                holder.write(saved)
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
@@ -108,30 +74,51 @@ class Snapshot:
             digest = dispatch.checksum(tensor, digest)
         return digest
 
-    def _walk(self, value: Any, name: str, depth: int) -> None:
-        if not is_followed(value) or id(value) in self._seen or depth > DEEPEST:
-            return
-        self._seen[id(value)] = value
+    def _enter(self, value: Any, name: str) -> list[tuple[Any, Any]]:
+        if isinstance(value, torch.Generator):
+            self._holders.append(
+                Holder(name, partial(_generator_state, value), partial(_set_generator_state, value), True)
+            )
+            return []
+        if isinstance(value, torch.Tensor):
+            if is_plain(value):
+                self.tensors[name] = value.detach()
+            if is_plain(value) and value.is_leaf:
+                self._holders.append(_Fields(name, partial(_fields, value), partial(_set_fields, value)))
+            return []
         if isinstance(value, torch.nn.Module):
             self.modules.append(value)
             self.names[id(value)] = name
-        if isinstance(value, torch.Tensor) and is_plain(value):
-            self.tensors[name] = value.detach()
-        if isinstance(value, torch.jit.ScriptModule):  # its weights are not among its attributes
-            for key, tensor in value.state_dict(keep_vars=True).items():
-                self._walk(tensor, joined(name, key), depth + 1)
-        holders = list(holders_of(value, name))
-        self._holders += holders
-        parts = [item for holder in holders if not holder.random for item in holder.read().items()]
-        for key, part in [] if isinstance(value, torch.Tensor) else [*parts, *fixed_parts(value)]:
-            if isinstance(value, type) and key and key not in self._mentioned:
-                self._unmentioned[key].append((part, joined(name, key)))
-            else:
-                self._walk(part, joined(name, key), depth + 1)
-        for key in names_in(value.__code__) if isinstance(value, types.FunctionType) else ():
-            self._mentioned.add(key)
-            for part, place in self._unmentioned.pop(key, ()):
-                self._walk(part, place, depth + 1)
+        scripted = isinstance(value, torch.jit.ScriptModule)  # its weights are not among its attributes
+        weights = value.state_dict(keep_vars=True) if scripted else {}
+        return [*weights.items(), *super()._enter(value, name)]
+
+
+class _Fields(Holder):
+    """A tensor's. The key "" has the memory that it looks at, which `.data = ...` and `set_` replace."""
+
+    def is_same(self, key: object, old: Any, new: Any) -> bool:
+        if key:
+            return super().is_same(key, old, new)
+        return (storage_of(old), Layout.of(old)) == (storage_of(new), Layout.of(new))
+
+
+def _fields(tensor: Tensor) -> dict[str, Any]:
+    return {"": tensor.detach(), "grad": tensor.grad, "requires_grad": tensor.requires_grad}
+
+
+def _set_fields(tensor: Tensor, saved: dict[str, Any]) -> None:
+    tensor.grad = None
+    tensor.data = saved[""]
+    tensor.requires_grad, tensor.grad = saved["requires_grad"], saved["grad"]
+
+
+def _generator_state(generator: Any) -> dict[str, bytes]:
+    return {"": generator.get_state().numpy().tobytes()}
+
+
+def _set_generator_state(generator: Any, saved: dict[str, bytes]) -> None:
+    generator.set_state(torch.frombuffer(bytearray(saved[""]), dtype=torch.uint8))
 
 
 class _Writes:
@@ -159,14 +146,3 @@ class _Writes:
     def undo(self) -> None:
         for storage, copy in self._copies.values():
             storage[: len(copy)].copy_(copy)
-
-
-def _generators() -> dict[str, object]:
-    """Those that code draws from without naming one."""
-    devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-    return {
-        "torch": torch.default_generator,
-        "torch.cuda": tuple(devices),
-        "numpy.random": np.random.random.__self__,  # type: ignore[attr-defined]
-        "random": random.random.__self__,  # type: ignore[attr-defined]
-    }

@@ -13,13 +13,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 import exact
 from exact.capture.arguments import is_same
-from exact.capture.torch import dispatch
-from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
-from exact.capture.torch.memory import Layout
 
 _PLAIN = (int, float, complex, str, bytes, type(None), np.generic)
 _FOREIGN = (types.ModuleType, logging.Logger)
@@ -28,6 +24,7 @@ _INSTALLED = (
     os.path.dirname(exact.__file__) + os.sep,
 )
 _ABSENT = object()
+MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _HEAP_TYPE = 1 << 9
 """The flag of a class that was written in Python."""
 
@@ -50,6 +47,17 @@ class Holder:
     write: Callable[[dict[Any, Any]], object]
     random: bool = False
 
+    def changes(self, saved: dict[Any, Any]) -> Iterator[Change]:
+        now = self.read()
+        for key in {**saved, **now}:
+            if not self.is_same(key, old := saved.get(key, _ABSENT), new := now.get(key, _ABSENT)):
+                yield Change(joined(self.name, key), old, new, self.random)
+
+    def is_same(self, key: object, old: Any, new: Any) -> bool:
+        if isinstance(old, bytes):
+            return isinstance(new, bytes) and old == new
+        return old is new or ((self.random or isinstance(old, _PLAIN)) and is_same(old, new))
+
 
 def names_in(code: types.CodeType) -> tuple[str, ...]:
     inner = (names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
@@ -57,7 +65,7 @@ def names_in(code: types.CodeType) -> tuple[str, ...]:
 
 
 def joined(name: str, key: object) -> str:
-    return name if key in ("", *dispatch.MODULE_PARTS) else f"{name}.{key}".removeprefix(".")
+    return name if key in ("", *MODULE_PARTS) else f"{name}.{key}".removeprefix(".")
 
 
 def fixed_parts(value: Any) -> list[tuple[Any, Any]]:
@@ -80,6 +88,10 @@ def fixed_parts(value: Any) -> list[tuple[Any, Any]]:
     return [*calls, ("", type(value))]
 
 
+def is_users_code(code: types.CodeType) -> bool:
+    return not code.co_filename.startswith(_INSTALLED)
+
+
 def _is_users(owner: type | types.ModuleType) -> bool:
     """Whether a class or a module is the user's own, and not of a library."""
     module = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
@@ -93,9 +105,6 @@ def holders_of(value: Any, name: str) -> Iterator[Holder]:
     if generator := _generator(value):
         read, write = generator
         yield Holder(name, lambda: {"": read()}, lambda saved: write(saved[""]), random=True)
-    elif isinstance(value, torch.Tensor):
-        if is_plain(value) and value.is_leaf:
-            yield Holder(name, partial(_tensor_fields, value), partial(_set_tensor_fields, value))
     elif isinstance(value, np.ndarray):
         if value.flags.writeable and not value.dtype.hasobject:
             yield Holder(
@@ -169,7 +178,7 @@ def _variables(function: types.FunctionType) -> Iterator[Holder]:
             cells[name].cell_contents = value
 
     yield Holder("", lambda: {name: cell.cell_contents for name, cell in cells.items()}, write)
-    if not function.__code__.co_filename.startswith(_INSTALLED):
+    if is_users_code(function.__code__):
         yield _entries(function.__name__, vars(function))
         keys = names_in(function.__code__)
         yield _entries("", function.__globals__, keys)
@@ -180,11 +189,6 @@ def _variables(function: types.FunctionType) -> Iterator[Holder]:
 
 def _generator(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
     """How to read a random generator's state as a plain value, and how to set it."""
-    if isinstance(value, torch.Generator):
-        return (
-            lambda: value.get_state().numpy().tobytes(),
-            lambda state: value.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
-        )
     if isinstance(value, np.random.Generator):
         return lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state")
     if isinstance(value, np.random.RandomState):
@@ -192,38 +196,6 @@ def _generator(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] 
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return value.getstate, value.setstate
     return None
-
-
-def _tensor_fields(tensor: Tensor) -> dict[str, Any]:
-    return {"": _Data(tensor.detach()), "grad": tensor.grad, "requires_grad": tensor.requires_grad}
-
-
-def _set_tensor_fields(tensor: Tensor, saved: dict[str, Any]) -> None:
-    tensor.grad = None
-    tensor.data = saved[""].tensor
-    tensor.requires_grad, tensor.grad = saved["requires_grad"], saved["grad"]
-
-
-@dataclass(frozen=True)
-class _Data:
-    """The memory that a tensor looked at, which `.data = ...` and `set_` replace."""
-
-    tensor: Tensor
-
-
-def changes_in(holder: Holder, saved: dict[Any, Any]) -> Iterator[Change]:
-    now = holder.read()
-    for key in {**saved, **now}:
-        old, new = saved.get(key, _ABSENT), now.get(key, _ABSENT)
-        if isinstance(old, _Data):
-            old, new = old.tensor, new.tensor
-            same = (storage_of(old), Layout.of(old)) == (storage_of(new), Layout.of(new))
-        elif isinstance(old, bytes):
-            same = isinstance(new, bytes) and old == new
-        else:
-            same = old is new or ((holder.random or isinstance(old, _PLAIN)) and is_same(old, new))
-        if not same:
-            yield Change(joined(holder.name, key), old, new, holder.random)
 
 
 def is_followed(value: Any) -> bool:
