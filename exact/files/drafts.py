@@ -19,6 +19,7 @@ from exact.nets.operators.operands import BLANK, is_discrete
 from exact.nets.operators.traits import WEAK, is_real_type
 from exact.nets.shapes import outlines
 from exact.nets.simplify import simplified
+from exact.quantization import Quantized
 from exact.rational.reading import is_float
 
 
@@ -31,8 +32,12 @@ class Draft:
         self.inputs, self.types = inputs, types
         self.nodes: list[Node] = []
         self.constants: dict[str, NDArray[Any]] = {}
+        self.quantized: dict[str, Quantized] = {}
+        """Values that stored codes and scales determine. Nodes may compute them too."""
         self.unsupported: list[tuple[str, str]] = []
         self.taken = {*inputs, *taken}
+        self.scalars: set[str] = set()
+        """Computed values that a reader knows to have no axes, which saves probing for their shape."""
         self.place = ""
         """The name of the source's node that is being read."""
         self.source: Source | None = None
@@ -80,13 +85,16 @@ class Draft:
         """A value's axes, if they can be told, with None for each size that cannot."""
         if name in self.constants:
             return self.constants[name].shape
+        if name in self.scalars:
+            return ()
         if self.unsupported:
             return None
         return outlines(self.behind(name)).get(name)
 
     def behind(self, name: str) -> Graph:
         """The graph of one value, to probe. Weights are blank, but for the few that may set a shape."""
-        graph = Graph(self.inputs, tuple(self.nodes), self.constants, (name,), self.types).pruned()
+        blanks = {k: np.empty(q.shape, BLANK) for k, q in self.quantized.items() if k != name}
+        graph = replace(self._graph([name], blanks), types=self.types).pruned()
         reals = {
             k: extended(v) if v.size <= 16 and is_float(v.dtype) else np.empty(v.shape, BLANK)
             for k, v in graph.constants.items()
@@ -94,9 +102,25 @@ class Draft:
         }
         return replace(graph, constants={**graph.constants, **reals})
 
+    def _graph(self, outputs: Iterable[str], given: dict[str, Any]) -> Graph:
+        """With these constants in place of the nodes that make them."""
+        nodes = tuple(node for node in self.nodes if node.outputs[0] not in given)
+        return Graph(self.inputs, nodes, self.constants | given, tuple(outputs))
+
+    def _quantized_constants(self, outputs: Iterable[str]) -> dict[str, Quantized]:
+        """Those that each reader rounds as the nodes would: a factor of a product, or a float32 operand."""
+        computed = set(outputs)
+        for node in self.nodes if self.quantized else ():
+            for i, name in enumerate(node.inputs):
+                wide = self.types.get(name) == "float32" and node.op not in ("Cast", "CastLike")
+                if not wide and i not in node.operator.factors:
+                    computed.add(name)
+        return {name: q for name, q in self.quantized.items() if name not in computed}
+
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
-        graph = checked(Graph(self.inputs, tuple(self.nodes), self.constants, tuple(outputs))).pruned()
+        outputs = tuple(outputs)
+        graph = checked(self._graph(outputs, self._quantized_constants(outputs))).pruned()
         factors = {
             node.inputs[i] for node in graph.nodes for i in node.operator.factors if i < len(node.inputs)
         }
@@ -105,8 +129,10 @@ class Draft:
         graph = simplified(replace(graph, constants=exact, types=types))
         return Net(replace(graph, format=_main_format(graph)))
 
-    def _exact(self, name: str, values: NDArray[Any], is_factor: bool) -> Any:
+    def _exact(self, name: str, values: NDArray[Any] | Quantized, is_factor: bool) -> Any:
         """A mask or a bound may be infinite, and a filler NaN. A NaN among the stored weights is damage."""
+        if isinstance(values, Quantized):
+            return values
         if values.dtype.kind in "cO":
             raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
         if is_discrete(values):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from exact.arithmetic import Value, arrange, reshape
+from exact.arithmetic import Value, reshape
 from exact.formats import Format, round_floats, widen
 from exact.nets.checks import refuse
 from exact.nets.evaluate import apply
@@ -22,6 +22,7 @@ from exact.nets.operators.operands import is_discrete
 from exact.nets.operators.traits import WEAK, is_real_type
 from exact.nets.rows import row_axes
 from exact.nets.shapes import filled, outlines, probe, shapes_of
+from exact.quantization import Quantized
 from exact.rational import rationals
 
 
@@ -127,7 +128,9 @@ def with_dense_layers(graph: Graph) -> Graph:
 
     def transposed(name: str) -> str:
         if name not in transposes:
-            transposes[name] = added(name, ".T", arrange(constants[name], np.transpose))
+            value = constants[name]
+            turned = value.T if isinstance(value, Quantized) else arrange(value, np.transpose)
+            transposes[name] = added(name, ".T", turned)
         return transposes[name]
 
     def with_bias(layer: Node, name: str, axes: int) -> Node | None:

@@ -25,14 +25,16 @@ def cast(draft: Draft, node: Node, version: int) -> None:
 
 
 def _wrapped(draft: Draft, x: str, dtype: str, output: str) -> None:
-    """An integer keeps its low bits. Of a float, ONNX's text, its reference and onnxruntime all differ."""
-    if is_real_type(known.dtype(draft, x)):
-        raise Unsupported(f"Cast of floats to {dtype}")
+    """An integer keeps its low bits. A float is cut, and gives 0 out of range, as in ONNX's reference."""
     span = 2 ** int(dtype[-1])
     least = draft.integers(0 if dtype.startswith("u") else -span // 2, "least")
     whole = draft.add("Cast", x, to=TYPE_NUMBERS["int64"])
-    low = draft.add("Mod", draft.add("Sub", whole, least), draft.integers(span, "span"))
-    draft.add("Cast", draft.add("Add", low, least), outputs=[output], to=TYPE_NUMBERS["int8"])
+    low = draft.add(
+        "Add", draft.add("Mod", draft.add("Sub", whole, least), draft.integers(span, "span")), least
+    )
+    if is_real_type(known.dtype(draft, x)):
+        low = draft.add("Where", draft.add("Equal", low, whole), low, draft.integers(0, "zero"))
+    draft.add("Cast", low, outputs=[output], to=TYPE_NUMBERS["int8"])
     draft.types[output] = dtype
 
 

@@ -15,13 +15,6 @@ def _index(draft: Draft, x: str, axis: int) -> str:
     return draft.add("CumSum", ones, draft.integers(axis, "axis"), exclusive=1)
 
 
-def _along(draft: Draft, vector: str, x: str, axis: int) -> str:
-    """The vector, shaped to meet x at this axis."""
-    if (rank := draft.rank(x)) is None:
-        raise Unsupported("an axis of a value whose axes are not known")
-    return draft.add("Reshape", vector, draft.integers([-1] + [1] * (rank - 1 - axis % rank), "shape"))
-
-
 def hardmax(draft: Draft, x: str, *, axis: int, outputs: tuple[str, ...] = ()) -> str:
     best = draft.add("Equal", _index(draft, x, axis), draft.add("ArgMax", x, axis=axis))
     return draft.add("CastLike", best, x, outputs=outputs)
@@ -36,7 +29,7 @@ def _one_hot(draft: Draft, node: Node, version: int) -> None:
         )
     indices = draft.add("Unsqueeze", indices, draft.integers([axis], "axes"))
     classes = draft.add("Range", zero, draft.add("Squeeze", depth), draft.integers(1, "step"))
-    hot = draft.add("Equal", indices, _along(draft, classes, indices, axis))
+    hot = draft.add("Equal", indices, known.along(draft, classes, indices, axis))
     draft.add("Gather", node.inputs[2], draft.add("Cast", hot, to=7), outputs=node.outputs)
 
 
@@ -60,7 +53,7 @@ def _compress(draft: Draft, node: Node, version: int) -> None:
 
 def _reverse_sequence(draft: Draft, node: Node, version: int) -> None:
     (x, lengths), given = unpacked(node, 2), options(node, batch_axis=1, time_axis=0)
-    lengths, time = _along(draft, lengths, x, given["batch_axis"]), _index(draft, x, given["time_axis"])
+    lengths, time = known.along(draft, lengths, x, given["batch_axis"]), _index(draft, x, given["time_axis"])
     mirrored = draft.add("Sub", draft.add("Sub", lengths, draft.integers(1, "one")), time)
     places = draft.add("Where", draft.add("Less", time, lengths), mirrored, time)
     draft.add("GatherElements", x, places, outputs=node.outputs, axis=given["time_axis"])
@@ -70,7 +63,7 @@ def _tensor_scatter(draft: Draft, node: Node, version: int) -> None:
     (cache, update, starts), given = unpacked(node, 3), options(node, axis=-2, mode="linear")
     places = _index(draft, update, axis := given["axis"])
     if starts:
-        places = draft.add("Add", places, _along(draft, starts, update, 0))
+        places = draft.add("Add", places, known.along(draft, starts, update, 0))
     if given["mode"] == "circular":
         places = draft.add("Mod", places, known.size(draft, cache, axis))
     elif given["mode"] != "linear":

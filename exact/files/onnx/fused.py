@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from exact.files.drafts import Draft, Unsupported
-from exact.files.onnx import fused_attention, known
+from exact.files.onnx import fused_attention, known, quantized
 from exact.files.onnx.casts import staged
 from exact.files.onnx.known import options, unpacked
 from exact.nets.graph import Node
@@ -139,6 +139,7 @@ _MICROSOFT: dict[str, Callable[[Draft, Node], None]] = {
     "SkipLayerNormalization": _skip_norm("LayerNormalization", 2),
     "SkipSimplifiedLayerNormalization": _skip_norm("RMSNormalization", 1),
     "TransposeMatMul": _matmul,
+    **quantized.OF_ONNXRUNTIME,
 }
 FUSED = {
     "SimplifiedLayerNormalization": _simplified_norm,

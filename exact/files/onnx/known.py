@@ -95,6 +95,13 @@ def places(draft: Draft, name: str, axis: int) -> str:
     return draft.add("Range", draft.integers(0, "start"), size(draft, name, axis), draft.integers(1, "step"))
 
 
+def along(draft: Draft, vector: str, x: str, axis: int) -> str:
+    """The vector, shaped to meet x at this axis."""
+    if (rank := draft.rank(x)) is None:
+        raise Unsupported("an axis of a value whose axes are not known")
+    return draft.add("Reshape", vector, draft.integers([-1] + [1] * (rank - 1 - axis % rank), "shape"))
+
+
 def parts(draft: Draft, x: str, axis: int, count: int, lengths: str) -> list[str]:
     """A node that cuts x into this many parts, which are equal unless their lengths are named."""
     names = [draft.name(f"{draft.place}.part{i}") for i in range(count)]

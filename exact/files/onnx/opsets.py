@@ -12,6 +12,7 @@ from onnx import defs
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import casts, known
 from exact.files.onnx.composites import COMPOSITES, hardmax
+from exact.files.onnx.quantized import QUANTIZED
 from exact.files.onnx.tensors import attribute_value
 from exact.nets.graph import Node
 from exact.nets.operators import OPERATORS
@@ -202,6 +203,7 @@ _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
     ),
     **dict.fromkeys(("Attention", "LayerNormalization", "RMSNormalization"), casts.staged),
     **COMPOSITES,
+    **QUANTIZED,
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": casts.cast,

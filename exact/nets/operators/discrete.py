@@ -20,8 +20,9 @@ from exact.nets.operators.operands import (
     known,
     scalar,
 )
-from exact.rational import array
+from exact.rational import Array, array
 from exact.rational.reading import is_float
+from exact.threads import spans
 
 DISCRETE_TYPES = {
     2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64",
@@ -43,6 +44,18 @@ def _like(x: Value, model: NDArray[Any]) -> Value:
     return known(x).astype(model.dtype)
 
 
+def _integer_product(x: NDArray[Any], w: NDArray[Any]) -> NDArray[Any]:
+    """By BLAS where no partial sum can pass 2^53, so that float64 rounds nothing. It wraps as x @ w does."""
+    if x.dtype.kind not in "iu" or w.ndim < 2 or not x.size or not w.size:
+        return np.asarray(x @ w)
+    largest = [max(-int(v.min()), int(v.max())) for v in (x, w)]
+    if math.prod(largest) * x.shape[-1] > 2**53:
+        return np.asarray(x @ w)
+    wide, columns = x.astype(np.float64), spans(w.shape[-1], max(2**20 // w.shape[-2], 1))
+    tiles = [(wide @ w[..., tile].astype(np.float64)).astype(np.int64) for tile in columns]
+    return np.concatenate(tiles, -1).astype(np.result_type(x, w))
+
+
 class Whole(Arithmetic):
     """The arithmetic of an operator whose first operand is discrete: ONNX's, where division truncates."""
 
@@ -50,7 +63,7 @@ class Whole(Arithmetic):
         return np.asarray(values)
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
-        y = x @ _like(w, x).swapaxes(-1, -2)
+        y = _integer_product(x, _like(w, x).swapaxes(-1, -2))
         return y if bias is None else self.add(y, bias)
 
     def sum(self, x: Value) -> Value:
@@ -124,7 +137,18 @@ def _converted(ar: Arithmetic, x: Value, dtype: Any) -> Value:
     if np.dtype(dtype) in (np.int32, np.int64) and (lowest := _is_minus_infinity(x)).any():
         # C leaves this open, and all hardware gives the least integer
         return np.where(lowest, np.iinfo(dtype).min, _converted(ar, ar.select(lowest, scalar(0), x), dtype))
-    return known(x if isinstance(x, np.ndarray) else ar.apply("trunc", x)).astype(dtype)
+    return _integers(x if isinstance(x, np.ndarray) else ar.apply("trunc", x), dtype)
+
+
+def _integers(x: Value, dtype: Any) -> NDArray[Any]:
+    """Cut toward zero. Fractions are needed only for large values, and to refuse those out of range."""
+    x = x.settled() if hasattr(x, "settled") else x
+    floats = x.round("float64") if isinstance(x, Array) else x  # an exact array is whole already
+    if isinstance(floats, np.ndarray) and is_float(floats.dtype):
+        floats, limits = floats.astype(np.float64), np.iinfo(dtype)
+        if ((max(limits.min, 1 - 2**53) <= floats) & (floats <= min(limits.max, 2**53 - 1))).all():
+            return floats.astype(dtype)
+    return known(x).astype(dtype)
 
 
 def _is_minus_infinity(x: Value) -> NDArray[np.bool_]:

@@ -12,6 +12,8 @@ import exact
 
 NEED_MORE_THAN_FLOAT64 = "logsoftmax_small_log_probability|sce_small_loss"
 """log(1 + 4e-18), which float64 evaluates to 0. These run exactly only."""
+ROUNDED_TIE = "dynamicquantizelinear(_expanded)?$"
+"""A quotient is −127.5 exactly, and the answer has the side that float32 gives. These run in float32 only."""
 
 
 @cache
@@ -46,6 +48,8 @@ def run(case, net):
     """Exactly where all is finite, and under a recipe."""
     xs, ys = map(arrays, case.data_sets[0])
     x = dict(zip(net.graph.inputs, xs or [np.zeros(1)], strict=True))
+    if re.search(ROUNDED_TIE, case.name):
+        return compare(case, net.forward(x, exact.Floats("float32")), ys, np.ndarray.astype)
     exactly_only = re.search(NEED_MORE_THAN_FLOAT64, case.name)
     if exactly_only or all(np.isfinite(v).all() for v in (*xs, *ys)):
         compare(case, net.forward(x), ys, lambda got, dtype: got.round(dtype.name))

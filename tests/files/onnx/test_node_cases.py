@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from onnx import defs, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 import exact
 from exact.files.onnx.opsets import SUPPORTED
@@ -14,8 +14,8 @@ from exact.nets.evaluate import evaluate
 from exact.nets.operators.operands import is_discrete
 from tests.files.onnx.node_cases import arrays, collected, loaded, run
 
-REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*(E8M0|FLOAT.*_to_U?INT[42])"
-"""Random results, values that are no numbers, and quantising casts: docs/models.md lists them."""
+REFUSED = r"training_dropout|equal_string|identity_(sequence|opt)|cast(like)?_.*E8M0"
+"""Random results, values that are no numbers, and the E8M0 type: docs/models.md lists them."""
 BY_FUNCTION = [
     "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU", "GroupedMatMul", "MeanVarianceNormalization",
     "NegativeLogLikelihoodLoss", "ReduceLogSum", "Shrink", "SoftmaxCrossEntropyLoss", "SpaceToDepth",
@@ -54,7 +54,9 @@ def test_samples_and_constants_change_nothing(op, cases):
         ):
             whole, model = exact.load(case.model).graph, copy.deepcopy(case.model)
             names = list(whole.inputs)
-            others = (numpy_helper.from_array(x, names[i]) for i, x in enumerate(xs) if i != kept)
+            types = [helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in model.graph.input]
+            typed = (x.astype(dtype) for x, dtype in zip(xs, types, strict=False))  # int4 is held as int8
+            others = (numpy_helper.from_array(x, names[i]) for i, x in enumerate(typed) if i != kept)
             model.graph.initializer.extend(others)
             pair = [xs[kept], xs[kept] if is_discrete(xs[kept]) else xs[kept] * 2]
             together = evaluate(

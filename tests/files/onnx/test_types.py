@@ -74,11 +74,14 @@ def test_cast_like_rounds_to_the_other_values_type(dtype, options, want, constan
         assert exact.check(proto, x, np.float32(want)).verdict != "wrong"
 
 
-def test_cast_like_to_int4_keeps_the_low_bits_of_integers_and_refuses_floats():
+def test_cast_like_to_int4_keeps_the_low_bits_of_integers_and_cuts_floats():
     body, like = "h = CastLike(x, like) y = Cast<to=7>(h)", np.zeros(1, ml_dtypes.int4)
     assert exact.load(model("int32[3] x", body, 21, like=like)).forward([7, 8, -9]).tolist() == [7, -8, 7]
-    with pytest.raises(exact.ExactError, match=r"Cast of floats to int4 \(at h\)"):
-        exact.load(model("float[3] x", body, 21, like=like))
+    assert exact.load(model("float[3] x", body, 21, like=like)).forward([7.7, -1.7, 20]).tolist() == [
+        7,
+        -1,
+        0,
+    ]
 
 
 def test_a_function_of_onnx_does_not_hold_a_kernel_to_its_wider_casts():

@@ -23,6 +23,7 @@ from exact.capture.torch.aten import (
     pools,
     private,
     products,
+    quantized,
     recurrent,
     reductions,
     resampling,
@@ -36,7 +37,7 @@ from exact.nets.operators.discrete import TYPE_NUMBERS
 
 _PARTS = (
     attention, convolutions, creation, distances, elementwise, formulas, gradients, indexing, layout,
-    norms, pools, products, recurrent, reductions, resampling, sorting,
+    norms, pools, products, quantized, recurrent, reductions, resampling, sorting,
 )  # fmt: skip
 _ROWS = {name: row for part in _PARTS for name, row in part.rows.items()}
 
