@@ -1,11 +1,11 @@
-"""The two passes of a quantizer, over one block to a row. Every rounding is the one rule's."""
+"""The two passes of a quantizer, over one block to a row."""
 
 from typing import Any
 
 import numpy as np
 
 from exact.compiled import inline, kernel
-from exact.formats.bits import bits_of, from_bits
+from exact.formats.bits import bits_of
 from exact.formats.kernels import _encode, _fields
 from exact.formats.rule import DOWN, NEAREST_EVEN, round_double, rule_of
 
@@ -13,33 +13,21 @@ _RUN = 1024
 """Elements that go through each step together, in the first-level cache."""
 
 
-@inline
-def _ordered(bits: int) -> int:
-    """A float's bits as an integer that sorts as the float does, and back."""
-    return bits ^ ((bits >> 63) & (2**63 - 1))
-
-
 @kernel
-def extremes(rows: Any, low: Any, high: Any) -> None:
-    """The least and greatest of each row and zero. A NaN counts as beyond the infinity of its sign."""
+def greatest(rows: Any, out: Any) -> None:
     for i in range(len(rows)):
-        least, greatest = 0, 0
+        found = rows[i, 0]
         for j in range(rows.shape[1]):
-            place = _ordered(bits_of(np.float64(rows[i, j])))
-            least, greatest = min(least, place), max(greatest, place)
-        low[i], high[i] = from_bits(_ordered(least)), from_bits(_ordered(greatest))
+            found = max(found, rows[i, j])
+        out[i] = found
 
 
 @inline
 def _to_working(run: Any, working: Any) -> None:
-    """One operation on values of 24 bits or fewer may be rounded by way of float64 (Figueroa, 1995)."""
+    """One operation on 16-bit floats may be rounded by way of float32, which has twice the bits and two."""
     rule = rule_of(working)
-    if rule[0] == 24:
-        for j in range(run.size):
-            run[j] = np.float32(run[j])
-    elif rule[0] < 24:
-        for j in range(run.size):
-            run[j] = round_double(run[j], rule, NEAREST_EVEN, 0)
+    for j in range(run.size if rule[0] < 24 else 0):
+        run[j] = round_double(np.float64(run[j]), rule, NEAREST_EVEN, 0)
 
 
 @inline
@@ -57,15 +45,15 @@ def _each(per_block: Any, first: int, width: int, run: Any) -> None:
 def encode(
     values: Any, width: int, factors: Any, divide: bool, before: Any, after: Any, settings: Any, out: Any
 ) -> None:
-    """Scales each block, adds `before`, rounds, adds `after` and saturates. Either sum may be empty.
+    """Scales each block and adds `before`, in the dtype of `factors`; rounds, adds `after` and saturates.
 
-    Floats are written as bit patterns, and integers, which have an empty layout, as themselves.
+    Either sum may be empty. Floats are written as bit patterns. Integers have an empty layout.
     """
     working, element, layout, mode, nudge, least, largest = settings
-    rule, scratch, shared = rule_of(element), np.empty(_RUN), np.empty(_RUN)
+    rule, scratch, shifts = rule_of(element), np.empty((2, _RUN), factors.dtype), np.zeros(_RUN)
     for first in range(0, values.size, _RUN):
         x, codes = values[first : first + _RUN], out[first : first + _RUN]
-        run, own = scratch[: x.size], shared[: x.size]
+        run, own = scratch[0, : x.size], scratch[1, : x.size]
         _each(factors, first, width, own)
         if divide:
             for j in range(x.size):
@@ -81,21 +69,19 @@ def encode(
             _to_working(run, working)
         if mode == NEAREST_EVEN:
             for j in range(x.size):
-                run[j] = round_double(run[j], rule, NEAREST_EVEN, 0)
+                run[j] = round_double(np.float64(run[j]), rule, NEAREST_EVEN, 0)
         elif mode == DOWN and not layout.size:
             for j in range(x.size):
                 run[j] = np.floor(run[j])
         else:
             for j in range(x.size):
                 run[j] = round_double(run[j] * nudge, rule, mode, 0)
-        if after.size:
-            _each(after, first, width, own)
-            for j in range(x.size):
-                run[j] += own[j]
         if layout.size:
             fields = _fields(layout)
             for j in range(x.size):
-                codes[j] = _encode(run[j], fields)
+                codes[j] = _encode(np.float64(run[j]), fields)
         else:
-            for j in range(x.size):  # the sum's last bits are the integer's, in two's complement
-                codes[j] = bits_of(min(max(run[j], least), largest) + 1.5 * 2**52)
+            if after.size:
+                _each(after, first, width, shifts[: x.size])
+            for j in range(x.size):  # the last bits of this sum are the integer's, in two's complement
+                codes[j] = bits_of(min(max(run[j] + shifts[j], least), largest) + 1.5 * 2**52)

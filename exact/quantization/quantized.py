@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, located
 from exact.float_mode import check_float_mode
-from exact.formats import Format, widen
+from exact.formats import Format, round_floats, widen
 from exact.formats.integers import Integers, element_of
 from exact.frozen import Frozen
 from exact.quantization import blocks
@@ -57,14 +57,11 @@ class Quantized(Frozen, Array):
         with located("codes"):
             codes, element = _codes(_numbers(codes), element)
         with located("scales"):
-            if (scales := _numbers(scales)).dtype == np.uint8:
-                raise ExactError("bytes may be E8M0 or E4M3; view them as float8_e8m0fnu or float8_e4m3fn")
-        block = _implied(codes.shape, scales) if block is None else blocks.block_of(block)
+            block = _implied(codes.shape, _numbers(scales)) if block is None else blocks.block_of(block)
         block = blocks.fitted(block, codes.shape)
-        parts = {"scales": scales, "zeros": zeros, "offsets": offsets}
-        for name, given in parts.items():
-            with located(name):
-                parts[name] = None if given is None else _each_block(_numbers(given), codes.shape, block)
+        parts: dict[str, Any] = {"scales": each_block("scales", scales, codes.shape, block)}
+        for name, given in ("zeros", zeros), ("offsets", offsets):
+            parts[name] = None if given is None else each_block(name, given, codes.shape, block)
         with located("global_scale"):
             factor = array(global_scale).item()
         self._hold(codes=codes, global_scale=factor, block=block, element=element, scheme=scheme, **parts)
@@ -197,16 +194,17 @@ def _codes(codes: NDArray[Any], element: object) -> tuple[NDArray[Any], Format |
     wide = codes.itemsize == 8 and (codes % 1 == 0).all()  # as from a list of Python's integers
     own = element_of(element if element is not None else "int32" if wide else codes.dtype)
     codes = _native(codes)
-    if codes.dtype == own.dtype and not isinstance(own, Integers):
+    if codes.dtype.name == own.name:
         return codes, own
     if isinstance(own, Format) and codes.dtype.kind in "iu":
         raise ExactError(f"integers may be values or bit patterns; give floats, or view them as {own.dtype}")
     with np.errstate(all="ignore"):
         held = codes.astype(own.dtype, copy=False)
-    least = own.least if isinstance(own, Integers) else -own.largest
-    if (held is not codes and (held != codes).any()) or (
-        codes.size and not least <= float(codes.min()) <= float(codes.max()) <= own.largest
-    ):
+    if isinstance(own, Integers):
+        fits = own.least <= float(codes.min(initial=0)) and float(codes.max(initial=0)) <= own.largest
+    else:
+        fits = (round_floats(codes, own.variant(overflow="saturate")) == held).all()
+    if not fits or (held is not codes and (held != codes).any()):
         raise ExactError(f"some are not values of {own}; unpack them, or give another element")
     return held, own
 
@@ -222,15 +220,18 @@ def _implied(shape: blocks.Shape, scales: NDArray[Any]) -> blocks.Block:
     return tuple(n // count for n, count in zip(shape, scales.shape, strict=True))
 
 
-def _each_block(values: NDArray[Any], shape: blocks.Shape, block: blocks.Shape) -> NDArray[Any]:
-    grid = blocks.grid_of(shape, block)
-    values = _native(values)
-    if values.size == 1:
-        return np.broadcast_to(values.reshape(()), grid)
-    flat = values.ndim == 1 and values.size == math.prod(grid)
-    if not flat and [n for n in values.shape if n != 1] != [n for n in grid if n != 1]:
-        raise ExactError(
-            f"their shape is {values.shape}, but codes of shape {shape} make {grid} blocks of {block}; "
-            "give one for each block"
-        )
+def each_block(name: str, given: object, shape: blocks.Shape, block: blocks.Shape) -> NDArray[Any]:
+    """A user's scales, zeros or offsets, in the shape of the grid of blocks."""
+    with located(name):
+        values, grid = _native(_numbers(given)), blocks.grid_of(shape, block)
+        if name == "scales" and values.dtype == np.uint8:
+            raise ExactError("bytes may be E8M0 or E4M3; view them as float8_e8m0fnu or float8_e4m3fn")
+        if values.size == 1:
+            return np.broadcast_to(values.reshape(()), grid)
+        flat = values.ndim == 1 and values.size == math.prod(grid)
+        if not flat and [n for n in values.shape if n != 1] != [n for n in grid if n != 1]:
+            raise ExactError(
+                f"their shape is {values.shape}, but codes of shape {shape} make {grid} blocks of {block}; "
+                "give one for each block"
+            )
     return values.reshape(grid)

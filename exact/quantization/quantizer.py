@@ -15,7 +15,7 @@ from exact.formats.kernels import layout_of
 from exact.formats.rounding import mode_of
 from exact.formats.rule import row_of
 from exact.quantization import blocks, kernels
-from exact.quantization.quantized import Quantized
+from exact.quantization.quantized import each_block
 from exact.quantization.settings import POWERS, Settings
 from exact.rational import Enclosure, array, as_numpy
 from exact.rational.reading import read
@@ -24,7 +24,7 @@ from exact.threads import spans, spread
 Doubles: TypeAlias = NDArray[np.float64]
 Rounder: TypeAlias = Callable[[Any], Doubles]
 
-_SPAN = 1 << 18
+_SPAN = 1 << 19
 """Elements in one thread's job."""
 
 
@@ -39,87 +39,106 @@ def floats_of(x: object) -> NDArray[Any]:
 
 
 @np.errstate(all="ignore")
-def quantize(
-    scheme: Settings, given: object, scales: object, zeros: object, second: object
-) -> dict[str, Any]:
-    """The fields of a `Quantized`."""
+def quantize(scheme: Settings, given: object, calibrated: dict[str, Any]) -> dict[str, Any]:
+    """A `Quantized`'s fields. `calibrated` has `scales`, `zeros` and `global_scale`; each may be None."""
     with located("x"):
         x = floats_of(given)
-    own = x.dtype.name if x.itemsize > 1 else "float32"
-    working = Format.of(own if scheme.working == "input" else scheme.working)
-    names = {"input": own, "working": working.name}
-    block = blocks.fitted(scheme.block, x.shape)
+    scheme = _resolved(scheme, x.dtype.name if x.itemsize > 1 else "float32")
+    working, block = Format.of(scheme.working), blocks.fitted(scheme.block, x.shape)
     rows = blocks.as_rows(x if working.holds(Format.of(x.dtype)) else round_floats(x, working), block)
     low, high = _extremes(rows)
     if not np.isfinite(low + high).all():
         with located("x"):
             read(x)
         raise ExactError(f"x overflows {working}, in which the scheme works; give it a wider working=")
+    factor = _global_scale(scheme, max(-low.min(initial=0), high.max(initial=0)), calibrated["global_scale"])
+    scales, zeros = (
+        None if (part := calibrated[name]) is None else each_block(name, part, x.shape, block).ravel()
+        for name in ("scales", "zeros")
+    )
+    if zeros is not None and (not isinstance(scheme.element, Integers) or (zeros.astype(float) % 1).any()):
+        raise ExactError("zeros: give whole numbers, and only to a scheme of integers")
+    if scales is not None and zeros is None and scheme.scale == "range":
+        raise ExactError("scales are given, but this scheme has zero points too; give zeros=")
+    codes = np.empty(rows.shape, scheme.element.dtype)
 
-    work, rule = _rounder(working.name), _rounder(names.get(scheme.scale_working, scheme.scale_working))
-    extent, steps = _extent(scheme, rows, rule(low), rule(high), rule)
-    factor = _global_scale(scheme, extent, steps, rule, second)
-    divides = scheme.global_scale == "divides"
+    @np.errstate(all="ignore")
+    def job(span: slice) -> tuple[Any, Any]:
+        ends = low[span].astype(np.float64), high[span].astype(np.float64)
+        own = None if scales is None else scales[span]
+        stored, factors, points = _scales(scheme, rows[span], *ends, factor, own)
+        points = points if zeros is None else zeros[span]
+        _encode(scheme, _readable(rows[span]), factors, points, codes[span])
+        return stored, points
+
+    grid, parts = blocks.grid_of(x.shape, block), spread(job, _spans(rows) or [slice(0)])
+    scales, zeros = (
+        None if each[0] is None else np.concatenate(each).reshape(grid) for each in zip(*parts, strict=True)
+    )
+    made = {"codes": blocks.from_rows(codes, block, x.shape), "scales": scales, "zeros": zeros}
+    return made | {"offsets": None, "global_scale": factor, "block": block, "element": scheme.element}
+
+
+def _resolved(scheme: Settings, dtype: str) -> Settings:
+    """With a format's name in place of "input" and "working"."""
+    names = {"input": dtype, "working": dtype if scheme.working == "input" else scheme.working}
+    own = {key: names.get(value, value) for key, value in vars(scheme).items() if key != "name"}
+    return Settings(**own)
+
+
+def _scales(
+    scheme: Settings, rows: NDArray[Any], low: Doubles, high: Doubles, factor: Fraction, given: Any
+) -> tuple[NDArray[Any], Doubles, NDArray[Any] | None]:
+    """For each block: the stored scale, the divisor or factor of its elements, and the zero point."""
+    work, rule = _rounder(scheme.working), _rounder(scheme.scale_working)
+    low, divides = rule(low), scheme.global_scale == "divides"
+    extent, steps = _extent(scheme, rows, low, rule(high), rule)
     g = work(float(1 / factor if divides else factor))
-    if scales is None:
+    if given is None:
         raw = _power_of_two(scheme, extent, steps, rule) if scheme.scale in POWERS else rule(extent / steps)
         raw = raw if scheme.global_scale == "none" else work(raw * g if divides else raw / g)
-        raw = np.where(np.abs(raw) < scheme.least_scale, rule(scheme.least_scale), raw)
-        stored = _stored(raw, names.get(scheme.scale_format, scheme.scale_format))
-        used = raw if scheme.codes_from == "unrounded" else stored.astype(np.float64)
-        points = _zero_points(scheme, rule(rule(low) / raw), rule) if zeros is None else None
-    elif zeros is None and scheme.scale == "range":
-        raise ExactError("scales are given, but this scheme has zero points too; give zeros=")
+        if scheme.least_scale:
+            raw = np.where(np.abs(raw) < scheme.least_scale, rule(scheme.least_scale), raw)
+        stored = _stored(raw, scheme.scale_format)
     else:
-        points = _zero_points(scheme, np.zeros(len(rows)), rule)
-    if scales is not None or zeros is not None:  # checked and shaped as a user's own parts are
-        parts = Quantized(np.zeros(x.shape, np.int8), stored if scales is None else scales, zeros, block)
-        points = points if parts.zeros is None else parts.zeros.ravel()
-        if scales is not None:
-            stored, used = parts.scales.ravel(), parts.scales.astype(np.float64).ravel()
-
-    used = work(used)
-    if scheme.division == "inverse" and scales is None:
+        stored, raw = given, given.astype(np.float64)
+    used = work(raw if scheme.codes_from == "unrounded" else stored)
+    if scheme.division == "inverse" and given is None:
         factors = work(steps / extent)
     elif scheme.division == "divide":
         factors = used if factor == 1 else work(used / g if divides else used * g)
     else:
         factors = work((g if divides else work(1 / g)) / used)
     # A block with no scale to speak of, or whose reciprocal overflows, gets the code of zero.
-    usable = np.isfinite(factors) & (factors != 0)
-    factors = np.where(usable, factors, np.inf if scheme.division == "divide" else 0)
-    codes = _encode(scheme, rows, factors, points, working)
-    grid = blocks.grid_of(x.shape, block)
-    return {
-        "codes": blocks.from_rows(codes, block, x.shape),
-        "scales": stored.reshape(grid),
-        "zeros": None if points is None else points.reshape(grid),
-        "offsets": None,
-        "global_scale": factor,
-        "block": block,
-        "element": scheme.element,
-    }
+    factors[~np.isfinite(factors) | (factors == 0)] = np.inf if scheme.division == "divide" else 0
+    return stored, factors, _zero_points(scheme, low, raw, rule)
 
 
 def _rounder(format: str) -> Rounder:
-    return lambda values: widen(round_floats(np.asarray(values, np.float64), format)).astype(
-        np.float64, copy=False
-    )
+    return lambda values: widen(round_floats(np.asarray(values, np.float64), format)).astype(np.float64)
 
 
-def _in_spans(rows: NDArray[Any], job: Callable[[NDArray[Any], slice], None]) -> None:
-    def run(span: slice) -> None:
-        part = np.ascontiguousarray(widen(rows[span])).view()
-        part.setflags(write=False)  # one compiled signature serves both kinds of array
-        job(part, span)
-
-    spread(run, spans(len(rows), _SPAN // rows.shape[1]))
+def _spans(rows: NDArray[Any]) -> list[slice]:
+    return spans(len(rows), _SPAN // rows.shape[1])
 
 
-def _extremes(rows: NDArray[Any]) -> tuple[Doubles, Doubles]:
-    low, high = np.empty((2, len(rows)))
-    _in_spans(rows, lambda part, span: kernels.extremes(part, low[span], high[span]))
-    return low, high
+def _readable(rows: NDArray[Any]) -> NDArray[Any]:
+    part = np.ascontiguousarray(widen(rows)).view()
+    part.setflags(write=False)  # one compiled signature serves both kinds of array
+    return part
+
+
+def _extremes(rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Of each row and zero. As unsigned integers the bits put negative floats last, and as signed, first."""
+    found = np.empty((2, len(rows)), widen(rows[:0]).dtype)
+
+    def job(span: slice) -> None:
+        part = _readable(rows[span])
+        for kind, out in zip((f"u{part.itemsize}", f"i{part.itemsize}"), found, strict=True):
+            kernels.greatest(part.view(kind), out[span].view(kind))
+
+    spread(job, _spans(rows))
+    return np.minimum(found[0], 0), np.maximum(found[1], 0)
 
 
 def _extent(
@@ -133,16 +152,17 @@ def _extent(
         least, largest = -element.largest, element.largest
     if scheme.scale == "range":
         return rule(high - low), largest - least
-    if scheme.scale == "signed":  # of two elements of the greatest magnitude, the first
+    if scheme.scale.startswith("signed"):
         extent, tied = np.where(high > -low, high, low), np.flatnonzero(high == -low)
-        both = widen(rows[tied])
-        extent[tied] = rule(both[np.arange(len(tied)), np.abs(both).argmax(1)])
+        if scheme.scale == "signed" and tied.size:  # of two elements of the greatest magnitude, the first
+            both = widen(rows[tied])
+            extent[tied] = rule(both[np.arange(len(tied)), np.abs(both).argmax(1)])
         return extent, least
     amax = np.maximum(np.maximum(high, -low), rule(scheme.least_amax)) + 0.0
     return amax, (largest - least) / 2 if scheme.scale == "half-range" else largest
 
 
-def _global_scale(scheme: Settings, amax: Doubles, steps: float, rule: Rounder, given: object) -> Fraction:
+def _global_scale(scheme: Settings, amax: float, given: object) -> Fraction:
     """The factor of the whole tensor, which brings the greatest block's scale to 448."""
     if given is not None:
         with located("global_scale"):
@@ -151,7 +171,8 @@ def _global_scale(scheme: Settings, amax: Doubles, steps: float, rule: Rounder, 
         return factor
     if scheme.global_scale == "none":
         return Fraction(1)
-    top, reach = amax.max(initial=0), 448 * steps
+    element, rule = scheme.element, _rounder(scheme.scale_working)
+    top, reach = rule(amax), 448 * (element.largest - getattr(element, "middle", 0))
     divides = scheme.global_scale == "divides"
     # PyTorch divides a number by a tensor as a product with the reciprocal.
     g = float(rule(reach * rule(1 / top)) if divides else rule(top / reach))
@@ -182,23 +203,24 @@ def _stored(scales: Doubles, format: str) -> NDArray[Any]:
     return round_floats(np.clip(scales, -largest, largest), format)
 
 
-def _zero_points(scheme: Settings, lowest: Doubles, rule: Rounder) -> NDArray[Any] | None:
-    """`lowest` is each block's least element, in units of its scale."""
+def _zero_points(scheme: Settings, low: Doubles, scales: Doubles, rule: Rounder) -> NDArray[Any] | None:
     element = scheme.element
     if not isinstance(element, Integers) or (element.signed and scheme.scale != "range"):
         return None
     if scheme.scale != "range":
-        return np.full(len(lowest), element.middle, element.dtype)
-    lowest = np.nan_to_num(lowest)
-    before = scheme.zero_point == "before"
-    points = np.rint(rule(element.least - lowest)) if before else element.least - np.rint(lowest)
-    return np.asarray(np.clip(points, element.least, element.largest).astype(element.dtype))
+        return np.full(len(low), element.middle, element.dtype)
+    steps = np.nan_to_num(rule(-low / scales))
+    start = element.least if scheme.zero_point == "before" else 0
+    steps = rule(start + steps)
+    away = scheme.rounding == "nearest-away"
+    whole = np.where(away & (np.abs(steps) % 1 == 0.5), steps + np.copysign(0.5, steps), np.rint(steps))
+    return np.clip(whole + (element.least - start), element.least, element.largest).astype(element.dtype)
 
 
 def _encode(
-    scheme: Settings, rows: NDArray[Any], factors: Doubles, points: NDArray[Any] | None, working: Format
-) -> NDArray[Any]:
-    element, none = scheme.element, np.empty(0)
+    scheme: Settings, rows: NDArray[Any], factors: Doubles, points: NDArray[Any] | None, out: NDArray[Any]
+) -> None:
+    element, working, none = scheme.element, Format.of(scheme.working), np.empty(0)
     zeros = none if points is None else points.astype(np.float64)
     before, after = (zeros, none) if scheme.zero_point == "before" else (none, zeros)
     if scheme.rounding == "add-half":
@@ -211,11 +233,8 @@ def _encode(
     else:
         grid, layout, least = element.variant(overflow="saturate"), layout_of(element), 0
     settings = row_of(working), row_of(grid), layout, mode, nudge, float(least), float(element.largest)
-    out, divide = np.empty(rows.shape, f"i{element.dtype.itemsize}"), scheme.division == "divide"
-
-    def job(part: NDArray[Any], span: slice) -> None:
-        own = factors[span], divide, before[span], after[span]
-        kernels.encode(part.reshape(-1), rows.shape[1], *own, settings, out[span].reshape(-1))
-
-    _in_spans(rows, job)
-    return out.view(element.dtype)
+    dtype = np.float64 if scheme.working == "float64" else np.float32
+    steps = factors.astype(dtype), scheme.division == "divide", before.astype(dtype), after
+    kernels.encode(
+        rows.reshape(-1), rows.shape[1], *steps, settings, out.reshape(-1).view(f"i{out.itemsize}")
+    )

@@ -37,8 +37,11 @@ class Scheme(Settings):
 
     def _conflict(self) -> str:
         if isinstance(self.element, Format):
-            if self.element.precision > 24 or not Format.of("float32").holds(self.element):
-                return "its element is wider than float32, in which scales are applied"
+            if (
+                not Format.of("float32").holds(self.element)
+                or not self.element.emin <= 0 <= self.element.emax
+            ):
+                return "its element must fit inside float32, with 1 among its normal numbers"
             if self.scale == "range" or self.rounding == "add-half":
                 return "scale=range and rounding=add-half need an integer element"
         if self.scale not in POWERS and self.scale_format == "e8m0":
@@ -55,7 +58,8 @@ class Scheme(Settings):
         """What this quantizer makes of x, bit for bit. Calibrated scales replace those of its rule."""
         from exact.quantization.quantizer import quantize
 
-        return Quantized.assembled(quantize(self, x, scales, zeros, global_scale) | {"scheme": self})
+        calibrated = {"scales": scales, "zeros": zeros, "global_scale": global_scale}
+        return Quantized.assembled(quantize(self, x, calibrated) | {"scheme": self})
 
     def changes(self, other: "Scheme") -> dict[str, str]:
         """The options, as text, that turn the other scheme into this one."""
