@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from exact.arithmetic import Value, reshape
+from exact.arithmetic import Value, arrange, reshape
 from exact.formats import Format, round_floats, widen
 from exact.nets.checks import refuse
 from exact.nets.evaluate import apply
