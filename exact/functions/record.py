@@ -81,7 +81,8 @@ class ScalarFunction:
     keeps_sign: bool = False
     odd: bool = False
     definition: Rule | None = None
-    """In terms of other functions, for proofs."""
+    """In terms of other functions, for proofs. Each step has a value all over the domain, but at `poles`."""
+    poles: bool = False
     intermediate: Size | None = None
     """The size of the values that are rounded where unfused code writes the function out as a formula."""
     whole: Callable[[Any], int] | None = None

@@ -117,7 +117,8 @@ _TABLE = (
                    values=CLOSED_UNIT, extrema=periodic(2 * pi, (0, 1), (pi, -1))),
     ScalarFunction("tan", arb.tan, np.tan, lambda x: 1 + x.apply("tan") ** 2, _relative,
                    replace(_fast_wave, steep=True),
-                   extrema=periodic(pi, (pi / 2, -inf), (pi / 2, inf)), odd=True),
+                   extrema=periodic(pi, (pi / 2, -inf), (pi / 2, inf)), odd=True,
+                   definition=lambda x: x.apply("sin") / x.apply("cos"), poles=True),
     _odd_rising("asin", arb.asin, np.arcsin, lambda x: 1 / (1 - x**2).apply("sqrt"), _relative,
                 domain=CLOSED_UNIT),
     _monotone("acos", arb.acos, np.arccos, lambda x: -1 / (1 - x**2).apply("sqrt"), _mixed,
@@ -160,9 +161,10 @@ _TABLE = (
           definition=lambda x: x / 2 * (1 + _cubic_tanh(x))),
 
     _to_whole("floor", arb.floor, np.floor, whole=math.floor),
-    _to_whole("ceil", arb.ceil, np.ceil, whole=math.ceil),
+    _to_whole("ceil", arb.ceil, np.ceil, whole=math.ceil, definition=lambda x: -(-x).apply("floor")),
     _to_whole("round", _round_ball, np.rint, whole=round, odd=True),
-    _to_whole("trunc", lambda x: x.max(0).floor() + x.min(0).ceil(), np.trunc, whole=math.trunc, odd=True),
+    _to_whole("trunc", lambda x: x.max(0).floor() + x.min(0).ceil(), np.trunc, whole=math.trunc, odd=True,
+              definition=lambda x: ((abs(x) + x) / 2).apply("floor") - ((abs(x) - x) / 2).apply("floor")),
 )
 # fmt: on
 

@@ -1,167 +1,132 @@
-"""Real scalars as symbols. Nothing is divided by, rooted or logged until its sign is proved to allow it.
+"""Every scalar function on symbols. A function with no rule of its own has those that its record states."""
 
-Each function brings its argument to a normal form, so that equal arguments meet in one generator.
-"""
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from flint import arb, fmpq
 
-from flint import fmpq
-
+from exact.functions import FUNCTIONS, ScalarFunction
+from exact.precision import working_precision
 from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
-from exact.symbolic.display import brief
-from exact.symbolic.field import Field
-from exact.symbolic.polynomials import ONE, Monomial, Polynomial
-from exact.symbolic.ring import Kind, Ring
+from exact.symbolic.points import Points
+from exact.symbolic.polynomials import ONE, Polynomial
+from exact.symbolic.reals import Real
+from exact.symbolic.terms import Term, Terms, small_factors
 
-_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
-_SMALL_POWER = 16
+__all__ = ["Algebra", "Term"]
+
+_HALF = fmpq(1, 2)
+_WAVES = "2·cos(p)·cos(q) = cos(p + q) + cos(p − q), and sin(p) = cos(p − π/2)"
+_RULES = {
+    "divisor": "denominators are cleared, each being non-zero",
+    "sqrt": "sqrt(p)² = p for p ≥ 0",
+    "relu": "relu(s·p) = s·relu(p) for s ≥ 0, and relu(−p) = relu(p) − p",
+    "step": "step(p), which is 1 where p > 0 and else 0, is its own square",
+    "exp": "exp(p + q) = exp(p)·exp(q)",
+    "log": "log(p·q) = log(p) + log(q) for p, q > 0",
+    "sin": _WAVES,
+    "cos": _WAVES,
+    "floor": "floor(p + n) = floor(p) + n for an integer n",
+    "round": "round(p + 2n) = round(p) + 2n for an integer n",
+}
 
 
-class Term(NamedTuple):
-    """The signs come from how the term was built: a square is not negative, however it expands."""
+class Algebra(Terms):
+    def rules(self) -> list[str]:
+        """In words, for the functions that it has met."""
+        kinds = dict.fromkeys(generator.kind for generator in self.ring.generators.values())
+        odd = [f"{kind}(−p) = −{kind}(p)" for kind in kinds if kind in FUNCTIONS and FUNCTIONS[kind].odd]
+        return list(dict.fromkeys(rule for kind, rule in _RULES.items() if kind in kinds)) + odd
 
-    polynomial: Polynomial
-    signs: int = sign.ANY
-
-
-class Algebra(Field):
-    def __init__(self) -> None:
-        super().__init__()
-        self.ring = Ring(self.stuck)
-
-    def constant(self, c: fmpq) -> Term:
-        return Term(poly.constant(c), sign.of(c))
-
-    def signs(self, x: Term) -> int:
-        return x.signs & self.ring.signs(x.polynomial)
-
-    def rational(self, x: Term) -> fmpq | None:
-        return None if any(x.polynomial) else x.polynomial.get((), fmpq(0))
-
-    def show(self, x: Term) -> str:
-        return str(brief(self.ring, x.polynomial))
-
-    def total(self, terms: Sequence[Term]) -> Term:
-        signs = sign.ZERO
-        for term in terms:
-            signs = sign.SUM[signs][term.signs]
-        return Term(poly.total([term.polynomial for term in terms]), signs)
-
-    def negate(self, x: Term) -> Term:
-        return Term(poly.scale(x.polynomial, -ONE), sign.NEGATED[x.signs])
-
-    def multiply(self, a: Term, b: Term) -> Term:
-        square = a.polynomial == b.polynomial
-        signs = sign.SQUARED[a.signs & b.signs] if square else sign.PRODUCT[a.signs][b.signs]
-        return Term(self.ring.product(a.polynomial, b.polynomial), signs)
-
-    def invert(self, x: Term) -> Term:
-        factor, rest, signs = self._need(x, sign.NONZERO, "divides by {}, which may be zero", sign.ANY)
-        for g in factor:  # a product that is never zero has no factor that is
-            self.ring.generators[abs(g)].signs &= sign.NONZERO
-        lead = rest[poly.leading(rest)]
-        if any(rest):
-            rest = poly.scale(rest, 1 / lead)
-            factor = poly.times(factor, (self.ring.atom("divisor", rest, self._signs(rest, sign.NONZERO)),))
-        return Term({poly.reciprocal(factor): 1 / lead}, signs)
-
-    def maximum(self, a: Term, b: Term) -> Term:
-        """max(a, b) = b + relu(a − b)."""
-        signs = sign.MAXIMUM[self.signs(a)][self.signs(b)]
-        if not self.total([a, b]).polynomial:
-            signs &= sign.SQUARED[self.signs(a)]
-        return Term(poly.total([b.polynomial, self._relu(self.total([a, self.negate(b)]))]), signs)
-
-    def _relu(self, x: Term) -> Polynomial:
-        """relu(s·p) = s·relu(p) for s ≥ 0, and relu(−p) = relu(p) − p."""
-        factor, rest, signs = self._split(x, sign.NONNEGATIVE, sign.NONPOSITIVE)
-        if sign.within(signs, sign.NONPOSITIVE):
-            return {}
-        if sign.within(signs, sign.NONNEGATIVE):
-            return x.polynomial
-        lead = rest[poly.leading(rest)]
-        g = self.ring.atom("relu", poly.scale(rest, 1 / lead), sign.NONNEGATIVE)
-        scaled = {poly.times(factor, (g,)): lead}
-        if sign.within(sign.PRODUCT[sign.of(lead)][self.ring.signs_of(factor)], sign.NONNEGATIVE):
-            return scaled
-        return poly.total([x.polynomial, poly.scale(scaled, -ONE)])
-
-    def gate(self, test: Term, x: Term) -> Term:
-        _, rest, signs = self._split(test, sign.POSITIVE)
-        if signs == sign.POSITIVE:
-            return x
-        if not signs & sign.POSITIVE:
-            return self.constant(fmpq(0))
-        if (q := poly.quotient(x.polynomial, test.polynomial)) is not None:  # p·[p > 0] = relu(p)
-            return Term(self.ring.product(q, self._relu(test)), x.signs | sign.ZERO)
-        rest = poly.scale(rest, 1 / abs(rest[poly.leading(rest)]))
-        return self.multiply(x, self._atom("step", rest, sign.NONNEGATIVE))
-
-    def sqrt(self, x: Term) -> Term:
-        """√(s·p) = √s·√p for s > 0, and √(g²) = |g|."""
-        reason = "takes the square root of {}, which may be negative"
-        factor, rest, signs = self._need(x, sign.NONNEGATIVE, reason, sign.POSITIVE)
-        if signs == sign.ZERO:
-            return self.constant(fmpq(0))
-        lead = abs(rest[poly.leading(rest)])
-        result, rest = self._rational_root(lead), poly.scale(rest, 1 / lead)
-        for g, e in poly.powers(factor).items():
-            result = self.multiply(result, Term({poly.monomial({g: e // 2}): ONE}))
-            if e % 2:
-                generator = self.ring.generators[g]
-                inner: Polynomial = generator.argument if generator.kind == "divisor" else {(g,): ONE}
-                result = self.multiply(result, self._atom("sqrt", inner, sign.POSITIVE))
-        squares = {g: e // 2 for g, e in poly.common(rest).items() if e // 2}
-        remainder = poly.scale(rest, by=poly.monomial({g: -2 * e for g, e in squares.items()}))
-        if squares and sign.within(self.ring.signs(remainder), sign.NONNEGATIVE):
-            root, rest = Term({poly.monomial(squares): ONE}), remainder
-            result = self.multiply(result, self.maximum(root, self.negate(root)))
-        if any(rest):
-            result = self.multiply(result, self._atom("sqrt", rest, self._signs(rest, sign.NONNEGATIVE)))
-        return Term(result.polynomial, signs)
-
-    def _rational_root(self, c: fmpq) -> Term:
-        """√(n/d) = √(n·d)/d, with a generator for each small prime that is left under the root."""
-        n, outside = c.p * c.q, fmpq(1, c.q)
-        inside: list[int] = []
-        for prime in _SMALL_PRIMES:
-            while n % prime**2 == 0:
-                n, outside = n // prime**2, outside * prime
-            if n % prime == 0:
-                n, inside = n // prime, [*inside, prime]
-        if n.is_square():
-            outside *= n.isqrt()
+    def apply(self, function: str, x: Term) -> Term:
+        if function in ("sqrt", "exp", "log"):
+            return getattr(self, function)(x)  # type: ignore[no-any-return]
+        record = FUNCTIONS[function]
+        for gap, signs in self.margins(x, record.domain):
+            reason = f"takes the {function} of {self.show(x)}, which may be outside {record.domain}"
+            self._need(gap, signs, reason, sign.POSITIVE)
+        if record.definition:
+            with self._defining(not record.poles):
+                y = record.definition(Real(self, x)).value
+        elif function in ("sin", "cos"):
+            y = Term(self.ring.cosine(self.ring.reduce(x.polynomial), -(function == "sin")))
         else:
-            inside.append(n)
-        roots = sorted(self.ring.atom("sqrt", {(): fmpq(k)}, sign.POSITIVE) for k in inside)
-        return Term({tuple(roots): outside}, sign.POSITIVE)
+            y = self._opaque(record, self.ring.reduce(x.polynomial))
+        return self._bounded(record, x, y)
+
+    def _opaque(self, record: ScalarFunction, p: Polynomial) -> Term:
+        known = sign.ANY
+        if not any(p):
+            with working_precision(64):
+                if not isinstance(value := Points().apply(record.name, p.get((), fmpq(0))), arb):
+                    return Term(poly.constant(value), sign.of(value))
+                known = Points().signs(value)
+        if record.whole and self.ring.is_whole(p):
+            return Term(p)
+        if record.odd and p[poly.leading(p)] < 0:
+            return self.negate(self._opaque(record, poly.scale(p, -ONE)))
+        if not record.whole:
+            return self._atom(record.name, p, known)
+        period = 1 if record.name == "floor" else 2  # a tie goes to the even side
+        shifts = ((m, period * (c / period).floor()) for m, c in p.items() if self.ring.whole.issuperset(m))
+        if shift := {m: fmpq(n) for m, n in shifts if n}:
+            return self.total([Term(shift), self._opaque(record, poly.minus(p, shift))])
+        y = self._atom(record.name, p, known)
+        over = poly.minus(y.polynomial, p)
+        ends = [(fmpq(0), sign.NONPOSITIVE), (-ONE, sign.POSITIVE)]
+        ends = ends if record.name == "floor" else [(_HALF, sign.NONPOSITIVE), (-_HALF, sign.NONNEGATIVE)]
+        self._note(y, [(poly.minus(over, poly.constant(end)), signs) for end, signs in ends])
+        return y
+
+    def _bounded(self, record: ScalarFunction, x: Term, y: Term) -> Term:
+        """With what the record says of the values."""
+        signs, own = y.signs, self.signs(x)
+        if record.keeps_sign:
+            signs &= own
+        elif record.whole:  # it may reach zero, and never passes it
+            signs &= own | sign.ZERO
+        if signs != y.signs:
+            self.ring.learn(y.polynomial, signs)
+        self._note(y, [(gap.polynomial, side) for gap, side in self.margins(y, record.values)])
+        return Term(y.polynomial, signs)
+
+    def _note(self, y: Term, facts: list[tuple[Polynomial, int]]) -> None:
+        for fact in facts:
+            self.ring.learn(*fact)
+        if facts and len(y.polynomial) == 1 and len(m := poly.leading(y.polynomial)) == 1:
+            self.ring.bounds[m[0]] = facts
 
     def exp(self, x: Term) -> Term:
         """exp(a + b) = exp(a)·exp(b), and exp(log p) = p."""
-        result = self.constant(ONE)
-        for m, c in self.ring.reduce(x.polynomial).items():
-            count = int(abs(c.p)) if c.q == 1 and abs(c) <= _SMALL_POWER else 1
-            inner = self.ring.generators.get(m[0]) if len(m) == 1 else None
-            if inner and inner.kind == "log" and abs(c) == count:
-                base = Term(inner.argument, sign.POSITIVE)
-            else:
-                base = self._atom("exp", {m: abs(c) / count}, sign.POSITIVE)
-            base = base if c > 0 else self.invert(base)
-            for _ in range(count):
-                result = self.multiply(result, base)
-        return result
+        factors = [self.ring.exponential(m, c) for m, c in self.ring.reduce(x.polynomial).items()]
+        y = reduce(self.ring.product, factors, {(): ONE})
+        if (signs := self.signs(x)) != sign.ANY:
+            self.ring.learn(poly.minus(y, {(): ONE}), signs)
+        return Term(y, sign.POSITIVE)
 
     def log(self, x: Term) -> Term:
         """log(s·p) = log s + log p for s > 0."""
         reason = "takes the logarithm of {}, which may not be positive"
         factor, rest, _ = self._need(x, sign.POSITIVE, reason, sign.POSITIVE)
+        if least := self._least_exponents(rest):
+            rest = self.ring.product(rest, self.exp(Term(poly.scale(least, -ONE))).polynomial)
+            more, rest, _ = self._split(Term(rest, sign.POSITIVE), sign.POSITIVE)
+            factor = poly.times(factor, more)
         lead = abs(rest[poly.leading(rest)])
         parts = [(poly.scale(rest, 1 / lead), 1)]
-        parts += [(poly.constant(fmpq(lead.p)), 1), (poly.constant(fmpq(lead.q)), -1)]
+        for number, side in (lead.p, 1), (lead.q, -1):
+            exponents, left = small_factors(number)
+            parts += [({(): fmpq(n)}, side * e) for n, e in (*exponents.items(), (left, 1))]
         parts += [({(g,): ONE}, e) for g, e in poly.powers(factor).items()]
-        return Term(poly.total([poly.scale(self._log(p), fmpq(e)) for p, e in parts]))
+        return Term(poly.total([least, *(poly.scale(self._log(p), fmpq(e)) for p, e in parts)]))
+
+    def _least_exponents(self, p: Polynomial) -> Polynomial:
+        """The q for which p/exp(q) has a least exponent of 0 for each monomial, logarithms aside."""
+        exponents = [self.ring.exponents(m) for m in p]
+        least = {m: min(own.get(m, fmpq(0)) for own in exponents) for m in exponents[0]}
+        return {m: c for m, c in least.items() if c and not self.ring.logged(m)}
 
     def _log(self, p: Polynomial) -> Polynomial:
         m = poly.leading(p)
@@ -171,36 +136,49 @@ class Algebra(Field):
             if inner.kind == "exp":
                 return inner.argument
             if inner.kind in ("divisor", "sqrt"):
-                return poly.scale(self._log(inner.argument), fmpq(1, 2 if inner.kind == "sqrt" else 1))
-        return self._atom("log", p, self.ring.signs(poly.total([p, {(): -ONE}]))).polynomial
+                whole = self.log(Term(inner.argument, sign.POSITIVE)).polynomial
+                return poly.scale(whole, _HALF if inner.kind == "sqrt" else ONE)
+        return self._atom("log", p, self.ring.signs(poly.minus(p, {(): ONE}))).polynomial
 
-    def erf(self, x: Term) -> Term:
-        """erf(−p) = −erf(p)."""
-        if not (p := self.ring.reduce(x.polynomial)):
-            return self.constant(fmpq(0))
-        if p[poly.leading(p)] < 0:
-            return self.negate(self.erf(self.negate(Term(p, x.signs))))
-        return self._atom("erf", p, self.signs(x))
+    def rebuilt(self, parts: list[Polynomial], values: Mapping[int, Polynomial]) -> list[Polynomial]:
+        """With equal values put for some generators, at any depth. With none, every function is redone."""
+        found = {g: Term(p) for g, p in values.items()}
 
-    def pi(self) -> Term:
-        return self._atom("pi", {}, sign.POSITIVE)
+        def again(p: Polynomial) -> Polynomial:
+            terms = []
+            for m, c in p.items():
+                term = {tuple(g for g in m if abs(g) not in found): c}
+                for g in (g for g in m if abs(g) in found):
+                    if g not in found:
+                        found[g] = self.invert(found[-g])
+                    term = self.ring.product(term, found[g].polynomial)
+                terms.append(term)
+            return poly.total(terms)
 
-    def _atom(self, kind: Kind, argument: Polynomial, signs: int) -> Term:
-        return Term({(self.ring.atom(kind, argument, signs),): ONE}, signs)
+        with self._defining(True):
+            for g in sorted(set().union(*map(self.ring.reached, parts)) - values.keys()):
+                old = self.ring.generators[g]
+                if old.argument and (not values or any(abs(h) in found for m in old.argument for h in m)):
+                    y = self._redone(old.kind, Term(again(old.argument)))
+                    found[g] = Term(y.polynomial, y.signs & old.signs)
+            return [again(p) for p in parts]
 
-    def _signs(self, p: Polynomial, known: int) -> int:
-        return self.ring.signs(p) & known
+    def _redone(self, kind: str, x: Term) -> Term:
+        match kind:
+            case "divisor":
+                return x
+            case "relu":
+                return self.maximum(x, Term({}))
+            case "step":
+                return self.gate(x, Term({(): ONE}))
+            case "side":
+                return self.side(x)
+        return self.apply(kind, x)
 
-    def _split(self, x: Term, *allowed: int) -> tuple[Monomial, Polynomial, int]:
-        """`Ring.split`, and the signs of x. What is known of x is passed on to the rest, and back."""
-        factor, rest = self.ring.split(x.polynomial, *allowed)
-        own, outer = self.signs(x), self.ring.signs_of(factor)
-        if sign.within(outer, sign.NONZERO):
-            self.ring.learn(rest, sign.PRODUCT[own][outer])
-        return factor, rest, own & sign.PRODUCT[outer][self.ring.signs(rest)]
-
-    def _need(self, x: Term, needed: int, reason: str, allowed: int) -> tuple[Monomial, Polynomial, int]:
-        factor, rest, signs = self._split(x, allowed)
-        if not sign.within(signs, needed):
-            self.stuck(reason.format(self.show(x)) + "; state its sign with `given`")
-        return factor, rest, signs
+    @contextmanager
+    def _defining(self, defined: bool) -> Iterator[None]:
+        outer, self.defined = self.defined, self.defined or defined
+        try:
+            yield
+        finally:
+            self.defined = outer

@@ -1,15 +1,17 @@
-"""Shows that a piecewise polynomial is zero, by taking each ReLU and step on and off in turn.
+"""Shows that a piecewise function is zero, by taking each ReLU and step on and off in turn, at any depth.
 
 A case is dropped only when its inequalities contradict each other with every monomial read as a free unknown,
-so none that can occur is dropped.
+so none that can occur is dropped. The one exception is the tie at a kink of a derivative.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
+from exact.symbolic.algebra import Algebra, Term
+from exact.symbolic.field import Stuck
 from exact.symbolic.polynomials import ONE, Monomial, Polynomial
 from exact.symbolic.ring import Ring
 
@@ -19,39 +21,86 @@ _MOST_ROWS = 400
 
 Row: TypeAlias = tuple[Polynomial, bool]
 """p > 0 if the flag is set, and otherwise p ≥ 0."""
+Values: TypeAlias = dict[int, Polynomial]
 
 
 def vanishes_in_every_case(ring: Ring, p: Polynomial, assumed: Iterable[tuple[Polynomial, int]]) -> bool:
-    pieces: set[int] = set()
-    pending = [p]
-    while pending and len(pieces) <= MOST_PIECES:
-        found = {g for m in pending.pop() for g in m if g > 0 and ring.generators[g].kind in ("relu", "step")}
-        pending += [ring.generators[g].argument for g in found - pieces]
-        pieces |= found
-    if len(pieces) > MOST_PIECES:
+    if len(_pieces(ring, p)) > MOST_PIECES:
         return False
     read = ring.variables(p)
-    rows = [row for q, signs in assumed if ring.variables(q) & read for row in _rows(q, signs)]
-    cases = _cases(ring, sorted(pieces), {}, rows)
-    return all(
-        count < MOST_CASES and _is_zero(ring, _substitute(ring, p, values), case)
-        for count, (values, case) in enumerate(cases)
-    )
+    rows = [row for q, signs in assumed if ring.variables(q) & read for row in _rows(ring, q, signs)]
+    try:
+        return _holds(_branch(ring), p, rows, iter(range(MOST_CASES)))
+    except Stuck:
+        return False
 
 
-def _cases(
-    ring: Ring, pieces: Sequence[int], values: dict[int, Polynomial], rows: list[Row]
-) -> Iterator[tuple[dict[int, Polynomial], list[Row]]]:
-    """The value of each piece, and where it has it. A piece's argument holds earlier pieces only."""
-    if not pieces:
-        yield values, rows
-        return
-    g, *later = pieces
-    argument = _substitute(ring, ring.generators[g].argument, values)
-    on: Polynomial = argument if ring.generators[g].kind == "relu" else {(): ONE}
-    for signs, value in ((sign.POSITIVE, on), (sign.NONPOSITIVE, {})):
-        if not _impossible(ring, case := [*rows, *_rows(argument, signs)]):
-            yield from _cases(ring, later, {**values, g: value}, case)
+def _pieces(ring: Ring, p: Polynomial) -> list[int]:
+    return sorted(g for g in ring.reached(p) if ring.generators[g].kind in ("relu", "step", "side"))
+
+
+def _branch(ring: Ring) -> Algebra:
+    algebra = Algebra()
+    algebra.ring = ring.branch()
+    return algebra
+
+
+def _holds(algebra: Algebra, p: Polynomial, rows: list[Row], budget: Iterator[int]) -> bool:
+    """Whether p is zero wherever the rows hold. The algebra is this case's own."""
+    ring = algebra.ring
+    if not (pieces := _pieces(ring, p)):
+        # Functions that were built early may lack forms that came later.
+        found = _is_zero(ring, p, rows) or ring.vanishes(algebra.rebuilt([p], {})[0])
+        return found and next(budget, None) is not None
+    # A kink goes first, so that no other piece brings up the tie at which it has no derivative.
+    kinks = (g for g in pieces if ring.generators[g].kind == "side")
+    g = next((g for g in kinks if not _pieces(ring, ring.generators[g].argument)), pieces[0])
+    for values, case, signs in _cases(algebra, g, rows):
+        inner = _branch(ring)
+        inner.ring.learn(ring.generators[g].argument, signs)
+        q, *moved = inner.rebuilt([p, *(row for row, _ in case)], values)
+        case = [(row, strict) for row, (_, strict) in zip(moved, case, strict=True)]
+        if q and not _holds(inner, q, case, budget):
+            return False
+    return next(budget, None) is not None
+
+
+def _cases(algebra: Algebra, g: int, rows: list[Row]) -> Iterator[tuple[Values, list[Row], int]]:
+    """The values that a piece brings, the rows that then hold, and the signs of its argument."""
+    ring = algebra.ring
+    kind, argument = ring.generators[g].kind, ring.generators[g].argument
+    cases: dict[int, Values] = {sign.POSITIVE: {g: argument if kind == "relu" else {(): ONE}}}
+    if kind == "relu":
+        cases[sign.NONPOSITIVE] = {g: {}}
+    else:
+        cases[sign.NEGATIVE] = {g: {(): -ONE} if kind == "side" else {}}
+        cases[sign.ZERO] = {g: {}, **_solved(ring, argument)}
+    alike, possible = [argument, *_same_sign(algebra, argument)], False
+    for signs, values in cases.items():
+        if kind == "side" and signs == sign.ZERO and possible:
+            return
+        case = [*rows, *(row for q in alike for row in _rows(ring, q, signs))]
+        if signs & ring.signs(argument) and not _impossible(ring, case):
+            possible = True
+            yield values, case, signs
+
+
+def _same_sign(algebra: Algebra, p: Polynomial) -> Iterator[Polynomial]:
+    """a − b has the sign of log a − log b, which is simpler where a and b are exponentials."""
+    ring = algebra.ring
+    if len(p) == 2 and any(map(ring.exponents, p)) and all(ring.signs_of(m) == sign.POSITIVE for m in p):
+        (b, low), (a, high) = sorted(p.items(), key=lambda term: term[1])
+        if low < 0 < high:
+            yield algebra.log(Term({poly.times(a, poly.reciprocal(b)): -high / low})).polynomial
+
+
+def _solved(ring: Ring, p: Polynomial) -> Values:
+    """One variable's value where p = 0, if p gives it."""
+    for m, c in p.items():
+        rest = {other: -a / c for other, a in p.items() if other != m}
+        if len(m) == 1 and m[0] in ring.variables({m: c}) - ring.variables(rest):
+            return {m[0]: rest}
+    return {}
 
 
 def _is_zero(ring: Ring, p: Polynomial, rows: list[Row]) -> bool:
@@ -63,29 +112,24 @@ def _is_zero(ring: Ring, p: Polynomial, rows: list[Row]) -> bool:
     for m, c in p.items():
         groups[tuple(g for g in m if g not in bounded)][tuple(g for g in m if g in bounded)] = c
     sides = (sign.POSITIVE, sign.NEGATIVE)
-    return all(_impossible(ring, [*rows, *_rows(q, side)]) for q in groups.values() for side in sides)
+    return all(_impossible(ring, [*rows, *_rows(ring, q, side)]) for q in groups.values() for side in sides)
 
 
-def _substitute(ring: Ring, p: Polynomial, values: Mapping[int, Polynomial]) -> Polynomial:
-    parts = []
-    for m, c in p.items():
-        part = {tuple(g for g in m if g not in values): c}
-        for g in filter(values.__contains__, m):
-            part = ring.product(part, values[g])
-        parts.append(part)
-    return poly.total(parts)
-
-
-def _rows(p: Polynomial, signs: int) -> list[Row]:
+def _rows(ring: Ring, p: Polynomial, signs: int) -> list[Row]:
     strict = not signs & sign.ZERO
     sides = ((p, sign.NEGATIVE), (poly.scale(p, -ONE), sign.POSITIVE))
-    return [(q, strict) for q, ruled_out in sides if not signs & ruled_out]
+    rows = [q for q, ruled_out in sides if not signs & ruled_out]
+    if strict and p and ring.is_whole(poly.scale(p, 1 / (unit := abs(p[poly.leading(p)])))):
+        return [(poly.minus(q, {(): unit}), False) for q in rows]  # an integer over 0 is at least 1
+    return [(q, strict) for q in rows]
 
 
 def _impossible(ring: Ring, rows: list[Row]) -> bool:
     """Fourier–Motzkin elimination: a positive combination of the rows says that 0 > 0, or worse."""
     monomials = sorted({m for p, _ in rows for m in p if m})
-    rows = rows + [row for m in monomials for row in _rows({m: ONE}, ring.signs_of(m))]
+    known = [({m: ONE}, ring.signs_of(m)) for m in monomials]
+    known += [fact for m in monomials if len(m) == 1 for fact in ring.bounds.get(m[0], ())]
+    rows = rows + [row for fact in known for row in _rows(ring, *fact)]
     while len(rows) <= _MOST_ROWS:
         if any(not any(p) and (p[()] < 0 if p else strict) for p, strict in rows):
             return True

@@ -2,6 +2,7 @@
 
 import re
 from heapq import nsmallest
+from itertools import pairwise
 from typing import Any
 
 import sympy
@@ -56,40 +57,50 @@ def expression(ring: Ring, p: Polynomial) -> Any:
 
 
 def brief(ring: Ring, p: Polynomial, factored: bool = False) -> Any:
-    """Only for reading: "…" stands for what is left out, and long coefficients are shown as decimals."""
-    short = _convert(ring, p, _TERMS)
+    """Only for reading: "…" stands for what is left out, and long coefficients are shown as decimals.
+
+    They have the digits that tell them apart, so unequal terms never look alike, or cancel.
+    """
+    parts = [p, *(ring.generators[g].argument for g in ring.reached({m: p[m] for m in nsmallest(_TERMS, p)}))]
+    sizes = sorted({abs(c) for part in parts for c in part.values()})
+    closest = max((int((b / (b - a)).floor()) for a, b in pairwise(sizes)), default=1)
+    short = _convert(ring, p, _TERMS, min(max(6, closest.bit_length() // 3 + 2), 60))
     if factored and len(p) <= _TERMS and all(c.height_bits() <= _BITS for c in p.values()):
         return sympy.factor_terms(short)
     return short
 
 
-def _convert(ring: Ring, p: Polynomial, most: int | None) -> Any:
+def _convert(ring: Ring, p: Polynomial, most: int | None, digits: int = 6) -> Any:
     terms = []
     for m in p if most is None else nsmallest(most, p):
         term, powers = sympy.Rational(int(p[m].p), int(p[m].q)), poly.powers(m)
         if most is not None and p[m].height_bits() > _BITS:
-            term = sympy.Float(term, 6)
+            term = sympy.Float(term, digits)
         if most is not None and len(powers) > _FACTORS:
             term, powers = term * _Cut(0, 0, hash(m)), {}
-        factors = [_generator(ring, ring.generators[g], most) ** e for g, e in powers.items()]
+        factors = [_generator(ring, ring.generators[g], most, digits) ** e for g, e in powers.items()]
         terms.append(sympy.Mul(term, *factors))
     shown = sympy.Add(*terms)
     return shown if len(terms) == len(p) else _Cut(shown, len(p) - len(terms), hash(poly.key(p)))
 
 
-def _generator(ring: Ring, generator: Generator, most: int | None) -> Any:
+def _generator(ring: Ring, generator: Generator, most: int | None, digits: int) -> Any:
     if generator.kind == "variable":
         return (
             sympy.IndexedBase(generator.name)[generator.index]
             if generator.index
             else sympy.Symbol(generator.name)
         )
-    inner = _convert(ring, generator.argument, most and most // 2)
+    inner = _convert(ring, generator.argument, most and most // 2, digits)
     match generator.kind:
         case "pi":
             return sympy.pi
         case "divisor":
             return inner
+        case "side":
+            return sympy.sign(inner)
+        case "round":
+            return sympy.Function("round")(inner)
         case "relu" | "step" if most is not None:
             return sympy.Function(generator.kind)(inner)
         case "relu":

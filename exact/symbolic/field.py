@@ -1,7 +1,8 @@
 """What a theorem's functions run on: symbols for the proof, and exact numbers for a counterexample."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from numbers import Rational
 from typing import Any, NoReturn
@@ -10,6 +11,8 @@ import numpy as np
 from flint import fmpq
 
 from exact.errors import ExactError
+from exact.functions.record import Span
+from exact.symbolic import signs as sign
 
 
 class Stuck(ExactError):
@@ -79,6 +82,14 @@ class Field(Run, ABC):
         """x where test > 0, and 0 elsewhere."""
 
     @abstractmethod
+    def side(self, x: Any) -> Any:
+        """The sign of x, in a derivative that has no value where x is 0."""
+
+    @abstractmethod
+    def apply(self, function: str, x: Any) -> Any:
+        """Any function of `exact.functions`."""
+
+    @abstractmethod
     def sqrt(self, x: Any) -> Any: ...
 
     @abstractmethod
@@ -88,11 +99,19 @@ class Field(Run, ABC):
     def log(self, x: Any) -> Any: ...
 
     @abstractmethod
-    def erf(self, x: Any) -> Any: ...
-
-    @abstractmethod
     def pi(self) -> Any: ...
 
     @abstractmethod
     def show(self, x: Any) -> str:
         """Short text for a message."""
+
+    def lifted(self, x: Any) -> Any:
+        """For an x that is not negative: x where that is positive, and else 1."""
+        one = self.constant(fmpq(1))
+        return self.total([x, one, self.negate(self.gate(x, one))])
+
+    def margins(self, x: Any, span: Span) -> Iterator[tuple[Any, int]]:
+        """x is in the span if each of these values has one of its signs."""
+        for end, side in (span.lower, sign.POSITIVE), (span.upper, sign.NEGATIVE):
+            if math.isfinite(end):
+                yield self.total([x, self.constant(-self.number(end))]), side | sign.ZERO * span.closed

@@ -4,10 +4,12 @@ It shares no algebra with the symbols, so a counterexample found with it is an i
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 from flint import arb, fmpq
 
+from exact.functions import FUNCTIONS
 from exact.symbolic import signs as sign
 from exact.symbolic.field import Field
 
@@ -15,6 +17,13 @@ Number: TypeAlias = Any
 """An fmpq or an arb. Balls are as tight as flint's current precision makes them."""
 
 _MOST_BITS = 20_000
+
+
+def rational_if_exact(ball: arb) -> Number:
+    if not ball.is_exact() or not ball.is_finite():
+        return ball
+    mantissa, exponent = ball.man_exp()
+    return mantissa * fmpq(2) ** int(exponent) if abs(exponent) < _MOST_BITS else ball
 
 
 class Points(Field):
@@ -81,8 +90,20 @@ class Points(Field):
         self._need(x, sign.POSITIVE, "takes the logarithm of")
         return fmpq(0) if x == 1 else arb(x).log()
 
-    def erf(self, x: Number) -> Number:
-        return fmpq(0) if x == 0 else arb(x).erf()
+    def side(self, x: Number) -> Number:
+        self._need(x, sign.NONZERO, "has a kink where it takes the sign of")
+        return fmpq(1 if x > 0 else -1)
+
+    def apply(self, function: str, x: Number) -> Number:
+        if function in ("sqrt", "exp", "log"):
+            return getattr(self, function)(x)
+        record = FUNCTIONS[function]
+        if not all(sign.within(self.signs(gap), signs) for gap, signs in self.margins(x, record.domain)):
+            self.stuck(f"takes the {function} of {self.show(x)}")
+        if record.whole and isinstance(x, fmpq):
+            return fmpq(record.whole(Fraction(int(x.p), int(x.q))))
+        self.work += 4
+        return rational_if_exact(record.ball(arb(x)))
 
     def pi(self) -> Number:
         return arb.pi()

@@ -22,9 +22,9 @@ ONE = fmpq(1)
 
 
 def powers(m: Monomial) -> dict[int, int]:
-    found: Counter[int] = Counter()
+    found: dict[int, int] = {}
     for g in m:
-        found[abs(g)] += 1 if g > 0 else -1
+        found[abs(g)] = found.get(abs(g), 0) + (1 if g > 0 else -1)
     return found
 
 
@@ -38,7 +38,12 @@ def reciprocal(m: Monomial) -> Monomial:
 
 def times(a: Monomial, b: Monomial) -> Monomial:
     m = tuple(sorted(a + b))
-    return monomial(powers(m)) if m and m[0] < 0 else m
+    if not m or m[0] > 0 or {-g for g in a}.isdisjoint(b):
+        return m
+    kept = list(a)
+    for g in b:
+        kept.remove(-g) if -g in kept else kept.append(g)
+    return tuple(sorted(kept))
 
 
 def constant(c: fmpq) -> Polynomial:
@@ -57,6 +62,10 @@ def total(parts: Iterable[Polynomial]) -> Polynomial:
             else:
                 del result[m]
     return result
+
+
+def minus(p: Polynomial, q: Polynomial) -> Polynomial:
+    return total([p, scale(q, -ONE)])
 
 
 def scale(p: Polynomial, c: fmpq = ONE, by: Monomial = ()) -> Polynomial:

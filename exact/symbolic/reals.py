@@ -67,6 +67,10 @@ def power(base: "Real", exponent: "Real") -> "Real":
     if e is None or e.q > 2 or abs(e) > _MOST_EXPONENT:
         if e is not None and e.q <= 2 and not sign.within(base.field.signs(base.value), sign.POSITIVE):
             base.field.stuck(f"raises to a power past the limit of degree {_MOST_EXPONENT:,}")
+        may_vanish = base.field.signs(base.value) in (sign.ZERO, sign.NONNEGATIVE)
+        if may_vanish and base.field.signs(exponent.value) == sign.POSITIVE:  # 0 to a positive power is 0
+            raised = Real(base.field, base.field.lifted(base.value))
+            return (base > 0).gate(power(raised, exponent))  # type: ignore[no-any-return]
         return multiply(exponent, base.apply("log")).apply("exp")
     base, result = base.apply("sqrt") if e.q == 2 else +base, real(base.field, 1)
     for bit in f"{abs(int(e.p)):b}":
@@ -88,11 +92,9 @@ class Real:
         self.field, self.value = field, value
 
     def apply(self, function: str) -> "Real":
-        """A step that the field has, or a function that is defined by such steps."""
-        if function in FUNCTIONS and (definition := FUNCTIONS[function].definition):
-            return definition(self)  # type: ignore[no-any-return]
-        if not hasattr(self.field, function):
-            self.field.stuck(f"applies {function}, for which there is no rule")
+        """A function of `exact.functions`, or another step that the field has."""
+        if function in FUNCTIONS:
+            return Real(self.field, self.field.apply(function, self.value))
         return Real(self.field, getattr(self.field, function)(self.value))
 
     def constant(self, number: object) -> "Real":

@@ -6,8 +6,10 @@ there. The converse holds for rational functions of free variables, and can fail
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal, NoReturn, TypeAlias
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NoReturn, Self, TypeAlias
 
 from flint import fmpq
 
@@ -20,12 +22,19 @@ MOST_TERMS = 10_000_000
 MOST_DEGREE = 1024
 MOST_BITS = 100_000
 
-Kind: TypeAlias = Literal["variable", "divisor", "relu", "step", "sqrt", "exp", "log", "erf", "pi"]
+_SMALL_POWER = 16
+_HALF = fmpq(1, 2)
+
+Kind: TypeAlias = str
+"""One of "variable", "divisor", "relu", "step", "side", "pi", or the name of a function's record."""
 
 
 @dataclass
 class Generator:
-    """A divisor equals its argument, and exists to have a reciprocal. A step is 1 where its argument > 0."""
+    """A divisor equals its argument, and exists to have a reciprocal. A step is 1 where its argument > 0.
+
+    A side is the sign of its argument, as in the derivative of a maximum: nothing is claimed at its zeros.
+    """
 
     kind: Kind
     argument: Polynomial
@@ -43,7 +52,25 @@ class Ring:
         """_facts[q][c] holds the signs of q + c, for a monic q with no constant term."""
         self._related: set[int] = set()
         """The generators that `reduce` has a rule for."""
+        self._merging: set[int] = set()
+        """The generators whose products with their kin have a shorter form."""
+        self._rates: dict[int, tuple[Monomial, fmpq]] = {}
+        """(m, c) for a generator that is exp(c·m)."""
+        self._units: dict[Monomial, fmpq] = {}
+        """For each m, the c of its first exp(c·m). Small powers of that stand for its multiples."""
+        self._firsts: dict[Monomial, int] = {}
+        self._merged: dict[Monomial, Polynomial] = {}
+        self.whole: set[int] = set()
+        """The generators whose values are integers."""
+        self.bounds: dict[int, list[tuple[Polynomial, int]]] = {}
+        """For a generator, polynomials that are linear in it, and their signs."""
         self._terms = 0
+
+    def branch(self) -> Self:
+        """A copy, which may learn what holds in one case only."""
+        other = copy(self)
+        vars(other).update({k: copy(v) for k, v in vars(self).items() if isinstance(v, dict | set | list)})
+        return other
 
     def variable(self, name: str, index: tuple[int, ...]) -> Polynomial:
         self.generators[len(self.generators) + 1] = Generator("variable", {}, sign.ANY, name, index)
@@ -53,24 +80,51 @@ class Ring:
         """The one generator for this function of this argument."""
         if not (g := self._atoms.get(key := (kind, poly.key(argument)), 0)):
             g = self._atoms[key] = self._number(kind, argument)
-        self.generators.setdefault(g, Generator(kind, argument, signs)).signs &= signs
+            self.generators.setdefault(g, Generator(kind, argument, signs))
+            self._relate(g, kind, argument)
+        self.narrow(g, signs)
+        return g
+
+    def _relate(self, g: int, kind: Kind, argument: Polynomial) -> None:
         if kind in ("divisor", "relu", "step", "sqrt"):
             self._related.add(g)
-        return g
+        if kind in ("step", "side", "floor", "round") or (kind == "relu" and self.is_whole(argument)):
+            self.whole.add(g)
+        if kind in ("sin", "cos"):
+            self._merging.add(g)
+        if kind == "exp" and len(argument) == 1:
+            ((m, c),) = argument.items()
+            self._rates[g] = m, c
+            if (first := self._firsts.setdefault(m, g)) != g:
+                self._merging |= {first, g}
+            if base := self.logged(m):
+                root = self.atom("sqrt", base, sign.POSITIVE)
+                self._rates[root] = m, _HALF
+                self._merging |= {root, g}
+
+    def narrow(self, g: int, signs: int) -> None:
+        if not sign.within((old := self.generators[g]).signs, signs):  # a branch shares the old record
+            self.generators[g] = replace(old, signs=old.signs & signs)
+
+    def is_whole(self, p: Polynomial) -> bool:
+        return all(c.q == 1 and self.whole.issuperset(m) for m, c in p.items())
 
     def _number(self, kind: Kind, argument: Polynomial) -> int:
         """For a new atom: above that of every generator in its argument."""
         return len(self.generators) + 1
 
     def variables(self, p: Polynomial) -> set[int]:
-        """The variables that p depends on, through any depth of functions."""
+        return {g for g in self.reached(p) if self.generators[g].kind == "variable"}
+
+    def reached(self, p: Polynomial) -> set[int]:
+        """The generators that p depends on, through any depth of functions."""
         seen: set[int] = set()
         pending = [p]
         while pending:
             fresh = {abs(g) for m in pending.pop() for g in m} - seen
             seen |= fresh
             pending += [self.generators[g].argument for g in fresh]
-        return {g for g in seen if self.generators[g].kind == "variable"}
+        return seen
 
     def product(self, p: Polynomial, q: Polynomial) -> Polynomial:
         if not p or not q:
@@ -85,15 +139,60 @@ class Ring:
             self._stuck(f"has a degree over {MOST_DEGREE:,}, or a number of over {MOST_BITS:,} bits")
         return result
 
+    def reciprocal(self, p: Polynomial, signs: int = sign.NONZERO) -> Polynomial:
+        """For a p with these signs, of which none is zero."""
+        m = poly.leading(p)
+        if len(p) == 1:
+            for g in m:  # a product that is never zero has no factor that is
+                self.narrow(abs(g), sign.NONZERO)
+            return {poly.reciprocal(m): 1 / p[m]}
+        monic = poly.scale(p, 1 / p[m])
+        known = self.signs(monic) & sign.PRODUCT[sign.of(p[m])][signs]
+        return {(-self.atom("divisor", monic, known),): 1 / p[m]}
+
+    def exponential(self, m: Monomial, c: fmpq) -> Polynomial:
+        """exp(c·m), in the one form that it has."""
+        if (base := self.logged(m)) and abs(c) <= _SMALL_POWER:  # exp((n + f)·log p) = pⁿ·exp(f·log p)
+            n = int(c.floor())
+            factors = [base if n >= 0 else self.reciprocal(base, sign.POSITIVE)] * abs(n)
+            if part := c - n:
+                kind, argument = ("sqrt", base) if part == _HALF else ("exp", {m: part})
+                factors.append({(self.atom(kind, argument, sign.POSITIVE),): ONE})
+            return reduce(self.product, factors, {(): ONE})
+        if not c:
+            return {(): ONE}
+        count = c / self._units.setdefault(m, ONE if _is_small(c) else abs(c))
+        count = count if _is_small(count) else c / abs(c)
+        return {poly.monomial({self.atom("exp", {m: c / count}, sign.POSITIVE): int(count.p)}): ONE}
+
+    def logged(self, m: Monomial) -> Polynomial | None:
+        inner = self.generators.get(m[0]) if len(m) == 1 else None
+        return inner.argument if inner and inner.kind == "log" else None
+
+    def exponents(self, m: Monomial) -> Polynomial:
+        """The sum of the arguments of the exponentials in m."""
+        rates = ((self._rates[g], e) for g, e in poly.powers(m).items() if g in self._rates)
+        return poly.total({inner: c * e} for (inner, c), e in rates)
+
+    def cosine(self, p: Polynomial, quarters: int = 0) -> Polynomial:
+        """cos(p + quarters·π/2): a cosine or sine whose argument has a positive lead, and under π/2 of π."""
+        pi = (self._atoms.get(("pi", poly.key({})), 0),)
+        if (rest := {m: c for m, c in p.items() if m != pi}) and rest[poly.leading(rest)] < 0:
+            p, quarters = poly.scale(p, -ONE), -quarters
+        if turns := (2 * p.get(pi, fmpq(0))).floor():
+            p, quarters = poly.minus(p, {pi: turns * _HALF}), quarters + int(turns)
+        kind, c = (("cos", ONE), ("sin", -ONE), ("cos", -ONE), ("sin", ONE))[quarters % 4]
+        return {(self.atom(kind, p, sign.ANY),): c} if p else {(): c} if kind == "cos" else {}
+
     def learn(self, p: Polynomial, signs: int) -> None:
         """Record that p has one of these signs wherever the assumptions hold."""
         if not any(p) or signs == sign.ANY:
             return
         lead, q, c = _monic(p)
-        known = self._facts.setdefault(poly.key(q), {})
+        known = self._facts[poly.key(q)] = dict(self._facts.get(poly.key(q), {}))
         known[c] = known.get(c, sign.ANY) & sign.PRODUCT[sign.of(lead)][signs]
         if len(q) == 1 and len(m := next(iter(q))) == 1:
-            self.generators[abs(m[0])].signs &= self.signs(q)
+            self.narrow(abs(m[0]), self.signs(q))
 
     def signs(self, p: Polynomial) -> int:
         """Every sign that p can have, from its terms one by one and from what has been learnt."""
@@ -115,8 +214,17 @@ class Ring:
         return found
 
     def reduce(self, p: Polynomial) -> Polynomial:
-        """An equal polynomial with no divisor in a numerator, and no square of a root, ReLU or step."""
-        while self._related and (g := max(self._reducible(p), default=0)):
+        """An equal polynomial, or p itself if it is in normal form.
+
+        No term has a divisor in its numerator, a square of a root, ReLU or step, two exponentials of one
+        monomial, or two sines or cosines.
+        """
+        while True:
+            if not (g := max(self._reducible(p), default=0) if self._related else 0):
+                if (merged := self._merge(p)) is p:
+                    return p
+                p = merged
+                continue
             generator = self.generators[g]
             by_power: dict[int, Polynomial] = defaultdict(dict)
             for m, c in p.items():
@@ -129,7 +237,29 @@ class Ring:
                     part = self.product(part, generator.argument)
                 parts.append(poly.scale(part, by=(g,) * kept))
             p = poly.total(parts)
-        return p
+
+    def _merge(self, p: Polynomial) -> Polynomial:
+        if not self._merging:
+            return p
+        groups: dict[Monomial, Polynomial] = defaultdict(dict)
+        for m, c in p.items():
+            kin = tuple(g for g in m if abs(g) in self._merging)
+            groups[kin][tuple(g for g in m if abs(g) not in self._merging)] = c
+        for kin in groups.keys() - self._merged.keys():
+            self._merged[kin] = self._merged_form(kin)
+        if all(self._merged[kin] == {kin: ONE} for kin in groups):
+            return p
+        return poly.total(self.product(self._merged[kin], rest) for kin, rest in groups.items())
+
+    def _merged_form(self, m: Monomial) -> Polynomial:
+        factors = [self.exponential(*term) for term in self.exponents(m).items()]
+        waves = [g for g in m if abs(g) not in self._rates]
+        if len(waves) > 1 and waves[-2] > 0:  # 2·cos a·cos b = cos(a + b) + cos(a − b), and sin lags by π/2
+            first, second = self.generators[waves.pop()], self.generators[waves.pop()]
+            (a, i), (b, j) = ((wave.argument, -(wave.kind == "sin")) for wave in (first, second))
+            both = self.cosine(poly.total([a, b]), i + j), self.cosine(poly.minus(a, b), i - j)
+            factors.append(poly.scale(poly.total(both), _HALF))
+        return reduce(self.product, factors, {tuple(waves): ONE})
 
     def _reducible(self, p: Polynomial) -> Iterable[int]:
         for m in p:
@@ -158,6 +288,10 @@ class Ring:
 
     def vanishes(self, p: Polynomial) -> bool:
         return not p or self.signs(self.split(self.reduce(p), sign.NONZERO)[1]) == sign.ZERO
+
+
+def _is_small(c: fmpq) -> bool:
+    return bool(c.q == 1 and abs(c) <= _SMALL_POWER)
 
 
 def _monic(p: Polynomial) -> tuple[fmpq, Polynomial, fmpq]:

@@ -2,6 +2,7 @@
 
 import operator
 from fractions import Fraction
+from itertools import chain
 
 import mpmath
 import numpy as np
@@ -12,12 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import exact
+from exact.functions import FUNCTIONS
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.arrays import symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
-from exact.symbolic.reals import Real, real
+from exact.symbolic.reals import Real, maximum, real
 
 ASSUMED = {
     "x": sign.ANY,
@@ -28,16 +30,52 @@ ASSUMED = {
     "z": sign.NONZERO,
 }
 
-UNARY = {
+
+def snapped(x):
+    """A multiple of 1/2 that the oracle's last digits have missed is put back."""
+    return x if settled(x - (near := mpmath.nint(2 * x) / 2)) else near
+
+
+def cubic(x):
+    return mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + x**3 * 44715 / 1000000))
+
+
+MEANINGS = {name: getattr(mpmath, name, None) for name in FUNCTIONS} | {
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+    "gelu": lambda x: x * mpmath.ncdf(x),
+    "gelu_tanh": lambda x: x / 2 * (1 + cubic(x)),
+    "round": mpmath.nint,
+    "trunc": lambda x: mpmath.mpf(int(x)),
+}
+
+
+def clipped(a):
+    return -maximum(-maximum(a, a.constant(-3)), a.constant(-3))
+
+
+def tamed(name):
+    """Arguments stay small, so that the oracle's digits last."""
+    return (
+        lambda a: (clipped(a) if name in GROWING else a).apply(name),
+        lambda a: MEANINGS[name](snapped(min(max(a, -3), 3) + mpmath.mpf(0) if name in GROWING else a)),
+    )
+
+
+def raised(e):
+    return lambda a: a**e, lambda a: a ** rational(e)
+
+
+GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
+UNARY = {name: tamed(name) for name in FUNCTIONS} | {
+    "power 1/3": raised(Fraction(1, 3)),
+    "power -3/4": raised(Fraction(-3, 4)),
+    "times pi": (lambda a: a * a.pi(), lambda a: a * mpmath.pi),
     "negate": (operator.neg, operator.neg),
     "abs": (abs, abs),
     "square": (lambda a: a**2, lambda a: a * a),
-    "sqrt": (np.sqrt, mpmath.sqrt),
     "invert": (lambda a: 1 / a, lambda a: 1 / a),
     "relu": (lambda a: np.maximum(a, 0), lambda a: max(a, mpmath.mpf(0))),
-    "exp": (lambda a: np.exp(np.clip(a, -3, 3)), lambda a: mpmath.exp(min(max(a, -3), 3))),
-    "log": (np.log, mpmath.log),
-    "erf": (lambda a: a.apply("erf"), mpmath.erf),
 }
 BINARY = {
     "add": (operator.add, operator.add),
@@ -50,10 +88,12 @@ BINARY = {
     "mask": (lambda a, b: b * (a != 0), lambda a, b: b * (settled(a) != 0)),
 }
 
+WITH_RULES = ["exp", "log", "sqrt", "sin", "cos", "floor", "round", "abs", "invert", "power 1/3"]
+
 programs = st.recursive(
     st.sampled_from([*ASSUMED, 0, 1, -1, 2, 12, Fraction(1, 3)]),
     lambda inner: (
-        st.tuples(st.sampled_from(list(UNARY)), inner)
+        st.tuples(st.sampled_from(list(UNARY)) | st.sampled_from(WITH_RULES), inner)
         | st.tuples(st.sampled_from(list(BINARY)), inner, inner)
     ),
     max_leaves=7,
@@ -91,12 +131,25 @@ def value(ring, p, point):
         meanings = {"divisor": lambda a: a, "relu": lambda a: max(a, 0), "step": lambda a: int(a > 0)}
         if own.kind == "variable":
             result = point[own.name]
+        elif own.kind == "pi":
+            result = +mpmath.pi
         else:
-            result = (meanings.get(own.kind) or getattr(mpmath, own.kind))(value(ring, own.argument, point))
+            result = (meanings | MEANINGS)[own.kind](snapped(value(ring, own.argument, point)))
         assert sign.of(settled(result)) & own.signs
         return result if g > 0 else mpmath.mpf(1) / result
 
     return settled(mpmath.fsum(rational(c) * mpmath.fprod(map(generator, m)) for m, c in p.items()))
+
+
+def in_its_case(ring, p, point):
+    """p built again in a branch, with each ReLU and step on or off as it is at the point."""
+    branch, values = Algebra(), {}
+    branch.ring = ring.branch()
+    for g in sorted(ring.reached(p)):
+        if (own := ring.generators[g]).kind in ("relu", "step"):
+            on = branch.rebuilt([own.argument], values)[0] if own.kind == "relu" else {(): fmpq(1)}
+            values[g] = on if value(ring, own.argument, point) > 0 else {}
+    return branch.ring, branch.ring.reduce(branch.rebuilt([p], values)[0])
 
 
 @settings(max_examples=8 * settings().max_examples)
@@ -120,6 +173,9 @@ def test_normal_forms_keep_the_value_and_the_sign(sources, some_points):
                 split = value(algebra.ring, {factor: fmpq(1)}, point) * value(algebra.ring, rest, point)
                 assert not settled(split - wanted)
                 assert sign.of(wanted) & algebra.signs(term)
+                assert not settled(value(*in_its_case(algebra.ring, term.polynomial, point), point) - wanted)
+                for fact, signs in chain(*algebra.ring.bounds.values()):
+                    assert sign.of(value(algebra.ring, fact, point)) & signs
 
 
 @settings(max_examples=4 * settings().max_examples)

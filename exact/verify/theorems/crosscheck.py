@@ -16,12 +16,13 @@ from flint import arb, fmpq
 from numpy.typing import NDArray
 
 from exact.formats import Format
+from exact.functions import FUNCTIONS
 from exact.precision import working_precision
 from exact.symbolic import signs as sign
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
-from exact.symbolic.reals import real
+from exact.symbolic.reals import Real, real
 from exact.verify.theorems.claim import Callee, entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.floats import on_floats, point_of
@@ -72,8 +73,11 @@ class _Rounded(Points):
     def log(self, x: Number) -> Number:
         return self.rounded(super().log(x))
 
-    def erf(self, x: Number) -> Number:
-        return self.rounded(super().erf(x))
+    def apply(self, function: str, x: Number) -> Number:
+        if definition := FUNCTIONS[function].definition:  # a library may compute it that way
+            return definition(Real(self, x)).value
+        y = super().apply(function, x)
+        return y if function in ("sqrt", "exp", "log") else self.rounded(y) + self.error
 
 
 class Strays(Exception):

@@ -17,16 +17,6 @@ from exact.symbolic.reals import real
 from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain
 
-_RULES = {
-    "divisor": "denominators are cleared, each being non-zero",
-    "sqrt": "sqrt(p)² = p for p ≥ 0",
-    "relu": "relu(s·p) = s·relu(p) for s ≥ 0, and relu(−p) = relu(p) − p",
-    "step": "step(p), which is 1 where p > 0 and else 0, is its own square",
-    "exp": "exp(p + q) = exp(p)·exp(q)",
-    "log": "log(p·q) = log(p) + log(q) for p, q > 0",
-    "erf": "erf(−p) = −erf(p)",
-}
-
 
 @dataclass(frozen=True)
 class Expansion:
@@ -52,8 +42,7 @@ class Expansion:
             ProofStep.of(f"Run the left side on them, and expand {place}:", left),
             ProofStep.of("The same on the right side:", right),
         ]
-        kinds = {generator.kind for generator in ring.generators.values()}
-        if rules := [rule for kind, rule in _RULES.items() if kind in kinds]:
+        if rules := self.domain.algebra.rules():
             steps.append(ProofStep(f"The rules used: {'; '.join(rules)}."))
         if self.open:
             return (*steps, ProofStep("Left minus right leaves the residual."))
