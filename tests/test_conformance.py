@@ -27,6 +27,7 @@ from exact.nets.rows import independent
 from exact.nets.shapes import BLANKS
 from exact.precision import working_precision
 from exact.rational import array, bounds, fractions, rationals
+from exact.rational.deferred import Deferred
 from exact.rational.plain import Balls, IrrationalError
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
@@ -145,6 +146,10 @@ ARITHMETICS = {
     "rationals": (through(rationals, enclosed), ()),
     "extended reals": (through(ExtendedReals(rationals, "here"), enclosed), ()),
     "fractions": (through(fractions, enclosed), IrrationalError),
+    "deferred": (
+        through(Deferred(Balls()), lambda y: floats(np.vectorize(float, otypes=[float])(y.whole()))),
+        (),
+    ),
     "balls": (through(Balls(), lambda y: floats(np.vectorize(float, otypes=[float])(y))), ()),
     "float32": (through(FLOAT32, floats), ()),
     "float64, stochastic": (
@@ -176,6 +181,7 @@ def test_every_arithmetic_runs_every_operator(op, name):
     except exact.ExactError:  # a size must be a number that is known
         assert OPERATORS[op].typed in OPERATORS[op].sizing and name in (
             "balls",
+            "deferred",
             "symbols",
             "normal forms",
             "slopes",

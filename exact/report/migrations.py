@@ -14,6 +14,18 @@ def _renamed(kind: str) -> Callable[[Fields], Fields]:
     return lambda fields: {**fields, "$record": kind}
 
 
+def _with_tallies(errors: Fields) -> Fields:
+    """A count of 0 flips may mean that there were no rows of scores, so it says nothing."""
+    fields = dict(errors)
+    tally = {"$record": "network.Tally", "total": fields["mapped"][0], "failed": fields.pop("flipped")}
+    return {**fields, "tallies": {"decision": tally} if tally["failed"] else {}}
+
+
+def _by_argmax(comparison: Fields) -> Fields:
+    decide = "argmax" if any(errors["tallies"] for errors in comparison["recipes"]) else None
+    return {**comparison, "demands": {"$record": "network.Demands", "decide": decide}}
+
+
 _TO_NEXT_VERSION: dict[int, dict[str, Callable[[Fields], Fields]]] = {
     1: {
         "hopfield.Comparison": _renamed("hopfield.RoundedUpdate"),
@@ -21,7 +33,7 @@ _TO_NEXT_VERSION: dict[int, dict[str, Callable[[Fields], Fields]]] = {
         "proof.Step": _renamed("proof.ProofStep"),
         "reveal.Comparison": _renamed("reveal.RecipeComparison"),
     },
-    2: {},
+    2: {"network.Errors": _with_tallies, "network.Comparison": _by_argmax},
 }
 
 VERSION = len(_TO_NEXT_VERSION) + 1

@@ -42,16 +42,18 @@ def ulps_between(values: object, reference: object, format: Format) -> NDArray[n
         return settle(partial(_ulps, format), a, b)
     except UndecidedError:
         lower, upper = bounds(b)
-        return quotient(bounds(a)[0] - upper, np.minimum(_spacing(lower, format), _spacing(upper, format)))
+        return quotient(
+            bounds(a)[0] - upper, np.minimum(spacing_at(lower, format), spacing_at(upper, format))
+        )
 
 
 def _ulps(format: Format, a: Bounds, b: Bounds) -> NDArray[np.float64]:
-    spacing, difference = _spacing(b[1], format), a[0] - b[1]
+    spacing, difference = spacing_at(b[1], format), a[0] - b[1]
     least = quotient(difference, spacing)
     if a[0] is a[1] and b[0] is b[1]:
         return least
-    other = _spacing(b[0], format)
-    finest = np.where(b[0].sign() != b[1].sign(), _spacing(array(0), format), np.minimum(spacing, other))
+    other = spacing_at(b[0], format)
+    finest = np.where(b[0].sign() != b[1].sign(), spacing_at(array(0), format), np.minimum(spacing, other))
     with np.errstate(invalid="ignore", over="ignore"):
         doubt = quotient(a[1] - b[0] - difference, finest) + abs(least) * abs(np.exp2(spacing - other) - 1)
         wide = (doubt > 2.0**-24 * np.maximum(abs(least), 1)) | (np.isnan(doubt) & np.isfinite(least))
@@ -60,7 +62,7 @@ def _ulps(format: Format, a: Bounds, b: Bounds) -> NDArray[np.float64]:
     return least
 
 
-def _spacing(values: Array, format: Format) -> NDArray[np.int64]:
+def spacing_at(values: Array, format: Format) -> NDArray[np.int64]:
     """The exponent of an ulp at each value. Past the largest float it stays that of the last binade."""
     significands, exponents = values.scaled()
     binade = np.where(significands == 0, format.emin, exponents + 61)

@@ -4,7 +4,22 @@ tool makes such a report, so most rows have no peer."""
 import numpy as np
 
 import exact
+from exact.nets.graph import Graph, Node
 from tests.benchmarks.harness import Case, Process, command, data, scratch
+
+
+def convolution(channels, rng):
+    constants = {"w": exact.array(rng.normal(size=(64, channels, 3, 3)).astype("f4"))}
+    node = Node("Conv", ("x", "w"), ("y",), {"pads": (1, 1, 1, 1)})
+    net = exact.Net(Graph({"x": (None, channels, 224, 224)}, (node,), constants, ("y",)))
+    x = rng.normal(size=(1, channels, 224, 224)).astype("f4")
+    return Case(
+        f"`compare`, one recipe, a 3×3 convolution of {channels}×224×224 to 64 channels",
+        lambda: exact.compare(net, x, "float32"),
+        "its exact and float runs",
+        lambda: (net.forward(x), net.forward(x, exact.Floats("float32"))),
+        1 / 10,
+    )
 
 
 def cases():
@@ -16,6 +31,8 @@ def cases():
     observed, y = layer.forward(x, exact.Floats("float32")), layer.forward(x)
     yield Case("`ulps`, a million outputs", lambda: exact.ulps(observed, y))
     yield Case("`compare`, one recipe, a million outputs", lambda: exact.compare(layer, x, "float32"))
+    for channels in (64, 3):
+        yield convolution(channels, rng)
     if folder := data():
         model = folder / "models" / "acasxu_1_1.onnx"
         for count in (100, 10_000, 100_000):

@@ -27,7 +27,7 @@ def test_the_tour_shows_the_known_answers(cli):
     page = Path("exact-report.html").read_text()
     for known in ("7.22e-16", "6.66e-16", "-0x1.7fffffffffff7p-2", "-3/8", "+10.5", "TP"):
         assert known in page
-    assert "7.22e-16" in result.stdout
+    assert "7.22e-16" in result.stdout and len(result.stdout.splitlines()) <= 24
 
 
 def test_a_report_on_given_inputs(cli):
@@ -36,7 +36,7 @@ def test_a_report_on_given_inputs(cli):
         "report", save([[0.1, 1], [1, -1]]), "--inputs", "x.npy", "-o", "r.json", "--floats", "float16"
     )
     assert result.exit_code == 0 and not Path("exact-report.html").exists()
-    assert json.loads(Path("r.json").read_text())["version"] == 2
+    assert json.loads(Path("r.json").read_text())["version"] == 3
     assert report.load("r.json").outputs["y"][0].tolist() == [Fraction(float(np.float32(0.1))) + 2, 0]
 
 

@@ -38,4 +38,4 @@ def test_the_exit_code_and_junit(cli):
     arguments = "report", "m.json", "--inputs", "x.npy", "-o", "r.xml"
     assert cli(*arguments, "--floats", "float16").exit_code == 1 and "<failure" in Path("r.xml").read_text()
     survey = cli(*arguments)
-    assert survey.exit_code == 0 and "without a finite value" in survey.stdout
+    assert survey.exit_code == 0 and "without a finite value" in " ".join(survey.stdout.split())

@@ -77,7 +77,9 @@ def test_storing_is_kept_apart_from_the_arithmetic():
 def test_overflow_is_reported():
     found = exact.compare(exact.Layer([[1e5], [1]]), [[1], [2]], ["float32", "float16"])
     assert found.worst.arithmetic is None and found.worst.total.not_finite == 2
-    assert "without a finite value" in str(found) and "overflows" in str(found)
+    assert "without a finite value" in report.page_of(found).headline and "overflows" in report.render(
+        found, "markdown"
+    )
 
 
 def test_a_flipped_argmax_is_counted():

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,14 +11,15 @@ from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
-from exact.nets.net import Net, by_name, outputs_of
+from exact.nets.net import Net, by_name
 from exact.verify.flattening import flattening
 from exact.verify.inputs import draw_inputs
 from exact.verify.jobs import run_jobs
 from exact.verify.network.details import details
 from exact.verify.network.recheck import recheck
-from exact.verify.network.records import Comparison, Errors, worst_of
-from exact.verify.network.runs import Chunk, ExactRuns, Prepared, measure, merge, prepare, stored_inputs
+from exact.verify.network.records import Comparison, Errors, Rule, riskiest_of
+from exact.verify.network.runs import Chunk, ExactRuns, measure, merge, prepare
+from exact.verify.network.tallies import demands
 
 RECIPES = (
     "float64",
@@ -34,12 +36,19 @@ def compare(
     x: object = None,
     floats: "Floats | str | Sequence[Floats | str] | None" = None,
     *,
+    decide: Rule | None = None,
+    same_decision: bool = False,
+    max_error: object = None,
+    max_ulps: object = None,
     count: int | None = None,
     seed: int = 0,
     name: str = "network",
     scheduler: Any = None,
 ) -> Comparison:
     """Runs one input or a batch exactly and under each recipe, and summarises the errors.
+
+    `decide` says how a decision is read from the first float output; a row of scores is taken by argmax
+    unless told. `same_decision`, `max_error` and `max_ulps` are limits: it fails if any recipe misses one.
 
     Without x, `count` inputs are drawn with `seed`. With a Dask `scheduler` or client, chunks of the batch
     run there, and the result is the same. It fails if one of `floats` loses an output to NaN or infinity.
@@ -59,6 +68,11 @@ def compare(
     prepared = prepare(net, recipes, collapses)
     few = max(1, min(16, 20_000 // max(_input_size(batch), 1))) if net.separates(batch) else total
     first = ExactRuns(prepared, rows_of(batch, slice(few)), Net.trace)
+    shape = next((shape for name in prepared.outputs if all(shape := first.written[name].shape)), ())
+    asked = demands(shape, decide, same_decision, max_error=max_error, max_ulps=max_ulps)
+    if same_decision and asked.decide is None and net.graph.discrete.isdisjoint(net.graph.outputs):
+        raise ExactError("the output is not one row of scores for each input; say how to decide (--decide)")
+    prepared = replace(prepared, demands=asked)
     if total <= few:
         errors = tuple(measure(prepared, Chunk(batch, 0, total), first))
     else:
@@ -80,11 +94,19 @@ def compare(
         errors,
         layers,
         closer,
-        *_recheck(prepared, batch, errors),
+        *_recheck(net, batch, first, riskiest_of(errors)),
         collapse,
         _collapse_proof() if collapses else None,
         named=floats is not None,
+        format=_own_format(net),
+        demands=asked,
     )
+
+
+def _own_format(net: Net) -> str:
+    """What the model declares, or else the one float type that all its weights came in."""
+    stored = {getattr(value, "stored", None) for value in net.graph.constants.values()} - {None}
+    return net.graph.format or (str(stored.pop()) if len(stored) == 1 else "")
 
 
 def _input_size(batch: dict[str, Any]) -> int:
@@ -98,21 +120,13 @@ def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
         start += batch_size(x)
 
 
-def _recheck(prepared: Prepared, batch: dict[str, Any], errors: tuple[Errors, ...]) -> tuple[Any, bool]:
-    worst, net = worst_of(errors), prepared.net
-    element, index, span = worst.own.worst, worst.own.worst.index, slice(None)
-    if net.separates(batch):
-        per_input = len(outputs_of(net, rows_of(batch, slice(1)), Floats("float64"))[element.output])
-        row, within = divmod(index[0], per_input)
-        span, index = slice(row, row + 1), (within, *index[1:])
-    if worst.arithmetic is None:
-        return recheck(net, rows_of(batch, span), element, index)
-    # Stochastic rounding goes by position, so there the batch is stored before the row is picked.
-    before, after = (slice(None), span) if worst.floats.positional else (span, slice(None))
-    x = stored_inputs(rows_of(batch, before), net.graph.discrete, worst.floats)
-    return recheck(
-        prepared.variants[errors.index(worst)].stored or net, rows_of(x or batch, after), element, index
-    )
+def _recheck(net: Net, batch: dict[str, Any], first: ExactRuns, errors: Errors) -> tuple[Any, bool]:
+    element = errors.total.largest or errors.total.worst
+    if not net.separates(batch):
+        return recheck(net, batch, element, element.index)
+    per_input = len(first.written[element.output]) // batch_size(first.given)
+    row, within = divmod(element.index[0], per_input)
+    return recheck(net, rows_of(batch, slice(row, row + 1)), element, (within, *element.index[1:]))
 
 
 def _collapse_proof() -> Any:

@@ -34,6 +34,8 @@ def details(
             if not OPERATORS[node.op].moves and node.op != "Cast":
                 steps[node.outputs[0]] = node.label
     steps = {name: label for name, label in steps.items() if name in runs.written}  # not a masked score
+    if len(steps) == 1:  # the summaries have its errors already
+        steps = {}
     found = []
     for variant in prepared.variants:
         format, observed = variant.floats.output, runs.emulated(variant, Net.trace)

@@ -1,8 +1,8 @@
 """What `compare` returns. Parts merge by counts, maxima and exact sums, however a job is split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,41 @@ if TYPE_CHECKING:
 EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """The histogram counts |ulps| up to each edge in turn, and then beyond the last."""
 
+Rule: TypeAlias = Literal["argmax", "argmin", "sign"]
+
+
+@dataclass(frozen=True)
+class Demands(Record, subject="network"):
+    """How a decision is read from the first float output, and what every recipe must meet."""
+
+    decide: Rule | None = None
+    """None if no decisions are counted."""
+    assumed: bool = True
+    same_decision: bool = False
+    limits: dict[str, Fraction] = field(default_factory=dict)
+    """Those of max_error and max_ulps that were given."""
+
+    @property
+    def names(self) -> list[str]:
+        """As in `Errors.tallies`."""
+        return [*["decision"] * self.same_decision, *self.limits]
+
+
+@dataclass(frozen=True)
+class Tally(Record, subject="network"):
+    """Of so many decisions or outputs, those that changed or passed a limit."""
+
+    total: int
+    failed: int
+    undecided: int = 0
+    """Those whose exact values are irrational, and lie too near the boundary to say."""
+    first: tuple[str, tuple[int, ...]] | None = None
+    """The output and the index of the first that failed."""
+
+    def merge(self, later: "Tally") -> "Tally":
+        sums = self.total + later.total, self.failed + later.failed, self.undecided + later.undecided
+        return Tally(*sums, self.first or later.first)
+
 
 @dataclass(frozen=True, eq=False)
 class Element(Record, subject="network"):
@@ -26,6 +61,8 @@ class Element(Record, subject="network"):
     ulps: float
     units: float
     """The error over u·Σ|w·x|. It is infinite where the observed value is not finite."""
+    error: float | None = None
+    """|observed − exact|, likewise. Results of format versions 1 and 2 lack it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +80,12 @@ class Summary(Record, subject="network"):
     histogram: tuple[int, ...]
     lost: int = 0
     """Outputs that are not finite, though their exact values fit the format."""
+    largest: Element | None = None
+    """By absolute error. Results of format versions 1 and 2 lack it."""
+
+    @property
+    def most_error(self) -> float | None:
+        return None if self.largest is None else self.largest.error
 
     @property
     def drift(self) -> float:
@@ -60,6 +103,7 @@ class Summary(Record, subject="network"):
             self.total_units + later.total_units,
             tuple(a + b for a, b in zip(self.histogram, later.histogram, strict=True)),
             self.lost + later.lost,
+            max(self, later, key=lambda part: part.most_error or 0).largest,
         )
 
 
@@ -95,8 +139,8 @@ class Errors(Record, subject="network"):
     """The second exact result against the first. None if storing changes nothing, or overflows."""
     changed: int
     """Integer or label outputs that differ from the exact ones."""
-    flipped: int
-    """Rows of scores whose largest float is not at a largest exact value."""
+    tallies: dict[str, Tally]
+    """By "decision", "max_error" and "max_ulps", where those apply. They go by the same result as `total`."""
     map: NDArray[np.float64]
     """The worst |units| in each patch of the first output, inputs down and elements across."""
     mapped: tuple[int, int]
@@ -107,6 +151,11 @@ class Errors(Record, subject="network"):
     def own(self) -> Summary:
         """The errors of the arithmetic alone, where they can be told apart."""
         return self.arithmetic or self.total
+
+    @property
+    def flipped(self) -> int:
+        """The decisions that differ from the exact ones."""
+        return self.tallies["decision"].failed if "decision" in self.tallies else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,27 +186,52 @@ class Comparison(Record, subject="network"):
     details: tuple[Detail, ...]
     recheck: Literal["Fractions", "balls"]
     confirmed: bool
-    """Whether the worst element's exact value came out the same by that second, plain route."""
+    """Whether the exact value at the riskiest recipe's largest error came out the same by that route."""
     flattening: Record
     proof: Record | None
     named: bool = False
     """Whether the user chose the recipes. The usual ones are a survey, and a model need not suit them all."""
+    format: str = ""
+    """The model's main float type, if it has one."""
+    demands: Demands = field(default_factory=Demands)
+
+    def outcome_of(self, errors: Errors, demand: str) -> Outcome:
+        """Whether a recipe meets one of the demands. A label that changes is a decision that changes."""
+        tally = errors.tallies.get(demand, Tally(0, 0))
+        if tally.failed or (demand == "decision" and errors.changed):
+            return "fails"
+        return "undecided" if tally.undecided else "holds"
 
     @property
     def failed(self) -> tuple[Errors, ...]:
-        """The chosen recipes that give NaN or infinity where the exact value fits their format."""
-        return tuple(errors for errors in self.recipes if self.named and errors.total.lost)
+        """The recipes that miss a demand, and chosen ones that lose an output to NaN or infinity."""
+        return tuple(
+            errors
+            for errors in self.recipes
+            if (self.named and errors.total.lost)
+            or any(self.outcome_of(errors, name) == "fails" for name in self.demands.names)
+        )
+
+    @property
+    def own(self) -> Errors | None:
+        """The first recipe in the model's own format."""
+        return next((errors for errors in self.recipes if errors.floats.format.name == self.format), None)
+
+    @property
+    def riskiest(self) -> Errors:
+        return riskiest_of(self.recipes)
 
     @property
     def worst(self) -> Errors:
         """The recipe with the largest arithmetic error, for its own precision."""
-        return worst_of(self.recipes)
+        return max(self.recipes, key=lambda errors: abs(errors.own.worst.units))
 
     @property
     def outcome(self) -> Outcome:
         if self.failed or not self.confirmed:
             return "fails"
-        return "holds" if self.proof is None else self.proof.outcome
+        demanded = (self.outcome_of(errors, name) for errors in self.recipes for name in self.demands.names)
+        return combined(["holds" if self.proof is None else self.proof.outcome, *demanded])
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,5 +245,6 @@ class Tour(Record, subject="network"):
         return combined(part.outcome for part in self.parts)
 
 
-def worst_of(recipes: tuple[Errors, ...]) -> Errors:
-    return max(recipes, key=lambda errors: abs(errors.own.worst.units))
+def riskiest_of(recipes: tuple[Errors, ...]) -> Errors:
+    """The one that loses most outputs, or else changes most decisions, or else has the largest error."""
+    return max(recipes, key=lambda e: (e.total.not_finite, e.flipped + e.changed, e.total.most_error or 0))

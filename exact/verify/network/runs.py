@@ -1,7 +1,7 @@
 """A network prepared for several recipes, and its errors on one chunk of a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -16,9 +16,10 @@ from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds
-from exact.verify.network.records import Errors, Gap, Summary
+from exact.verify.network.records import Demands, Errors, Gap, Summary
 from exact.verify.network.scales import scale_net
 from exact.verify.network.summary import summarise
+from exact.verify.network.tallies import tallies
 from exact.verify.ulps import step_distance
 
 MAP = (40, 64)
@@ -40,6 +41,7 @@ class Prepared:
     """Those that are real numbers."""
     scales: Net
     variants: list[Variant]
+    demands: Demands = field(default_factory=Demands)
 
 
 @dataclass(frozen=True)
@@ -164,20 +166,14 @@ def measure(prepared: Prepared, chunk: Chunk, runs: ExactRuns | None = None) -> 
             other = runs.emulated(variant, outputs_of, variant.collapsed)
             gap = _widest(*(_gap(observed[n], other[n], floats, n, first(n)) for n in names))
         changed = sum(int((v != runs.written[n]).sum()) for n, v in observed.items() if is_discrete(v))
-        flipped = _flipped(observed[names[0]], runs.written[names[0]])
+        counts = tallies(
+            prepared.demands, floats.output, observed, runs.written, {n: first(n) for n in names}
+        )
         table = abs(units).reshape(len(np.atleast_1d(units)), -1)
         mapped = chunk.total * len(table) // rows, table.shape[1]
         patches = _map(table, first(names[0]), mapped[0])
-        results.append(Errors(floats, total, arithmetic, storage, changed, flipped, patches, mapped, gap))
+        results.append(Errors(floats, total, arithmetic, storage, changed, counts, patches, mapped, gap))
     return results
-
-
-def _flipped(observed: NDArray[Any], exact: Any) -> int:
-    if observed.ndim != 2 or observed.shape[1] < 2:
-        return 0
-    lower, upper = bounds(exact)
-    chosen = observed.astype(np.float64).argmax(1)[:, None]
-    return int((lower > upper.arrange(lambda a: np.take_along_axis(a, chosen, 1))).any(1).sum())
 
 
 def _map(table: NDArray[np.float64], first: int, rows: int) -> NDArray[np.float64]:
@@ -211,7 +207,7 @@ def merge(a: Errors, b: Errors) -> Errors:
         arithmetic=a.own.merge(b.own) if both else None,
         storage=reduce(Summary.merge, storage) if storage and both else None,
         changed=a.changed + b.changed,
-        flipped=a.flipped + b.flipped,
+        tallies={name: tally.merge(b.tallies[name]) for name, tally in a.tallies.items()},
         map=np.maximum(a.map, b.map),
         gap=_widest(a.gap, b.gap),
     )

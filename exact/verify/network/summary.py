@@ -39,10 +39,16 @@ def summarise(
     units = np.where(finite, units, np.inf)
     measured = np.isfinite(units)
     correct, undecided = _correctly_rounded(observed, exact, format)
-    at = place_of_greatest(abs(units))
-    index = (at[0] + first, *at[1:]) if at else ()
+    errors = np.where(finite, abs(difference.round("float64")), np.inf)
+
+    def greatest(sizes: NDArray[np.float64]) -> Element:
+        at = place_of_greatest(sizes)
+        index = (at[0] + first, *at[1:]) if at else ()
+        figures = (float(figure[at]) for figure in (ulps, units, errors))
+        return Element(output, index, float(observed[at]), detached(exact[at]), *figures)
+
     summary = Summary(
-        Element(output, index, float(observed[at]), detached(exact[at]), float(ulps[at]), float(units[at])),
+        greatest(abs(units)),
         float(abs(ulps[finite]).max(initial=0)),
         units.size,
         correct,
@@ -51,6 +57,7 @@ def summarise(
         _exact_sum(units[measured]),
         tuple(np.bincount(np.searchsorted(EDGES, abs(ulps[finite])), minlength=len(EDGES) + 1).tolist()),
         0 if finite.all() else int((~finite & _fits(exact, format)).sum()),
+        greatest(errors),
     )
     return summary, units
 
