@@ -192,10 +192,18 @@ def _generator(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] 
     if isinstance(value, np.random.Generator):
         return lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state")
     if isinstance(value, np.random.RandomState):
-        return partial(value.get_state, legacy=False), value.set_state
+        return partial(_numpy_state, value), value.set_state
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return value.getstate, value.setstate
     return None
+
+
+def _numpy_state(generator: np.random.RandomState) -> dict[str, Any]:
+    """With a list for its 624 words, as states are compared by their text, and arrays print slowly."""
+    state: dict[str, Any] = dict(generator.get_state(legacy=False))
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state
 
 
 def is_followed(value: Any) -> bool:

@@ -1,7 +1,6 @@
 """All that recording uses of PyTorch's private API: schemas and the identity of storages."""
 
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from xxhash import xxh3_64_intdigest
 
 from exact.capture.torch.aten.private import Mode as Mode
 from exact.capture.torch.aten.private import Operator, names, tree_leaves
@@ -22,6 +22,11 @@ _PLAIN = {int, float, bool, str, type(None), torch.dtype}
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 unwatched = torch._C.DisableTorchFunction
 """A context whose calls no TorchFunctionMode sees."""
+
+
+def has_modes() -> bool:
+    """Whether an operator that is called now goes to a dispatch mode first."""
+    return bool(torch._C._len_torch_dispatch_stack())
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -43,7 +48,7 @@ def bytes_of(storage: Any) -> Tensor:
 def checksum(tensor: Tensor, start: int = 0) -> int:
     """Of the whole of its storage."""
     content = bytes_of(tensor.untyped_storage()).cpu()
-    return zlib.crc32(np.from_dlpack(content).data, start)  # numpy() would forbid resizing it
+    return xxh3_64_intdigest(np.from_dlpack(content).data, start)  # numpy() would forbid resizing it
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import Any, Protocol
 
@@ -14,6 +14,7 @@ from exact.capture.arguments import Arguments, is_copied, is_same
 from exact.capture.torch import dispatch
 from exact.capture.torch.aten.private import tree_leaves, tree_map_only, untraced
 from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
+from exact.capture.torch.memo import Memo
 from exact.capture.torch.program import GUARD, Program, Ref, refs_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.state import Snapshot
@@ -32,6 +33,7 @@ class Recording:
     results: dict[Path, Any]
     """Each leaf of what the code returned."""
     recorder: Recorder = field(repr=False)
+    memo: Memo = field(default_factory=Memo, repr=False)
 
 
 class Runner(Protocol):
@@ -51,9 +53,11 @@ class Code:
         self.snapshot = Snapshot(function, others)
         self.modes = dispatch.Modes()
 
-    def run(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
+    def run(
+        self, arguments: Arguments, runner: Runner | None = None, memo: Memo | None = None
+    ) -> dict[Path, Any]:
         """The leaves of a real run's result. The code need not be a function."""
-        with self.snapshot.preserved():
+        with self.snapshot.preserved(memo):
             return _kept(self._called(copied(arguments), runner))
 
     def run_unwatched(self, arguments: Arguments, runner: Runner | None = None) -> dict[Path, Any]:
@@ -63,7 +67,8 @@ class Code:
 
     def record(self, arguments: Arguments, sizes: bool = False) -> Recording:
         """Refuses code that draws at random, keeps state or computes in Python. `sizes` watches those."""
-        with self.snapshot.preserved(), dispatch.unfused():
+        memo = Memo()
+        with self.snapshot.preserved(memo), dispatch.unfused():
             first = self._recorded(arguments, self.snapshot, sizes=sizes)
             with untraced():
                 changes = list(self.snapshot.changes())
@@ -80,7 +85,7 @@ class Code:
             raise ExactError(
                 f"it keeps state in {state[0]}, so it is no function; pass the state in, and return it"
             )
-        return first
+        return replace(first, memo=memo)
 
     def confirm(self, arguments: Arguments, recording: Recording) -> None:
         """The program must give what real runs give: on these arguments, and on fresh ones."""
@@ -100,9 +105,11 @@ class Code:
     def _compare(
         self, recording: Recording, arguments: Arguments, results: dict[Path, Any] | None = None
     ) -> None:
-        replayed = {**recording.results, **_replayed(recording.program, arguments.inputs)}
-        with dispatch.unfused():
-            results = self.run(arguments) if results is None else results
+        memo = recording.memo
+        if results is None:
+            with dispatch.unfused():
+                results = self.run(arguments, memo=(memo := Memo()))
+        replayed = {**recording.results, **_replayed(recording.program, arguments.inputs, memo)}
         if (path := _first_difference(replayed, results)) is not None:
             raise ExactError(
                 f"a real run gives another {result_name(path)} than the operators that were recorded, so "
@@ -186,21 +193,25 @@ def _fresh(arguments: Arguments, integers: bool) -> Arguments:
     def drawn(x: Tensor) -> Tensor:
         if not x.numel() or x.is_complex() or not (x.is_floating_point() or integers):
             return x
-        wide = x.detach().cpu().double()
-        uniform = torch.rand(x.shape, generator=generator, dtype=torch.float64)
-        finite = wide.nan_to_num(0, 0, 0) if x.is_floating_point() else wide
-        low, high = finite.min(), finite.max()
+        own = (
+            x.detach().cpu().to(torch.float32 if x.is_floating_point() and x.itemsize <= 4 else torch.float64)
+        )
+        uniform = torch.rand(x.shape, generator=generator, dtype=own.dtype)
+        low, high = own.aminmax()
+        if special := not (low.isfinite() and high.isfinite()):
+            low, high = own.nan_to_num(0, 0, 0).aminmax()
         if not x.is_floating_point():
             values = (low + uniform * (high - low + 1)).floor()
         else:
             low, high = (low, high) if low < high else (low / 2, high + (high == 0))
-            values = torch.where(wide.isfinite(), low * (1 - uniform) + high * uniform, wide)
+            values = (low * (1 - uniform)).add_(uniform.mul_(high))
+            values = torch.where(own.isfinite(), values, own) if special else values
         return torch.empty_like(x).copy_(values).requires_grad_(x.requires_grad)
 
     return arguments.with_inputs({name: drawn(x) for name, x in arguments.inputs.items()})
 
 
-def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]:
+def _replayed(program: Program, inputs: dict[str, Tensor], memo: Memo) -> dict[Path, Tensor]:
     """The program's outputs, from PyTorch's own kernels. A value is dropped after its last reader."""
     values = {
         **program.constants,
@@ -218,8 +229,7 @@ def _replayed(program: Program, inputs: dict[str, Tensor]) -> dict[Path, Tensor]
                     )
                 continue
             try:
-                op: Any = _VIEWS.get(step.op, step.op)
-                results = op(*args, **kwargs)
+                results = memo.repeating(_VIEWS.get(step.op, step.op), args, kwargs)
             except (RuntimeError, IndexError) as error:
                 raise RunError(f"{step.op} fails when it is run again at {step.place} ({error})") from error
             values.update(zip(tree_leaves(step.results), tree_leaves(results), strict=True))

@@ -11,6 +11,7 @@ from exact.capture.holders import Holder
 from exact.capture.state import State
 from exact.capture.torch import dispatch
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
+from exact.capture.torch.memo import Memo
 from exact.capture.torch.memory import Layout
 
 
@@ -31,9 +32,9 @@ class Snapshot(State):
         return [value for value in self._seen.values() if isinstance(value, torch.Tensor)]
 
     @contextmanager
-    def preserved(self) -> Iterator[None]:
+    def preserved(self, memo: Memo | None = None) -> Iterator[None]:
         """Whatever is run within, everything is as it was afterwards, the contents of tensors too."""
-        writes = _Writes()
+        writes = _Writes(memo)
         try:
             with dispatch.Mode(writes):
                 yield
@@ -124,7 +125,8 @@ def _set_generator_state(generator: Any, saved: dict[str, bytes]) -> None:
 class _Writes:
     """Keeps a copy of each storage that is written to, unless it was made while this was listening."""
 
-    def __init__(self) -> None:
+    def __init__(self, memo: Memo | None) -> None:
+        self._memo = memo
         self._made: set[Storage] = set()
         self._room = 0
         self._copies: dict[Storage, tuple[Any, Any]] = {}
@@ -136,7 +138,7 @@ class _Writes:
                 if (key := storage_of(tensor)) not in self._made and key not in self._copies:
                     self._copies[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
             given = set(map(storage_of, filter(is_plain, tensors_in((args, kwargs)))))
-            result = op(*args, **kwargs)
+            result = self._memo.noting(op, args, kwargs) if self._memo else op(*args, **kwargs)
             self._made |= set(map(storage_of, filter(is_plain, tensors_in(result)))) - given
             if len(self._made) > self._room:  # as in `Provenance`
                 self._made = {key for key in self._made if not key.expired()}
