@@ -11,6 +11,7 @@ from exact.capture.torch import kinds
 from exact.capture.torch.aten.private import Operator, names
 from exact.capture.torch.dispatch import Storage, Tensor, by_name, storage_of, tensors_in
 from exact.capture.torch.drafting import net_of
+from exact.capture.torch.examples import tensor_of
 from exact.capture.torch.nesting import Visit
 from exact.capture.torch.observer import Call
 from exact.capture.torch.program import Place, Program, Ref, Step, refs_in
@@ -37,14 +38,15 @@ def _examine(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str])
         if call.place.file
         else str(call.op).rsplit(".", 1)[0]
     )
+    signature = _Signature(call)
+    step, weights = replace(signature.step, place=call.place), _weights(operands, stored)
     for i, result in enumerate(tensors_in(call.results)[: call.wanted]):
         if not result.numel():
             continue
         try:
-            net = _lowered(_Signature(call), i)
-            note = f"This is the result of {where}."
+            net, note = _lowered(signature, i), f"This is the result of {where}."
             piece = Piece(visit.name, visit.kind, net, _feed(net, operands), as_numpy(result), note)
-            tally.examine(piece, partial(_with_weights, piece, call, i, stored))
+            tally.examine(replace(piece, thorough=partial(_with_weights, step, i, weights)))
         except _Unreadable as error:
             tally.miss(visit.name, visit.kind, f"{where} cannot be read: {error}")
 
@@ -84,15 +86,22 @@ def _lowered(signature: _Signature, result: int) -> Net:
     return _net(signature.step, result, {})
 
 
-def _with_weights(piece: Piece, call: Call, result: int, stored: dict[Storage, str]) -> Piece:
-    """With the model's own tensors as constants, and the user's line, which the causes go by."""
-    operands = tensors_in((call.args, call.kwargs))
-    weights = {i: x for i, x in enumerate(operands) if storage_of(x) in stored}
+def _weights(operands: list[Tensor], stored: dict[Storage, str]) -> list[int]:
+    """The positions of the model's own tensors, unless they are all the floats that the call takes."""
+    weights = [i for i, x in enumerate(operands) if storage_of(x) in stored]
     fed = (i for i, x in enumerate(operands) if x.is_floating_point() and x.numel())
-    if all(i in weights for i in fed):
-        weights = {}
-    net = _net(replace(_Signature(call).step, place=call.place), result, weights)
-    return replace(piece, net=net, x=_feed(net, operands))
+    return [] if all(i in weights for i in fed) else weights
+
+
+def _with_weights(step: Step, result: int, weights: list[int], piece: Piece) -> Piece:
+    """With the model's own tensors as constants, and the user's line, which the causes go by."""
+    constants = {i: tensor_of(piece.x[f"x{i}"]) for i in weights if f"x{i}" in piece.x}
+    try:
+        net = _net(step, result, constants)
+    except _Unreadable:
+        return piece
+    x = {name: piece.x[name] for name in net.graph.inputs if name in piece.x}
+    return replace(piece, net=net, x=x or NO_INPUT)
 
 
 def _net(step: Step, result: int, constants: dict[int, Tensor]) -> Net:
@@ -143,11 +152,13 @@ def _of_fixed_shape(call: Call) -> Call:
 
 
 def _untied(call: Call) -> list[Call]:
-    """A sort may put equal elements in any order. Its indices need only be distinct, and pick its values."""
+    """Unless it is stable, a sort's indices need only be distinct, and pick its values."""
     if names(call.op)[1] not in ("sort", "topk") or not call.args[0].ndim:
         return [call]
-    values, indices = call.results
-    axis = by_name(call.op, call.args, call.kwargs).get("dim", -1)
+    options = by_name(call.op, call.args, call.kwargs)
+    if options.get("stable"):
+        return [call]
+    (values, indices), axis = call.results, options.get("dim", -1)
     ordered = np.sort(as_numpy(indices), axis)
     outside = (ordered < 0) | (ordered >= call.args[0].shape[axis])
     if outside.any() or (np.diff(ordered, axis=axis) == 0).any():

@@ -74,7 +74,7 @@ class _Layer:
         stock = self.plain is not type(module)
         extended = self.overridden and stock and not self.observer.read.isdisjoint(_extra_state(module))
         if self.plain:  # its result is judged whole, so it does not matter how its work was done
-            self.tally.unchecked.pop(visit.name, None)
+            self.tally.excuse(visit.name)
             self.observer.read.update(map(storage_of, filter(is_plain, module.parameters())))
         try:
             with self.observer.paused():

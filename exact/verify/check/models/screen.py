@@ -132,30 +132,29 @@ class _Errors:
     @classmethod
     def of(cls, seen: NDArray[Any], exact: Doubles, variance: Singles, floats: Floats) -> "_Errors | None":
         """The arrays are matrices. None if some error is too large."""
+        from exact.verify.check.models.moments import summary
+
         errors, unit, width = cls(), floats.accumulate.unit_roundoff, seen.shape[1]
         # Beside σ, a cast to the accumulator's own format is too small to need taking off.
         plain = floats.output.holds(floats.accumulate)
-        for rows in spans(len(seen), 2**15 // width + 1):  # few enough to stay in cache
-            gap, sigma = doubles(seen[rows]) - exact[rows], np.sqrt(variance[rows])
-            if not (plain and np.isfinite(np.vdot(gap, gap))):
+        for rows in spans(len(seen), 2**16 // width + 1):  # few enough to stay in cache
+            gap = seen[rows] - exact[rows] if plain else None
+            if gap is None or not np.isfinite(np.vdot(gap, gap)):
                 gap = gaps(doubles(seen[rows]), exact[rows], floats)
-            sizes = np.fmax(exact[rows].max(1), -exact[rows].min(1))
-            # No error may come near the size of its row, which is at least the greatest value over √width.
-            if (16 * math.sqrt(width) * np.maximum(gap.max(1), -gap.min(1)) > sizes).any():
-                return None
-            errors.telling = errors.telling or bool((abs(exact[rows]) > MARGIN * SIGMAS * unit * sigma).any())
-            off = gap != 0
-            z = np.abs(gap / sigma if off.all() else np.divide(gap, sigma, np.zeros_like(gap), where=off))
-            greatest = float(z.flat[i := int(z.argmax())]) / unit
-            if not greatest <= SIGMAS or np.isinf(sigma).any():
+            arrays = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
+            most, place, squares, count, upward, outward, telling = summary(
+                *arrays, (MARGIN * SIGMAS * unit) ** 2
+            )
+            if not (greatest := math.sqrt(most) / unit) <= SIGMAS:
                 return None
             errors.greatest, errors.place = max(
-                (errors.greatest, errors.place), (greatest, rows.start * width + i)
+                (errors.greatest, errors.place), (greatest, rows.start * width + place)
             )
-            errors.squares += float(np.vdot(z, z)) / unit**2
-            errors.count += int(np.count_nonzero(off))
-            errors.upward += int(np.count_nonzero(upward := gap > 0))
-            errors.outward += int(np.count_nonzero(off & (upward == (exact[rows] > 0))))
+            errors.squares += squares / unit**2
+            errors.count += count
+            errors.upward += upward
+            errors.outward += outward
+            errors.telling |= telling
         return errors
 
     @property

@@ -1,7 +1,11 @@
-"""Judges the pieces of a model as they come, and keeps one small record for each name."""
+"""Judges the pieces of a model in waves of bounded size, and keeps one small record for each name.
 
+A wave is screened on all cores at once. Piece by piece, the threads of the model's runtime and those of BLAS
+would take turns, each spinning while the others work.
+"""
+
+import math
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeAlias
@@ -11,13 +15,17 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.nets.net import Net, alone
 from exact.rational.reading import is_float
+from exact.threads import spread
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
 from exact.verify.check.models.screen import screen
 from exact.verify.check.records import SEVERITY, Against, Check, LayerChecks
-from exact.verify.jobs import WAVE, run_jobs
+from exact.verify.jobs import run_jobs
 
 Feed: TypeAlias = dict[str, NDArray[Any]]
+
+WAVE_ELEMENTS, WAVE_PIECES = 2**23, 256
+"""A wave ends once it holds this many elements, or this many pieces."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,17 @@ class Piece:
     note: str = ""
     format: object = None
     """That of the steps, where the user declared none and the result's dtype does not tell."""
+    thorough: "Callable[[Piece], Piece] | None" = None
+    """Gives it in a form that names more causes, and costs more to make."""
+
+    @property
+    def size(self) -> int:
+        held = (self.observed, *self.x.values(), *self.net.graph.constants.values())
+        return sum(math.prod(value.shape) for value in held)
+
+    def copied(self) -> "Piece":
+        x = {name: value.copy("K") for name, value in self.x.items()}
+        return replace(self, x=x, observed=self.observed.copy("K"))
 
 
 class Tally:
@@ -44,21 +63,20 @@ class Tally:
         self._checks: dict[str, tuple[int, Check]] = {}
         """The gravest for each name, with the time by which names are put in order."""
         self._waiting: list[tuple[int, Piece]] = []
+        self._room = WAVE_ELEMENTS
         self._kinds: dict[str, str] = {}
         self._idle: dict[str, str] = {}
         self.unchecked: dict[str, str] = {}
 
-    def examine(self, piece: Piece, thorough: Callable[[], Piece] | None = None) -> None:
-        """The arrays may change afterwards. `thorough` gives the piece in a form that names more causes."""
-        self._kinds[piece.name], time = piece.kind, next(self._clock)
-        if passed := _screened(self.declaration, piece):
-            self._keep(time, piece, passed)
-            return
-        piece = thorough() if thorough else piece
-        if self._scheduler is not None:
-            piece = replace(piece, x=deepcopy(piece.x), observed=piece.observed.copy())
-        self._waiting.append((time, piece))
-        if self._scheduler is None or len(self._waiting) == WAVE:
+    def examine(self, piece: Piece) -> None:
+        """The arrays may change afterwards."""
+        self._kinds[piece.name], size = piece.kind, piece.size
+        if size > WAVE_ELEMENTS:  # alone, it has all of BLAS's threads
+            self._flush()
+        self._room -= size
+        full = self._room < 0 or len(self._waiting) == WAVE_PIECES
+        self._waiting.append((next(self._clock), piece if full else piece.copied()))
+        if full:
             self._flush()
 
     def holds(self, piece: Piece) -> bool:
@@ -76,14 +94,18 @@ class Tally:
         self._kinds.setdefault(name, kind)
         self._idle[name] = why
 
+    def excuse(self, name: str) -> None:
+        """What could not be examined there so far does not matter."""
+        self._flush()
+        self.unchecked.pop(name, None)
+
     def failing(self) -> set[str]:
         self._flush()
         return {name for name, (_, check) in self._checks.items() if not check}
 
     def forget(self, name: str) -> None:
-        self._flush()
+        self.excuse(name)
         self._checks.pop(name, None)
-        self.unchecked.pop(name, None)
 
     def result(self, against: Against) -> LayerChecks:
         self._flush()
@@ -92,11 +114,20 @@ class Tally:
         return LayerChecks(layers, self._kinds, idle | self.unchecked, self.unchecked, against)
 
     def _flush(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        if not waiting:
+        wave = sorted(self._waiting, key=lambda entry: -entry[1].size)  # so that the threads end together
+        self._waiting, self._room = [], WAVE_ELEMENTS
+        screened = spread(lambda entry: _screened(self.declaration, entry[1]), wave)
+        left = []
+        for (time, piece), passed in sorted(zip(wave, screened, strict=True), key=lambda pair: pair[0][0]):
+            if passed:
+                self._keep(time, piece, passed)
+            else:
+                fuller = piece.thorough(piece) if piece.thorough else piece
+                left.append((time, replace(fuller, thorough=None)))
+        if not left:
             return
-        results = run_jobs(_measured, self.declaration, (piece for _, piece in waiting), self._scheduler)
-        for (time, piece), result in zip(waiting, list(results), strict=True):
+        results = run_jobs(_measured, self.declaration, (piece for _, piece in left), self._scheduler)
+        for (time, piece), result in zip(left, list(results), strict=True):
             if isinstance(result, str):
                 self.miss(piece.name, piece.kind, result)
             else:

@@ -221,6 +221,26 @@ def test_a_sort_may_order_equal_elements_in_any_way():
             assert not exact.check(lambda x: x.sort().indices, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)
+def test_a_stable_sort_keeps_the_order_of_equal_elements(dtype):
+    x = (torch.arange(40) * 7 % 4).to(dtype)
+    assert exact.check(lambda x: x.sort(stable=True).indices, x)
+    with Spoiling("sort", lambda i: i.view(4, 10).flip(1).flatten(), place=1):
+        assert exact.check(lambda x: x.sort().indices, x)
+        assert not exact.check(lambda x: x.sort(stable=True).indices, x)
+
+
+def test_values_that_change_before_their_wave_is_judged():
+    def overwriting(x):
+        y = x.exp()
+        y.zero_()
+        return y + x.mul_(2)
+
+    assert exact.check(overwriting, normal(4, 16))
+    with Spoiling("exp", lambda y: y * 1.01):
+        assert not exact.check(overwriting, normal(4, 16))
+
+
 def test_scripted_and_padded_models():
     assert exact.check(torch.jit.script(seeded(mlp)), normal(4, 64))
     model = seeded(lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1))
