@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -53,7 +54,8 @@ def _share(function: Callable[[T], R], jobs: Sequence[T], count: int) -> list[R]
         finally:
             waiting.clear()  # after an error or an interrupt, the others stop too
 
-    others = [_pool(count - 1, os.getpid()).submit(work) for _ in range(min(count, len(jobs)) - 1)]
+    pool = _pool(count - 1, os.getpid())  # the context carries NumPy's error state
+    others = [pool.submit(copy_context().run, work) for _ in range(min(count, len(jobs)) - 1)]
     try:
         work()
     finally:

@@ -180,8 +180,11 @@ def _flat(shape: Shape, axes: range, chosen: _Chosen) -> Any:
     """The places that are kept, with these axes laid flat."""
     if chosen.keys().isdisjoint(axes):
         return range(math.prod(shape[axis] for axis in axes))
-    grid = np.ix_(*(chosen.get(axis, range(shape[axis])) for axis in axes))
-    return np.ravel_multi_index(grid, [shape[axis] for axis in axes]).ravel()
+    places = np.zeros(1, np.intp)
+    for axis in (axis for axis in axes if shape[axis] > 1):
+        own = np.array(chosen[axis]) if axis in chosen else np.arange(shape[axis])
+        places = (places[:, None] * shape[axis] + own).ravel()
+    return places
 
 
 def _plan(

@@ -31,9 +31,9 @@ def same(a: Doubles, b: Doubles) -> Mask:
 def gaps(observed: Doubles, predicted: Doubles, floats: Floats) -> Doubles:
     """The least signed error, before the final cast, that turns the prediction into the observation."""
     error = observed - predicted
-    gap = np.copysign(np.maximum(np.abs(error) - cast_error(observed, floats), 0), error)
-    largest = floats.output.largest
-    if np.all(np.abs(observed) < largest) and np.isfinite(predicted).all():
+    allowed, largest = cast_error(observed, floats), floats.output.largest
+    gap = error - np.minimum(np.maximum(error, -allowed), allowed)
+    if np.abs(observed).max(initial=0) < largest and np.isfinite(predicted).all():
         return np.asarray(gap)
     gap = np.where(np.isinf(observed), np.copysign(largest, observed) - predicted, gap)
     agrees = same(
@@ -60,9 +60,16 @@ def spoiled(observed: Doubles, reference: Doubles, reach: Doubles | float, float
 
 def share(gap: Doubles, allowed: Doubles | float) -> Doubles:
     """|gap| / allowed, where no gap is no share even of nothing, and an endless allowance covers anything."""
-    return np.where(
-        (gap == 0) | np.isinf(allowed), 0.0, np.nan_to_num(np.abs(gap) / allowed, nan=np.inf, posinf=np.inf)
-    )
+    ratio = np.asarray(np.abs(gap) / allowed)
+    if not np.isnan(ratio.sum()):
+        return ratio
+    return np.where((gap == 0) | np.isinf(allowed), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+def sizes(values: Doubles) -> Doubles:
+    """|values|, with zero for each that is not finite."""
+    found = np.abs(values)
+    return found if np.isfinite(found.max(initial=0)) else np.where(np.isfinite(found), found, 0.0)
 
 
 def rms(values: Doubles, axis: int = -1) -> Any:

@@ -24,6 +24,7 @@ from exact.nets.batches import batch_size, rows_of
 from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import Enclosure, array
+from exact.threads import spans, spread
 from exact.verify import residuals
 from exact.verify.bounds import Bounds, Interval
 from exact.verify.bounds.functions import assumptions
@@ -51,6 +52,8 @@ from exact.verify.residuals import Mask, Places, gaps, rms, same, share
 
 EXACT_ROW = 2**12
 """Irrational values are enclosed with `arb` where no value has more elements, and in float64 beyond."""
+CACHED = 2**15
+"""The outputs that are ranked at a time."""
 LARGEST_TAPE = 2**24
 """No edit is tried where one value of a problem that does not split has more elements."""
 ALLOWED_CAUSES = {
@@ -78,11 +81,18 @@ def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
 
 def _by_parts(whole: Whole, seen: Doubles, floats: Floats) -> Finding:
     reference, count = whole.reference(), math.prod(whole.lead)
-    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)).reshape(count, -1)
-    gap = gaps(seen, reference, floats).reshape(size.shape)
-    usual = size + rms(size)[:, None] + floats.accumulate.smallest
-    spoiled = residuals.spoiled(seen, reference, 0.0, floats).reshape(size.shape).any(1)
-    ranks, waiting = np.where(spoiled, np.inf, share(gap, usual).max(1)), np.ones(count, bool)
+    by_row = seen.reshape(count, -1), reference.reshape(count, -1)
+    size, gap, usual = np.empty((3, *by_row[0].shape))
+    spoiled, ranks, waiting = np.empty(count, bool), np.empty(count), np.ones(count, bool)
+
+    def rank(rows: slice) -> None:
+        own, true = by_row[0][rows], by_row[1][rows]
+        size[rows], gap[rows] = residuals.sizes(true), gaps(own, true, floats)
+        usual[rows] = size[rows] + (rms(size[rows])[:, None] + floats.accumulate.smallest)
+        spoiled[rows] = residuals.spoiled(own, true, 0.0, floats).any(1)
+        ranks[rows] = np.where(spoiled[rows], np.inf, share(gap[rows], usual[rows]).max(1))
+
+    spread(rank, spans(count, CACHED // size.shape[1]))
     found: list[Finding] = []
     while not found or (found[-1].conclusion.verdict == "rounding" and (ranks > 1).any()):
         part = whole.part(ranks.reshape(whole.lead))
@@ -97,8 +107,9 @@ def _by_parts(whole: Whole, seen: Doubles, floats: Floats) -> Finding:
         scores = share(gap, allowed)
         ranks = np.where(waiting, np.where(spoiled, np.inf, scores.max(1)), -1)
     shown = found[0] if found[-1].conclusion.verdict == "rounding" else found[-1]
-    spare = np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0, where=np.isfinite(allowed))
-    atol = max(float(spare), *(finding.atol for finding in found))
+    beyond = allowed - 2 * floats.output.unit_roundoff * size
+    spare = most if np.isfinite(most := beyond.max()) else beyond[np.isfinite(allowed)].max(initial=0)
+    atol = max(float(spare), 0.0, *(finding.atol for finding in found))
     ulps = _sampled_ulps(seen, reference, floats)
     return replace(shown, reference=reference, scores=scores.ravel(), atol=atol, ulps=ulps)
 
@@ -207,7 +218,7 @@ def _only_moves(graph: Graph) -> bool:
 
 def _scales(reference: Doubles, bound: Interval, floats: Floats) -> tuple[Doubles, Doubles]:
     """`Rows.scale` and `Rows.level`, from the reference by [row, output]."""
-    size = np.abs(np.nan_to_num(reference, posinf=0, neginf=0))
+    size = residuals.sizes(reference)
     level = np.broadcast_to(rms(size)[:, None], size.shape).ravel()
     scale = np.fmin(bound.upper / 2 - bound.lower / 2, size.ravel() + level)
     least = np.maximum(floats.accumulate.unit_roundoff * size.ravel(), floats.accumulate.smallest)
@@ -223,7 +234,7 @@ def _measured(
     every: Rows, whole: Whole, count: int, bound: Interval, outside: Mask, edits: _Edits
 ) -> _Measured:
     floats, seen, reference, scale = every.floats, every.observed, every.reference, every.scale
-    size, length = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)), len(seen) // count
+    size, length = residuals.sizes(reference), len(seen) // count
     scores = share(gaps(seen, reference, floats), scale)
     spoiled = residuals.spoiled(seen, reference, scale, floats)
     ranks = np.where(outside | spoiled, np.inf, scores).reshape(count, -1).max(1)

@@ -8,7 +8,7 @@ beyond what those allowed.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -22,7 +22,7 @@ from exact.nets.net import Net
 from exact.nets.parts import Picks, pregathered, restricted, with_plain_attention
 from exact.nets.shapes import shapes_of
 from exact.rational import array
-from exact.threads import spans
+from exact.threads import spans, spread
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.edits.edit import Problem
 from exact.verify.reference import Reference
@@ -122,12 +122,12 @@ class Whole:
         if self.count == 1 and len(blocks) > 1:
             first = Whole(*self.at(_picks(blocks[0], self.lead)), self.main)
             if len(blocks) * sum(_sizes(*first._plain)) <= 1.5 * sum(_sizes(*self._plain)):
-                return np.concatenate([self._block(_picks(block, self.lead)) for block in blocks])
+                return np.concatenate(spread(partial(self._block, self._lifted), blocks))
         return doubles(self.net.forward(self.x, Reference())).ravel()
 
-    def _block(self, picks: Picks) -> Doubles:
-        graph, plain = restricted(*self._plain, picks), Reference()
-        return plain.lower(evaluate(graph, self._lifted, plain)[0]).ravel()
+    def _block(self, inputs: dict[str, Value], block: Sequence[Places]) -> Doubles:
+        graph, plain = restricted(*self._plain, _picks(block, self.lead)), Reference()
+        return plain.lower(evaluate(graph, inputs, plain)[0]).ravel()
 
     @cached_property
     def _lifted(self) -> dict[str, Value]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from exact.floats import Floats
 from exact.nets.net import Net
+from exact.threads import spread
 from exact.verify import residuals
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles
@@ -56,7 +57,7 @@ class Rows:
     @cached_property
     def swamped(self) -> Mask:
         """Where the error is over a quarter of the exact value, and of the usual size of the others."""
-        sizes = np.abs(np.nan_to_num(self.reference, posinf=0, neginf=0))
+        sizes = residuals.sizes(self.reference)
         usual = self.level if self.width >= 8 else rms(sizes)
         gap = np.abs(gaps(self.observed, self.reference, self.floats))
         return np.asarray(np.isfinite(self.observed) & (gap > thresholds.SWAMPED * np.maximum(sizes, usual)))
@@ -89,7 +90,9 @@ class Rows:
         """The errors of imitated kernels by [run, output], and the reach. Few outputs need more runs."""
         if allowance not in self._imitated:
             runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
-            results = np.array([self.run(Imitation(self.main, allowance, i, self.allowances)) for i in runs])
+            kernels = [Imitation(self.main, allowance, i, self.allowances) for i in runs]
+            large = len(self.observed) >= 2**11  # in small runs threads only wait for the GIL
+            results = np.array(spread(self.run, kernels) if large else list(map(self.run, kernels)))
             errors = np.where(same(results, self.reference), 0, results - self.reference)
             self._imitated[allowance] = errors, reach_of(errors, [self.scale, self.level])
         return self._imitated[allowance]
