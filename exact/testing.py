@@ -41,7 +41,7 @@ def assert_rounding(net: Any, x: Any, observed: Any, *args: Any, **options: Any)
     from exact.verify.check import check
 
     result: Check = check(net, x, observed, *args, **options)
-    if result.outcome == "holds" and (given := result.given) and given.passes_zeros:
+    if result.outcome == "holds" and (given := getattr(result, "given", None)) and given.passes_zeros:
         note = f"Zeros would pass atol={given.atol:g}, rtol={given.rtol:g}. Leave it out: none is needed."
         return _conclude(result, False, note)
     return assert_holds(result)

@@ -26,15 +26,17 @@ def load(
     activations: str | Sequence[str] | None = None,
     layer: str | Sequence[str] | None = None,
     normalise: bool = True,
+    quantization: str | None = None,
     input_shape: Sequence[Any] | None = None,
 ) -> Net:
     """A network from a file, a PyTorch function or module, or an `onnx.ModelProto`.
 
     PyTorch code is run on `example`, its arguments: a tensor, a tuple or a dict. `input_shape` (of one input,
-    without the batch axis) may stand in for that. `activations` and `layer` are for state dicts, and
-    `normalise` is for NNet files.
+    without the batch axis) may stand in for that. `activations`, `layer` and `quantization` are for state
+    dicts, and `normalise` is for NNet files.
     """
     options = {"example": example, "activations": activations, "layer": layer, "input_shape": input_shape}
+    options["quantization"] = quantization
     given = {name: value for name, value in options.items() if value is not None}
     given |= {} if normalise else {"normalise": False}
     if is_code(source):

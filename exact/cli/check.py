@@ -1,5 +1,6 @@
 """`exact check`: bug or rounding?"""
 
+import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -23,6 +24,9 @@ from exact.errors import ExactError
 @click.option("--accumulate", metavar="NAME", help="The accumulator's format.  [default: at least float32]")
 @click.option("--tensor-core", metavar="NAME", help="The sums ran on one: v100, a100, ada, h100 or b200.")
 @click.option("--intermediates", metavar="NAME", help="The kernel is fused, and works in float32 or float64.")
+@click.option(
+    "--calibrated", metavar="PART", help="For a scheme: take OBSERVED's own scales or global_scale."
+)
 @click.option("--atol", type=float, help="Say what this absolute tolerance would pass.")
 @click.option("--rtol", type=float, help="Say what this relative tolerance would pass.")
 @model_options
@@ -48,10 +52,17 @@ def command(
     its kernels; --reference tests its logic. OBSERVED may be an archive of values that another runtime
     had, named after MODEL's nodes or modules: the result then says where the two part.
 
-    Exit codes: 0 rounding, 1 wrong, 2 bad input, 3 suspect or inconclusive.
+    MODEL may be a quantization scheme, such as mxfp4. OBSERVED is then what a quantizer made of INPUTS: the
+    decoded values, or CHECKPOINT:WEIGHT.
+
+    Exit codes: 0 rounding or equal, 1 wrong, 2 bad input, 3 suspect or inconclusive.
     """
     from exact.capture.sources import with_inputs
     from exact.files.scripts import file_of, named_function
+    from exact.files.tensors import read_tensor, tensor_names
+    from exact.files.tensors.quantized import read_quantized
+    from exact.quantization import Scheme
+    from exact.quantization.settings import SCHEMES
     from exact.verify.check import check
 
     rest = list(files)
@@ -64,6 +75,26 @@ def command(
     if model.endswith(".py"):
         raise ExactError(f"{model}: name the function in it too, as in {model}:attention")
     loading = {name: options.pop(name) for name in list(options) if name not in _OWN}
+    if model.partition(",")[0] in SCHEMES and not os.path.exists(model):
+        stated = loading.pop("quantization")
+        if (
+            len(inputs) > 1
+            or not observed
+            or any(v is not None for v in (other, reference, *loading.values()))
+        ):
+            raise ExactError(
+                f"give a scheme one tensor and its result, as in: exact check {model} x.npy y.npy"
+            )
+        seen = (
+            read_quantized(observed, None, stated)
+            if tensor_names(observed)
+            else _read_observed(observed, format, ())
+        )
+        finish(
+            check(Scheme(model), read_tensor(inputs[0]), seen, format, **options),
+            outputs,
+            [*inputs, observed],
+        )
     with ExitStack() as running:
         code = running.enter_context(named_function(model)) if file_of(model) else None
         if (code or observed is None) and any(value is not None for value in loading.values()):
@@ -85,7 +116,7 @@ def command(
     finish(record, outputs, [model, *inputs, observed, other, reference])
 
 
-_OWN = ("accumulate", "tensor_core", "intermediates", "atol", "rtol", "scheduler")
+_OWN = ("accumulate", "calibrated", "tensor_core", "intermediates", "atol", "rtol", "scheduler")
 
 
 def _read_inputs(net: Any, paths: tuple[str, ...]) -> Any:

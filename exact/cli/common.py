@@ -122,7 +122,12 @@ def model_options(function: Command) -> Command:
         default=None,
         help="For an NNet file: only the layers, without clipping and scaling.",
     )
-    return activations(layer(normalise(function)))
+    quantization = click.option(
+        "--quantization",
+        metavar="WORDS",
+        help="For a quantized checkpoint, what it leaves open: a layout, block=SIZES, weights-only.",
+    )
+    return activations(layer(quantization(normalise(function))))
 
 
 def load_model(path: File, **options: Any) -> "Net":

@@ -40,9 +40,9 @@ def read(source: str | os.PathLike[str], given: Mapping[str, Any]) -> Net:
     if name.endswith((*ARCHIVES, SHARDED)):
         from exact.files.state_dict import read_state_dict
 
-        allow(given, f"the state dict {path}", "activations", "layer")
+        allow(given, f"the state dict {path}", "activations", "layer", "quantization")
         return (None if given else _with_its_graph(path)) or read_state_dict(
-            path, given.get("activations"), given.get("layer")
+            path, given.get("activations"), given.get("layer"), given.get("quantization")
         )
     if name.endswith(".nnet"):
         from exact.files.nnet import read_nnet

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from exact.errors import ExactError, listed
 from exact.files.tensors.archives import Tensors, open_checkpoint, pick
+from exact.files.tensors.quantized import open_quantized
 from exact.nets.chain import ACTIVATIONS
 from exact.nets.net import Layer, Net, constant
 
@@ -39,6 +40,7 @@ def read_state_dict(
     path: str | PathLike[str],
     activations: str | Sequence[str] | None = None,
     layer: str | Sequence[str] | None = None,
+    quantization: str | None = None,
 ) -> Net:
     """`activations`: one name for every hidden layer, or one for each, and then one for the output if wanted.
 
@@ -46,7 +48,7 @@ def read_state_dict(
     ":out-in" to a name to state how its weights are stored. Both take a list, or names parted by commas.
     """
     file = Path(path)
-    tensors = open_checkpoint(file)
+    tensors = open_quantized(file, quantization)
     stored = _layers(tensors)
     if layer is None:
         _refuse_aliases(file, tensors, list(tensors.aliases))
@@ -81,9 +83,13 @@ def shards(path: Path, layer: str | Sequence[str] | None = None) -> list[Path]:
     tensors = open_checkpoint(path)
     names: list[str | None] = list(tensors)
     if layer is not None:
-        stored = _layers(tensors)
-        chosen = (stored[_choice(path, tensors, stored, text)[0]] for text in _names(layer))
-        names = [name for parts in chosen for name in (parts.weight, parts.bias)]
+        stored = _layers(merged := open_quantized(path))
+        chosen = [stored[_choice(path, merged, stored, text)[0]] for text in _names(layer)]
+        own, scales = (
+            {p.weight for p in chosen} | {p.bias for p in chosen},
+            tuple(f"{p.weight}_" for p in chosen),
+        )
+        names = [name for name in tensors if name in own or name.startswith(scales)]
     return sorted({tensors.home(name) for name in names if name})
 
 

@@ -25,6 +25,7 @@ from exact.formats.rounding import mode_of, pack
 if TYPE_CHECKING:
     from exact.floats.elementwise import Operation
     from exact.floats.trace import Trace
+    from exact.quantization import Scheme
 
 BIASES = ("first", "last", "after")
 
@@ -50,6 +51,9 @@ class Floats(Arithmetic):
     """The mode of conversions, where it differs from `rounding`."""
     seed: int
     """Stochastic calls draw afresh, one after another. This determines the whole sequence."""
+    weights: "Scheme | None"
+    inputs: "Scheme | None"
+    """Each factor of a product with stored weights is quantized, and its values are rounded to `format`."""
     _draws: Draws | None = field(init=False, compare=False)
     """None in a recipe that stands for one call."""
 
@@ -67,6 +71,8 @@ class Floats(Arithmetic):
         seed: int = 0,
         subnormals: bool | None = None,
         overflow: Overflow | None = None,
+        weights: "Scheme | str | None" = None,
+        inputs: "Scheme | str | None" = None,
     ) -> None:
         if isinstance(format, str) and "," in format:
             raise ExactError(f"{format!r:.80} is a whole recipe, not a format; read it with Floats.parse")
@@ -83,7 +89,15 @@ class Floats(Arithmetic):
         self.__dict__.update(order=Order.of(order), fma=bool(fma), bias=bias, rounding=rounding)
         self.__dict__.update(cast=cast, seed=checked_seed(seed))
         self.__dict__["_draws"] = Draws(self.seed)
+        for name, scheme in ("weights", weights), ("inputs", inputs):
+            self.__dict__[name] = (
+                None if scheme is None else import_module("exact.quantization").Scheme(scheme)
+            )
         text.check_cores(self)
+
+    @property
+    def quantizes(self) -> bool:
+        return self.weights is not None or self.inputs is not None
 
     @cached_property
     def cast_mode(self) -> str:
@@ -123,7 +137,8 @@ class Floats(Arithmetic):
     def positional(self) -> bool:
         """Whether a sample's results depend on its place in the batch, so that a batch must be run whole."""
         table = self.order.table
-        return self.stochastic or (table is not None and len(table) > 1)
+        shared = self.inputs is not None and self.inputs.spans_rows
+        return self.stochastic or shared or (table is not None and len(table) > 1)
 
     @staticmethod
     def parse(written: str) -> "Floats":
@@ -131,13 +146,21 @@ class Floats(Arithmetic):
         return Floats(**text.read(written))
 
     @staticmethod
-    def of(what: object) -> "Floats":
-        """From a recipe, its text, the path of a saved one, or a format."""
+    def of(what: object, *, quantizing: bool = False) -> "Floats":
+        """From a recipe, its text, the path of a saved one, or a format.
+
+        One that quantizes is refused, unless the caller says that it allows for that.
+        """
         if isinstance(what, os.PathLike) or (isinstance(what, str) and what.lower().endswith(".json")):
-            return Floats.load(what)
-        if isinstance(what, Floats):
-            return what
-        return Floats.parse(what) if isinstance(what, str) else Floats(what)
+            what = Floats.load(what)
+        if not isinstance(what, Floats):
+            what = Floats.parse(what) if isinstance(what, str) else Floats(what)
+        if what.quantizes and not quantizing:
+            raise ExactError(
+                f"the recipe {what} quantizes, which is not allowed for here; "
+                "leave out weights= and inputs=, and give the model Quantized weights"
+            )
+        return what
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Floats":
@@ -165,7 +188,7 @@ class Floats(Arithmetic):
         """Every step of the one sum bias + x·w. Without w, x holds the terms, as for `sum`."""
         from exact.floats.trace import trace
 
-        return trace(self, x, w, bias)
+        return trace(Floats.of(self), x, w, bias)
 
     @property
     def holds_infinities(self) -> bool:
@@ -195,7 +218,22 @@ class Floats(Arithmetic):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> NDArray[Any]:
         from exact.floats.dot import dot
 
-        return dot(self, x, w, bias)
+        if not self.quantizes:
+            return dot(self, x, w, bias)
+        swapped = hasattr(x, "cached") and not hasattr(w, "cached")  # the stored weights are on the left
+        first, second = (self.weights, self.inputs) if swapped else (self.inputs, self.weights)
+        return dot(self, self.quantized(x, first), self.quantized(w, second), bias)
+
+    def quantized(self, values: Value, scheme: "Scheme | None") -> Value:
+        """Rounded to `format`, quantized, and rounded again. Infinities and NaNs pass, and set no scale."""
+        if scheme is None:
+            return values
+
+        def make() -> NDArray[Any]:
+            finite = np.isfinite(own := self.lift(values))
+            return np.where(finite, self.lift(scheme.quantize(np.where(finite, own, own.dtype.type(0)))), own)
+
+        return inputs.remembered(values, ("quantized", scheme, self.format.name), self.cast_mode, make)
 
     def sum(self, x: Value) -> NDArray[Any]:
         from exact.floats.dot import total

@@ -10,16 +10,17 @@ from exact.floats.stages import COUNTED, PLAIN, SORTS
 if TYPE_CHECKING:
     from exact.floats.recipe import Floats
 
-_KEYS = ("accumulate", "output", "order", "bias", "rounding", "cast", "seed")
+_SCHEMES = ("weights", "inputs")
+_KEYS = ("accumulate", "output", "order", "bias", "rounding", "cast", "seed", *_SCHEMES)
 _EXAMPLE = "bfloat16,accumulate=float32,order=lanes:8,fma,bias=last"
 
 
 def write(floats: "Floats") -> str:
-    defaults = floats.format, floats.format, "sequential", "first", "nearest-even", None, 0
+    defaults = floats.format, floats.format, "sequential", "first", "nearest-even", None, 0, None, None
     parts = [floats.format.name]
     for key, default in zip(_KEYS, defaults, strict=True):
         if (value := str(getattr(floats, key))) != str(default):
-            parts.append(f"{key}={value}")
+            parts.append(f"{key}=({value})" if key in _SCHEMES and "," in value else f"{key}={value}")
         if key == "order" and floats.fma:
             parts.append("fma")
     return ",".join(parts)
@@ -45,6 +46,8 @@ def read(text: str) -> dict[str, Any]:
             )
         elif key == "seed" and re.fullmatch("[0-9]{1,19}", written):
             value = int(written)
+        elif key in _SCHEMES and written[0] + written[-1] == "()":
+            value = written[1:-1]
         if key in settings:
             raise ExactError(f"recipe {text[:60]!r}: {key} is given twice; keep one")
         settings[key] = value

@@ -7,6 +7,7 @@ value. Constants have no such axis.
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
 from exact.arithmetic import Arithmetic, Value
 from exact.errors import DomainError, ExactError, LimitError, UndecidedError
@@ -15,6 +16,7 @@ from exact.nets.infinities import Extended, ExtendedReals, as_floats, real_numbe
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.discrete import WHOLE
 from exact.nets.operators.operands import is_discrete, view
+from exact.rational import Array
 
 
 def apply(
@@ -31,6 +33,8 @@ def apply(
             operands.append(_shared(value) if name and i in operator.static else value)
         if is_discrete(operands[operator.typed]) and node.op not in ("Cast", "CastLike"):
             return _run(node, WHOLE, operands)
+        if getattr(arithmetic, "quantizes", False):
+            arithmetic = _quantizing(node, arithmetic, operands)
         if arithmetic.holds_infinities:
             return _run(node, arithmetic, [as_floats(value, arithmetic) for value in operands])
         if not any(isinstance(value, Extended) for value in operands):
@@ -47,6 +51,17 @@ def apply(
             f"node {node.label} cannot take shapes {', '.join(map(str, shapes))} ({error}); "
             "check the model and the shape of its input"
         ) from error
+
+
+def _quantizing(node: Node, floats: Any, operands: list[Value]) -> Any:
+    """The recipe for one node. Only a product with stored weights is quantized."""
+    operator = OPERATORS[node.op]
+    if not any(isinstance(operands[i], Array) for i in operator.factors if i < len(operands)):
+        return floats.derived(weights=None, inputs=None)
+    if node.op.startswith("Conv") and floats.inputs and floats.inputs.spans_rows:
+        operands[0] = floats.quantized(operands[0], floats.inputs)  # whole, since its windows come in pieces
+        return floats.derived(inputs=None)
+    return floats
 
 
 def _run(node: Node, arithmetic: Arithmetic, operands: list[Value]) -> tuple[Value, ...]:

@@ -199,6 +199,8 @@ class Net(Frozen):
         """`flatten`'s network, and the account of what was merged and what was left."""
         from exact.nets.flatten import collapse
 
+        if getattr(arithmetic, "quantizes", False):
+            raise ExactError("layers cannot be merged across quantizers; leave weights= and inputs= out")
         found = collapse(self.graph, self._arithmetic(arithmetic))
         flat = Net(found.graph)
         flat.origin = None if arithmetic else self.origin or self.graph
@@ -206,6 +208,8 @@ class Net(Frozen):
 
     def stored(self, floats: "Floats") -> "Net":
         """With every constant rounded as the recipe rounds it, and held exactly."""
+
+        floats = floats.of(floats)
 
         def roles_in(dtype: str) -> Roles:
             own = floats.typed(dtype) if dtype else floats

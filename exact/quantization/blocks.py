@@ -78,3 +78,10 @@ def from_rows(rows: NDArray[Any], block: Shape, shape: Shape) -> NDArray[Any]:
 def over_blocks(each: NDArray[Any]) -> NDArray[Any]:
     """One value for each block, shaped to broadcast against `split`."""
     return each.reshape([n for count in each.shape for n in (count, 1)])
+
+
+def unpacked(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    """The fields of each byte along the last axis, the lowest first."""
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    fields &= 2**bits - 1
+    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)

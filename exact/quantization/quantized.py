@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Quantized(Frozen, Array):
     """A size for each axis."""
     element: Format | Integers
     scheme: "Scheme | None"
-    """The scheme that made it, or that its file names."""
+    """The scheme that made it, scales and all."""
 
     def __init__(
         self,
@@ -52,7 +53,6 @@ class Quantized(Frozen, Array):
         global_scale: object = 1,
         offsets: object = None,
         element: object = None,
-        scheme: "Scheme | None" = None,
     ) -> None:
         with located("codes"):
             codes, element = _codes(_numbers(codes), element)
@@ -64,7 +64,15 @@ class Quantized(Frozen, Array):
             parts[name] = None if given is None else each_block(name, given, codes.shape, block)
         with located("global_scale"):
             factor = array(global_scale).item()
-        self._hold(codes=codes, global_scale=factor, block=block, element=element, scheme=scheme, **parts)
+        self._hold(codes=codes, global_scale=factor, block=block, element=element, scheme=None, **parts)
+
+    @staticmethod
+    def load(path: Any, name: str | None = None, quantization: str | None = None) -> "Quantized":
+        """A weight of a safetensors checkpoint or a GGUF file. `quantization` says what that leaves open."""
+        found = import_module("exact.files.tensors.quantized").read_quantized(path, name, quantization)
+        if not isinstance(found, Quantized):
+            raise ExactError(f"{path}: {name or 'the tensor'} has no scales; name a quantized weight")
+        return found
 
     def _hold(self, **fields: Any) -> None:
         for part in fields.values():
@@ -83,16 +91,22 @@ class Quantized(Frozen, Array):
     def _fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FIELDS}
 
+    def replaced(self, **changes: Any) -> "Quantized":
+        """With other parts, which are neither checked nor copied."""
+        return Quantized.assembled(self._fields() | changes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Quantized.assembled, (self._fields(),)
 
     def _moved(self, codes: NDArray[Any], block: blocks.Shape, move: Any) -> "Quantized":
         parts = {name: move(part) for name in _FIELDS[1:4] if (part := getattr(self, name)) is not None}
-        same = {"scheme": self.scheme if block == self.block else None}
-        return Quantized.assembled(self._fields() | parts | same | {"codes": codes, "block": block})
+        return self.replaced(codes=codes, block=block, scheme=None, **parts)
 
     def __getitem__(self, index: Any) -> Array:
-        """A slice or a list of rows stays quantized, so a large tensor can be read a piece at a time."""
+        """Rows stay quantized, so a large tensor can be read a piece at a time."""
+        if type(index) is int and self.ndim > 1:
+            home = range(len(self))[index] // self.block[0]
+            return self._moved(self.codes[index], self.block[1:], lambda part: part[home])
         listed = isinstance(index, np.ndarray) and index.ndim == 1
         if not self.ndim or not (listed or isinstance(index, slice)):
             return super().__getitem__(index)

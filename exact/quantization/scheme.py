@@ -52,6 +52,11 @@ class Scheme(Settings):
             return "division=inverse goes with neither a power of two nor a global scale"
         return ""
 
+    @property
+    def spans_rows(self) -> bool:
+        """Whether an element's value can depend on other rows than its own."""
+        return self.global_scale != "none" or isinstance(self.block, str) or len(self.block) > 1
+
     def quantize(
         self, x: object, *, scales: object = None, zeros: object = None, global_scale: object = None
     ) -> Quantized:
@@ -59,7 +64,8 @@ class Scheme(Settings):
         from exact.quantization.quantizer import quantize
 
         calibrated = {"scales": scales, "zeros": zeros, "global_scale": global_scale}
-        return Quantized.assembled(quantize(self, x, calibrated) | {"scheme": self})
+        own = all(part is None for part in calibrated.values())
+        return Quantized.assembled(quantize(self, x, calibrated) | {"scheme": self if own else None})
 
     def changes(self, other: "Scheme") -> dict[str, str]:
         """The options, as text, that turn the other scheme into this one."""

@@ -39,7 +39,7 @@ def read_tensor(path: str | PathLike[str], name: str | None = None, format: Any 
             tensors = open_tensors(file, stated)
             return tensors[pick(file, list(tensors), name)]
         if ending not in (".npy", ".pb"):
-            known = ", ".join((".npy", ".npz", ".safetensors", ".pt", ".pb", *TEXT))
+            known = ", ".join((".npy", ".npz", ".safetensors", ".gguf", ".pt", ".pb", *TEXT))
             raise ExactError(f"{file}: the ending is not that of a tensor file; save it as one of {known}")
         if name is not None:
             raise ExactError(f"{file}: it holds one tensor, with no name; leave out {name!r}")

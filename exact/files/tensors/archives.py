@@ -21,7 +21,7 @@ from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
 from exact.formats import Format
 from exact.formats.format import dtype_named
 
-ARCHIVES = (".npz", ".safetensors", *TORCH)
+ARCHIVES = (".npz", ".safetensors", ".gguf", *TORCH)
 
 SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -71,6 +71,11 @@ class Tensors(Mapping[str, NDArray[Any]]):
         """The file that holds a tensor. A checkpoint's other shards need not be present."""
         return self._readers[name].shard or self._path
 
+    def regrouped(self, merged: Readers, parts: set[str]) -> "Tensors":
+        """With tensors that stand for several of these."""
+        kept = {name: reader for name, reader in self._readers.items() if name not in parts}
+        return Tensors(self._path, kept | merged, self.aliases)
+
     def __contains__(self, name: object) -> bool:
         return name in self._readers
 
@@ -82,7 +87,7 @@ class Tensors(Mapping[str, NDArray[Any]]):
 
 
 def open_tensors(path: str | PathLike[str], format: Format | None = None) -> Tensors:
-    """An .npz, safetensors or PyTorch file, or the index of a checkpoint in several safetensors shards."""
+    """An .npz, safetensors, GGUF or PyTorch file, or the index of a checkpoint in safetensors shards."""
     file = Path(path)
     name = file.name.lower()
     check_present(file)
@@ -91,6 +96,12 @@ def open_tensors(path: str | PathLike[str], format: Format | None = None) -> Ten
             return Tensors(file, _npz(file, format))
         if name.endswith((".safetensors", SHARDED)):
             return _shards(file) if name.endswith(SHARDED) else _safetensors(file)
+        if name.endswith(".gguf"):
+            from exact.files.tensors.gguf import index, read, shape_of
+
+            return Tensors(
+                file, {t.name: Reader(partial(read, file, t), partial(shape_of, t)) for t in index(file)}
+            )
         if name.endswith(TORCH):
             return Tensors(file, _torch(file))
     raise ExactError(f"{file}: not a file of named tensors; give one of {', '.join(ARCHIVES)}")

@@ -56,7 +56,7 @@ class Bounds(Arithmetic):
     """
 
     def __init__(self, floats: Floats) -> None:
-        self.floats = floats
+        self.floats = Floats.of(floats)
         self.summation = summation_of(floats)
 
     @property

@@ -6,12 +6,17 @@ from typing import Any, cast, overload
 from exact.capture.cuda import gpu_of
 from exact.capture.sources import with_inputs
 from exact.errors import ExactError
+from exact.quantization import Scheme
 from exact.verify.check import arguments, models, summary
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
+from exact.verify.quantizers import check_quantizer
+from exact.verify.quantizers.records import QuantizerCheck
 
 
+@overload
+def check(net: Scheme, x: object, observed: Any, format: object = None, **options: Any) -> QuantizerCheck: ...  # type: ignore[overload-overlap]
 @overload
 def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
 @overload
@@ -30,7 +35,8 @@ def check(  # type: ignore[misc]
     atol: float | None = None,
     rtol: float | None = None,
     scheduler: Any = None,
-) -> Check | LayerChecks:
+    calibrated: str | None = None,
+) -> Check | LayerChecks | QuantizerCheck:
     """Is `observed` what an honest float kernel could give for this network on `x`?
 
     `net` is a PyTorch function, with `x` its arguments, or any network. With no `observed`, a model is
@@ -42,7 +48,15 @@ def check(  # type: ignore[misc]
     narrower formats. `intermediates` says that the kernel is fused, and rounds to nothing narrower than
     that before its result. `other` is a second result to judge and compare, and `atol` and `rtol` a
     tolerance to assess. `scheduler` spreads layers over Dask.
+
+    If `net` is a `Scheme`, `observed` is what a quantizer made of `x`, with any `calibrated` scales.
     """
+    if isinstance(net, Scheme):
+        if any(o is not None for o in (accumulate, tensor_core, intermediates, reference, other, atol, rtol)):
+            raise ExactError("a quantizer is checked bit for bit; its only options are format and calibrated")
+        return check_quantizer(net, x, observed, format, calibrated)
+    if calibrated is not None:
+        raise ExactError("calibrated applies to a quantizer; give an exact.Scheme, or leave it out")
     declaration = Declaration(
         format, accumulate, tensor_core, intermediates=intermediates, gpu=gpu_of(observed, x)
     )

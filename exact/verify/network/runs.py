@@ -30,7 +30,7 @@ MAP = (40, 64)
 class Variant:
     floats: Floats
     stored: Net | None
-    """The network itself if the recipe holds its weights as they are, and None if one overflows."""
+    """The network itself if the recipe holds its weights as they are; None if it overflows or quantizes."""
     collapsed: Net | None
 
 
@@ -57,6 +57,9 @@ def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
         raise ExactError("every output of the model is an integer or a label; export its scores as well")
     variants, seen = [], [net]
     for floats in recipes:
+        if floats.quantizes:
+            variants.append(Variant(floats, None, None))
+            continue
         stored = _unless_overflow(net.stored, floats.restarted())
         if stored is not None:
             stored = next((other for other in seen if _same_weights(other, stored)), stored)
