@@ -59,7 +59,7 @@ def test_text_and_files(tmp_path):
 def test_a_report_compares_schemes():
     result = exact.compare(NET, X, ["float32", "float32,weights=q8_0", "float32,weights=q4_0"])
     plain, fine, coarse = (abs(errors.total.worst.units) for errors in result.recipes)
-    assert result and 100 * plain < fine < coarse / 4 and "quantizes" in str(result)
+    assert result and 100 * plain < fine < coarse / 4 and "weights=q4_0" in str(result)
 
 
 @pytest.mark.parametrize(

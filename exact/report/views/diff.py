@@ -28,7 +28,9 @@ def view(record: Diff | BoxDifference) -> Page:
     if record.lost is not None:
         blocks.append(Section("Merged updates", _updates(record)))
     if record.split:
-        blocks.append(Section("At the outputs", _split(record.split)))
+        blocks.append(Section("At the outputs", _split(record.split, bool(record.quantized))))
+    if record.quantized:
+        blocks.append(Section("Quantized tensors", [_quantized(record)]))
     if record.box:
         found = [("Largest difference", _exact(record.box.value)), ("At output", str(record.box.output))]
         blocks.append(
@@ -57,6 +59,12 @@ def _headline(record: Diff) -> str:
         )
         if record.lost is not None and record.lost >= _NOTABLE_LOSS:
             text += f" But weight rounding lost {numbers.share(record.lost)} of a merged update."
+        return text
+    if record.verdict == "quantization":
+        text = f"Right quantization of {numbers.count(len(record.quantized), 'tensor')}, and right algebra."
+        if (parts := record.split) and parts.weight_rounding:
+            cost, size = map(numbers.measure, (parts.weight_rounding.largest, parts.largest_output))
+            text += f" It moves outputs of up to {size} by up to {cost}."
         return text
     if not record.off or record.verdict == "inconclusive":
         return f"{'Wrong' if record.verdict == 'wrong' else 'Inconclusive'}: {record.reason}"
@@ -103,10 +111,19 @@ def _updates(record: Diff) -> list[Block]:
     return [Table(["Layer", "Lost", "Weights left unchanged", "AFTER holds"], rows, caption)]
 
 
-def _split(split: Split) -> list[Block]:
+def _quantized(record: Diff) -> Table:
+    worst = sorted(record.quantized, key=lambda t: (t.status != "off", t.status == "right", -t.loss))[:_BARS]
+    rows = [[t.name, t.element, numbers.share(t.loss), t.status, t.detail] for t in worst]
+    caption = "Lost is ‖quantized − original‖ / ‖original‖."
+    caption += f" The worst {_BARS} of {len(record.quantized):,}." * (len(record.quantized) > _BARS)
+    return Table(["Tensor", "Codes", "Lost", "Status", "Scheme or finding"], rows, caption)
+
+
+def _split(split: Split, quantized: bool) -> list[Block]:
+    second = "Quantization" if quantized else "Weight rounding"
     parts = {
-        "Algebra" if split.weight_rounding else "Algebra and weight rounding": split.algebra,
-        "Weight rounding": split.weight_rounding,
+        "Algebra" if split.weight_rounding else f"Algebra and {second.lower()}": split.algebra,
+        second: split.weight_rounding,
         "Evaluation rounding": split.evaluation_rounding,
         "AFTER − BEFORE in floats": split.total,
     }

@@ -8,6 +8,7 @@ than rounding the rewritten weights puts them.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,6 +19,8 @@ from exact.errors import ExactError, RunError
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.net import Net
+from exact.quantization import Scheme
+from exact.verify.diff import quantization
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
 from exact.verify.diff.inputs import Trials, drawn, given
@@ -44,19 +47,33 @@ def diff(
     box: tuple[object, object] | None = None,
     input_shape: Sequence[int] | None = None,
     seed: int = 0,
+    scheme: str | Scheme | None = None,
+    calibrated: bool = False,
 ) -> Diff:
     """Splits what a rewrite changed into algebra, weight rounding and evaluation rounding.
 
     The outputs are measured on `inputs`, which are drawn from `seed` if not given. `format` is the one that
     the fold was done in, by default each tensor's dtype in AFTER. `floats` runs both networks; by default
     each runs in its own format. `box`, as (lower, upper), adds the largest difference of two affine networks.
+    If AFTER is quantized, its weights are held to `scheme`, or else to any known one; `calibrated` accepts
+    scales that follow no rule.
     """
     seed = whole_number(seed, "seed")
     if box is not None and not (isinstance(box, tuple | list) and len(box) == 2):
         raise ExactError(f"box is {box!r}; give (lower, upper)")
     declared = None if format is None else Format.of(format)
     pair = Pair.of(before, after, input_shape, inputs)
-    result = _compare(pair, declared, floats, box, seed)
+    own = None if scheme is None else Scheme(scheme)
+
+    def compare(pair: Pair, box: tuple[object, object] | None) -> Diff:
+        fold = partial(_compare, declared=declared, floats=floats, box=None, seed=seed)
+        if (found := quantization.compare(pair, fold, own, calibrated, floats, seed)) is not None:
+            return replace(found, box=over_box(pair.scores(), *box) if box else None)
+        if own or calibrated:
+            raise ExactError("AFTER has no quantized weights of its own; leave out scheme and calibrated")
+        return fold(pair, box=box)
+
+    result = compare(pair, box)
     if result.verdict == "wrong" or inputs is None:
         return result
     with np.errstate(all="ignore"), suppress(RunError):  # the code may refuse those values
@@ -64,7 +81,7 @@ def diff(
             elsewhere = Pair.of(
                 before, after, input_shape, with_other_inputs([before, after], inputs, values)
             )
-            other = _compare(elsewhere, declared, floats, None, seed)
+            other = compare(elsewhere, None)
             if other.verdict == "wrong" or (result and not other):
                 return replace(other, notes=(ELSEWHERE, *other.notes))
     return result

@@ -29,12 +29,14 @@ def chunks(pair: Pair, x: Array) -> list[slice]:
     return list(spans(len(x), 1 if pair.mixes else max(VALUES // pair.work, 1)))
 
 
-def split(pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]) -> tuple[Split, bool]:
-    """Also whether the exact outputs certainly differ anywhere."""
+def split(
+    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats], base: Net | None = None
+) -> tuple[Split, bool]:
+    """Also whether the exact outputs certainly differ anywhere. `base` − BEFORE counts as algebra."""
     largest, best = np.zeros(5), None
     for span in with_progress(chunks(pair, x)):
         assert span is not None
-        parts, sides, differ = _measure(pair, x[span], repaired, recipes)
+        parts, sides, differ = _measure(pair, x[span], repaired, recipes, base)
         largest = np.maximum(largest, np.abs([*parts, sides[0]]).max(axis=(1, 2), initial=0))
         exact_gap = np.abs(parts[0] + parts[1]) * differ
         score = np.nan_to_num(exact_gap if differ.any() else np.abs(parts[3]), nan=np.inf)
@@ -62,7 +64,7 @@ def split(pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Flo
 
 
 def _measure(
-    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats]
+    pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats], base: Net | None
 ) -> tuple[list[Reals], list[Reals], np.ndarray]:
     """The three parts and the total; the exact and float outputs; where the exact ones certainly differ."""
     exact = pair.run(pair.a, x, rationals)
@@ -78,6 +80,11 @@ def _measure(
         middle = before if repaired is None else after
     else:
         middle = beside(pair.run(repaired, x, rationals), rationals.join)[1]
+    if base is not None:
+        moved = rationals.add(
+            before, rationals.negate(beside(pair.run(base, x, rationals), rationals.join)[1])
+        )
+        middle = rationals.add(middle, moved)
     runs = [
         beside(pair.run(net, x, recipe), np.concatenate)[1].astype(np.float64)
         for net, recipe in zip((pair.a, pair.b), recipes, strict=True)

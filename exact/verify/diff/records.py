@@ -7,7 +7,7 @@ from exact.formats import Format
 from exact.records import Outcome, Record
 from exact.verify.equivalence.boxes import BoxDifference
 
-Verdict: TypeAlias = Literal["equal", "rounding", "wrong", "inconclusive"]
+Verdict: TypeAlias = Literal["equal", "rounding", "quantization", "wrong", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,20 @@ class TensorDiff(Record, subject="diff"):
 
 
 @dataclass(frozen=True)
+class QuantizedTensor(Record, subject="diff"):
+    """A weight or an activation that AFTER quantizes."""
+
+    name: str
+    element: str
+    status: Literal["right", "calibrated", "off"]
+    """It is "calibrated" if it has scales that nothing confirms."""
+    detail: str
+    """For a weight that is right, its scheme."""
+    loss: float
+    """‖quantized − original‖ / ‖original‖."""
+
+
+@dataclass(frozen=True)
 class Part(Record, subject="diff"):
     largest: float
     """In magnitude, over every input and output."""
@@ -84,7 +98,7 @@ class Split(Record, subject="diff"):
 
 @dataclass(frozen=True, eq=False)
 class Diff(Record, subject="diff"):
-    """Its truth value is whether the verdict is `equal` or `rounding`."""
+    """Its truth value is whether the verdict is `equal`, `rounding` or `quantization`."""
 
     verdict: Verdict
     format: Format
@@ -102,6 +116,8 @@ class Diff(Record, subject="diff"):
     """The two files, from the command line."""
     first: str = ""
     """Where no weight is to blame: the first node of AFTER whose value has no partner in BEFORE."""
+    quantized: tuple[QuantizedTensor, ...] = ()
+    """With these, `tensors` is about AFTER without its quantizers, and `weight_rounding` is their cost."""
 
     @property
     def off(self) -> tuple[TensorDiff, ...]:
