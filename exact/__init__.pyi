@@ -19,11 +19,12 @@ from .rational import fractions as fractions
 from .rational.enclosure import Enclosure as Enclosure
 from .symbolic import Proof as Proof
 from .symbolic import theorem as theorem
+from .verify.certify.largest import largest_difference as largest_difference
+from .verify.certify.largest import largest_error as largest_error
 from .verify.certify.replay import replay as replay
 from .verify.check import check as check
 from .verify.diff import diff as diff
 from .verify.equivalence import equivalent as equivalent
-from .verify.equivalence.boxes import largest_difference as largest_difference
 from .verify.equivalence.regions import region_map as region_map
 from .verify.network import compare as compare
 from .verify.orders import extremes as extremes

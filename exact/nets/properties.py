@@ -51,9 +51,19 @@ class Case:
     excluded: NDArray[np.bool_] | None = None
     """[2, inputs]: the lower and the upper limits that are themselves outside the box."""
 
+    @property
+    def ends(self) -> NDArray[np.float64]:
+        """[lower or upper, input]: the least box of float64 numbers around it."""
+        return np.array([self.lower.round("float64", "down"), self.upper.round("float64", "up")])
+
     def contains(self, x: Array) -> bool:
         room = np.array([(x - self.lower).sign(), (self.upper - x).sign()])
         return bool((room >= (0 if self.excluded is None else self.excluded)).all())
+
+    def nearest(self, x: Array) -> Array:
+        """The nearest input in the box; or, if that lies on a limit that is left out, one just within."""
+        x = -(-x.maximum(self.lower)).maximum(-self.upper)
+        return x if self.contains(x) else x + ((self.lower + self.upper) / 2 - x) / 2**60
 
 
 class Property(Frozen):

@@ -80,6 +80,13 @@ def measure(value: int | float | Fraction, digits: int = 3, signed: bool = False
     return sign + _write(whole, exponent, trim=True, plain_below=7)
 
 
+def outward(value: float, settle: Callable[[Fraction], int], digits: int = 3) -> str:
+    """A bound, shortened by `math.ceil` or `math.floor` so that it stays one."""
+    if not math.isfinite(value):
+        return str(value)
+    return _write(*_decimal(Fraction(value), digits, settle)[:2], trim=True, plain_below=7)
+
+
 def count(n: int, noun: str, plural: str = "") -> str:
     """1 output; 1,024 outputs."""
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"

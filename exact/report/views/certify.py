@@ -1,20 +1,24 @@
 """Guarantees over a box: the verdict, the input that decides it, and a picture of what was settled."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from exact.floats import Floats
 from exact.report import numbers
-from exact.report.page import Block, Facts, Heatmap, Page, Section, Text
+from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Text
 from exact.report.views.proof import value_text
-from exact.verify.certify.records import Certificate, Coverage, Replay
+from exact.verify.certify.coverage import CELLS
+from exact.verify.certify.records import BoundMap, Certificate, Coverage, Deviation, Replay
 from exact.verify.orders.records import Reached
 
 _LONGEST_ORDER = 200
 
 
-def view(record: Certificate | Replay) -> Page:
+def view(record: Certificate | Replay | Deviation) -> Page:
+    if isinstance(record, Deviation):
+        return _deviation(record)
     if isinstance(record, Replay):
         return Page("Counterexample", _replayed(record), _run(record))
     blocks: list[Block] = [Facts([("Property", record.claim), _work(record.boxes, record.seconds)])]
@@ -50,6 +54,42 @@ def _replayed(record: Replay) -> str:
     return f"Float-only: this input is safe over the reals, but {order} gives {record.reason}."
 
 
+def _deviation(record: Deviation) -> Page:
+    what = f"the error in {_every_order(record.floats)}" if record.floats else "the networks' difference"
+    found = numbers.outward(record.found, math.floor)
+    headline = f"On the whole box, {what} is at most {numbers.outward(record.bound, math.ceil)}."
+    if math.isinf(record.bound):
+        headline = f"No bound on {what} was proved: a value may overflow or be undefined."
+    headline += (
+        f" One input reaches {found}." if math.isfinite(record.found) else " On one input it is not finite."
+    )
+    if record.at_most is not None:
+        verdict = {"proved": "Proved within", "refuted": "Not within", "unknown": "Unknown whether within"}
+        headline = f"{verdict[record.status]} {numbers.number(record.at_most)}. {headline}"
+    ended = f"{record.stopped}; the bound could tighten further" if record.stopped else ""
+    worst = [("Input", _flat(record.input)), ("Output", f"Y_{record.output}")]
+    blocks: list[Block] = [
+        Facts([_work(record.boxes, record.seconds), *[("Stopped as", ended)] * bool(ended)]),
+        Section("The worst input found", [Facts([*worst, *(_way(record.way) if record.way else [])])]),
+    ]
+    if len(steps := [step for step in record.history if math.isfinite(step[1])]) > 2:
+        seconds, bounds = zip(*steps, strict=True)
+        series = [
+            Series("proved bound", seconds, bounds),
+            Series("found", seconds, [record.found] * len(steps)),
+        ]
+        blocks.append(
+            Chart("lines", "The bound as the box is split", "seconds", "absolute value", series, True)
+        )
+    if record.map is not None:
+        across, down = _axes(record.map)
+        blocks.append(
+            Heatmap("The bound in each part of the box", across, down, "", record.map.bounds.tolist())
+        )
+    title = "Largest error" if record.floats else "Largest difference"
+    return Page(title, headline, [*blocks, *_assumed(record.assumptions)])
+
+
 def _run(record: Replay) -> list[Block]:
     facts = [("Input", _flat(record.input)), ("Exact outputs", _flat(record.outputs))]
     if record.way is not None:
@@ -69,10 +109,7 @@ def _way(way: Reached) -> list[tuple[str, str]]:
 
 
 def _pictures(coverage: Coverage) -> list[Block]:
-    across, down = (
-        f"X_{i}: {len(coverage.boxes)} steps from {numbers.measure(low)} to {numbers.measure(high)}"
-        for i, (low, high) in zip(coverage.inputs, coverage.ranges.tolist(), strict=True)
-    )
+    across, down = _axes(coverage)
     blocks: list[Block] = []
     # Shares are summed in floats, so a cell that is settled may fall a little short of 1.
     if (left := np.nan_to_num(100 - 100 * coverage.settled).round(3)).any():
@@ -81,6 +118,14 @@ def _pictures(coverage: Coverage) -> list[Block]:
         Heatmap("Where the proof took the most boxes", across, down, "boxes", coverage.boxes.tolist())
     )
     return blocks
+
+
+def _axes(grid: Coverage | BoundMap) -> list[str]:
+    ranges = (map(numbers.measure, ends) for ends in grid.ranges.tolist())
+    return [
+        f"X_{i}: {CELLS} steps from {low} to {high}"
+        for i, (low, high) in zip(grid.inputs, ranges, strict=True)
+    ]
 
 
 def _assumed(assumptions: tuple[str, ...]) -> list[Block]:

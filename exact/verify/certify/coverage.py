@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.nets.properties import Case
-from exact.verify.certify.records import Coverage
+from exact.verify.certify.records import BoundMap, Coverage
 
 CELLS, MOST_INPUTS = 16, 6
 """Cells along each side. A network of more inputs than this gets no picture: two would say little."""
@@ -19,14 +19,13 @@ class Tally:
     """Is told of boxes as they are settled. Each case is an equal share of the whole."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
-        lower = np.array([case.lower.round("float64") for case in cases])
-        upper = np.array([case.upper.round("float64") for case in cases])
-        self._ranges = np.stack([lower.min(0), upper.max(0)], 1) if cases else np.zeros((0, 2))
-        wide = np.flatnonzero(self._ranges[:, 0] < self._ranges[:, 1])
+        lower, upper = np.array([case.ends for case in cases]).swapaxes(0, 1)
+        self._ranges = np.stack([lower.min(0), upper.max(0)], 1)
+        wide = np.flatnonzero(np.nextafter(self._ranges[:, 0], np.inf) < self._ranges[:, 1])
         self._inputs = wide if 2 <= len(wide) <= MOST_INPUTS else wide[:0]
         self._pairs = list(combinations(range(len(self._inputs)), 2))
         self._sums = np.zeros((len(self._pairs), 2, CELLS, CELLS))
-        self._whole = self._spread(lower, upper, np.full(len(cases), 1 / max(len(cases), 1)))
+        self._whole = self._spread(lower, upper, np.full(len(cases), 1 / len(cases)))
 
     def add(self, lower: Reals, upper: Reals, shares: Reals) -> None:
         """Boxes [box, input], and the share of the whole that each is."""
@@ -54,3 +53,21 @@ class Tally:
         parts = np.diff(below, prepend=0, append=1)  # [input, box, cell]
         weights = np.stack([shares, np.ones(len(shares))])[:, None]
         return np.array([(parts[j].T * weights) @ parts[i] for i, j in self._pairs])
+
+
+@np.errstate(all="ignore")
+def bound_map(leaves: Sequence[tuple[Reals, float]]) -> BoundMap | None:
+    """From boxes [lower or upper, input] with their bounds, over the two inputs that were cut finest."""
+    if len(leaves) < 2 or not 2 <= leaves[0][0].shape[1] <= MOST_INPUTS:
+        return None
+    ends = np.array([box for box, _ in leaves])
+    ranges = np.stack([ends[:, 0].min(0), ends[:, 1].max(0)], 1)
+    places = np.nan_to_num((ends - ranges[:, 0]) / np.diff(ranges)[:, 0] * CELLS, nan=0)
+    widths = np.where(ranges[:, 0] < ranges[:, 1], np.diff(places, axis=1).mean((0, 1)), np.inf)
+    first, second = sorted(np.argsort(widths, kind="stable")[:2].tolist())
+    starts = np.floor(places[:, 0] + 1e-6).clip(0, CELLS - 1).astype(int)
+    stops = np.maximum(np.ceil(places[:, 1] - 1e-6).astype(int), starts + 1)
+    cells = np.zeros((CELLS, CELLS))
+    for i in np.argsort([bound for _, bound in leaves]):  # the greatest is painted last
+        cells[starts[i, second] : stops[i, second], starts[i, first] : stops[i, first]] = leaves[i][1]
+    return BoundMap((first, second), ranges[[first, second]], cells)

@@ -1,6 +1,7 @@
 """What is established about every input in a box, and what one input was found to do."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -26,6 +27,15 @@ class Coverage(Record, subject="certify"):
     """The share of each cell that was settled. NaN lies outside every box."""
     boxes: NDArray[np.float32]
     """How many boxes that took. A box counts in each cell by the part of it that lies there."""
+
+
+@dataclass(frozen=True, eq=False)
+class BoundMap(Record, subject="certify"):
+    """The greatest bound in each cell of such a grid; 0 outside every box."""
+
+    inputs: tuple[int, int]
+    ranges: NDArray[np.float64]
+    bounds: NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +96,37 @@ class Certificate(Record, subject="certify"):
     def way(self) -> Reached | None:
         """The recipe and the orders in which the counterexample breaks it, if it takes floats to."""
         return None if self.replay is None else self.replay.way
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation(Record, subject="certify"):
+    """The largest |float − exact| over a box, or without `floats` |b − a|: found ≤ it ≤ bound."""
+
+    bound: float
+    """Proved, for every output and every order. Infinite if a value may overflow or be undefined."""
+    found: float
+    """Reached at `input` and `output`, in `way`, by an exact comparison. It is rounded down."""
+    input: Any
+    output: int
+    floats: Floats | None
+    way: Reached | None
+    at_most: Fraction | None
+    """What it was asked to keep to."""
+    boxes: int
+    seconds: float
+    stopped: str
+    """Why the work ended while the bound could still tighten."""
+    assumptions: tuple[str, ...]
+    history: tuple[tuple[float, float], ...]
+    """Seconds, and the bound by then."""
+    map: BoundMap | None
+
+    @property
+    def status(self) -> Status:
+        """Of `at_most`; or, without that, of the claim that there is a finite bound."""
+        limit = np.finfo(float).max.item() if self.at_most is None else self.at_most
+        return "proved" if self.bound <= limit else "refuted" if self.found > limit else "unknown"
+
+    @property
+    def outcome(self) -> Outcome:
+        return OUTCOMES[self.status]

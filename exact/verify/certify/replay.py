@@ -46,11 +46,13 @@ def _in_box(problem: Problem, x: Array, recipe: Floats) -> Replay:
     if any(case.contains(x) for case in problem.cases):
         return problem.replay(x, recipe)
     # A verifier that works in floats gives the rounding of a limit, which may lie just outside the box.
-    nearest = [-(-x.maximum(case.lower)).maximum(-case.upper) for case in problem.cases]
+    nearest = [case.nearest(x) for case in problem.cases]
     inside = min(nearest, key=lambda point: float(abs(point - x).round("float64").max()))
     gaps = abs(inside - x).round("float64")
     away = f"X_{gaps.argmax()} lies {gaps.max():.3g} outside the box"
-    if np.array_equal(*(point.round(recipe.format) for point in (x, inside))):
+    if any(((case.lower <= x) & (x <= case.upper)).all() for case in problem.cases):
+        away = "it lies on a limit that the box leaves out"
+    elif np.array_equal(*(point.round(recipe.format) for point in (x, inside))):
         note = f"As given, {away}. The nearest input in the box is the same in {recipe.format}, and was run."
-        return replace(problem.replay(inside, recipe), note=note) if gaps.any() else problem.replay(x, recipe)
+        return replace(problem.replay(inside, recipe), note=note)
     return replace(problem.replay(x, recipe), reason=away)

@@ -26,10 +26,22 @@ class BoxDifference(Record, subject="diff"):
     per_output: Any
     """The greatest difference of each output."""
 
+    @property
+    def bound(self) -> float:
+        """With `found` and `input`, as for nonlinear networks: `value`, rounded up and down."""
+        return float(bounds(self.value)[1].round("float64", "up"))
 
-def largest_difference(a: object, b: object, lower: object = -1, upper: object = 1) -> BoxDifference:
-    """Over lower ≤ x ≤ upper. Each limit is a number, or an array that broadcasts to one input."""
-    return over_box(Pair.of(a, b), lower, upper)
+    @property
+    def found(self) -> float:
+        return float(bounds(self.value)[0].round("float64", "down"))
+
+    @property
+    def input(self) -> Any:
+        return self.corner
+
+
+class Nonlinear(ExactError):
+    """The largest difference is not at a corner, so it can only be bounded."""
 
 
 def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
@@ -41,9 +53,9 @@ def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
     try:
         a, b = affine_maps(pair, [pair.a, pair.b], centre, piecewise=False)
     except NotAffine as step:
-        raise ExactError(
-            f"the largest difference is for affine networks, and one has {step}; "
-            "compare the layers between activations"
+        raise Nonlinear(
+            f"the exact largest difference is for affine networks, and one has {step}; "
+            "bound it with exact.largest_difference, or exact certify --against"
         ) from None
     slopes = minus(rationals, b.weights, a.weights)
     middle = rationals.dot(centre, slopes, minus(rationals, b.bias, a.bias))

@@ -59,7 +59,7 @@ def test_irrational_weights_give_an_enclosure():
 def test_what_has_no_answer_is_refused():
     one = Layer([[1]])
     with pytest.raises(exact.ExactError, match="ReLU"):
-        largest_difference([one, "relu"], one)
+        exact.diff([one, "relu"], one, box=(0, 1))
     with pytest.raises(exact.ExactError, match="empty"):
         largest_difference(one, one, 1, 0)
     with pytest.raises(exact.ExactError, match="lower has shape"):

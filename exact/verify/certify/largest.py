@@ -1,0 +1,184 @@
+"""`largest_error` and `largest_difference`: a proved bound over a box, beside the worst input found."""
+
+import heapq
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+from itertools import count
+
+import numpy as np
+from tqdm import tqdm
+
+from exact.arguments import checked_seed, checked_time_limit
+from exact.errors import ExactError, located
+from exact.floats import Floats
+from exact.nets.net import Net
+from exact.nets.properties import Case, Property, box
+from exact.rational import array
+from exact.verify.bounds.interval import Doubles
+from exact.verify.certify.coverage import bound_map
+from exact.verify.certify.difference import Difference
+from exact.verify.certify.problem import FlatNet, Problem
+from exact.verify.certify.records import Deviation
+from exact.verify.certify.staging import stages_of
+from exact.verify.certify.worst_input import WorstInput
+from exact.verify.equivalence.boxes import BoxDifference, Nonlinear, over_box
+from exact.verify.equivalence.pair import Pair
+
+CLOSE = 1.01
+"""Splitting ends this near to the bound at a single input, which no box around it can beat."""
+BATCH, MOST_NUMBERS = 2**18, 2**26
+"""Variables in the boxes that are bounded at once, and numbers in all that are kept."""
+
+
+def largest_error(
+    net: object,
+    floats: object,
+    lower: object = -1,
+    upper: object = 1,
+    *,
+    at_most: object = None,
+    time_limit: float = 60,
+    input_shape: Sequence[int] | None = None,
+    seed: int = 0,
+) -> Deviation:
+    """Bounds |float − exact| over lower ≤ x ≤ upper, for every output and every order of addition.
+
+    `lower` may be a Property or a VNN-LIB file's path instead, whose box is taken. With `at_most` the work
+    ends once the error is shown to keep to that, or not to. Else the bound tightens until `time_limit`.
+    """
+    flat, recipe = FlatNet.of(net, input_shape), Floats.of(floats).restarted()
+    return _largest(flat, flat, recipe, cases_of(flat, lower, upper), at_most, time_limit, seed)
+
+
+def largest_difference(
+    a: object,
+    b: object,
+    lower: object = -1,
+    upper: object = 1,
+    *,
+    at_most: object = None,
+    time_limit: float = 60,
+    input_shape: Sequence[int] | None = None,
+    seed: int = 0,
+) -> BoxDifference | Deviation:
+    """Bounds |b(x) − a(x)| over the reals, as `largest_error` does. For two affine networks it is exact.
+
+    Each limit is a number, or an array that broadcasts to one input.
+    """
+    pair = Pair.of(a, b, input_shape)
+    if at_most is None and not _is_property(lower):
+        with suppress(Nonlinear):
+            return over_box(pair, lower, upper)
+    first, second = (FlatNet.of(net, next(iter(pair.shapes.values())) or None) for net in (pair.a, pair.b))
+    if first.outputs != second.outputs:
+        raise ExactError(f"the networks have {first.outputs} and {second.outputs} outputs; give two alike")
+    if (
+        set(names := first.net.graph.outputs) == set(second.net.graph.outputs)
+        and names != second.net.graph.outputs
+    ):
+        second = FlatNet(Net(replace(second.net.graph, outputs=names)), second.shape)
+    return _largest(first, second, None, cases_of(first, lower, upper), at_most, time_limit, seed)
+
+
+def _is_property(given: object) -> bool:
+    named = isinstance(given, str) and given.lower().endswith((".vnnlib", ".vnnlib.gz"))
+    return named or isinstance(given, Property | os.PathLike)
+
+
+def cases_of(flat: FlatNet, lower: object, upper: object = None) -> tuple[Case, ...]:
+    if _is_property(lower):
+        return Problem.of(flat.net, lower, flat.shape or None).cases
+    return (Case(*box(lower, upper, flat.shape), ()),)
+
+
+def _largest(
+    a: FlatNet,
+    b: FlatNet,
+    floats: Floats | None,
+    cases: Sequence[Case],
+    at_most: object,
+    seconds: float,
+    seed: int,
+) -> Deviation:
+    start, seconds = time.monotonic(), checked_time_limit(seconds)
+    with located("at_most"):
+        goal = None if at_most is None else array(at_most).item()
+    worst = WorstInput(a, b, floats, cases, checked_seed(seed))
+    boxes = _Boxes(Difference(stages_of(a, None), stages_of(b, floats)), cases, worst, goal)
+    history, stopped = list[tuple[float, float]](), ""
+    hidden = sys.stderr is None or not sys.stderr.isatty()
+    try:
+        with tqdm(bar_format="{elapsed}{postfix}", delay=1, leave=False, disable=hidden) as bar:
+            while not (boxes.finished or stopped or (boxes.count and worst.exceeds(goal))):
+                boxes.split()
+                elapsed = time.monotonic() - start
+                if not history or elapsed > 1.2 * history[-1][0]:
+                    history.append((elapsed, boxes.bound))
+                bar.set_postfix_str(f"at most {boxes.bound:.3g}, found {worst.estimate:.3g}", refresh=False)
+                bar.update()
+                if not boxes.finished and elapsed >= seconds:
+                    stopped = f"the time limit of {seconds:g} s was reached"
+                elif len(boxes.leaves) * (2 * a.size + 50) > MOST_NUMBERS:
+                    stopped = "the open boxes filled their memory"
+    except KeyboardInterrupt:
+        stopped = "it was interrupted"
+    found, x, output, way = worst.confirmed()
+    history.append((elapsed := time.monotonic() - start, boxes.bound))
+    picture = bound_map([(ends, -negated) for negated, _, ends, _ in boxes.leaves])
+    work = boxes.count, elapsed, stopped, boxes.difference.b.assumptions, tuple(history), picture
+    return Deviation(boxes.bound, found, x, output, floats, way, goal, *work)
+
+
+class _Boxes:
+    """Splits the boxes with the greatest bounds first. `bound` holds at every moment."""
+
+    def __init__(
+        self, difference: Difference, cases: Sequence[Case], worst: WorstInput, goal: Fraction | None
+    ) -> None:
+        self.difference, self.worst, self._order = difference, worst, count()
+        self.bound, self.count, self.finished, self._at_points = math.inf, 0, False, 0.0
+        self._goal = -1.0 if goal is None else float(array(goal).round("float64", "down"))
+        self.leaves: list[tuple[float, int, Doubles, int | None]]
+        """A heap of: minus the bound, a tie-breaker, the ends, and the input to halve (−1 if none can be)."""
+        self.leaves = [(-math.inf, next(self._order), case.ends, None) for case in cases]
+
+    def split(self) -> None:
+        parts: list[tuple[Doubles, float]] = []
+        most = min(BATCH // self.difference.joint.size, 512)
+        while self.leaves and not self._settled() and len(parts) <= most:
+            negated, _, ends, axis = heapq.heappop(self.leaves)
+            parts += [(half, -negated) for half in _halves(ends, axis)]
+        boxes, inherited = map(np.array, zip(*parts, strict=True))
+        lower, upper = boxes.swapaxes(0, 1)
+        middles, points = lower / 2 + upper / 2, np.array([self.worst.point, lower[0] / 2 + upper[0] / 2])
+        bounds, slopes, costs = self.difference.bound(np.vstack([points, lower]), np.vstack([points, upper]))
+        self._at_points = max(self._at_points, *bounds[:2])
+        divisible = (lower < middles) & (middles < upper)
+        costs = np.where((costs[2:] > 0).any(1, keepdims=True), costs[2:], upper - lower)
+        axes = np.where(divisible.any(1), np.where(divisible, costs, -1).argmax(1), -1).tolist()
+        for bound, ends, axis in zip(np.minimum(bounds[2:], inherited).tolist(), boxes, axes, strict=True):
+            heapq.heappush(self.leaves, (-bound, next(self._order), ends.copy(), axis))
+        self.bound, self.count = -self.leaves[0][0], self.count + len(boxes)
+        self.worst.improve(slopes[0], np.where(slopes[2:] > 0, upper, lower))
+        self.finished = self._settled()
+
+    def _settled(self) -> bool:
+        """Whether splitting the worst box is of no more use."""
+        negated, _, _, axis = self.leaves[0]
+        floor = max(CLOSE * self._at_points, self.worst.negligible)
+        enough = self._goal if self._at_points <= self._goal else floor
+        return axis is not None and (axis < 0 or -negated <= enough)
+
+
+def _halves(ends: Doubles, axis: int | None) -> list[Doubles]:
+    if axis is None:
+        return [ends]
+    below, above = ends.copy(), ends.copy()
+    below[1, axis] = above[0, axis] = ends[0, axis] / 2 + ends[1, axis] / 2
+    return [below, above]
