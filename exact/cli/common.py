@@ -16,6 +16,7 @@ import click
 
 from exact.errors import ExactError
 from exact.files.parts import with_parts
+from exact.files.rechecking import is_rechecking
 
 if TYPE_CHECKING:
     from exact.nets.net import Net
@@ -26,6 +27,13 @@ Command: TypeAlias = Callable[..., Any]
 File: TypeAlias = str | os.PathLike[str]
 
 EXIT_CODES = {"holds": 0, "fails": 1, "undecided": 3}
+
+
+class Finished(Exception):
+    """How a command hands its result to a recheck."""
+
+    def __init__(self, record: "Record", provenance: "Provenance") -> None:
+        self.record, self.provenance = record, provenance
 
 
 def outputs_with(*endings: str) -> Callable[[Command], Command]:
@@ -65,11 +73,14 @@ def split_outputs(outputs: Sequence[str], endings: tuple[str, ...]) -> tuple[lis
 
 
 def say_saved(path: File) -> None:
-    click.echo(f"Saved {click.format_filename(path)}", err=True)
+    if not is_rechecking():
+        click.echo(f"Saved {click.format_filename(path)}", err=True)
 
 
 def check_output(path: File, inputs: Iterable[File] = ()) -> None:
     """Refuses a file that could not be written, or that is one of the inputs under any name."""
+    if is_rechecking():
+        return
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
     if os.path.exists(target) and not os.path.isfile(target):
@@ -140,14 +151,26 @@ def finish(
     record: "Record", outputs: Sequence[File], inputs: Iterable[File | None] = (), seed: int | None = None
 ) -> NoReturn:
     """Print the summary, save each output with its provenance, and exit by the record's outcome."""
-    from exact.report import Provenance
+    from exact.report import ENDINGS, Provenance
 
-    sources = [path for path in inputs if path is not None]
+    context = click.get_current_context()
+    arguments = {name: value for name, value in sorted(context.params.items()) if name != "scheduler"}
+    recipes = Provenance.texts_in({name: arguments.get(name) for name in ("floats", "format")})
+    sources = [
+        path for path in (*inputs, *(r for r in recipes if r.lower().endswith(".json"))) if path is not None
+    ]
     for path in outputs:
         check_output(path, sources)
-    layer = click.get_current_context().params.get("layer")
-    files = (part for source in sources for part in with_parts(source, layer))
-    deliver(record, outputs, Provenance.collect(files, seed, _command()) if outputs else None)
+    if not outputs and not is_rechecking():
+        deliver(record, outputs, None)
+    # An exported model is part of the result, and the name of a report is not.
+    exports = [path for path in arguments.get("outputs", ()) if Path(path).suffix.lower() not in ENDINGS]
+    call = {"command": context.command.name, "arguments": arguments | {"outputs": (*exports, "result.json")}}
+    files = (part for source in sources for part in with_parts(source, arguments.get("layer")))
+    provenance = Provenance.collect(files, seed, _command(), call)
+    if is_rechecking():
+        raise Finished(record, provenance)
+    deliver(record, outputs, provenance)
 
 
 def deliver(

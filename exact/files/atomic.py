@@ -7,9 +7,12 @@ from pathlib import Path
 
 from exact.arguments import checked_path
 from exact.errors import ExactError
+from exact.files.rechecking import is_rechecking
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | str) -> None:
+    if is_rechecking():
+        return
     target = Path(os.path.realpath(checked_path(path)))
     if target.exists() and not target.is_file():
         raise ExactError(f"{path}: this is not a plain file; name a file to write")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from exact.errors import ExactError
+from exact.files.rechecking import check_named
 
 
 @contextmanager
@@ -22,6 +23,7 @@ def named_function(name: str) -> Iterator[Callable[..., Any]]:
     (source, _, attribute), file = name.rpartition(":"), file_of(name)
     if file and not Path(file).is_file():
         raise ExactError(f"{file}: there is no such file; give the .py file that defines {attribute}")
+    check_named(Path(file) if file else name)
     with importing_from(Path(file).resolve().parent if file else Path.cwd()):
         if file:
             module = run_script(Path(file))
@@ -44,6 +46,7 @@ def file_of(name: str) -> str | None:
 
 def run_script(path: Path) -> ModuleType:
     """The module that the file defines."""
+    check_named(path)
     module = ModuleType(f"_exact_script_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up

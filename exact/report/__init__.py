@@ -51,8 +51,8 @@ def form_of(path: str | PathLike[str]) -> str:
 
 
 def save(record: Record, path: str | PathLike[str], provenance: Provenance | None = None) -> None:
-    """Write the form that the ending names, whole or not at all. The default provenance lists versions."""
-    write_atomically(path, render(record, form_of(path), provenance or Provenance.collect()))
+    """Write the form that the ending names, whole or not at all."""
+    write_atomically(path, render(record, form_of(path), provenance or Provenance.of(record)))
 
 
 def load(path: str | PathLike[str]) -> Record:

@@ -1,13 +1,16 @@
 """What it takes to get a result again. It holds no time, host or user, so that reports are repeatable."""
 
 import hashlib
+import os
 import platform
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from exact import __version__
+from exact.files.parts import with_parts
 from exact.files.paths import reading, split_name
 from exact.report.page import Block, Code, Facts, Section, Text
 
@@ -21,10 +24,35 @@ class Provenance:
     inputs: dict[str, str]
     """The SHA-256 of each file that was read, by the path that the user gave."""
     versions: dict[str, str]
+    call: dict[str, Any] | None = field(default=None, compare=False)
+    """For a recheck: the name of a "command" or a "function", and its "arguments". Only JSON keeps it."""
+
+    @classmethod
+    def of(cls, record: object) -> "Provenance":
+        """For a result that was made in Python."""
+        call = getattr(record, "_call", None)
+        files = [
+            part for text in cls.texts_in(call["arguments"] if call else {}) for part in with_parts(text)
+        ]
+        return cls.collect(files, call=call)
+
+    @staticmethod
+    def texts_in(arguments: Mapping[str, Any]) -> list[str]:
+        """The arguments that could be paths."""
+        lists = (
+            given if isinstance(given, tuple) else (given,)
+            for key, given in arguments.items()
+            if key != "name"
+        )
+        return [item for items in lists for item in items if isinstance(item, str)]
 
     @classmethod
     def collect(
-        cls, inputs: Iterable[str | PathLike[str]] = (), seed: int | None = None, command: str = ""
+        cls,
+        inputs: Iterable[str | PathLike[str]] = (),
+        seed: int | None = None,
+        command: str = "",
+        call: dict[str, Any] | None = None,
     ) -> "Provenance":
         from importlib.metadata import version
 
@@ -33,8 +61,9 @@ class Provenance:
         return cls(
             command,
             seed,
-            {path.as_posix(): _sha256(path) for path in paths if path.is_file()},
+            {path.as_posix(): _sha256(path) for path in paths if os.path.isfile(path)},
             versions | {name: version(name) for name in _PACKAGES},
+            call,
         )
 
     def section(self) -> Section:

@@ -17,6 +17,25 @@ class Results(Record, subject="results"):
         return combined(record.outcome for _, record in self.entries)
 
 
+@dataclass(frozen=True, eq=False)
+class Recheck(Record, subject="results"):
+    """A saved result beside the same computation, made again."""
+
+    file: str
+    call: str
+    count: int
+    differences: tuple[tuple[str, str, str], ...]
+    """The first few of `count`: the place, what was saved, and what is found."""
+    versions: dict[str, str]
+    """Those that it was saved under, where they are not the present ones."""
+    result: Record | None
+    """As computed again. None if an input file has changed."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return "fails" if self.count or self.result is None else self.result.outcome
+
+
 def gather(records: Mapping[str, Record] | Iterable[tuple[str, Record]], title: str = "Results") -> Results:
     """Named records as one report. Pairs may repeat a name."""
     entries = tuple(records.items() if isinstance(records, Mapping) else records)

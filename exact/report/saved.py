@@ -7,7 +7,9 @@ A value that JSON lacks is an object with a key that starts with "$", such as {"
 import json
 import math
 import pkgutil
-from dataclasses import asdict, fields
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from fractions import Fraction
 from importlib import import_module
 from os import PathLike
@@ -39,19 +41,28 @@ def dumps(record: Record, provenance: Provenance | None) -> str:
         "outcome": page.outcome,
         "headline": page.headline,
         "record": _encode(record),
-        "provenance": provenance and asdict(provenance),
+        "provenance": provenance and vars(provenance) | {"call": _encode(provenance.call)},
     }
     # A lone surrogate, as in a file name that is not UTF-8, becomes its JSON escape.
     return _layout(document, "").encode(errors="backslashreplace").decode() + "\n"
 
 
 def read(path: str | PathLike[str]) -> tuple[Record, Provenance | None]:
-    with reading(path):
-        content = checked_path(path).read_bytes()
-    return loads(content, str(path))
+    return _built(read_document(path), str(path))
 
 
 def loads(content: str | bytes, place: str) -> tuple[Record, Provenance | None]:
+    return _built(_document(content, place), place)
+
+
+def read_document(path: str | PathLike[str]) -> dict[str, Any]:
+    """A saved result as plain JSON values, of a version that this reads."""
+    with reading(path):
+        content = checked_path(path).read_bytes()
+    return _document(content, str(path))
+
+
+def _document(content: str | bytes, place: str) -> dict[str, Any]:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -61,18 +72,34 @@ def loads(content: str | bytes, place: str) -> tuple[Record, Provenance | None]:
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise ExactError(f"{place}: saved in format {version}, but this reads {VERSION}; upgrade exact-nn")
-    try:
+    with damage(place):
         if type(version) is not int or version < 1:
             raise ValueError(f"the format version is {version!r}")
-        record = _decode(migrated(document["record"], version))
-        provenance = Provenance(**document["provenance"]) if document["provenance"] is not None else None
+    return document
+
+
+def _built(document: dict[str, Any], place: str) -> tuple[Record, Provenance | None]:
+    with damage(place):
+        record = _decode(migrated(document["record"], document["version"]))
+        provenance = provenance_in(document)
         markdown.render(page_of(record), provenance)  # reads every field that any form shows
         if record.outcome != document["outcome"]:
             raise ValueError("its outcome is not that of its record")
+    return record, provenance
+
+
+def provenance_in(document: dict[str, Any]) -> Provenance | None:
+    fields = document["provenance"]
+    return None if fields is None else Provenance(**fields | {"call": _decode(fields.get("call"))})
+
+
+@contextmanager
+def damage(place: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # a field of the wrong type can fail in any way
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
         raise ExactError(f"{place}: the saved result is damaged ({cause}); run its command again") from None
-    return record, provenance
 
 
 def _encode(value: Any) -> Any:

@@ -13,6 +13,7 @@ from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals
 from exact.records import Record
 from exact.verify.jobs import run_jobs
+from exact.verify.repeatable import repeatable
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -45,6 +46,7 @@ class Run(Record, subject="run"):
     working: tuple[Working, ...]
 
 
+@repeatable
 def run(
     net: object,
     x: object,

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from exact.report import numbers
-from exact.report.page import Block, Page, Section, Text
+from exact.report.page import Block, Page, Section, Table, Text
 from exact.report.paging import page_of
-from exact.report.results import Results
+from exact.report.results import Recheck, Results
 
 IN_FULL = 20
 """Results past this many keep only their headline."""
@@ -14,7 +14,9 @@ IN_FULL = 20
 _URGENCY = {"fails": 0, "undecided": 1, "holds": 2}
 
 
-def view(record: Results) -> Page:
+def view(record: Results | Recheck) -> Page:
+    if isinstance(record, Recheck):
+        return _recheck(record)
     entries = sorted(record.entries, key=lambda entry: _URGENCY[entry[1].outcome])
     pages = [replace(page_of(result), title=name) for name, result in entries]
     blocks: list[Block] = [folded(page) for page in pages[:IN_FULL]]
@@ -22,6 +24,25 @@ def view(record: Results) -> Page:
         blocks.append(Text(f"Headlines only for the other {len(rest):,}; saved JSON keeps them whole."))
         blocks += [replace(page, blocks=()) for page in rest]
     return Page(record.title, _headline(pages), blocks, record.outcome)
+
+
+def _recheck(record: Recheck) -> Page:
+    blocks: list[Block] = []
+    if record.result is None:
+        headline = "Its input files are not those that it was computed from."
+    elif record.count:
+        headline = f"Computed again by {record.call}, it differs in {numbers.count(record.count, 'place')}."
+    else:
+        headline = f"Computed again by {record.call}, it comes out the same in every value."
+    if record.count:
+        caption = f"The first {len(record.differences)}." * (record.count > len(record.differences))
+        blocks.append(Table(("Place", "Saved", "Found"), record.differences, caption))
+    if record.count and record.versions:
+        versions = ", ".join(f"{name} {number}" for name, number in record.versions.items())
+        blocks.append(Text(f"It was saved under other versions, which may be the cause: {versions}."))
+    if record.result is not None:
+        blocks.append(folded(page_of(record.result)))
+    return Page(f"Recheck of {record.file}", headline, blocks)
 
 
 def folded(page: Page) -> Page:

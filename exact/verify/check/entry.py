@@ -13,6 +13,7 @@ from exact.verify.check.measure import measure
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
 from exact.verify.quantizers import check_quantizer
 from exact.verify.quantizers.records import QuantizerCheck
+from exact.verify.repeatable import repeatable
 
 
 @overload
@@ -21,6 +22,7 @@ def check(net: Scheme, x: object, observed: Any, format: object = None, **option
 def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
 @overload
 def check(net: object, x: object, observed: Any, format: object = None, **options: Any) -> Check: ...
+@repeatable
 def check(  # type: ignore[misc]
     net: object,
     x: object,

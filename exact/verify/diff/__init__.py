@@ -35,8 +35,10 @@ from exact.verify.equivalence import TIME_LIMIT, decide
 from exact.verify.equivalence.boxes import over_box
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.search import Search
+from exact.verify.repeatable import repeatable
 
 
+@repeatable
 def diff(
     before: object,
     after: object,

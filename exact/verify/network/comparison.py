@@ -20,6 +20,7 @@ from exact.verify.network.recheck import recheck
 from exact.verify.network.records import Comparison, Errors, Rule, riskiest_of
 from exact.verify.network.runs import Chunk, ExactRuns, measure, merge, prepare
 from exact.verify.network.tallies import demands
+from exact.verify.repeatable import repeatable
 
 RECIPES = (
     "float64",
@@ -31,6 +32,7 @@ RECIPES = (
 )
 
 
+@repeatable
 def compare(
     net: object,
     x: object = None,

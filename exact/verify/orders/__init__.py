@@ -25,6 +25,7 @@ from exact.verify.orders.records import (
     Trace,
 )
 from exact.verify.orders.tracing import trace_of
+from exact.verify.repeatable import repeatable
 
 __all__ = ["Decision", "Extremes", "NetExtremes", "Reached", "Stability", "Trace", "extremes", "trace"]
 
@@ -35,6 +36,7 @@ MOST_SAMPLES = 100_000
 def extremes(terms: Net | Layer, floats: object = ..., x: object = ..., **options: Any) -> NetExtremes: ...
 @overload
 def extremes(terms: object, floats: object = ..., x: object = ..., **options: Any) -> Extremes: ...
+@repeatable
 def extremes(  # type: ignore[misc]
     terms: object,
     floats: object = "float32",

@@ -12,6 +12,7 @@ from pathlib import Path
 import exact
 from exact.arguments import checked_time_limit
 from exact.errors import ExactError
+from exact.files.rechecking import rechecking
 from exact.files.scripts import importing_from, run_script, users_code
 from exact.symbolic import Proof, Proofs, Theorem
 from exact.symbolic.declare import DECLARED
@@ -31,7 +32,8 @@ def bundled() -> dict[str, list[Theorem]]:
                 "the bundled theorems are missing from this installation; install exact-nn again"
             )
         folder = Path(next(iter(spec.submodule_search_locations)))
-    return {path.stem: _load(path) for path in sorted(folder.glob("[!_]*.py"))}
+    with rechecking(None):  # this code is the package's own
+        return {path.stem: _load(path) for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def find(targets: Iterable[str | PathLike[str]] = ()) -> Generator[Theorem, None, None]:
