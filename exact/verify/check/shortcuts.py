@@ -5,6 +5,7 @@ told which declaration would clear it.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from exact.capture import cuda
@@ -78,7 +79,27 @@ def with_shortcuts(
             words = f"{conclusion.causes[shortcut.cause]} {_advice(shortcut)}"
             causes = {**conclusion.causes, shortcut.cause: words}
             finding = replace(finding, conclusion=replace(conclusion, causes=causes))
-    return floats, finding
+    if all(node.operator.kind == "elementwise" or node.operator.moves for node in graph.nodes):
+        return floats, finding
+    return floats, _with_narrow_sums(floats, finding, declaration, measured)
+
+
+def _with_narrow_sums(
+    floats: Floats, finding: Finding, declaration: Declaration, measured: Callable[[Declaration], Measured]
+) -> Finding:
+    """Some CPU kernels of PyTorch keep 16-bit totals in an order that no edit tries. The verdict stays."""
+    conclusion, format = finding.conclusion, floats.format.name
+    if conclusion.verdict != "wrong" or conclusion.causes or format not in cuda.NARROW_REDUCTIONS:
+        return finding
+    with suppress(ExactError):  # it does not go with what was declared
+        narrow = replace(declaration, accumulate=format)
+        if declaration.accumulate is None and measured(narrow)[1].conclusion.verdict == "rounding":
+            advice = _advice(Shortcut("accumulate", format, ACCUMULATOR, "", False))
+            note = (
+                f"Sums that are kept in {format} could give it, though they could hide a fault too. {advice}"
+            )
+            return replace(finding, notes=(*finding.notes, note))
+    return finding
 
 
 def _advice(shortcut: Shortcut) -> str:

@@ -213,3 +213,17 @@ def test_onnxruntime_is_rounding(data, name):
     observed = session.run(None, {given.name: one})
     assert exact.check(path, one, observed).verdict == "rounding"
     assert exact.check(path, one, observed[0] * np.float32(1.001)).verdict in ("suspect", "wrong")
+
+
+def test_a_kernel_with_narrow_sums_in_its_own_order_is_told_what_to_declare():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    x, w = torch.randn(1, 3, 40).bfloat16(), torch.randn(3, 3, 5).bfloat16()
+    y = torch.zeros(1, 3, 44).bfloat16()
+    for tap in range(5):
+        y[..., tap : tap + 40] += (w[..., tap].T.float() @ x.float()).bfloat16()
+    reference = torch.nn.functional.conv_transpose1d
+    result = exact.check(reference, (x, w), y)
+    assert result.verdict == "wrong" and 'declare accumulate="bfloat16"' in result.notes[-1]
+    assert exact.check(reference, (x, w), y, accumulate="bfloat16")
+    assert not exact.check(reference, (x, w), y + torch.randn_like(y)).notes
