@@ -16,6 +16,20 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def measured_at_once(request, monkeypatch):
+    """Wherever the screen passes a result, the full measurement is made too, and must agree."""
+    from exact.verify.check.records import Check
+
+    def holding(measured):
+        result = measured()
+        assert result.verdict == "rounding", "the screen passed a result that does not hold"
+        return result
+
+    if not request.module.__name__.endswith("test_quick"):
+        monkeypatch.setattr(Check, "holding", holding)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of outside test files: models/, patterns/, tensor-cores/ and testfloat/."""

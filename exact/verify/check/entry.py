@@ -10,6 +10,7 @@ from exact.quantization import Scheme
 from exact.verify.check import arguments, models, summary
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
+from exact.verify.check.quick import quickly
 from exact.verify.check.records import SEVERITY, Check, LayerChecks
 from exact.verify.quantizers import check_quantizer
 from exact.verify.quantizers.records import QuantizerCheck
@@ -87,6 +88,10 @@ def check(  # type: ignore[misc]
     own = arguments.by_output(model, observed, "observed")
     if stray := [name for name in others if name not in own]:
         raise ExactError(f"other has {', '.join(stray)}, which observed lacks; give both the same outputs")
+    if len(model.graph.outputs) == 1 and not others and given is None:
+        ((name, values),) = own.items()
+        if passed := quickly(arguments.only(model, name), inputs, values, declaration):
+            return passed
     results = []
     for name, values in own.items():
         part = arguments.only(model, name)

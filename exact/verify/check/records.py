@@ -1,9 +1,9 @@
 """What `check` returns. A record holds samples and summaries, so its size does not grow with the outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,18 +85,41 @@ class Check(Record, subject="check"):
     """The errors of a random sample of the outputs."""
     errors: NDArray[np.float64]
     """A coarse map over the outputs of the greatest error, as a share of what is usual for rounding."""
-    container: Format | None = None
+    container: Format | None = field(default_factory=lambda: None)
     """The dtype of `observed`, if it was judged as a narrower format."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default_factory=tuple)
     given: Tolerance | None = None
     other: "Check | None" = None
     distance: Distance | None = None
     discrete: bool = False
     """Whether the output is integers, truth values or labels. Then `worst.ulps` is a plain difference."""
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = field(default_factory=tuple)
     """What the verdict assumes beyond the formats: how far each library function may be off."""
     screened: bool = False
     """Whether a part of a model passed the quick test, which finds no exact value, bound or cause."""
+
+    @classmethod
+    def holding(cls, measured: "Callable[[], Check]") -> "Check":
+        """A verdict of `rounding`, whose details are measured when one is first read.
+
+        So a field that depends on the measurement has no plain default, which the class would answer with.
+        """
+        check = object.__new__(cls)
+        vars(check).update(verdict="rounding", _measured=measured)
+        return check
+
+    def __getstate__(self) -> dict[str, Any]:
+        if measured := vars(self).get("_measured"):
+            vars(self).update(vars(measured()))
+            vars(self).pop("_measured", None)
+        return vars(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self.__dataclass_fields__ and name in (known := self.__getstate__()):
+                return known[name]
+            raise AttributeError(f"a Check has no {name}", name=name, obj=self)
 
     @property
     def causes(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ any of them made before its cast, relative to Σ|w·x|.
 import argparse
 import zlib
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -264,6 +265,8 @@ def main():
         p = Problem(arguments[0], arguments[2], arguments[1], options.seed)
         for group, name, cause, observed in trials(p):
             result = exact.check(p.layer, p.x, observed)
+            if result.verdict != copy(result).verdict:  # a copy is measured in full
+                print(f"passed by the screen alone: {p}, {name}: {result!r}", flush=True)
             counts.update([(group, "all"), (group, result.verdict), (group, "close", close(p, observed))])
             if cause and p.data in VARIED:
                 counts.update(

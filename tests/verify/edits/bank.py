@@ -11,6 +11,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -75,6 +76,7 @@ def run(kind, format, seed, counts, verbose):
     for label, causes, result in trials:
         start = time.process_time()
         found = exact.check(net, args, result)
+        assert found.verdict == copy(found).verdict, f"{label} passes the screen alone"
         group = "honest" if not causes else "plain" if error(result, true) > 4 * usual else "subtle"
         passes = {
             "`exact.check`": found.verdict == "rounding" or (bool(causes) and found.verdict == "inconclusive")
