@@ -56,7 +56,16 @@ class Holder:
     def is_same(self, key: object, old: Any, new: Any) -> bool:
         if isinstance(old, bytes):
             return isinstance(new, bytes) and old == new
-        return old is new or ((self.random or isinstance(old, _PLAIN)) and is_same(old, new))
+        if self.random:
+            return _is_equal(old, new)
+        return old is new or (isinstance(old, _PLAIN) and is_same(old, new))
+
+
+def _is_equal(a: Any, b: Any) -> bool:
+    """For the states of a generator."""
+    if isinstance(a, dict):
+        return all(_is_equal(a[key], b.get(key)) for key in a)
+    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
 
 
 def names_in(code: types.CodeType) -> tuple[str, ...]:

@@ -119,19 +119,23 @@ class Draft:
 
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
+        checked(Graph(self.inputs, tuple(self.nodes), self.constants, outputs := tuple(outputs)))
+        return tidied(self.graph(outputs))
+
+    def graph(self, outputs: Iterable[str]) -> Graph:
+        """As it was drafted, with exact constants."""
         outputs = tuple(outputs)
-        graph = checked(self._graph(outputs, self._quantized_constants(outputs))).pruned()
+        graph = self._graph(outputs, self._quantized_constants(outputs)).pruned()
         factors = {
             node.inputs[i] for node in graph.nodes for i in node.operator.factors if i < len(node.inputs)
         }
         exact = {name: self._exact(name, values, name in factors) for name, values in graph.constants.items()}
         types = {name: dtype for name, dtype in self.types.items() if name in self.inputs or name in exact}
-        graph = simplified(replace(graph, constants=exact, types=types))
-        return Net(replace(graph, format=_main_format(graph)))
+        return replace(graph, constants=exact, types=types)
 
     def _exact(self, name: str, values: NDArray[Any] | Quantized, is_factor: bool) -> Any:
         """A mask or a bound may be infinite, and a filler NaN. A NaN among the stored weights is damage."""
-        if isinstance(values, Quantized):
+        if not isinstance(values, np.ndarray | np.generic):  # it is exact already
             return values
         if values.dtype.kind in "cO":
             raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
@@ -140,6 +144,11 @@ class Draft:
         held = partial(constant, place=f"constant {name}")
         finite_only = is_factor or (name in self.types and values.ndim > 0 and np.isnan(values).any())
         return held(values) if finite_only else extended(values, held)
+
+
+def tidied(graph: Graph) -> Net:
+    graph = simplified(graph)
+    return Net(replace(graph, format=_main_format(graph)))
 
 
 def _main_format(graph: Graph) -> str:

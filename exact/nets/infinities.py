@@ -141,7 +141,8 @@ class ExtendedReals(Arithmetic):
     @np.errstate(invalid="ignore")
     def multiply(self, a: Value, b: Value) -> Value:
         either = (special_of(a) != 0) | (special_of(b) != 0)
-        special = np.where(either, self._signs(a, either) * self._signs(b, either), 0)
+        signs = self._signs(a, np.isinf(special_of(b))) * self._signs(b, np.isinf(special_of(a)))
+        special = np.where(either, signs, 0)
         return self._result(self.inner.multiply(_finite(a), _finite(b)), special, a, b)
 
     def square(self, x: Value) -> Value:

@@ -43,6 +43,8 @@ class FloatGap(Record, subject="proof"):
     """|left − right| over the largest magnitude in that result; infinite if only one side is finite."""
     typical: float
     """The median gap on standard normal inputs."""
+    promoted: str = ""
+    """The dtype of that result, if the functions widened their inputs, as a float64 scalar makes NumPy do."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,8 +1,8 @@
-"""The scalars that a user's function sees. A branch, a cast or a hash is exact, or it stops the run."""
+"""Real scalars with operator signs, and comparisons of them. A branch is decided, or it stops the run."""
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, ClassVar, NoReturn
+from typing import Any
 
 import numpy as np
 from flint import fmpq
@@ -13,13 +13,11 @@ from exact.symbolic.field import Field
 
 _MOST_EXPONENT = 1024
 
-REMEDY = "start arrays with np.zeros_like(x), or add like=x to np.zeros and np.asarray"
-
 
 def real(field: Field, value: object) -> "Real":
     if isinstance(value, Real):
         if value.field is not field:
-            field.stuck("uses a value kept from an earlier call; make it depend on its arguments only")
+            field.stuck("uses a symbol from an earlier call; make all of them in one call")
         return value
     if isinstance(value, bool | np.bool_):
         return Condition(field, () if value else ((field.constant(fmpq(0)), sign.NONZERO),))
@@ -28,8 +26,6 @@ def real(field: Field, value: object) -> "Real":
 
 def _operator(function: Callable[["Real", "Real"], "Real"]) -> Any:
     def method(self: "Real", other: Any) -> Any:
-        if isinstance(other, np.ndarray) or getattr(other, "ndim", 0) > 0:
-            return NotImplemented
         return function(self, real(self.field, other))
 
     return method
@@ -43,8 +39,6 @@ def _comparison(signs: int) -> Any:
 
 
 def add(a: "Real", b: "Real") -> "Real":
-    if isinstance(a, Condition) and isinstance(b, Condition):
-        a.field.stuck("adds two comparisons, which NumPy reads as `or`; use | or astype(float)")
     return Real(a.field, a.field.total([a.value, b.value]))
 
 
@@ -80,13 +74,7 @@ def power(base: "Real", exponent: "Real") -> "Real":
 
 
 class Real:
-    """Immutable, like a NumPy scalar."""
-
     __slots__ = ("field", "value")
-    __hash__ = __iter__ = None  # type: ignore[assignment]
-    ndim = 0
-    array_of: ClassVar[Any]
-    """Makes an array of such scalars. `symbolic.arrays`, which defines those, sets it."""
 
     def __init__(self, field: Field, value: Any) -> None:
         self.field, self.value = field, value
@@ -124,39 +112,8 @@ class Real:
     def __bool__(self) -> bool:
         return bool(self != 0)
 
-    def __float__(self) -> NoReturn:
-        self.field.stuck(
-            "turns an argument into a machine number (by float(), math.*, a cast, or a write into a float "
-            f"array); use NumPy's functions, and {REMEDY}"
-        )
-
-    __int__ = __trunc__ = __complex__ = __float__
-
     def __repr__(self) -> str:
         return self.field.show(self.value)
-
-    def __deepcopy__(self, memo: object) -> "Real":
-        return self
-
-    def _boxed(self) -> Any:
-        return self.array_of(self.field, self)
-
-    def __array_ufunc__(self, *args: Any, **options: Any) -> Any:
-        return self._boxed().__array_ufunc__(*args, **options)
-
-    def __array_function__(self, *args: Any) -> Any:
-        return self._boxed().__array_function__(*args)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._boxed()[index]
-
-    def __getattr__(self, name: str) -> Any:
-        """An array's attributes; and `sqrt` and its like, which NumPy calls on a plain array of objects."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if isinstance(ufunc := getattr(np, name, None), np.ufunc):
-            return lambda *others: ufunc(self, *others)
-        return getattr(self._boxed(), name)
 
 
 class Condition(Real):
@@ -186,18 +143,19 @@ class Condition(Real):
         tests = ((test, sign.POSITIVE), (field.negate(test), sign.NEGATIVE))
         return field.total([field.gate(test, x) for test, side in tests if signs & side])
 
-    def __bool__(self) -> bool:
+    def decided(self) -> bool | None:
         found = [(self.field.signs(test), signs) for test, signs in self.clauses]
         if any(not possible & wanted for possible, wanted in found):
             return False
-        if all(sign.within(possible, wanted) for possible, wanted in found):
-            return True
-        self.field.stuck(f"branches on whether {self}; use np.maximum, np.minimum or np.where, and {REMEDY}")
+        return all(sign.within(possible, wanted) for possible, wanted in found) or None
+
+    def __bool__(self) -> bool:
+        if (decided := self.decided()) is None:
+            self.field.stuck(f"branches on whether {self}; use maximum, minimum or where")
+        return decided
 
     def __and__(self, other: object) -> "Condition":
-        if not isinstance(other := real(self.field, other), Condition):
-            self.field.stuck("uses & or | on a number; put each comparison in brackets")
-        return Condition(self.field, self.clauses + other.clauses)
+        return Condition(self.field, self.clauses + truth(real(self.field, other)).clauses)
 
     def __invert__(self) -> "Condition":
         test, signs = self.clauses[0] if len(self.clauses) == 1 else (self.value, sign.NONZERO)
@@ -206,8 +164,10 @@ class Condition(Real):
     def __or__(self, other: object) -> "Condition":
         return ~(~self & ~(Condition(self.field, ()) & other))
 
-    __rand__, __ror__ = __and__, __or__
-
     def __repr__(self) -> str:
         shown = (f"{self.field.show(test)} {sign.RELATIONS[signs]} 0" for test, signs in self.clauses)
         return " and ".join(shown) or "True"
+
+
+def truth(x: Real) -> Condition:
+    return x if isinstance(x, Condition) else x != 0  # type: ignore[no-any-return]

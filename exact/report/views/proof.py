@@ -55,7 +55,11 @@ def _page(proof: Proof) -> Page:
     facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
     facts += [("Residual", proof.residual)] if proof.residual else []
-    facts += [(f"In {proof.floats.format}", _parting(proof.floats))] if proof.floats else []
+    facts += (
+        [(f"In {proof.floats.promoted or proof.floats.format}", _parting(proof.floats))]
+        if proof.floats
+        else []
+    )
     blocks: list[Block] = [Facts(facts)] if facts else []
     if proof.counterexample is not None:
         given = (
@@ -80,8 +84,9 @@ def _step(number: int, step: ProofStep) -> Block:
 
 def _parting(found: FloatGap) -> str:
     tried = f"on {numbers.count(found.trials, 'input')}"
+    tried += f" (of {found.format}, which the code promotes)" if found.promoted else ""
     if not found.gap:
-        return f"NumPy gave both sides the same values {tried}"
+        return f"both sides gave the same values {tried}"
     widest = (
         f"a relative {numbers.measure(found.gap)}" if math.isfinite(found.gap) else "an overflow or a NaN"
     )
@@ -89,7 +94,7 @@ def _parting(found: FloatGap) -> str:
 
 
 def _floats(found: FloatGap) -> Section:
-    text = "The proof is about real numbers. The widest gap that a search found in NumPy, which is no bound:"
+    text = "The proof is about real numbers. The widest gap that a search found, which is no bound:"
     values = [(name, value_text(value)) for name, value in found.inputs.items()]
     values += [("Entry", found.place)] if found.place != "result" else []
     values += [

@@ -67,9 +67,9 @@ class Callee:
 
     def results(self, run: Run, arguments: Mapping[str, Any], lift: Callable[[Any], Any]) -> dict[str, Any]:
         """Each array that it returns, by name."""
-        parts = dict(_parts(self.label, "result", self(run, arguments)))
+        found = dict(parts(self.label, "result", self(run, arguments)))
         try:
-            return {name: lift(part) for name, part in parts.items()}
+            return {name: lift(part) for name, part in found.items()}
         except Stuck as stuck:
             raise Stuck(f"{self.label} {stuck}") from None
 
@@ -162,17 +162,17 @@ def _shape(name: str, shape: Any) -> tuple[int | str, ...]:
     return tuple(size if isinstance(size, str) else int(size) for size in sizes)
 
 
-def _parts(side: str, name: str, result: Any) -> Iterator[tuple[str, Any]]:
+def parts(side: str, name: str, result: Any) -> Iterator[tuple[str, Any]]:
     if result is None:
         raise ExactError(f"{side} returns None; return an array, a number, or a tuple or dict of them")
     if isinstance(result, Mapping):
         for key, part in result.items():
             plain = name == "result" and isinstance(key, str) and key.isidentifier()
-            yield from _parts(side, key if plain else f"{name}[{key!r}]", part)
+            yield from parts(side, key if plain else f"{name}[{key!r}]", part)
     elif isinstance(result, tuple) or (
         isinstance(result, list) and any(getattr(x, "ndim", 0) for x in result)
     ):
         for i, part in enumerate(result):
-            yield from _parts(side, f"{name}[{i}]", part)
+            yield from parts(side, f"{name}[{i}]", part)
     else:
         yield name, result

@@ -1,37 +1,33 @@
-"""Checks that a function does to NumPy's arrays what it does to the arrays that stand in for them.
+"""Checks that the user's own functions, on floats, stay within rounding of their graphs on exact numbers.
 
-It may not: it can test a type or a dtype, or write into an array of integers. So each side also runs on real
-float arrays, and must stay within rounding of its own run on the stand-ins. This samples, so it can only
-withdraw a verdict.
+This samples, so it can only withdraw a verdict.
 """
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 from flint import arb, fmpq
-from numpy.typing import NDArray
 
+from exact.errors import GuardError, RunError
 from exact.formats import Format
 from exact.functions import FUNCTIONS
 from exact.precision import working_precision
 from exact.symbolic import signs as sign
-from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
-from exact.symbolic.reals import Real, real
-from exact.verify.theorems.claim import Callee, entry
-from exact.verify.theorems.domain import Domain, Point
-from exact.verify.theorems.floats import on_floats, point_of
+from exact.symbolic.reals import Real
+from exact.verify.theorems.claim import entry
+from exact.verify.theorems.domain import Point
+from exact.verify.theorems.floats import point_of
+from exact.verify.theorems.search import Search
+from exact.verify.theorems.sides import Results
 
 _ULPS = 16
 """The allowance for one operation: enough for NumPy's functions, and for a constant that is cast first."""
 _SCALES, _ENTRIES = (0, 20, -6, 6), 1000
-
-FLOAT64 = Format.of("float64")
 
 
 class _Rounded(Points):
@@ -81,48 +77,55 @@ class _Rounded(Points):
 
 
 class Strays(Exception):
-    """A side does something else on NumPy's arrays."""
+    """A side does something else on floats than its graph says."""
 
 
-def at_samples(domain: Domain, witness: Point, formats: Iterable[Format], seed: int) -> bool:
+def at_samples(search: Search, witness: Point, seed: int) -> bool:
     """Raises `Strays`, or says whether both sides could be checked. A large claim gets one point."""
-    rng = random.Random(seed)
+    rng, domain = random.Random(seed), search.domain
 
     def value(scale: int) -> fmpq:
-        """It has a fractional part, which an array of integers loses."""
         return fmpq(2 * rng.randint(-128, 127) + 1, 128) * fmpq(2) ** scale
 
     drawn = (domain.draw(partial(value, scale)) for scale in _SCALES[: 1 + _ENTRIES // (domain.size + 1)])
-    first, *others = list(filter(None, drawn)) or [witness]
-    runs = [*((first, format) for format in dict.fromkeys(formats)), *((point, FLOAT64) for point in others)]
-    return len({side for point, format in runs for side in at(domain, point, format)}) == 2
+    return len({side for point in list(filter(None, drawn)) or [witness] for side in at(search, point)}) == 2
 
 
-def at(domain: Domain, point: Point, format: Format = FLOAT64) -> list[str]:
+def at(search: Search, point: Point) -> list[int]:
     """The sides that run on floats here, and agree. Raises `Strays` if one does not agree."""
     agreeing = []
-    with working_precision(64), np.errstate(over="ignore"):
-        row = np.array([float(arb(x)) for x in point]).astype(format.dtype)
-        for side in (domain.claim.left, domain.claim.right) if np.isfinite(row).all() else ():
-            with suppress(Stuck):  # it does not run on floats, or rounding could decide a branch here
-                if found := _disagreement(domain, side, row, _Rounded(format)):
-                    raise Strays(
-                        f"on {format.name} arrays {side.label} gives {found}, so it does not treat them "
-                        "as it treats symbols; remove any test of a type or dtype, write into an array "
-                        "of integers, or randomness"
-                    )
-                agreeing.append(side.label)
+    for which, (side, *_) in enumerate(search.paths):
+        narrowest = min(map(Format.of, {side.dtype, *side.formats}), key=lambda format: format.precision)
+        with working_precision(64), np.errstate(over="ignore"), suppress(Stuck, RunError, GuardError):
+            row = np.array([float(arb(x)) for x in point]).astype(Format.of(side.dtype).dtype)
+            if not np.isfinite(row).all():
+                continue
+            field = _Rounded(narrowest)
+            if narrowest.name == side.dtype:
+                wanted = search.run(which, field, point_of(row))[1]
+            else:  # a cast may round any of the arguments
+                wanted = side.run(
+                    field, search.domain.arguments(field, list(map(field.rounded, point_of(row))))
+                )
+            if found := _disagreement(side.on_floats(search.domain.cut(row)), wanted, field):
+                raise Strays(
+                    f"on {side.dtype} arrays {side.callee.label} gives {found}, so its graph is not its "
+                    "function; remove any test of a type, randomness or state"
+                )
+            agreeing.append(which)
     return agreeing
 
 
-def _disagreement(domain: Domain, side: Callee, row: NDArray[Any], field: _Rounded) -> str:
-    found = on_floats(domain, side, row)
-    wanted = side.results(field, domain.arguments(field, point_of(row)), partial(Symbols.of, field))
+def _disagreement(found: Results, wanted: Results, field: _Rounded) -> str:
     if {name: a.shape for name, a in found.items()} != {name: a.shape for name, a in wanted.items()}:
         return "results of other shapes"
     for name, values in found.items():
         for index in np.ndindex(values.shape):
-            ball, value = real(field, wanted[name].entries[index]).value, float(values[index])
-            if not (field.rounded(ball) + field.underflow).contains(arb(value)):
+            ball, value = wanted[name][index], float(values[index])
+            if isinstance(ball, float):
+                agrees = ball == value
+            else:
+                agrees = (field.rounded(ball) + field.underflow).contains(arb(value))
+            if not agrees:
                 return f"{entry(name, index)} = {value!r} and not {float(arb(ball))!r}"
     return ""

@@ -15,28 +15,23 @@ from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
-from exact.rational.text import to_fraction
 from exact.symbolic import Proof, ProofStep
 from exact.symbolic.display import brief
-from exact.symbolic.field import Failed, Stuck
+from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
 from exact.verify.theorems import clock, crosscheck
 from exact.verify.theorems.claim import Claim, Function, Shapes, entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.entries import Expansion, expand
-from exact.verify.theorems.floats import numpy_format, on_floats, widest_gap
+from exact.verify.theorems.floats import numpy_format, widest_gap
 from exact.verify.theorems.search import Difference, Search
+from exact.verify.theorems.sides import Sides
 from exact.verify.theorems.sizes import Open, for_all_sizes
 
 TIME_LIMIT = 60
 
-_UNSTEADY = "the functions give different results on the same arguments; remove their randomness or state"
-_CHECKED = ProofStep(
-    "As a check, each side gives on NumPy's arrays what it gives on symbols, to within rounding."
-)
-_UNCHECKED = ProofStep(
-    "The sides could not be checked on NumPy's arrays, so this is for the path that symbols take."
-)
+_CHECKED = ProofStep("As a check, each side gives on floats what its graph gives, to within rounding.")
+_UNCHECKED = ProofStep("The sides could not be checked on floats, so this is for the run that was traced.")
 
 
 def prove(
@@ -62,7 +57,12 @@ def prove(
     proof = attempt.all_sizes(claim) if claim.sizes else attempt.fixed(claim)
     names = [getattr(side, "__name__", "") for side in (left, right)]
     sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
-    return replace(proof, statement=f"{sides} are equal for all real values of their arguments.")
+    statement = f"{sides} are equal for all real values of their arguments."
+    shapes_text = ", ".join(
+        f"{name} ({'×'.join(map(str, s))})" if s else name for name, s in claim.shapes.items()
+    )
+    reals = f"the arguments {shapes_text} are real numbers, and no step rounds"
+    return replace(proof, statement=statement, conditions=(*proof.conditions, reals))
 
 
 class _Attempt:
@@ -121,12 +121,17 @@ class _Attempt:
         if (witness := next(points, None)) is None:  # otherwise anything would follow
             reason = "no values were found that meet the side conditions, so they may contradict each other"
             return verdicts.append(replace(unknown, reason=reason))
-        expansion, reason = self._expand(domain, witness)
+        try:
+            sides = Sides.of(claim, domain.floats(witness))
+        except Stuck as stuck:
+            return verdicts.append(replace(unknown, reason=str(stuck)))
+        search.take(sides)
+        unknown = replace(unknown, conditions=(*unknown.conditions, *sides.assumptions))
+        expansion, reason = self._expand(domain, sides)
         if expansion and not expansion.open:
-            if search.compare(witness):
-                return verdicts.append(replace(unknown, reason=_UNSTEADY))
-            formats = filter(None, (crosscheck.FLOAT64, Format.of("float32"), self.format))
-            checked = crosscheck.at_samples(domain, witness, formats, self.seed)
+            if reason := self._other_paths(search, sides, witness):
+                return verdicts.append(replace(unknown, reason=reason))
+            checked = crosscheck.at_samples(search, witness, self.seed)
             steps = (*expansion.steps(next(iter(expansion.sides))), _CHECKED if checked else _UNCHECKED)
             verdicts.append(replace(unknown, status="proved", steps=steps))
             if self.format:
@@ -138,35 +143,38 @@ class _Attempt:
         if not (found := next(filter(None, map(search.compare, chain([witness], points))), None)):
             searched = ProofStep(f"No counterexample was found at {search.trials:,} exact points.")
             return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
-        if not search.repeats(found):
-            return verdicts.append(replace(unknown, reason=_UNSTEADY))
-        crosscheck.at(domain, found.point)
-        verdicts.append(_refuted(domain, expansion, found))
+        crosscheck.at(search, found.point)
+        verdicts.append(_refuted(domain, expansion, found, unknown.conditions))
         if simpler := list(search.shrink(found)):
-            crosscheck.at(domain, simpler[-1].point)
-            verdicts.append(_refuted(domain, expansion, simpler[-1]))
+            crosscheck.at(search, simpler[-1].point)
+            verdicts.append(_refuted(domain, expansion, simpler[-1], unknown.conditions))
         return None
 
-    def _expand(self, domain: Domain, witness: Point) -> tuple[Expansion | None, str]:
+    def _expand(self, domain: Domain, sides: Sides) -> tuple[Expansion | None, str]:
         """Part of the time is kept back, because a counterexample may be quick to find."""
         try:
-            expansion = clock.within(self._left() * 2 / 3, lambda: expand(domain))
+            expansion = clock.within(self._left() * 2 / 3, lambda: expand(domain, sides))
             return expansion, "no rule reduces the residual to zero, and no counterexample was found"
         except clock.OutOfTime:
             return None, self.late
-        except Failed as failure:
-            try:
-                for side in (domain.claim.left, domain.claim.right):
-                    on_floats(domain, side, np.array([float(to_fraction(x)) for x in witness]))
-            except Failed as real_failure:
-                raise ExactError(
-                    f"{real_failure}; check the function and its shapes"
-                ) from real_failure.__cause__
-            except Stuck:
-                pass
-            return None, f"on symbols, {failure}; write it with the NumPy operations that `prove` supports"
         except Stuck as stuck:
             return None, str(stuck)
+
+    def _other_paths(self, search: Search, sides: Sides, witness: Point) -> str:
+        """Why equal graphs prove too little, if they do."""
+        if search.compare(witness):
+            return "the algebra and a run on exact numbers disagree; please report this"
+        try:
+            for dtype, others in sides.at_other_dtypes(search.domain.floats(witness)):
+                if not (expansion := self._expand(search.domain, others)[0]) or expansion.open:
+                    label = (others.right if others.left is sides.left else others.left).callee.label
+                    return f"on {dtype} arrays {label} gives another function, for which it is not proved"
+        except Stuck as stuck:
+            return str(stuck)
+        for side in sides:
+            if place := side.findings.type_test:
+                return f"{side.callee.label} {place} tests a type, which could pick another path; remove that"
+        return ""
 
 
 def _listed(sizes: dict[str, int]) -> str:
@@ -178,15 +186,18 @@ def _working(expansion: Expansion, place: str) -> dict[str, Any]:
     return {"steps": expansion.steps(place), "residual": str(residual), "place": place}
 
 
-def _refuted(domain: Domain, expansion: Expansion | None, found: Difference) -> Proof:
+def _refuted(
+    domain: Domain, expansion: Expansion | None, found: Difference, conditions: tuple[str, ...]
+) -> Proof:
     place = entry(found.result, found.index)
     working = _working(expansion, place) if expansion and place in expansion.sides else {"place": place}
     how = "in exact rationals" if found.is_rational else "in rigorous intervals"
     steps = [
         *working.pop("steps", ()),
-        ProofStep(f"Both functions, run again {how}, differ at the counterexample."),
+        ProofStep(f"Both sides, run again {how}, differ at the counterexample."),
     ]
-    if abs(found.left - found.right) < arb(abs(found.left)) / 2**20:
+    finite = not isinstance(found.left, float) and not isinstance(found.right, float)
+    if finite and abs(found.left - found.right) < arb(abs(found.left)) / 2**20:
         hint = "A float such as 0.1 or 1 / 3 means its stored binary value; write Fraction(1, 10), or divide."
         steps.append(ProofStep(f"The sides differ by under a millionth. {hint}"))
     row = np.array([_plain(x) for x in found.point], object)
@@ -195,10 +206,12 @@ def _refuted(domain: Domain, expansion: Expansion | None, found: Difference) -> 
         steps=tuple(steps),
         counterexample={name: array(values.tolist()) for name, values in domain.cut(row).items()},
         sides=(_plain(found.left), _plain(found.right)),
-        conditions=tuple(domain.texts),
+        conditions=conditions,
         **working,
     )
 
 
 def _plain(x: Number) -> Fraction | str:
+    if isinstance(x, float):
+        return str(x)
     return Fraction(int(x.p), int(x.q)) if isinstance(x, fmpq) else Points().show(x)

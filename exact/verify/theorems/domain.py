@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from flint import fmpq
 
-from exact.errors import ExactError
+from exact.errors import ExactError, GuardError
+from exact.rational.text import to_fraction
 from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
@@ -18,8 +19,9 @@ from exact.symbolic.arrays import Symbols
 from exact.symbolic.display import brief
 from exact.symbolic.field import Field, Stuck
 from exact.symbolic.points import Points
-from exact.symbolic.reals import Condition, Real, real
-from exact.verify.theorems.claim import Callee, Claim
+from exact.symbolic.reals import Real
+from exact.verify.theorems.claim import Claim
+from exact.verify.theorems.sides import Side
 
 Point: TypeAlias = list[fmpq]
 """The entries of all arguments, in a row. Entry i is the value of the algebra's generator i + 1."""
@@ -45,22 +47,29 @@ class Domain:
         self.bounds: dict[int, list[tuple[fmpq, int]]] = defaultdict(list)
         """For an entry, pairs (c, signs): the entry minus c has one of these signs."""
         self._readers: list[list[int]] = []
-        """For each clause, the entries that it depends on."""
-        for given in claim.given:
+        """For each comparison, the entries that it depends on."""
+        self.given: list[Side] = []
+        for callee in claim.given:
             try:
-                groups = list(self._groups(given, self.algebra, self.symbols))
-            except Stuck as stuck:
+                self.given.append(given := Side.of(callee, self.cut(np.linspace(1, 2, self.size))))
+                groups = self._conditions(given, self.algebra, self.symbols)
+            except (Stuck, GuardError) as stuck:
                 raise ExactError(
                     f"{str(stuck).partition('; ')[0]}; return comparisons in a list or joined by &, as in "
                     "`lambda s: [s > 0, s < 1]`, and give a list of functions if one needs another to hold"
                 ) from None
-            for clauses in groups:
-                self._assume(clauses)
+            for conditions in groups:
+                self._assume([clause for x in conditions for clause in x.clauses])
+                for x in conditions:
+                    read = {g - 1 for test, _ in x.clauses for g in ring.variables(test.polynomial)}
+                    self._readers.append(sorted(read))
 
-    def arguments(self, field: Field, values: Sequence[Any]) -> dict[str, Any]:
-        """Fresh arrays of these values, and scalars for the shape ()."""
+    def arguments(self, field: Field, values: Sequence[Any]) -> dict[str, Symbols]:
         entries = np.fromiter(map(partial(Real, field), values), object, self.size)
-        return {name: Symbols(field, a) if a.ndim else a[()] for name, a in self.cut(entries).items()}
+        return {name: Symbols(field, a) for name, a in self.cut(entries).items()}
+
+    def floats(self, point: Point) -> dict[str, Any]:
+        return self.cut(np.array([float(to_fraction(x)) for x in point]))
 
     def cut(self, row: Any) -> dict[str, Any]:
         return {
@@ -69,24 +78,38 @@ class Domain:
 
     def violated(self, point: Point) -> list[int]:
         """The entries read by each condition that is not certain to hold here, after a −1."""
+        if not self.given:
+            return []
         field = Points()
         try:
-            clauses = [c for f in self.claim.given for group in self._groups(f, field, point) for c in group]
-        except Stuck:
-            clauses = []
-        if len(clauses) != len(self._readers):
+            found = [
+                x for given in self.given for group in self._conditions(given, field, point) for x in group
+            ]
+        except (Stuck, GuardError):
             return [-1, *(i for readers in self._readers for i in readers)]
-        pairs = zip(clauses, self._readers, strict=True)
         return [
-            i for (x, signs), read in pairs if not sign.within(field.signs(x), signs) for i in (-1, *read)
+            i for x, read in zip(found, self._readers, strict=True) if not x.decided() for i in (-1, *read)
         ]
+
+    def _plainly_violated(self, point: Point) -> list[int]:
+        """The entries read by each failing condition on a polynomial in them, which is quick to tell."""
+        failing = []
+        for p, signs in self.assumed:
+            if all(0 < g <= self.size for m in p for g in m):
+                value = sum(c * math.prod(point[g - 1] for g in m) for m, c in p.items())
+                failing += [] if sign.of(value) & signs else [-1, *(g - 1 for m in p for g in m)]
+        return failing
 
     def draw(self, value: Callable[[], fmpq]) -> Point | None:
         """Draws every entry, and then again those that a failing condition reads."""
         point = [self.fit(i, value()) for i in range(self.size)]
+        if not all(self._fits(i, point[i]) for i in self.bounds):
+            return None
         for _ in range(_REPAIRS):
-            if not (failing := self.violated(point)):
+            if not (failing := self._plainly_violated(point) or self.violated(point)):
                 return point
+            if set(failing) == {-1}:  # no entry could mend it
+                break
             for i in sorted(set(failing) - {-1}):
                 point[i] = self.fit(i, value())
         return None
@@ -98,28 +121,25 @@ class Domain:
         size, ends = abs(value), sorted(end for end, _ in bounds)
         candidates = [value, -value, *(end + step for step in (size, -size, 1, -1) for end in ends)]
         candidates += [a + (b - a) * (size + 1) / (size + 2) for a, b in pairwise(ends)] + ends
-        return next((c for c in candidates if all(sign.of(c - end) & signs for end, signs in bounds)), value)
+        return next((c for c in candidates if self._fits(i, c)), value)
 
-    def _groups(self, given: Callee, field: Field, values: Sequence[Any]) -> Iterator[list[tuple[Any, int]]]:
-        """The clauses of each comparison that the function returns."""
-        pending = [given(field, self.arguments(field, values))]
-        while pending:
-            if isinstance(found := pending.pop(), list | tuple):
-                pending += reversed(found)
-                continue
-            items = np.asarray(found, object).flat
-            if not all(isinstance(x, Condition | bool | np.bool_) for x in items.copy()):
-                raise ExactError(
-                    "`given` returns something other than comparisons; write it as `lambda s: s > 0`"
-                )
-            yield [clause for x in items for clause in real(field, x).clauses]
+    def _fits(self, i: int, value: fmpq) -> bool:
+        return all(sign.of(value - end) & signs for end, signs in self.bounds[i])
+
+    def _conditions(self, given: Side, field: Field, values: Sequence[Any]) -> list[list[Any]]:
+        """The entries of each array of comparisons that the function returns."""
+        if any(given.graph.dtypes[name] != "bool" for name in given.graph.outputs):
+            raise ExactError(
+                "`given` returns something other than comparisons; write it as `lambda s: s > 0`"
+            )
+        found = given.values(field, self.arguments(field, values)).values()
+        return [list(Symbols.of(field, y).entries.flat) for y in found]
 
     def _assume(self, clauses: Sequence[tuple[Term, int]]) -> None:
         ring = self.algebra.ring
         for (p, _), signs in clauses:
             ring.learn(p, signs)
             self.assumed.append((p, signs))
-            self._readers.append([g - 1 for g in sorted(ring.variables(p))])
             terms = [m for m in p if m]
             if len(terms) == 1 and len(m := terms[0]) == 1 and 0 < m[0] <= self.size:
                 self.bounds[m[0] - 1].append((-p.get((), 0) / p[m], sign.PRODUCT[sign.of(p[m])][signs]))

@@ -1,21 +1,19 @@
 """The proof for given shapes: each entry of each argument is a symbol, and every difference must vanish."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from exact.errors import ExactError
+from exact.errors import ExactError, GuardError
 from exact.symbolic import ProofStep
 from exact.symbolic import polynomials as poly
-from exact.symbolic.arrays import Symbols
 from exact.symbolic.cases import vanishes_in_every_case
 from exact.symbolic.display import brief
-from exact.symbolic.field import Failed, Stuck
+from exact.symbolic.field import Stuck
 from exact.symbolic.polynomials import ONE, Polynomial
-from exact.symbolic.reals import real
 from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain
+from exact.verify.theorems.sides import Results, Side, Sides, paired
 
 
 @dataclass(frozen=True)
@@ -54,26 +52,31 @@ class Expansion:
         return (*steps, ProofStep(f"Left minus right is 0{where}, whatever the symbols stand for."))
 
 
-def expand(domain: Domain) -> Expansion:
+def expand(domain: Domain, functions: Sides) -> Expansion:
     algebra = domain.algebra
-    arguments = partial(domain.arguments, algebra, domain.symbols)
-    run = partial(domain.claim.results, algebra, arguments, partial(Symbols.of, algebra))
+
+    def run(side: Side) -> Results:
+        try:
+            return side.run(algebra, domain.arguments(algebra, domain.symbols))
+        except GuardError:
+            raise Stuck(f"{side.callee.label} takes another path in floats than over the reals") from None
+
     try:
-        results = run()
-    except Failed:
-        raise
+        lefts, rights = run(functions.left), run(functions.right)
     except Stuck as first:
         try:  # the right side may show a sign that the left needs, as a variance in two passes does
-            results = run(flip=True)
+            rights, lefts = run(functions.right), run(functions.left)
         except Stuck:
             raise first from None
-    sides = {}
-    for name, pair in results.items():
+    sides: dict[str, tuple[Polynomial, Polynomial]] = {}
+    for name, pair in paired(lefts, rights).items():
         if not pair[0].size:
             raise ExactError(f"{name} is empty, so there is nothing to prove; return at least one number")
         for index in np.ndindex(pair[0].shape):
-            left, right = (real(algebra, side.entries[index]).value.polynomial for side in pair)
-            sides[entry(name, index)] = left, right
+            a, b = pair[0][index], pair[1][index]
+            if (infinite := isinstance(a, float) or isinstance(b, float)) and a != b:
+                raise Stuck(f"{entry(name, index)} is infinite on one side only")
+            sides[entry(name, index)] = ({}, {}) if infinite else (a.polynomial, b.polynomial)
     by_cases = False
     try:
         for place, (left, right) in sides.items():

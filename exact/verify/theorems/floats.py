@@ -1,10 +1,9 @@
 """A search for float inputs on which two sides that are equal over the reals part widely.
 
-The functions run as NumPy runs them on this machine. The result is an example, and never a bound.
+The functions run as NumPy or PyTorch runs them on this machine. The result is an example, and never a bound.
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +15,14 @@ from numpy.typing import NDArray
 from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError
 from exact.formats import Format
-from exact.rational import Enclosure, bounds
+from exact.rational.reading import is_float
 from exact.rational.text import to_fraction
 from exact.symbolic import FloatGap
-from exact.symbolic.field import Run, Stuck
-from exact.symbolic.reals import real
-from exact.verify.theorems.claim import Callee, entry
+from exact.symbolic.field import Stuck
+from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.search import Search
+from exact.verify.theorems.sides import paired
 
 _TRIALS, _WORK = 240, 2_000_000
 
@@ -36,6 +35,7 @@ class _Trial:
     index: tuple[int, ...]
     left: float
     right: float
+    dtype: np.dtype[Any]
 
 
 def numpy_format(name: Any) -> Format:
@@ -46,12 +46,6 @@ def numpy_format(name: Any) -> Format:
     return format
 
 
-def on_floats(domain: Domain, side: Callee, row: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
-    arguments = {name: a if a.ndim else a[()] for name, a in domain.cut(row.copy()).items()}
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return side.results(Run(), arguments, _widened)
-
-
 def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
     """None if the functions do not run on floats."""
     domain, rng = search.domain, np.random.default_rng(seed)
@@ -59,7 +53,7 @@ def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
     trials: list[_Trial] = []
     typical = math.nan
     for i, row in enumerate(_rows(domain, format, rng, count, trials)):
-        if trial := _try(domain, _fitted(domain, row, format)):
+        if trial := _try(search, _fitted(domain, row, format)):
             trials.append(trial)
         if i + 1 == count // 6:
             if not trials:
@@ -71,11 +65,21 @@ def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
                 left = search.values(point)[trial.result][0]
             except Stuck:
                 continue
-            value = float(arb(real(left.field, left.entries[trial.index]).value))
+            value = float(arb(left[trial.index]))
             place = entry(trial.result, trial.index)
             inputs = domain.cut(trial.row)
+            promoted = trial.dtype.name if trial.dtype.itemsize > trial.row.itemsize else ""
             return FloatGap(
-                format.name, len(trials), inputs, place, trial.left, trial.right, value, trial.gap, typical
+                format.name,
+                len(trials),
+                inputs,
+                place,
+                trial.left,
+                trial.right,
+                value,
+                trial.gap,
+                typical,
+                promoted,
             )
     return None
 
@@ -109,28 +113,26 @@ def point_of(row: NDArray[Any]) -> Point:
     return [fmpq(*x.as_integer_ratio()) for x in row.astype(np.float64).tolist()]
 
 
-def _widened(values: Any) -> NDArray[np.float64]:
-    """Exact arrays and Fractions too, which a function gives if it calls this library."""
-    try:
-        return np.asarray(bounds(values)[0] if isinstance(values, Enclosure) else values).astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise Stuck("returns something other than floats") from None
-
-
-def _try(domain: Domain, row: NDArray[Any]) -> _Trial | None:
+def _try(search: Search, row: NDArray[Any]) -> _Trial | None:
     if not np.isfinite(row).all():
         return None
     try:
-        lefts, rights = (on_floats(domain, side, row) for side in (domain.claim.left, domain.claim.right))
+        lefts, rights = (paths[0].on_floats(search.domain.cut(row)) for paths in search.paths)
+        pairs = paired(lefts, rights)
     except ExactError:
         return None
     found = []
-    for name, left in lefts.items():
-        right = rights[name]
+    for name, pair in pairs.items():
+        widest = max(
+            (y.dtype for y in pair if is_float(y.dtype)), key=lambda t: t.itemsize, default=row.dtype
+        )
+        left, right = (y.astype(np.float64) for y in pair)
         a, b = np.isfinite(left), np.isfinite(right)
         with np.errstate(all="ignore"):
             largest = np.max(np.maximum(abs(left), abs(right)), where=a & b, initial=0) or 1
             gaps = np.where(a & b, abs(left / largest - right / largest), np.where(a | b, np.inf, 0))
         index = place_of_greatest(gaps)
-        found.append(_Trial(float(gaps[index]), row, name, index, float(left[index]), float(right[index])))
+        found.append(
+            _Trial(float(gaps[index]), row, name, index, float(left[index]), float(right[index]), widest)
+        )
     return max(found, key=lambda trial: trial.gap)

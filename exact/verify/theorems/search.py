@@ -1,26 +1,28 @@
-"""Counterexamples. The user's own functions run on exact numbers, and the sides must certainly differ."""
+"""Counterexamples. The sides' graphs run on exact numbers, and must certainly differ."""
 
 import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from flint import fmpq
 
-from exact.errors import ExactError
+from exact.errors import ExactError, GuardError
 from exact.precision import working_precision
 from exact.symbolic import signs as sign
-from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
-from exact.symbolic.reals import real
 from exact.verify.theorems.domain import Domain, Point
+from exact.verify.theorems.sides import Results, Side, Sides, paired
 
 PRECISION = 512
 _TRIALS, _SEARCH_WORK = 300, 1_500_000
 _SHRINKS, _SHRINK_WORK = 400, 600_000
+_PATHS, _CAPTURE_WORK = 8, 20_000
+_NODE_WORK = 20
 _SIMPLE = [fmpq(n) for n in (0, 1, -1, 2, -2, 3, 4)]
 
 
@@ -44,29 +46,46 @@ class Search:
         self.domain, self.random = domain, random.Random(seed)
         self.work = self.trials = 0
         self._constants = {(0, 1), (1, 1)}
+        self.paths: list[list[Side]] = []
+        """For each side, its latest captures. One with no guard holds everywhere."""
 
-    def values(self, point: Point) -> dict[str, tuple[Symbols, Symbols]]:
+    def take(self, sides: Sides) -> None:
+        self.paths = [[side] for side in sides]
+
+    def run(self, which: int, field: Points, point: Point) -> tuple[Side, Results]:
+        """The left or right side, captured again if the point takes a path that is not yet known."""
+        paths, arguments = self.paths[which], self.domain.arguments(field, point)
+        for side in paths:
+            self.work += _NODE_WORK * len(side.graph.nodes)
+            with suppress(GuardError):
+                return side, side.run(field, arguments)
+        self.work += _CAPTURE_WORK
+        try:
+            paths[:] = [side := paths[0].at(self.domain.floats(point)), *paths[: _PATHS - 1]]
+            return side, side.run(field, arguments)
+        except ExactError as error:
+            raise Stuck(str(error)) from None
+
+    def values(self, point: Point) -> dict[str, tuple[Any, Any]]:
         field = Points()
         try:
             with working_precision(PRECISION):
-                arguments = partial(self.domain.arguments, field, point)
-                return self.domain.claim.results(field, arguments, partial(Symbols.of, field))
+                return paired(self.run(0, field, point)[1], self.run(1, field, point)[1])
         finally:
             self.work += field.work + self.domain.size
             self._constants |= field.constants
 
     def compare(self, point: Point) -> Difference | None:
         """The first entry where the sides differ. None says nothing: a side may be undefined here."""
-        try:
-            results = self.values(point)
-            with working_precision(PRECISION):
-                for name, (left, right) in results.items():
-                    for index in np.ndindex(left.shape):
-                        a, b = (real(side.field, side.entries[index]).value for side in (left, right))
-                        if sign.within(left.field.signs(a - b), sign.NONZERO):
+        with suppress(Stuck), working_precision(PRECISION):
+            for name, (left, right) in self.values(point).items():
+                for index in np.ndindex(left.shape):
+                    a, b = left[index], right[index]
+                    if isinstance(a, float) or isinstance(b, float):  # an infinity
+                        if not (isinstance(a, float) and isinstance(b, float) and a == b):
                             return Difference(point, name, index, a, b)
-        except Stuck:
-            pass
+                    elif sign.within(Points().signs(a - b), sign.NONZERO):
+                        return Difference(point, name, index, a, b)
         return None
 
     def points(self) -> Iterator[Point]:
@@ -117,11 +136,6 @@ class Search:
                     yield (found := simpler)
             if len(span) > 1 and any(found.point[i] != self.domain.fit(i, _SIMPLE[0]) for i in span):
                 spans += [span[: len(span) // 2], span[len(span) // 2 :]]
-
-    def repeats(self, found: Difference) -> bool:
-        """Whether a second run gives the same values, as functions of their arguments alone must."""
-        again = self._confirm(found.point)
-        return again is not None and not (again.left != found.left or again.right != found.right)
 
     def _confirm(self, point: Point) -> Difference | None:
         with working_precision(PRECISION):

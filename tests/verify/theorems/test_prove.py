@@ -33,6 +33,12 @@ def fractions_of(proof):
     return {name: np.array(value.tolist(), object)[()] for name, value in proof.counterexample.items()}
 
 
+def into_floats(x):
+    out = np.zeros(3)
+    out += x
+    return out
+
+
 TRUE = {
     "relu splits": (lambda x: relu(x) - relu(-x), lambda x: x, X, None),
     "relu twice": (lambda x: relu(relu(x)), relu, X, None),
@@ -76,6 +82,17 @@ TRUE = {
     "max in any order": (lambda x, s: s * x.max(), lambda x, s: s * x[::-1].max(), XS, None),
     "chained conditions": (relu, lambda x: x, XY, lambda x, y: [x > y, y > 1]),
     "an equality": (lambda x, s: (x * s).sum(), lambda s: s, XS, lambda x: x.sum() == 1),
+    "math": (lambda x: math.sqrt(x[0] ** 2 + 2) ** 2, lambda x: x[0] ** 2 + 2, X, None),
+    "asarray": (lambda x: np.asarray(x / 3, float) * 3, lambda x: x, X, None),
+    "an accumulator": (into_floats, lambda x: x, X, None),
+    "infinities": (
+        lambda x: x + np.array([0, -np.inf, 0]),
+        lambda x: np.where([1, 0, 1], x, -np.inf),
+        X,
+        None,
+    ),
+    "builtin max": (lambda x: max(x), lambda x: max(x[2], x[:2].max(), -math.inf), X, None),
+    "all as a condition": (relu, lambda x: x, X, lambda x: np.all(x > 0)),
     "ufunc": (np.square, lambda x: x * x, X, None),
 }
 
@@ -109,6 +126,7 @@ FALSE = {
     "a narrow range": (lambda s: s * s, lambda s: s, {"s": ()}, lambda s: [s > 0.25, s < 0.2500001]),
     "bessel": (lambda x: x.var(), lambda x: x.var(ddof=1), X, None),
     "second result": (lambda x: (x, x[0]), lambda x: (x, x[1]), X, None),
+    "an infinity": (lambda x: np.where(x > 0, x, -np.inf), lambda x: x, X, None),
     "in place": (lambda x: np.add(x, 1, out=x), lambda x: x, X, None),
 }
 
@@ -155,39 +173,26 @@ def swallowing(x):
         return x
 
 
-def into_floats(x):
-    out = np.zeros(3)
-    out += x
-    return out
-
-
 UNDECIDED = {
     "may be zero": (lambda x: x / x, lambda x: x**0, "divides by x[0]"),
     "may be zero, and cancels": (lambda x: 0 * (1 / x) + x, lambda x: x, "may be zero"),
-    "always zero": (lambda x: x / (x - x), lambda x: x / (x - x), "may be zero"),
+    "always zero": (lambda x: x / (x - x), lambda x: x / (x - x), "divides by zero"),
     "may be negative": (lambda x: np.sqrt(x) ** 2, lambda x: x, "may be negative"),
     "always negative": (lambda x: np.sqrt(-1 - x * x), lambda x: x, "may be negative"),
     "fractional power": (lambda x: (x**1.5) ** 2, lambda x: x**3, "may be negative"),
     "logarithm": (lambda x: np.exp(np.log(x)), lambda x: x, "may not be positive"),
-    "a true branch": (lambda x: [v if v > 0 else 0 for v in x], relu, "branches on whether x[0] > 0"),
+    "a true branch": (lambda x: [v if v > 0 else 0 for v in x], relu, "branches on whether x[0]"),
     "a rare branch": (lambda x: x + 1 if x[0] * 999983 == 7919 * 7907 else x, lambda x: x, "branches"),
-    "membership": (lambda x: x + (x[0] in {12345.5}), lambda x: x, "unhashable"),
-    "array_equal": (lambda x: x + np.array_equal(x * 17, [3, 1, 5]), lambda x: x, "branches"),
-    "math": (lambda x: math.sqrt(x[0] ** 2 + 2) ** 2, lambda x: x[0] ** 2 + 2, "machine number"),
-    "float": (lambda x: float(x[0] / 3) * 3, lambda x: x[0], "machine number"),
-    "asarray": (lambda x: np.asarray(x / 3, float) * 3, lambda x: x, "machine number"),
-    "cast": (lambda x: x.astype(np.float16), lambda x: x, "casts to float16"),
-    "dtype": (lambda x: np.add(x, 0, dtype=np.float16), lambda x: x, "dtype="),
-    "float array": (into_floats, lambda x: x, "zeros_like"),
-    "swallowed": (swallowing, lambda x: x, "machine number"),
-    "infinity": (lambda x: x + np.inf, lambda x: x + np.inf, "not a real number"),
+    "membership": (lambda x: x + (x[0] in {12345.5}), lambda x: x, "by hash()"),
+    "array_equal": (lambda x: x + np.array_equal(x * 17, [3, 1, 5]), lambda x: x, "no rule"),
+    "float": (lambda x: float(x[0] / 3) * 3, lambda x: x[0], "reads a value by float()"),
+    "swallowed": (swallowing, lambda x: x, "reads a value by float()"),
     "nan": (lambda x: x * np.nan, lambda x: x * np.nan, "not a real number"),
     "complex": (lambda x: x * 1j * 1j, lambda x: -x, "not a real number"),
     "a foreign ufunc": (lambda x: np.frompyfunc(abs, 1, 1)(x), abs, "not NumPy's"),
-    "bools add as or": (lambda x: ((x > 0) + (x > 0)) * 1, lambda x: (x > 0) * 2, "comparisons"),
     "beyond the rules": (lambda x: relu(x - np.exp(x)), lambda x: 0 * x, "no rule reduces"),
     "differs at one point": (lambda x: x + (x * 977 == 13), lambda x: x, "no rule reduces"),
-    "random": (lambda x: x * np.random.default_rng().random(), lambda x: x, "randomness"),
+    "random": (lambda x: x * np.random.default_rng().random(), lambda x: x, "draws random"),
     "one large power": (lambda x: x**1025, lambda x: x**1025, "limit of degree 1,024"),
     "one large root": (lambda x: abs(x) ** 1025.5, lambda x: abs(x) ** 1025.5, "limit of degree 1,024"),
     "degree": (lambda x: (x**1000) ** 1000, lambda x: (x**1000) ** 1000, "degree"),
@@ -200,6 +205,15 @@ def test_what_cannot_be_decided_is_unknown(name):
     proof = prove(left, right)
     assert proof.status == "unknown" and reason in proof.reason, proof
     assert not proof and proof.outcome == "undecided"
+
+
+def test_a_proof_lists_its_assumptions_first():
+    proof = prove(lambda x, s: (x.astype(np.float16) * s) / s, lambda x: x, XS, given=lambda s: s > 0)
+    assert proof.status == "proved" and proof.conditions[0] == "s > 0"
+    assert "a cast to float16 or float64 changes no value" in proof.conditions
+    for text in str(proof), render(proof, "html"):
+        assert text.index("a cast to float16") < text.index("Steps")
+    assert not any("cast" in condition for condition in prove(relu, relu).conditions)
 
 
 def test_an_obstacle_is_placed():
@@ -301,7 +315,7 @@ def test_floats_are_searched_within_the_conditions():
 @pytest.mark.parametrize("format", ["float64", "float16", "bfloat16"])
 def test_sides_that_are_equal_in_floats_are_said_to_be(format):
     proof = prove(lambda x: x + x, lambda x: 2 * x, floats=format)
-    assert proof.floats.gap == 0 and f"In {format}  NumPy gave both sides the same" in str(proof)
+    assert proof.floats.gap == 0 and f"In {format}  both sides gave the same" in str(proof)
 
 
 def test_the_same_seed_gives_the_same_proof():

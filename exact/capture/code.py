@@ -1,0 +1,144 @@
+"""The graph of a function at some NumPy arrays, whether it is written for NumPy or for PyTorch."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from exact.capture.arguments import Arguments
+from exact.capture.inspection import Findings, inspected
+from exact.capture.numpy import runs
+from exact.capture.numpy.array import ACTIVE
+from exact.capture.numpy.trace import Untraceable, is_traced
+from exact.capture.state import State
+from exact.capture.trees import Path, is_array, leaves
+from exact.errors import ExactError, RunError
+from exact.nets.graph import Graph, Shape
+from exact.rational import as_numpy
+
+Library: TypeAlias = Literal["NumPy", "PyTorch"]
+Function: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Capture:
+    graph: Graph
+    results: dict[Path, str]
+    """The graph's output for each array in the function's result."""
+    library: Library
+    findings: Findings
+
+
+def capture(
+    function: Function,
+    arguments: Arguments,
+    library: Library | None = None,
+    sizes: Mapping[str, Shape] | None = None,
+) -> Capture:
+    """Raises RunError if the code fails on these arguments, and Untraceable if no graph holds it.
+
+    Each message completes "The function ...". `sizes` has the inputs' shapes, with names for sizes that
+    are to stay open. A traced array stands for its example.
+    """
+    examples = {name: np.asarray(x._example) for name, x in arguments.inputs.items() if is_traced(x)}
+    arguments, token = arguments.with_inputs(examples), ACTIVE.set(None)
+    try:
+        library = library or library_of(function, arguments)
+        state = State(function)
+        try:
+            with inspected() as found, suppress(RunError):
+                _protected_run(function, arguments, library)
+        finally:
+            state.restore()
+        if found.chance:
+            raise Untraceable("draws random numbers or reads the clock; pass those in as arguments")
+        if found.by_type and library == "NumPy":
+            raise Untraceable(
+                f"{found.type_test} tests a type, which could pick another path; remove the test"
+            )
+        graph, paths = (_of_numpy if library == "NumPy" else _of_torch)(function, arguments, sizes)
+    finally:
+        ACTIVE.reset(token)
+    return Capture(graph, dict(zip(paths, graph.outputs, strict=True)), library, found)
+
+
+def library_of(function: Function, arguments: Arguments) -> Library:
+    """NumPy, unless the function returns tensors, or runs on tensors alone."""
+    state = State(function)
+    try:
+        tensors = any(
+            map(
+                is_array,
+                (x for x in runs.real_run(function, arguments).values() if not isinstance(x, np.ndarray)),
+            )
+        )
+    except RunError:
+        tensors = "torch" in sys.modules and _runs_on_tensors(function, arguments)
+    finally:
+        state.restore()
+    return "PyTorch" if tensors else "NumPy"
+
+
+def _runs_on_tensors(function: Function, arguments: Arguments) -> bool:
+    narrow = {name: x.astype(np.float32) for name, x in arguments.inputs.items() if x.dtype == np.float64}
+    for given in arguments, arguments.with_inputs(narrow):
+        with suppress(RunError):
+            _protected_run(function, given, "PyTorch")
+            return True
+    return False
+
+
+def real_run(function: Function, arguments: Arguments, library: Library) -> dict[Path, Any]:
+    """The results as NumPy's arrays, for a function that is known to keep no state."""
+    if library == "NumPy":
+        return runs.real_run(function, arguments)
+    return {path: as_numpy(y) for path, y in leaves(runs.called(function, _tensors(arguments)))}
+
+
+def _protected_run(function: Function, arguments: Arguments, library: Library) -> None:
+    if library == "NumPy":
+        runs.real_run(function, arguments)
+        return
+    from exact.capture.torch.runs import Code
+
+    Code(function).run(_tensors(arguments))
+
+
+def _tensors(arguments: Arguments) -> Arguments:
+    from exact.capture.torch.examples import tensor_of
+
+    return arguments.with_inputs({name: tensor_of(x) for name, x in arguments.inputs.items()})
+
+
+def _of_numpy(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:
+    try:
+        return runs.confirmed(function, arguments, sizes)
+    except RunError as error:
+        state = State(function)
+        try:
+            runs.real_run(function, arguments)
+        finally:
+            state.restore()
+        raise Untraceable(f"{error} when it is traced; write it with NumPy's functions") from error
+
+
+def _of_torch(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:
+    from exact.capture.torch.graphs import graph_of
+    from exact.capture.torch.runs import Code
+
+    if sizes is not None:
+        raise Untraceable("is PyTorch code, whose sizes cannot be left open")
+    code = Code(function, arguments := _tensors(arguments))
+    try:
+        recording = code.record(arguments)
+        return graph_of(code, arguments, recording, None), list(recording.program.outputs)
+    except RunError as error:
+        raise RunError(str(error).removeprefix("it ").rpartition(";")[0]) from error.__cause__
+    except ExactError as error:
+        said = str(error)
+        raise Untraceable(
+            said.removeprefix("it ") if said.startswith("it ") else f"is not captured: {said}"
+        ) from None

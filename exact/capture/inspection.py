@@ -1,0 +1,88 @@
+"""What a real run of the user's code shows of paths that it might have taken: tests of types, and chance."""
+
+import dis
+import os
+import random
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from exact.capture.holders import is_users_code
+
+_CHANCE = (os.urandom, time.time, time.time_ns, time.perf_counter, time.monotonic)
+_ARRAYS = "ndarray|Tensor|generic|floating|float|float16|float32|float64|Real|Number"
+_TEST = re.compile(
+    rf" (GLOBAL:type|isscalar|issubdtype|is_floating_point|is_tensor|GLOBAL:isinstance .*\b({_ARRAYS})"
+    r"|dtype (kind|char|name|str)|dtype (\S+ ){0,8}(COMPARE|IS|CONTAINS)_OP)\b"
+)
+_DTYPES = re.compile(
+    r"\b(dtype|itemsize|nbytes|element_size|finfo|result_type|can_cast|type|isinstance|__class__|is_floating_point)\b"
+)
+_ENDS = ("POP_", "STORE_", "RETURN_", "RAISE_", "JUMP_")
+
+
+@dataclass
+class Findings:
+    chance: bool = False
+    """Whether it asked the system for entropy or the time, as an unseeded generator does."""
+    type_test: str = ""
+    """The place of one, unless it only decides whether to raise an error."""
+    by_type: bool = False
+    """Whether that calls `type`, which is the one test that a traced array cannot pass."""
+    typed: bool = False
+    """Whether it may read a dtype."""
+
+
+@contextmanager
+def inspected() -> Iterator[Findings]:
+    found, codes, before = Findings(), dict[CodeType, None](), sys.getprofile()
+
+    def profile(frame: Any, event: str, called: Any) -> None:
+        if event == "call":
+            codes[frame.f_code] = None
+        elif event == "c_call" and any(called is source for source in _CHANCE):
+            code = frame.f_code
+            found.chance |= is_users_code(code) or code is random.SystemRandom.getrandbits.__code__
+        if event == "call" and frame.f_code is random.Random.seed.__code__:
+            found.chance |= frame.f_locals["a"] is None
+
+    sys.setprofile(profile)
+    try:
+        yield found
+    finally:
+        sys.setprofile(before if callable(before) else None)
+    found.chance |= random.SystemRandom.random.__code__ in codes
+    for code in codes:
+        if code.co_filename.startswith("<frozen") or not is_users_code(code):
+            continue
+        for line, text in _statements(code):
+            found.typed |= bool(_DTYPES.search(text))
+            if _TEST.search(text) and not found.by_type:
+                found.type_test = f"({os.path.basename(code.co_filename)}, line {line})"
+                found.by_type = "GLOBAL:type " in text
+
+
+@lru_cache(256)
+def _statements(code: CodeType) -> list[tuple[int | None, str]]:
+    """The names and comparisons up to each jump or store, but for those that lead straight to a `raise`."""
+    found, words = list[tuple[int | None, str]](), [""]
+    for step in dis.get_instructions(code):
+        if step.opname.startswith("LOAD_") and isinstance(step.argval, str):
+            words.append("GLOBAL:" * (step.opname in ("LOAD_GLOBAL", "LOAD_NAME")) + step.argval)
+        elif step.opname in ("COMPARE_OP", "IS_OP", "CONTAINS_OP"):
+            words.append(step.opname)
+        elif step.opname.startswith(_ENDS):
+            text, words = " ".join([*words, step.opname]), [""]
+            found.append((step.positions and step.positions.lineno, text))
+            if step.opname.startswith("RAISE_"):
+                found.pop()
+                line = found[-1][0] if found else None
+                while found and found[-1][0] == line and "POP_JUMP" in found[-1][1]:
+                    found.pop()
+    return found

@@ -1,0 +1,5 @@
+"""A run of a NumPy function becomes a typed graph."""
+
+from exact.capture.numpy.runs import call
+
+__all__ = ["call"]

@@ -1,0 +1,108 @@
+"""Shows a trace the calls that ask no array: `np.zeros(n)`, `max(a, b)`, `math.exp(x)` and the like.
+
+No library's contents change. While a trace runs, the modules are of a class that hands stand-ins to the
+traced code, and to no other thread. Where the user's functions know one by a name of their own, that name is
+bound to the stand-in, which in any other thread calls the original. All is put back when the last trace ends.
+"""
+
+import builtins
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from exact.capture.holders import is_users_code, names_in
+from exact.capture.numpy.array import ACTIVE, Tracer, leaves
+from exact.capture.numpy.layout import MAKERS
+from exact.capture.numpy.trace import NUMPY, OURS, is_traced
+
+_NAMES = {
+    "numpy": tuple(MAKERS),
+    "scipy.special": ("softmax", "log_softmax", "logsumexp"),
+    "math": ("sqrt", "exp", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "erfc", "fabs"),
+    "builtins": ("max", "min"),
+}
+_LOCK, _UNDO = threading.RLock(), ExitStack()
+_RUNNING: set[Tracer] = set()
+
+
+@cache
+def _stand_in(home: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def stand_in(*args: Any, **options: Any) -> Any:
+        if not (tracer := ACTIVE.get()):
+            return original(*args, **options)
+        if home == "builtins" and len(args) == 1:
+            args = (list(args[0]),)
+        if home != "numpy" and not any(map(is_traced, leaves(args))):
+            return original(*args, **options)
+        if home == "builtins":
+            items = args[0] if len(args) == 1 else args
+            plain = options or len(items) < 2 or any(isinstance(x, list | tuple) for x in items)
+            return original(*args, **options) if plain else tracer.call(f"{home}.{name}", original, items, {})
+        options.pop("like", None)
+        return tracer.call(
+            name if home != "math" or len(args) == 1 else f"math.{name}", original, args, options
+        )
+
+    return stand_in
+
+
+def _is_traced_code(frame: Any) -> bool:
+    """Not NumPy's own code or ours; and not an import or a compiler, which would keep what they are given."""
+    if frame.f_code.co_filename.startswith((OURS, NUMPY)):
+        return False
+    while frame and not frame.f_code.co_filename.startswith(OURS):
+        if frame.f_globals.get("__name__", "").partition(".")[0] in ("importlib", "numba"):
+            return False
+        frame = frame.f_back
+    return True
+
+
+class _Watched(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if ACTIVE.get() and name in _NAMES[home := super().__getattribute__("__name__")]:
+            return _stand_in(home, name, found) if _is_traced_code(sys._getframe(1)) else found
+        return found
+
+
+@contextmanager
+def standing_in(tracer: Tracer, functions: Sequence[FunctionType]) -> Iterator[None]:
+    """`functions` are those that the traced code can reach."""
+    try:
+        with _LOCK:
+            _RUNNING.add(tracer)
+            _install(functions)
+        yield
+    finally:
+        with _LOCK:
+            _RUNNING.discard(tracer)
+            if not _RUNNING:
+                _UNDO.close()
+
+
+def _install(functions: Sequence[FunctionType]) -> None:
+    stand_ins = {}
+    for home, names in _NAMES.items():
+        if module := sys.modules.get(home):
+            originals = {name: vars(module)[name] for name in names}
+            stand_ins |= {id(f): _stand_in(home, name, f) for name, f in originals.items()}
+            if type(module) is ModuleType and module is not builtins:
+                _UNDO.callback(setattr, module, "__class__", ModuleType)
+                module.__class__ = _Watched
+    for function in (f for f in functions if is_users_code(f.__code__)):
+        known = function.__globals__
+        for name in names_in(function.__code__):
+            if stand_in := stand_ins.get(id(known.get(name, vars(builtins).get(name)))):
+                _UNDO.callback(
+                    *((known.__setitem__, name, known[name]) if name in known else (known.pop, name, None))
+                )
+                known[name] = stand_in
+        for cell in function.__closure__ or ():
+            if cell != CellType() and (stand_in := stand_ins.get(id(cell.cell_contents))):
+                _UNDO.callback(setattr, cell, "cell_contents", cell.cell_contents)
+                cell.cell_contents = stand_in

@@ -1,0 +1,217 @@
+"""The functions of a claim as graphs, each captured from a real run in NumPy or in PyTorch."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exact.capture.arguments import Arguments
+from exact.capture.code import Library, capture, library_of, real_run
+from exact.capture.inspection import Findings
+from exact.capture.numpy.runs import is_same_graph
+from exact.capture.numpy.trace import Untraceable, is_traced
+from exact.errors import ExactError, RunError
+from exact.formats import Format
+from exact.nets.graph import Graph, Shape
+from exact.nets.infinities import Extended, special_of
+from exact.nets.operators.traits import is_real_type
+from exact.symbolic.arrays import Symbols
+from exact.symbolic.field import Field, Stuck
+from exact.verify.theorems.claim import Callee, Claim, Function, parts
+from exact.verify.theorems.evaluation import run
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+Results: TypeAlias = dict[str, NDArray[Any]]
+"""Arrays of a field's scalars, by name. An infinity is a float."""
+
+_DTYPES = {
+    "NumPy": ("float64", "float32", "float16"),
+    "PyTorch": ("float64", "float32", "float16", "bfloat16"),
+}
+
+
+@dataclass(frozen=True)
+class Side:
+    callee: Callee
+    graph: Graph
+    results: dict[str, str]
+    """The graph's output for each result."""
+    library: Library
+    dtype: str
+    """Of the arguments in the run that was captured."""
+    findings: Findings
+
+    @classmethod
+    def of(
+        cls,
+        callee: Callee,
+        example: Arrays,
+        library: Library | None = None,
+        dtypes: tuple[str, ...] = ("float64", "float32"),
+        sizes: Mapping[str, Shape] | None = None,
+    ) -> "Side":
+        """At the first of the dtypes that it takes. Raises `Stuck`, or RunError if the function fails."""
+        library, errors = library or _library(callee, example), []
+        for dtype in dtypes:
+            try:
+                found = capture(*_call(callee, example, dtype), library, sizes)
+            except Untraceable as obstacle:
+                raise Stuck(f"{callee.label} {obstacle}") from None
+            except RunError as error:
+                errors.append(error)
+                continue
+            results = {path[0]: name for path, name in found.results.items()}
+            return cls(callee, found.graph, results, library, dtype, found.findings)
+        if isinstance(cause := errors[0].__cause__, _BadResult):
+            raise ExactError(str(cause))
+        raise RunError(f"{callee.label} {errors[0]}; check the function and its shapes") from cause
+
+    def at(self, example: Arrays, dtype: str = "") -> "Side":
+        """Along the path that it takes there."""
+        return Side.of(self.callee, example, self.library, (dtype or self.dtype,))
+
+    def values(self, field: Field, inputs: Mapping[str, Symbols]) -> dict[str, Any]:
+        """Each result, with a sample axis. Raises `Stuck`, or `GuardError` on another path."""
+        try:
+            return dict(zip(self.results, run(self.graph, field, inputs), strict=True))
+        except Stuck as stuck:
+            raise Stuck(f"{self.callee.label} {stuck}") from None
+
+    def run(self, field: Field, inputs: Mapping[str, Symbols]) -> Results:
+        found = {}
+        for name, y in self.values(field, inputs).items():
+            if np.isnan(special := special_of(y)).any():
+                cause = f": {y.undefined.partition(': ')[2]}" if y.undefined else ""
+                raise Stuck(f"{self.callee.label} gives a NaN, which is not a real number{cause}")
+            entries = Symbols.of(field, y.finite if isinstance(y, Extended) else y).entries
+            scalars = np.fromiter((x.value for x in entries.flat), object, entries.size).reshape(y.shape)
+            found[name] = np.where(special == 0, scalars, special.astype(object))[0, ...]
+        return found
+
+    def on_floats(self, arrays: Arrays) -> dict[str, NDArray[Any]]:
+        """The user's own function. Raises RunError if it fails."""
+        with warnings.catch_warnings(action="ignore"):
+            return {path[0]: y for path, y in real_run(*_call(self.callee, arrays), self.library).items()}
+
+    @property
+    def formats(self) -> set[str]:
+        """The float types that its values have."""
+        return {dtype for dtype in self.graph.dtypes.values() if dtype and is_real_type(dtype)}
+
+    @property
+    def casts(self) -> set[str]:
+        """The float types that it casts to, but for its own arguments' from a Python number."""
+        casts = [
+            (node.inputs[0], node.outputs[0]) for node in self.graph.nodes if self.graph.is_float_cast(node)
+        ]
+        dtypes = self.graph.dtypes
+        return {dtypes[y] for x, y in casts if dtypes[y] != (dtypes[x] or self.dtype)}
+
+
+@dataclass(frozen=True)
+class Sides:
+    left: Side
+    right: Side
+
+    @classmethod
+    def of(cls, claim: Claim, example: Arrays, sizes: Mapping[str, Shape] | None = None) -> "Sides":
+        """A side that runs under either library is read as the other side is."""
+        callees = claim.left, claim.right
+        libraries = [_library(callee, example) for callee in callees]
+        for i, callee in enumerate(callees):
+            if libraries[i] == "NumPy" and libraries[1 - i] == "PyTorch":
+                with suppress(ExactError), warnings.catch_warnings(action="error"):
+                    if not Side.of(callee, example, "PyTorch").graph.guarded:
+                        libraries[i] = "PyTorch"
+        return cls(
+            *(Side.of(f, example, own, sizes=sizes) for f, own in zip(callees, libraries, strict=True))
+        )
+
+    def __iter__(self) -> Iterator[Side]:
+        return iter((self.left, self.right))
+
+    def at_other_dtypes(self, example: Arrays) -> Iterator[tuple[str, "Sides"]]:
+        """For each other dtype of the arguments at which a side does something else."""
+        for dtype in _DTYPES["PyTorch"][1:]:
+            changed = {}
+            for key, side in zip(("left", "right"), self, strict=True):
+                may_differ = side.findings.typed or (side.library, dtype) == ("PyTorch", "float32")
+                if may_differ and dtype in _DTYPES[side.library] and dtype != side.dtype:
+                    with suppress(RunError):  # it does not take this dtype
+                        other = side.at(example, dtype)
+                        if not is_same_graph(side.graph, other.graph, Format.of(dtype).dtype):
+                            changed[key] = other
+            if changed:
+                yield dtype, replace(self, **changed)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        kinds = [{"NumPy": "NumPy's arrays", "PyTorch": "PyTorch's tensors"}[side.library] for side in self]
+        taken = "the sides take {}" if kinds[0] == kinds[1] else "the left side takes {}, and the right {}"
+        casts = " or ".join(sorted(self.left.casts | self.right.casts))
+        return taken.format(*kinds), *[f"a cast to {casts} changes no value"] * bool(casts)
+
+
+def paired(left: Results, right: Results) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+    if left.keys() != right.keys() or not left:
+        raise ExactError(
+            f"the left side returns {', '.join(left) or 'nothing'} and the right side "
+            f"{', '.join(right) or 'nothing'}; return the same results from both"
+        )
+    for name, y in left.items():
+        if y.shape != right[name].shape:
+            raise ExactError(
+                f"{name} has shape {y.shape} on the left and {right[name].shape} on the right; "
+                "make them agree"
+            )
+    return {name: (left[name], right[name]) for name in left}
+
+
+class _BadResult(Exception):
+    pass
+
+
+def _library(callee: Callee, example: Arrays) -> Library:
+    with suppress(ValueError):  # a built-in function has no signature
+        if "torch" in sys.modules and "Tensor" in str(inspect.signature(callee.function)):
+            return "PyTorch"
+    return library_of(*_call(callee, example, "float64"))
+
+
+def _call(callee: Callee, arrays: Arrays, dtype: str = "") -> tuple[Function, Arguments]:
+    with np.errstate(over="ignore"):
+        given = {n: arrays[n].astype(Format.of(dtype).dtype if dtype else arrays[n].dtype) for n in arrays}
+    return partial(_by_name, callee.function, callee.label, callee.positional, callee.named), Arguments(
+        given, 0
+    )
+
+
+def _by_name(
+    function: Function, label: str, positional: tuple[str, ...], named: tuple[str, ...], /, **arrays: Any
+) -> dict[str, Any]:
+    """Calls it with scalars for the shape (), and returns an array for each of its results."""
+    like = next(iter(arrays.values()), None)
+    torch = sys.modules["torch"] if type(like).__module__.startswith("torch") else None
+    given = {name: x if x.ndim or torch else x[()] for name, x in arrays.items()}
+    result = function(*(given[name] for name in positional), **{name: given[name] for name in named})
+
+    def whole(part: Any) -> Any:
+        if isinstance(part, list) and part:
+            items = list(map(whole, part))
+            return (torch or np).stack(items) if torch or any(map(is_traced, items)) else np.array(items)
+        return torch.as_tensor(np.asarray(part)) if torch and not torch.is_tensor(part) else part
+
+    try:
+        found = dict(parts(label, "result", result))
+    except ExactError as error:
+        raise _BadResult(error) from None
+    if not found:
+        raise _BadResult(f"{label} returns nothing; return an array, a number, or a tuple or dict of them")
+    return {name: whole(part) for name, part in found.items()}
