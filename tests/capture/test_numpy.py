@@ -166,7 +166,7 @@ PROGRAMS = [
     lambda a, v: (
         np.convolve(v, a[0, :2], "same") + np.convolve(a[0, :2], v, "valid").sum() + np.kron(v[:1], v)
     ),
-    lambda a, v: np.nan_to_num(a + np.where([1, 1, 0], [0, -np.inf, 0], np.nan), neginf=3) + np.isfinite(v),
+    lambda a, v: np.nan_to_num(a + np.where([1, 1, 0], [0, -np.inf, 0], v * np.nan), neginf=3) + np.isfinite(v),
     lambda a, v: a * Fraction(1, 4) + np.full(3, v[0]) + np.full_like(a, 2) + np.broadcast_to(v, a.shape),
     lambda a, v: exact.Net([exact.Layer(a, ["1/3", 2]), "gelu", exact.Layer([[1, 2]])]).forward(v),
     lambda a, v: (a.astype(np.float32) * 2).astype(np.float16) + (v > 0).astype(np.uint8) * (a > 300),

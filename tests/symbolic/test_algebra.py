@@ -203,4 +203,4 @@ def test_a_network_runs_on_symbols_and_gives_sympy_back():
 def test_symbols_of_two_calls_do_not_mix():
     ((a,), (b,)) = symbols(x=(2,)), symbols(x=(2,))
     with pytest.raises(Stuck, match="earlier call"):
-        a - b
+        a.arithmetic.add(a, b)
