@@ -22,6 +22,7 @@ from .symbolic import theorem as theorem
 from .verify.certify.largest import largest_difference as largest_difference
 from .verify.certify.largest import largest_error as largest_error
 from .verify.certify.replay import replay as replay
+from .verify.certify.run import certify as certify
 from .verify.check import check as check
 from .verify.diff import diff as diff
 from .verify.equivalence import equivalent as equivalent

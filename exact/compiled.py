@@ -25,11 +25,22 @@ from platformdirs import user_cache_path
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile on first use, without the GIL and without any licence to reorder float arithmetic."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     compiled._cache = _Cache(compiled)
     return cast(F, compiled)
+
+
+def bare(function: F) -> F:
+    """A kernel that allocates nothing, and so counts no references. Counting can cost more than the work."""
+    return kernel(function, _nrt=False, no_cfunc_wrapper=True)
+
+
+def bare_step(function: F) -> F:
+    """Inlined in `bare` kernels. Python cannot call it, which halves the time to compile it."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(forceinline=True, error_model="numpy", _nrt=False, **unwrapped)(function))
 
 
 def inline(function: F) -> F:

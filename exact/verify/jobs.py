@@ -23,7 +23,7 @@ def run_jobs(
     if scheduler is None:
         yield from (function(shared, job) for job in jobs)
         return
-    with _client(scheduler) as client:
+    with client_of(scheduler) as client:
         from dask import delayed
 
         # Data travels inside the task graph, so the scheduler can send it again if a worker dies.
@@ -34,7 +34,7 @@ def run_jobs(
 
 
 @contextmanager
-def _client(scheduler: Any) -> Iterator[Any]:
+def client_of(scheduler: Any) -> Iterator[Any]:
     try:
         from distributed import Client
         from distributed.comm import get_address_host_port

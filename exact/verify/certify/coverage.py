@@ -28,7 +28,7 @@ class Tally:
         self._whole = self._spread(lower, upper, np.full(len(cases), 1 / len(cases)))
 
     def add(self, lower: Reals, upper: Reals, shares: Reals) -> None:
-        """Boxes [box, input], and the share of the whole that each is."""
+        """Boxes [box, input], and the share of the whole that each is. A negative one takes a box back."""
         self._sums += self._spread(lower, upper, shares)
 
     def summary(self) -> Coverage | None:
@@ -51,7 +51,7 @@ class Tally:
         low, high = (end[:, self._inputs].T[..., None] for end in (lower, upper))
         below = np.nan_to_num((edges - low) / (high - low)).clip(0, 1)
         parts = np.diff(below, prepend=0, append=1)  # [input, box, cell]
-        weights = np.stack([shares, np.ones(len(shares))])[:, None]
+        weights = np.stack([shares, np.sign(shares)])[:, None]
         return np.array([(parts[j].T * weights) @ parts[i] for i, j in self._pairs])
 
 

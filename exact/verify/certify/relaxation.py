@@ -1,4 +1,4 @@
-"""Bounds on every variable, over a batch of boxes. They hold for every noise, and despite our own rounding."""
+"""Bounds on every variable, over a batch of boxes. They hold for every noise, despite our own rounding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +47,8 @@ class Relaxation:
         assert len(np.unique(variables)) == len(variables)
         rows = np.array(np.broadcast_to(rows, (len(self.ends), *rows.shape[-2:])), float, order="C")
         totals, slopes = np.empty(rows.shape[:2]), np.empty((*rows.shape[:2], self.stages.inputs))
-        kernels.lowest_of_rows(self.stages.tables, self.lines, np.array(variables), rows, totals, slopes)
+        tables, room = self.stages.tables, np.empty(self.stages.size)
+        kernels.lowest_of_rows(tables, self.lines, np.array(variables), rows, totals, slopes, room)
         return np.where(self.bounded[:, None], totals, -np.inf), slopes
 
 
@@ -59,18 +60,19 @@ def whole_range(stages: Stages, lower: Doubles, upper: Doubles) -> Doubles:
     return ends
 
 
-def relax(stages: Stages, ends: Doubles, steps: int = 0, pulls: Doubles | None = None) -> Relaxation:
+def relax(stages: Stages, ends: Doubles, steps: int = 0) -> Relaxation:
     """Tightens `ends` in place: a `whole_range`, or a larger box's with narrower inputs.
 
     An activation's argument is bounded backward wherever that matters, with `steps` of optimised slopes.
+    With −1 it is not.
     """
     check_float_mode()
     shape = len(ends), stages.size
     found = Relaxation(stages, ends, np.zeros((*shape, 4)), np.zeros(shape), np.zeros(len(ends), np.int8))
-    pulls, start = np.full(shape, np.nan) if pulls is None else pulls, 0
+    room, start = kernels.room_for(stages.size), 0
     for curve in (*stages.curves, None):
         between = start, curve.start if curve else stages.size
-        kernels.tighten(stages.tables, ends, found.lines, found.noise, pulls, found.states, between, steps)
+        kernels.tighten(stages.tables, ends, found.lines, found.noise, found.states, between, steps, room)
         if curve:
             _relax_curve(curve, found)
             start = span(curve).stop
@@ -101,8 +103,9 @@ def _relax_curve(curve: Activation, found: Relaxation) -> None:
     limit = min(curve.floats.accumulate.largest, LARGEST) if curve.floats else LARGEST
     found.states[found.bounded & ~(y.magnitude + spare < limit).all(1)] = UNBOUNDED
     lower, upper, valid = found.ends[:, 0, own], found.ends[:, 1, own], found.bounded[:, None]
-    np.maximum(lower, y.lower - spare, out=lower, where=valid)
-    np.minimum(upper, y.upper + spare, out=upper, where=valid)
+    y = y.widen(0.0, noise) if curve.floats else y
+    np.maximum(lower, y.lower, out=lower, where=valid)
+    np.minimum(upper, y.upper, out=upper, where=valid)
 
 
 def _library_noise(function: ScalarFunction, x: Interval, y: Interval, floats: Floats | None) -> Any:

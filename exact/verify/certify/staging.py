@@ -56,7 +56,7 @@ class Draft:
         return Variables(np.arange(stage.start + 1, self.size + 1).reshape(shape))
 
     def affine(self, x: Indices, w: Interval, bias: Interval, **noise: float) -> Variables:
-        """bias + Σ w·x along the last axis, all broadcast. `noise` has `Affine`'s unit, relative and limit."""
+        """bias + Σ w·x along the last axis, all broadcast. `noise` has more of `Affine`'s fields."""
         *shape, terms = (
             np.broadcast_shapes(x.shape, w.shape, (*bias.shape, 1)) if x.size else (*bias.shape, 0)
         )

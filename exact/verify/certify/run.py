@@ -1,0 +1,177 @@
+"""`certify`: a property on every input in a box, over the reals and then in every order of a recipe."""
+
+import math
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from tqdm import tqdm
+
+from exact.arguments import checked_seed, checked_time_limit
+from exact.errors import DomainError
+from exact.floats import Floats
+from exact.nets.properties import Case
+from exact.rational import Array, array, rationals
+from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.certify.coverage import Tally
+from exact.verify.certify.goal import Goal
+from exact.verify.certify.problem import Problem
+from exact.verify.certify.records import Certificate, Replay, Status
+from exact.verify.certify.search import Search
+from exact.verify.certify.stages import Stages
+from exact.verify.certify.staging import stages_of
+from exact.verify.jobs import client_of
+
+BAR = "{percentage:.1f}% |{bar}| {elapsed}{postfix}"
+OUT_OF_TIME = "the time limit of {:g} s was reached"
+IN_DOUBT = "rounding leaves the property in doubt at some inputs, and no counterexample was found"
+
+
+def certify(
+    model: object,
+    claim: object,
+    floats: object = None,
+    *,
+    time_limit: float = 60,
+    scheduler: Any = None,
+    input_shape: Sequence[int] | None = None,
+    seed: int = 0,
+) -> Certificate:
+    """Proves or refutes `claim`, a Property or a VNN-LIB file's path, for every input in its box.
+
+    With `floats`, a proof covers every order of addition in that recipe too. At the time limit, or on
+    Ctrl-C, the result is what is known by then. `scheduler` is a Dask client, cluster or address.
+    """
+    start, time_limit, seed = time.monotonic(), checked_time_limit(time_limit), checked_seed(seed)
+    recipe = None if floats is None else Floats.of(floats).restarted()
+    problem = Problem.of(model, claim, input_shape)
+    stages = stages_of(problem.flat, recipe, exact_too=True)
+    with nullcontext() if scheduler is None else client_of(scheduler) as client:
+        begin = partial(_Pass, problem, seed, client, start + time_limit)
+        # One pass serves the reals and the recipe, unless noise gets in the way. Then each has its own.
+        passes = [reals := begin(recipe, hasty=recipe is not None).run(stages)]
+        if reals.stopped == IN_DOUBT and recipe is not None:
+            passes.append(reals := begin(None).run(stages_of(problem.flat, None)))
+            if reals.replay is None and reals.stopped in ("", IN_DOUBT):
+                passes.append(begin(recipe).run(stages_of(problem.flat, recipe)))
+    last = passes[-1]
+    # The last of three passes leaves the reals out, so its share counts only if they are proved.
+    best = last if len(passes) == 3 and reals.status == "proved" else passes[0]
+    stopped = "" if last.replay is not None else last.stopped or reals.stopped
+    status: Status = "refuted" if last.replay is not None else "unknown" if stopped else "proved"
+    return Certificate(
+        status,
+        "refuted" if last.replay is not None and last.replay.status == "real" else reals.status,
+        recipe,
+        problem.claim,
+        1.0 if status == "proved" else float(np.clip(best.settled, 0, 1 - 2.0**-53)),
+        sum(each.boxes for each in passes),
+        time.monotonic() - start,
+        last.replay,
+        stopped.format(time_limit),
+        stages.assumptions,
+        best.tally.summary(),
+    )
+
+
+class _Stop(Exception):
+    """The pass has ended early."""
+
+
+class _Pass:
+    """The work on every case, with one set of stages. A hasty pass ends at the first input in doubt."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        seed: int,
+        client: Any,
+        deadline: float,
+        floats: Floats | None,
+        hasty: bool = False,
+    ) -> None:
+        self.problem, self.seed, self.client, self.deadline = problem, seed, client, deadline
+        self.floats, self.hasty = floats, hasty
+        self.tally, self.settled, self.boxes, self.stopped = Tally(problem.cases), 0.0, 0, ""
+        self.replay: Replay | None = None
+
+    @property
+    def status(self) -> Status:
+        return "refuted" if self.replay is not None else "unknown" if self.stopped else "proved"
+
+    def run(self, stages: Stages) -> "_Pass":
+        words = f"{self.floats.format if self.floats else 'reals'}: {BAR}"
+        hidden = sys.stderr is None or not sys.stderr.isatty()
+        try:
+            with (
+                suppress(_Stop),
+                tqdm(total=1, bar_format=words, delay=1, leave=False, disable=hidden) as bar,
+            ):
+                for case in self.problem.cases:
+                    self._settle(Search(Goal.of(stages, case), self.seed, self.client), case, bar)
+        except KeyboardInterrupt:
+            self.stopped = "it was interrupted"
+        return self
+
+    def _stop(self, reason: str) -> NoReturn:
+        self.stopped = reason
+        raise _Stop
+
+    def _settle(self, search: Search, case: Case, bar: Any) -> None:
+        weight, before, abandoned = 1 / len(self.problem.cases), self.settled, False
+        tried, suspects = math.inf, 0
+        while search.waiting or (abandoned and search.rounds < 2):  # the second round is an attack
+            if (seconds_left := self.deadline - time.monotonic()) <= 0:
+                self._stop(OUT_OF_TIME)
+            for done in search.advance(seconds_left):
+                self.boxes, abandoned = self.boxes + done.boxes, abandoned or done.abandoned
+                if done.settled:
+                    lower, upper, shares = map(np.concatenate, zip(*done.settled, strict=True))
+                    bar.set_postfix_str(f"{self.boxes:,} boxes", refresh=False)
+                    bar.update(np.clip(shares.sum() * weight, 0, 1 - bar.n))
+                    if search.goal.few_inputs:  # a split neuron's part of the box has no known size
+                        self.settled += shares.sum() * weight
+                        self.tally.add(lower, upper, shares * weight)
+                if done.suspect is not None:
+                    # A replay is slow. So it is for a margin that is clearly the least yet, or now and then.
+                    suspects += 1
+                    if done.margin < min(tried / 2, tried * 2) or suspects.bit_count() == 1:
+                        tried = min(tried, done.margin)
+                        self._replay(case, done.suspect)
+                if self.hasty and (abandoned or suspects):
+                    self._stop(IN_DOUBT)
+        if abandoned and not (self.floats is None and self._holds_at_only_point(case)):
+            self.stopped = IN_DOUBT
+        else:
+            self.settled = before + weight
+
+    def _holds_at_only_point(self, case: Case) -> bool:
+        if not (case.lower == case.upper).all():
+            return False
+        y = self.problem.flat.forward(case.lower)
+        return isinstance(y, Array) and not any(each.met_by(y) for each in case.unsafe)
+
+    def _replay(self, case: Case, point: Doubles) -> None:
+        """First as float32 holds it, so that other tools can be given the same input."""
+        for format, floats in ("float32", None if self.hasty else self.floats), ("float64", None):
+            try:
+                found = self.problem.replay(_inside(case, point, format), floats)
+            except DomainError:
+                return
+            if found.status != "spurious":
+                self.replay = found
+                raise _Stop
+
+
+def _inside(case: Case, point: Doubles, format: str) -> Array:
+    """A near input in the box. Along an axis where the format has no number in it, that is the middle."""
+    ends = [doubles(case.lower.round(format, "up")), doubles(case.upper.round(format, "down"))]
+    near = doubles(array(point).round(format)).clip(*ends)
+    usable = (ends[0] <= ends[1]) & np.isfinite(near)
+    x, middle = array(np.where(usable, near, 0)), (case.lower + case.upper) / 2
+    x = rationals.select(usable, x, middle)
+    return x if case.contains(x) else x + (middle - x) / 2**30  # off a limit that is not in the box

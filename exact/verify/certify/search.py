@@ -1,0 +1,155 @@
+"""Branch and bound over one case, beside a search for counterexamples. Memory does not grow with time."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from exact.verify.bounds.interval import Doubles
+from exact.verify.bounds.recipe import quietly
+from exact.verify.certify import attack
+from exact.verify.certify.branching import Advice, Boxes, bound, split
+from exact.verify.certify.goal import Goal
+from exact.verify.certify.relaxation import whole_range
+from exact.verify.jobs import run_jobs
+
+BATCH_WORK, MOST_BATCH = 2**21, 128
+"""A batch has at most this many boxes, and so many multiplications in one pass over them all."""
+WIDE = 2**22
+"""The largest boxes go first until the open ones hold this many numbers. Then the newest do."""
+FINEST = 2.0**-14
+"""A box with a point that noise leaves in doubt cannot be proved. Its parts are, down to this share."""
+SMALL, INNER_STEPS = 4096, 8
+"""Up to this many variables, inner bounds are renewed after a neuron is split. Their slopes' steps."""
+ATTACK_EVERY, JOB_SECONDS = 6, 1.0
+
+
+@dataclass
+class Progress:
+    """What some steps did."""
+
+    left: list[Boxes] = field(default_factory=list)
+    settled: list[tuple[Doubles, Doubles, Doubles]] = field(default_factory=list)
+    """The inputs' ends and the shares of boxes. A negative share takes back a part that is open."""
+    boxes: int = 0
+    abandoned: bool = False
+    suspect: Doubles | None = None
+    """The input with the least margin, of those that are unsafe or in doubt."""
+    margin: float = math.inf
+
+
+def batch_size(goal: Goal) -> int:
+    work = (len(goal.stages.tables.spread) + goal.stages.size) * (1 if goal.few_inputs else 8)
+    return min(max(BATCH_WORK // work, 1), MOST_BATCH)
+
+
+def _roots(goal: Goal, lower: Doubles, upper: Doubles) -> Boxes:
+    ends, count = whole_range(goal.stages, lower, upper), len(lower)
+    unsplit = np.full((count, goal.stages.size), np.nan)
+    return Boxes(ends, unsplit, np.ones((count, len(goal.starts) - 1), bool), np.ones(count))
+
+
+def in_doubt(goal: Goal, points: Doubles) -> Any:
+    """Whether each of these inputs, by itself, cannot be proved."""
+    boxes = _roots(goal, points, points)
+    bound(goal, boxes, 0)
+    return boxes.open.any(1)
+
+
+@quietly
+def _step(goal: Goal, boxes: Boxes, inner_steps: int, progress: Progress) -> None:
+    inputs = slice(goal.stages.inputs)
+    before = boxes.ends[..., inputs].copy()
+    advice = bound(goal, boxes, inner_steps)
+    progress.boxes += len(before)
+    progress.settled.append((before[:, 0], before[:, 1], boxes.shares))
+    if not len(kept := np.flatnonzero(boxes.open.any(1))):
+        return
+    kept = kept[np.argsort(-advice.bounds[kept])]  # the worst go last, and so are taken first
+    after, advice = boxes.ends[kept, :, inputs], Advice._make(part[kept] for part in advice)
+    left = np.nan_to_num(np.diff(after / 2, axis=1) / np.diff(before[kept] / 2, axis=1), nan=1).prod((1, 2))
+    shares = boxes.shares[kept] * (left if goal.few_inputs else 1)
+    progress.settled.append((after[:, 0], after[:, 1], -shares))
+
+    points = np.stack([advice.corners, (after / 2).sum(1)])
+    margins = attack.margins(goal, np.concatenate(points)).reshape(2, -1)
+    points, margins = points[margins.argmin(0), np.arange(len(kept))], margins.min(0)
+    if (doubtful := margins <= advice.noises).any():
+        doubtful[doubtful] = in_doubt(goal, points[doubtful])
+    if doubtful.any() and margins[doubtful].min() <= progress.margin:
+        progress.suspect, progress.margin = (
+            points[doubtful][margins[doubtful].argmin()],
+            margins[doubtful].min(),
+        )
+
+    hopeless = doubtful & ((shares < FINEST) | (not goal.few_inputs)) | (advice.splits < 0)
+    progress.abandoned |= bool(hopeless.any())
+    boxes = boxes.take(kept[~hopeless])._replace(shares=shares[~hopeless])
+    parts, size = split(goal, boxes, Advice._make(part[~hopeless] for part in advice)), batch_size(goal)
+    progress.left += [parts.take(slice(i, i + size)) for i in range(0, len(parts.shares), size)]
+
+
+def _take(waiting: Any, pop: Callable[[], Boxes], size: int) -> Boxes:
+    """At least half a batch, if there is that much."""
+    parts = [pop()]
+    while waiting and 2 * sum(len(part.shares) for part in parts) < size:
+        parts.append(pop())
+    return Boxes._make(map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
+
+
+def explore(goal: Goal, job: tuple[Boxes, float]) -> Progress:
+    """Depth first, for one step and then for so many seconds."""
+    boxes, seconds = job
+    progress, until = Progress(), time.monotonic() + seconds
+    if seconds:  # Dask may run a job twice, or hand it over read-only
+        boxes = Boxes._make(map(np.array, boxes))
+    while True:
+        _step(goal, boxes, 0 if goal.few_inputs or goal.stages.size <= SMALL else -1, progress)
+        if not progress.left or progress.margin < 0 or time.monotonic() >= until:
+            return progress
+        boxes = _take(progress.left, progress.left.pop, batch_size(goal))
+
+
+class Search:
+    """Each call of `advance` does a little more, until nothing is `waiting`."""
+
+    def __init__(self, goal: Goal, seed: int, client: Any = None) -> None:
+        self.goal, self.client, self.rng, self.rounds = goal, client, np.random.default_rng(seed), 0
+        self.waiting = deque([_roots(goal, goal.lower[None], goal.upper[None])])
+
+    def advance(self, seconds_left: float) -> list[Progress]:
+        goal, waiting = self.goal, self.waiting
+        self.rounds += 1
+        if self.rounds % ATTACK_EVERY == 2:
+            return [self.attack()]
+        if not goal.few_inputs and self.rounds in (1, 3):
+            # The whole box: first cheaply, and then with optimised slopes for the inner bounds too.
+            root, done = waiting[0], Progress()
+            _step(goal, root, INNER_STEPS * (self.rounds > 1 and goal.stages.size <= SMALL), done)
+            if self.rounds == 1 and done.left:
+                done.left = [root]
+            waiting.clear()
+            found = [done]
+        else:
+            wide = sum(boxes.ends.size for boxes in waiting) > WIDE
+            pop, size = waiting.pop if wide else waiting.popleft, batch_size(goal)
+            if self.client and len(waiting) > 1:
+                count = min(len(waiting), max(sum(self.client.nthreads().values()), 1))
+                jobs = [(pop(), min(JOB_SECONDS, seconds_left)) for _ in range(count)]
+                found = list(run_jobs(explore, goal, jobs, self.client))
+            else:
+                found = [explore(goal, (_take(waiting, pop, size), 0.0))]
+        waiting.extend(boxes for done in found for boxes in done.left)
+        return found
+
+    def attack(self) -> Progress:
+        """From the whole box and from some that are open, in turn."""
+        goal, ends = self.goal, np.stack([self.goal.lower, self.goal.upper])[None]
+        if self.waiting and self.rounds // ATTACK_EVERY % 2:
+            ends = self.waiting[self.rng.integers(len(self.waiting))].ends[..., : goal.stages.inputs]
+        point, margin = attack.descend(goal, ends[:, 0], ends[:, 1], self.rng)
+        return Progress(suspect=point, margin=margin) if in_doubt(goal, point[None])[0] else Progress()
