@@ -60,7 +60,8 @@ def split(values: NDArray[Any], block: Shape) -> NDArray[Any]:
 def merged(parts: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """Undoes `split`."""
     padded = [count * size for count, size in zip(parts.shape[::2], parts.shape[1::2], strict=True)]
-    return parts.reshape(padded)[(*map(slice, shape), ...)]
+    kept: Any = (*map(slice, shape), ...)
+    return parts.reshape(padded)[kept]
 
 
 def as_rows(values: NDArray[Any], block: Shape) -> NDArray[Any]:

@@ -159,7 +159,7 @@ class Quantized(Frozen, Array):
             return None
         dtype = np.float32 if bits <= 24 and span < 2.0**126 and self.offsets is None else np.float64
         codes = self.codes if isinstance(self.element, Integers) else widen(self.codes)
-        values = blocks.split(codes, self.block).astype(dtype)
+        values: NDArray[Any] = blocks.split(codes, self.block).astype(dtype)
         if self.zeros is not None:
             values -= blocks.over_blocks(zeros.astype(dtype))
         values *= blocks.over_blocks(np.asarray(scales * float(factor), dtype))

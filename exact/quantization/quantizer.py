@@ -72,17 +72,19 @@ def quantize(scheme: Settings, given: object, calibrated: dict[str, Any]) -> dic
         return stored, points
 
     grid, parts = blocks.grid_of(x.shape, block), spread(job, _spans(rows) or [slice(0)])
-    scales, zeros = (
+    stored, points = (
         None if each[0] is None else np.concatenate(each).reshape(grid) for each in zip(*parts, strict=True)
     )
-    made = {"codes": blocks.from_rows(codes, block, x.shape), "scales": scales, "zeros": zeros}
+    made = {"codes": blocks.from_rows(codes, block, x.shape), "scales": stored, "zeros": points}
     return made | {"offsets": None, "global_scale": factor, "block": block, "element": scheme.element}
 
 
 def _resolved(scheme: Settings, dtype: str) -> Settings:
     """With a format's name in place of "input" and "working"."""
     names = {"input": dtype, "working": dtype if scheme.working == "input" else scheme.working}
-    own = {key: names.get(value, value) for key, value in vars(scheme).items() if key != "name"}
+    own: dict[str, Any] = {
+        key: names.get(value, value) for key, value in vars(scheme).items() if key != "name"
+    }
     return Settings(**own)
 
 
@@ -198,7 +200,8 @@ def _power_of_two(scheme: Settings, amax: Doubles, largest: float, rule: Rounder
 def _stored(scales: Doubles, format: str) -> NDArray[Any]:
     """A scale that overflows its format saturates."""
     if format == "e8m0":
-        return np.clip(np.frexp(scales)[1] + 126, 0, 254).astype(np.uint8).view(dtype_named("float8_e8m0fnu"))
+        biased: NDArray[Any] = np.clip(np.frexp(scales)[1] + 126, 0, 254).astype(np.uint8)
+        return biased.view(dtype_named("float8_e8m0fnu"))
     largest = Format.of(format).largest
     return round_floats(np.clip(scales, -largest, largest), format)
 
@@ -214,7 +217,7 @@ def _zero_points(scheme: Settings, low: Doubles, scales: Doubles, rule: Rounder)
     steps = rule(start + steps)
     away = scheme.rounding == "nearest-away"
     whole = np.where(away & (np.abs(steps) % 1 == 0.5), steps + np.copysign(0.5, steps), np.rint(steps))
-    return np.clip(whole + (element.least - start), element.least, element.largest).astype(element.dtype)
+    return np.asarray(np.clip(whole + (element.least - start), element.least, element.largest), element.dtype)
 
 
 def _encode(

@@ -6,7 +6,7 @@ from typing import Any
 
 from exact.errors import ExactError
 from exact.formats import Format
-from exact.formats.integers import Integers, element_of
+from exact.formats.integers import element_of
 from exact.quantization import blocks
 from exact.quantization.quantized import Quantized
 from exact.quantization.settings import CHOICES, POWERS, SCHEMES, Settings
@@ -81,7 +81,7 @@ class Scheme(Settings):
         return f"Scheme({str(self)!r})"
 
 
-def _checked(key: str, value: Any) -> "Format | Integers | blocks.Block | float":
+def _checked(key: str, value: Any) -> Any:
     if key not in OPTIONS:
         raise ExactError(f"{key!r:.40} is not an option of a scheme; choose from: {', '.join(OPTIONS)}")
     if key in ("element", "block"):

@@ -18,7 +18,8 @@ Bytes = NDArray[np.uint8]
 def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
     """Each run of bytes holds the lowest field of every byte first, then the next, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
-    return ((packed.reshape(len(packed), -1, 1, run) >> shifts) & (2**bits - 1)).reshape(len(packed), -1)
+    fields: Bytes = (packed.reshape(len(packed), -1, 1, run) >> shifts) & (2**bits - 1)
+    return fields.reshape(len(packed), -1)
 
 
 def _half(blocks: Bytes, at: int) -> NDArray[Any]:

@@ -39,8 +39,8 @@ class _Declared:
     @cached_property
     def config(self) -> dict[str, Any]:
         """What the files beside the checkpoint say: its method, and the bits and blocks of its weights."""
-        path, found = self.folder / "config.json", {"method": None, "bits": set[int](), "blocks": []}
-        if path.is_file():
+        found: dict[str, Any] = {"method": None, "bits": set(), "blocks": []}
+        if (path := self.folder / "config.json").is_file():
             try:
                 with reading(path):
                     own = json.loads(path.read_bytes()).get("quantization_config") or {}
@@ -93,7 +93,7 @@ def _declared(folder: Path, text: object) -> _Declared:
             declared.weights_only = True
         else:
             raise ExactError(
-                f"quantization has {word!r:.40}; give any of {', '.join(LAYOUTS)}, block=SIZES and weights-only"
+                f"quantization has {word!r:.40}; give any of {listed(LAYOUTS)}, block=SIZES, weights-only"
             )
     return declared
 
@@ -145,7 +145,7 @@ def _shape(tensors: Tensors, names: dict[str, str]) -> tuple[int, ...]:
 
 def _gpt_oss(tensors: Tensors, names: dict[str, str]) -> Quantized:
     packed, scales = (tensors[name] for name in names.values())
-    if (packed.dtype, scales.dtype) != (np.uint8, np.uint8) or packed.shape != (*scales.shape, 16):
+    if {packed.dtype.name, scales.dtype.name} != {"uint8"} or packed.shape != (*scales.shape, 16):
         raise ExactError("its blocks and scales are not MXFP4's bytes, 16 to a scale; use exact.Quantized")
     return Quantized(_fp4(packed).reshape(_shape(tensors, names)), _powers(scales), block=32)
 

@@ -18,7 +18,7 @@ from exact.verify.repeatable import repeatable
 
 
 @overload
-def check(net: Scheme, x: object, observed: Any, format: object = None, **options: Any) -> QuantizerCheck: ...  # type: ignore[overload-overlap]
+def check(net: Scheme, x: object, observed: Any, format: object = None, **options: Any) -> QuantizerCheck: ...
 @overload
 def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
 @overload

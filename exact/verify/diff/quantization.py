@@ -48,7 +48,7 @@ def compare(
     trials = given(pair) if pair.example else drawn(pair, seed)
     recipe = Floats.of(floats or recipe_for(whole.a)).restarted()
 
-    judged, repairs, known = [], {}, list[Scheme]()
+    judged, repairs, known = [], dict[str, Quantized](), list[Scheme]()
     for name, w in weights.items():
         tensor, repair = _weight(name, w, after.constants[name], scheme if w.ndim > 1 else None, known)
         judged.append(_bias(tensor, after.constants, steps))

@@ -37,7 +37,7 @@ def originals(before: Net, after: Net) -> dict[str, Array | None]:
             alike = [w for w in offered if w.size == q.size]
             layouts = [own for w in alike for own in ([w, w.T] if w.ndim == 2 else [w]) if _fits(own, q)]
             best = max(layouts, key=lambda w: _likeness(w, q), default=None)
-            if not isinstance(best, Quantized):
+            if not isinstance(best, Quantized) or best.element != q.element:
                 found[name] = best if best is None or best.shape == q.shape else best.reshape(q.shape)
     return found
 
@@ -83,7 +83,8 @@ def activations(graph: Graph) -> list[Activation]:
         ends, shift, wraps = np.array([-np.inf, np.inf]), 0.0, False
         for step, given in reversed(steps):
             if step.op == "Clip":
-                ends = np.clip(ends + shift, *[*given, None, None][:2]) - shift
+                least, most = [*given, None, None][:2]
+                ends = np.clip(ends + shift, least, most) - shift
             elif step.op == "Cast" and step.outputs[0] in graph.discrete:
                 dtype = graph.dtypes[step.outputs[0]].replace("64", "32")
                 held: Any = element_of(dtype) if "int" in dtype else None
@@ -92,7 +93,8 @@ def activations(graph: Graph) -> list[Activation]:
                 shift += (given[0] or 0) * (1 if step.op == "Add" else -1)
         divisor, scale = number(first.inputs[1]), number(last.inputs[1])
         if divisor and scale is not None and not wraps:
-            found.append(Activation(first.inputs[0], last.outputs[0], divisor, scale, *ends.tolist(), shift))
+            low, high = ends.tolist()
+            found.append(Activation(first.inputs[0], last.outputs[0], divisor, scale, low, high, shift))
     return found
 
 

@@ -27,8 +27,8 @@ class Decoding(NamedTuple):
 
     def of(self, q: Quantized) -> Any:
         if self.steps is not None:
-            scales = array(q.scales) if q.global_scale == 1 else array(q.scales) * q.global_scale
-            scales = scales.round(f"{self.steps}+saturate")
+            exact = array(q.scales) if q.global_scale == 1 else array(q.scales) * q.global_scale
+            scales = exact.round(f"{self.steps}+saturate")
             return round_floats(
                 q.replaced(scales=scales, global_scale=Fraction(1)).round(self.steps), self.format
             )

@@ -55,6 +55,7 @@ def test_the_rest_of_the_network_is_still_checked():
         right
     )
     assert exact.diff(network(q), network(q)).verdict == "equal"
+    assert exact.diff(network(q), network(Scheme("q4_0").quantize(q)), X[:4]).verdict == "quantization"
     with pytest.raises(ExactError, match="no quantized weights"):
         exact.diff(network(), network(), scheme="q8_0")
 
