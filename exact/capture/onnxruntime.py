@@ -6,6 +6,7 @@ after its last reader.
 
 import math
 import os
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ PROVIDERS: dict[str, dict[str, str]] = {
     "CPUExecutionProvider": {},
 }
 """The preferred one first, with its options. By default CUDA cuts the factors of float32 products to tf32."""
+_NARROW = re.compile(r"int[24]\b|float[48]")
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,30 @@ def node_runs(model: onnx.ModelProto, feed: Values) -> Iterator[NodeRun]:
         computed = {name: v for name, v in read.items() if name in varying or not isinstance(v, np.ndarray)}
         fixed = {name: value for name, value in read.items() if name not in computed}
         outputs = list(filter(None, node.output))
-        results = run(session(excerpt(model, [node], computed, fixed, outputs)), computed)
+        results = _results(model, node, computed, fixed, outputs)
         fixed |= {name: numpy_helper.to_array(stored[name]) for name in _reads(node) if name in stored}
         yield NodeRun(node, computed, fixed, results)
         varying.update(outputs if computed else ())
         values = {name: value for name, value in (values | results).items() if last.get(name, i) > i}
+
+
+def _results(
+    model: onnx.ModelProto, node: Any, computed: Values, fixed: Values, outputs: list[str]
+) -> Values:
+    """onnxruntime cannot pass int4 or fp8 to or from NumPy. They go in as constants, and out as floats."""
+    narrow = {name: v for name, v in computed.items() if _NARROW.search(str(getattr(v, "dtype", "")))}
+    feed, fixed = {name: v for name, v in computed.items() if name not in narrow}, fixed | narrow
+    first = session(excerpt(model, [node], feed, fixed, outputs))
+    types = {y.name: y.type[len("tensor(") : -1] for y in first.get_outputs() if _NARROW.search(y.type)}
+    if not types:
+        return run(first, feed)
+    wide = {name: f"{name}.as_float" if name in types else name for name in outputs}
+    casts = [helper.make_node("Cast", [name], [wide[name]], to=onnx.TensorProto.FLOAT) for name in types]
+    found = run(session(excerpt(model, [node, *casts], feed, fixed, list(wide.values()))), feed)
+    for name, kind in types.items():
+        dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind.upper()))
+        found[wide[name]] = found[wide[name]].astype(dtype)
+    return {name: found[wide[name]] for name in outputs}
 
 
 def excerpt(

@@ -173,6 +173,6 @@ def _read_observed(path: str, format: str | None, outputs: tuple[str, ...]) -> A
         raise ExactError(
             f"{path}: text does not say what format it came from; declare one, as in --format float32"
         )
-    stated = format and Floats.of("float32" if format == "tf32" else format).output
+    stated = format and Floats.of("float32" if format == "tf32" else format, quantizing=True).output
     names = [name for name in tensor_names(path) if name in outputs] if split_name(path)[1] is None else []
     return {name: read_tensor(path, name, stated) for name in names} or read_tensor(path, format=stated)

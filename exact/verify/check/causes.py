@@ -41,7 +41,8 @@ class Evidence:
 
     def weigh(self, guess: Guess) -> Fit | None:
         before, after = np.abs(self.honest), np.abs(self.gaps_from(guess.predicted))
-        explained = after <= np.where(np.isfinite(before), self.reach + self.slack * before, self.reach)
+        reach, slack = (self.reach, self.slack) if guess.noise is None else (guess.noise, 0)
+        explained = after <= np.where(np.isfinite(before), reach + slack * before, reach)
         if explained[self.off].mean() < thresholds.FIT:
             return None
         bits = np.clip(np.nan_to_num(np.log2((before + self.blur) / (after + self.blur))), -30, 30)
@@ -49,7 +50,7 @@ class Evidence:
         if own + max(elsewhere, 0) <= 0:
             return None
         own -= thresholds.REFUTING * (~explained[self.off]).sum()
-        tight = bool(np.mean((after <= self.reach)[self.off]) > 0.95)
+        tight = bool(np.mean((after <= reach)[self.off]) > 0.95)
         return Fit(guess, own + max(elsewhere, -guess.confining_cost), int(explained[self.off].sum()), tight)
 
     def rank(self, guesses: Iterable[Guess]) -> list[Fit]:

@@ -111,7 +111,7 @@ class Declaration:
             raise ExactError(
                 "a recipe states its own accumulator and order; leave out accumulate and tensor_core"
             )
-        return Floats.of(given).restarted()
+        return Floats.of(given, quantizing=True).restarted()
 
     def _operands(self, x: object, own: Format) -> Format:
         """The format of the operands, where none is declared and the result has the dtype `own`."""

@@ -1,6 +1,7 @@
 """Tries the catalogue's edits on the sums of a lone product that are off."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -35,6 +36,7 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
     operands = sample.operands
     biases = Biases(operands.biases, operands.column[which], operands.row[which])
     site = _site(terms, Seen(observed, evidence.off), biases, sample.strides)
+    site = replace(site, factors=tuple(factor[which] for factor in sample.factors))
     guesses = (
         guess for entry in catalogue.OF_SUMS for predictor in entry(site) for guess in predictor(terms)
     )
@@ -61,6 +63,8 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
 
     if terms.length and not _is_decisive(fits):
         fits = evidence.rank(chain((fit.guess for fit in fits), searched()))
+    if sample.factors:  # quantization has errors of the same size as narrow sums
+        return fits, evidence.explain(fits)
     return fits, evidence.explain(fits) or accumulators.by_size(sample.terms[off], sample.observed[off])
 
 

@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats
+from exact.formats import Format
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net
 from exact.verify.check import findings
+from exact.verify.check.codes import possible
 from exact.verify.check.decisions import TURNED, Decider, is_between, outcomes, proved
 from exact.verify.check.findings import Conclusion
 from exact.verify.check.imitation import is_algebraic
 from exact.verify.check.records import Check, Element, Tolerance
-from exact.verify.reference import Reference
+from exact.verify.reference import Reference, narrowest
 from exact.verify.residuals import Mask
 
 EQUAL = "it equals the exact result"
@@ -28,7 +30,12 @@ def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
     whole = decider.run(net, x, plain)
     seen, reference = observed.ravel(), whole.ravel()
     off, conclusion = seen != reference, Conclusion("rounding", EQUAL)
-    if off.any():
+    choices = possible(net, x, floats) if off.any() else None
+    if choices is not None and (outside := (seen != choices).all(0)).any():
+        off, conclusion = outside, Conclusion("wrong", DIFFERS)
+    elif choices is not None and _is_sharp(plain.used, plain.dtypes, floats):
+        conclusion = Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
+    elif off.any():
         results = reference[None]
         if decider.names and proved(net, x, floats) is None:
             results = outcomes(
@@ -39,7 +46,20 @@ def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
         conclusion = _rule(seen, results, unexplained)
         if unexplained.any() and is_algebraic(plain.used) and _is_settled(net, x, floats, off):
             conclusion = Conclusion("wrong", DIFFERS)
-    place, notes = int(off.argmax()), tuple[str, ...]()
+    return record_of(conclusion, floats, observed, reference, off)
+
+
+def _is_sharp(used: set[str], dtypes: set[str], floats: Floats) -> bool:
+    """Whether a bound is only a few of float32's roundings wide, so that all within it is rounding."""
+    precision = min(format.precision for format in (narrowest(floats), *map(Format.of, dtypes)))
+    return precision >= 24 and is_algebraic(used) and used.isdisjoint({"dot", "sum"})
+
+
+def record_of(
+    conclusion: Conclusion, floats: Floats, observed: NDArray[Any], reference: NDArray[Any], off: Mask
+) -> Check:
+    """It shows the first output that is off. `reference` and `off` are flat."""
+    seen, place, notes = observed.ravel(), int(off.argmax()), tuple[str, ...]()
     pair = seen[place].item(), reference[place].item()
     if isinstance(pair[1], str):
         notes = (f"The label at place {place} is {pair[0]!r}, and the exact one is {pair[1]!r}.",) * bool(

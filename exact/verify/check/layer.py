@@ -5,6 +5,7 @@ taken term by term: the rigorous bound decides `wrong`, and honest orders on the
 """
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 from itertools import product
 from typing import Any
@@ -17,18 +18,20 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.graph import Node
 from exact.nets.net import Net
+from exact.quantization import Quantized
 from exact.rational import Enclosure, array, rationals
 from exact.threads import spans
 from exact.verify import residuals
 from exact.verify.bounds import Honest
-from exact.verify.bounds.interval import Doubles, doubles, floats_of
+from exact.verify.bounds.interval import Doubles, Interval, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check.declaration import fits
-from exact.verify.check.findings import Finding, Worst
-from exact.verify.check.products import Conversion, Operands, Reading, Sums, pick, survey
+from exact.verify.check.findings import Conclusion, Finding, Worst
+from exact.verify.check.products import Conversion, Operands, Reading, Sums, fed_input, pick, survey
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
 from exact.verify.check.verdicts import rule
+from exact.verify.edits.factors import Factor, as_matrix
 from exact.verify.residuals import Places, cast_error, drawn, greatest, share, spacing
 
 USUAL = 2.0
@@ -36,9 +39,16 @@ USUAL = 2.0
 SAMPLE, SAMPLED_TERMS = 128, 2**21
 CONFIRMED_WORK = 2**25
 """Up to this many products, a recipe is replayed on every output before it is named."""
+MULTIPLIED_OUT = (
+    "zero points multiplied out",
+    "The errors are those of Σx·q − Σx·z, whose two sums cancel. Many quantized kernels work so.",
+)
 
 
-def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
+def try_layer(
+    net: Net, node: Node, x: object, observed: NDArray[Any], floats: Floats, integers: bool = False
+) -> Finding:
+    """With `integers`, plain operands count as quantized ones with a scale of 1."""
     conversion = floats.format, floats.cast_mode
     reading: Reading = conversion, conversion, (floats.accumulate, floats.cast_mode)
     sums, scores, places, random = _screen(net, x, observed, floats, reading)
@@ -52,20 +62,21 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
 
     filters = net.graph.constants.get(node.inputs[1]) if node.op == "Conv" else None
     strides = (taps,) if (taps := math.prod(getattr(filters, "shape", ())[2:])) > 1 else ()
-    stacked = [None if v is None else arrange(v, _stacked) for v in (operands.x, operands.w, operands.bias)]
-    terms, honest = Terms.of(operands, reading, floats), Honest(floats)
+    stacked = _stacked(operands.x, operands.w, operands.bias)
+    terms = Terms.of(operands, reading, floats)
     sample = Sample(
         terms,
         operands,
         doubles(observed[places]),
         random,
-        honest.lower(honest.dot(*stacked)).map(np.ravel),
+        _bound(stacked, floats),
         Yardstick.of(terms, strides),
         strides,
         observed.size,
         replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
+        _factors(net, node, x, sums.place[places], terms, integers),
     )
-    conclusion = rule(sample)
+    sample, conclusion = _ruled(sample)
 
     i = int(np.lexsort([scores[places], sample.shares, sample.spoiled, sample.outside])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
@@ -93,8 +104,60 @@ def try_layer(net: Net, node: Node, x: object, observed: NDArray[Any], floats: F
     )
 
 
-def _stacked(a: NDArray[Any]) -> NDArray[Any]:
-    return a.reshape(len(a), 1, a.size // len(a))
+def _stacked(*operands: Value) -> list[Value]:
+    """So that `dot` takes each sum by itself."""
+    return [
+        v if v is None else arrange(v, lambda a: a.reshape(len(a), 1, a.size // len(a))) for v in operands
+    ]
+
+
+def _bound(stacked: list[Value], floats: Floats) -> Interval:
+    honest = Honest(floats)
+    return honest.lower(honest.dot(*stacked)).map(np.ravel)
+
+
+def _factors(
+    net: Net, node: Node, x: Any, places: Places, terms: Terms, integers: bool
+) -> tuple[Factor, ...]:
+    """A stored matrix, and an input that goes straight to it, are given whole. Others are the sums' rows."""
+    factors = [Factor(values, np.arange(len(places))) for values in (terms.x, terms.w)]
+    if node.op == "Dense":
+        weights, name = net.graph.constants[node.inputs[1]], fed_input(net, node)
+        rows, columns = np.divmod(places, weights.shape[0])
+        factors[1] = Factor(weights, columns)
+        given = x.get(name) if isinstance(x, dict) else x
+        if name and getattr(given, "shape", ())[-1:] == weights.shape[-1:]:
+            factors[0] = Factor(as_matrix(given), rows)
+    if integers:
+        factors = [_as_codes(*each) for each in zip(factors, (terms.x, terms.w), strict=True)]
+    return tuple(factors) if any(isinstance(factor.whole, Quantized) for factor in factors) else ()
+
+
+def _as_codes(factor: Factor, rows: Doubles) -> Factor:
+    if not isinstance(factor.whole, Quantized):
+        for dtype in np.int8, np.uint8:
+            if (rows.astype(dtype) == rows).all():
+                return Factor(Quantized(rows.astype(dtype), 1.0), np.arange(len(rows)))
+    return factor
+
+
+def _ruled(sample: Sample) -> tuple[Sample, Conclusion]:
+    """A kernel may take Σx·(q − z) as Σx·q − Σx·z, which has more terms, and larger ones."""
+    terms, parts = sample.terms, [factor.multiplied_out() for factor in sample.factors]
+    if not any(parts):
+        return sample, rule(sample)
+    xs, ws = zip(*product(parts[0] or [terms.x], parts[1] or [terms.w]), strict=True)
+    longer = Terms(terms.floats, np.hstack(xs), np.hstack(ws), terms.bias)
+    bound = _bound(_stacked(longer.x, longer.w, sample.operands.bias), terms.floats)
+    sample = replace(sample, bound=sample.bound.hull(bound))
+    conclusion = rule(sample)
+    if conclusion.verdict != "suspect" or conclusion.causes:
+        return sample, conclusion
+    wider = replace(sample, yardstick=Yardstick.of(longer))
+    if wider.outside.any() or wider.anomaly():
+        return sample, conclusion
+    allowed = rule(wider)
+    return wider, allowed.with_cause(*MULTIPLIED_OUT) if allowed.verdict == "rounding" else allowed
 
 
 def _screen(

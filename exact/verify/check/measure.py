@@ -15,14 +15,14 @@ from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.shapes import BLANKS
 from exact.verify.bounds.honest import typed_kernel
-from exact.verify.check import arguments, containers, discrete, summary
+from exact.verify.check import arguments, containers, discrete, integers, summary
 from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
 from exact.verify.check.findings import Finding
 from exact.verify.check.intermediates import widened
-from exact.verify.check.layer import try_layer
 from exact.verify.check.network import try_network
 from exact.verify.check.products import sole_product
+from exact.verify.check.quantized import NOT_LONE, try_product
 from exact.verify.check.records import SEVERITY, Check
 from exact.verify.check.shortcuts import with_shortcuts
 from exact.verify.reference import Reference
@@ -38,7 +38,9 @@ def measure(
 ) -> tuple[Check, NDArray[Any]]:
     """The record for a network with one output, and the observed floats laid flat, if it has any."""
     counts = net.graph.outputs[0] in net.graph.discrete
-    if counts:
+    unstated = declaration.format is None or declaration.recorded
+    whole = not counts and unstated and integers.is_integer_product(net, x, observed)
+    if counts or whole:
         values, floats = arguments.whole_values(observed, name), declaration.for_steps(net, x)
     else:
         values, floats = declaration.read(net, x, observed, name)
@@ -54,7 +56,10 @@ def measure(
         if not values.size:
             return discrete.empty(values.shape, floats), values
         if counts:
-            return discrete.try_discrete(net, x, values, floats), np.zeros(0)
+            result = discrete.try_discrete(net, x, values, _unquantized(floats, net.graph))
+            return integers.with_causes(result, net, x, values), np.zeros(0)
+        if whole:
+            return integers.try_integers(net, x, values, floats), np.zeros(0)
         flat = values.reshape(-1)
         finding = _under_any_reading(net, x, flat, floats)
 
@@ -74,10 +79,21 @@ def measure(
 
 
 def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
-    node = sole_product(net)
-    if node and _is_finite(net, x) and (own := _product_recipe(net.graph, node, floats)):
-        return try_layer(net, node, x, observed, own)
-    return try_network(net, x, observed, floats)
+    node, plain = sole_product(net), _unquantized(floats)
+    if node and _is_finite(net, x) and (own := _product_recipe(net.graph, node, plain)):
+        return try_product(net, node, x, observed, own, floats)
+    return try_network(net, x, observed, _unquantized(floats, net.graph))
+
+
+def _unquantized(floats: Floats, graph: Graph | None = None) -> Floats:
+    """A graph in which the recipe's schemes would act is refused."""
+    if not floats.quantizes:
+        return floats
+    for node in graph.nodes if graph else ():
+        multiplies = node.operator.factors or node.op in ("Attention", "GRU", "LSTM", "RNN")
+        if graph and multiplies and node.inputs[0] not in graph.discrete:
+            raise ExactError(NOT_LONE)
+    return replace(floats, inputs=None, weights=None)
 
 
 def _under_any_reading(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:

@@ -4,7 +4,7 @@ One pass gives every sum's value and size in floats. A second picks out the term
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -17,7 +17,9 @@ from exact.formats import Format, round_floats, widen
 from exact.nets.graph import Node
 from exact.nets.net import Net
 from exact.nets.operators.operands import BLANK
+from exact.quantization import Quantized
 from exact.rational import array, rationals
+from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.residuals import Places
@@ -29,6 +31,8 @@ Reading: TypeAlias = tuple[Conversion, Conversion, Conversion]
 
 PRODUCTS = {"Conv", "Dense", "Gemm", "MatMul"}
 LAYOUT = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+TILE = 2**20
+"""The weights that are converted at once."""
 
 
 def sole_product(net: Net) -> Node | None:
@@ -36,6 +40,15 @@ def sole_product(net: Net) -> Node | None:
     if len(working) != 1 or (node := working[0]).op not in PRODUCTS:
         return None
     return node if node.attributes.get("alpha", 1) == 1 and node.attributes.get("beta", 1) in (0, 1) else None
+
+
+def fed_input(net: Net, node: Node) -> str | None:
+    """The input that is the product's first factor, with its elements in their order."""
+    name, makers = node.inputs[0], {each.outputs[0]: each for each in net.graph.nodes}
+    while name in makers and makers[name].op != "Transpose":
+        name = makers[name].inputs[0]
+    plain = node.op != "Conv" and not node.attributes.get("transA")
+    return name if plain and name in net.graph.inputs else None
 
 
 def has_convolution(net: Net) -> bool:
@@ -100,20 +113,35 @@ class _Pass:
         return self
 
 
+def tiles(w: Value) -> Iterator[Value]:
+    """A matrix of weights, some rows at a time, so that no wider copy of it all is made."""
+    if len(w.shape) != 2 or math.prod(w.shape) <= TILE:
+        return iter([w])
+    return (w[rows] for rows in spans(w.shape[0], max(TILE // w.shape[1], 1)))
+
+
+def _magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+    """In float32 where their products stay in its range, since that is twice as fast."""
+    sizes = np.abs(values)
+    return (
+        sizes.astype(np.float32, copy=False) if 2.0**-40 < sizes.max(initial=0) < 2.0**40 else doubles(sizes)
+    )
+
+
 class _Survey(_Pass):
     def __init__(self, reading: Reading) -> None:
         super().__init__()
         self.reading = reading
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Sums:
-        factors = read(x, self.reading[0]), read(w, self.reading[1])
-        total = contract(*map(doubles, factors))
-        sizes = [np.abs(factor) for factor in factors]
-        if all(2.0**-40 < size.max(initial=0) < 2.0**40 for size in sizes):  # float32 is twice as fast
-            sizes = [size.astype(np.float32, copy=False) for size in sizes]
-        else:
-            sizes = [doubles(size) for size in sizes]
-        size = contract(*sizes)
+        inputs = read(x, self.reading[0])
+        inputs, magnitudes = doubles(inputs), _magnitudes(inputs)
+
+        def moments(tile: Value) -> tuple[Doubles, NDArray[Any]]:
+            weights = read(tile, self.reading[1])
+            return contract(inputs, doubles(weights)), contract(magnitudes, _magnitudes(weights))
+
+        total, size = (np.concatenate(parts, -1) for parts in zip(*map(moments, tiles(w)), strict=True))
         if bias is not None:
             total += (addend := read(bias, self.reading[2]))
             size += np.abs(addend)
@@ -151,7 +179,9 @@ class _Picker(_Pass):
             if bias is not None:
                 addends, self.biases = arrange(bias, own), doubles(read(bias, None)).ravel()
             slot = column if bias is None else own(np.arange(self.biases.size).reshape(bias.shape))
-            factors = arrange(x, partial(rows, inner=row)), arrange(w, partial(rows, inner=column))
+            packed = isinstance(w, Quantized) and w.ndim == 2  # to arrange it would expand it all
+            weights = w[column] if packed else arrange(w, partial(rows, inner=column))
+            factors = arrange(x, partial(rows, inner=row)), weights
             self.found.append((which, *factors, addends, slot, row))
         return np.empty(shape, BLANK)
 

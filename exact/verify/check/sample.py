@@ -15,6 +15,7 @@ from exact.verify.check import findings
 from exact.verify.check.products import Operands
 from exact.verify.check.terms import Terms, Yardstick
 from exact.verify.edits import sum_edits, thresholds
+from exact.verify.edits.factors import Factor
 from exact.verify.residuals import Mask, distinct, rms, share
 
 
@@ -32,6 +33,8 @@ class Sample:
     outputs: int
     replays: Callable[[Floats], bool] | None
     """Whether a recipe reproduces every output of the layer, where that is cheap to find out."""
+    factors: tuple[Factor, ...] = ()
+    """The inputs and the weights, if either is quantized."""
 
     @cached_property
     def outside(self) -> Mask:

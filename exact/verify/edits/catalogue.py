@@ -6,7 +6,15 @@ A lone product is a sample of sums, and nothing else. A network has sums too, an
 from collections.abc import Callable, Iterator
 
 from exact.nets.graph import Node
-from exact.verify.edits import accumulators, graph_edits, layout_edits, step_edits, sum_edits
+from exact.verify.edits import (
+    accumulators,
+    code_edits,
+    graph_edits,
+    layout_edits,
+    quantized_edits,
+    step_edits,
+    sum_edits,
+)
 from exact.verify.edits.edit import Edit, Problem
 from exact.verify.edits.sums import OfSums
 from exact.verify.edits.tape import Tape
@@ -14,7 +22,12 @@ from exact.verify.edits.tape import Tape
 OF_FACTORS: tuple[OfSums, ...] = (sum_edits.narrow_inputs, sum_edits.truncating_casts)
 OF_BIASES: tuple[OfSums, ...] = (sum_edits.wrong_biases,)
 OF_TERMS: tuple[OfSums, ...] = (sum_edits.wrong_terms,)
-OF_SUMS = OF_FACTORS + OF_BIASES + OF_TERMS
+OF_QUANTIZED: tuple[OfSums, ...] = (
+    quantized_edits.misread_operands,
+    quantized_edits.saturating_sums,
+    quantized_edits.quantized_activations,
+)
+OF_SUMS = OF_FACTORS + OF_BIASES + OF_TERMS + OF_QUANTIZED
 OF_ORDERS: tuple[OfSums, ...] = (accumulators.narrow_sums, accumulators.cut_sums)
 """Each depends on the order of addition, and so has many variants. They are tried if nothing else fits."""
 
@@ -37,4 +50,5 @@ OF_NODES: tuple[Callable[[Problem, Node], Iterator[Edit]], ...] = (
     layout_edits.shifted_indices,
     layout_edits.other_heads,
     layout_edits.other_pairs,
+    code_edits.misread_codes,
 )

@@ -12,6 +12,7 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.bounds.sums import contract
+from exact.verify.edits.factors import Factor
 from exact.verify.residuals import Mask, Places, gaps, same
 
 
@@ -107,6 +108,8 @@ class Guess:
     predicted: Doubles
     cost: float = 0.0
     """The bits that it takes to pick this variant of the fault from among all that are tried."""
+    noise: Doubles | None = None
+    """The gap that rounding explains in the faulty sums, if the guess is to be held to that."""
 
     @property
     def confining_cost(self) -> float:
@@ -146,6 +149,8 @@ class Site:
     seen: Seen | None = None
     strides: tuple[int, ...] = ()
     """The size of a convolution's kernel, if it has more than one tap."""
+    factors: tuple[Factor, ...] = ()
+    """The inputs and the weights, if either is quantized."""
 
 
 OfSums: TypeAlias = Callable[[Site], Iterator[Predictor]]

@@ -23,7 +23,7 @@ def n_bits(q, level=0, bias=None, dtype="float"):
 
     def packed(values, multiple):
         values = np.pad(values, [(0, 0), (0, -values.shape[1] % multiple)]).reshape(rows, -1, 8 // bits)
-        return (values << np.arange(0, 8, bits)).sum(-1).astype(np.uint8)
+        return (values << np.arange(0, 8, bits, np.uint8)).sum(-1, np.uint8)
 
     zeros = packed(q.zeros, 8 // bits) if q.zeros.dtype.kind in "iu" else q.zeros
     stored = {

@@ -1,15 +1,23 @@
 """The front end for ONNX models: each node, or each stretch between a port's values, as a network."""
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
+from onnx import helper
 
 from exact.capture import onnxruntime
 from exact.capture.onnxruntime import NodeRun, Values
 from exact.errors import ExactError
+from exact.files.onnx.known import NARROW_INTEGERS
 from exact.files.onnx.read import from_proto
+from exact.floats import Floats
 from exact.nets.graph import fresh
+from exact.nets.net import Layer, Net
+from exact.quantization import Quantized, Scheme
 from exact.rational.reading import is_float
 from exact.verify.check.arguments import inputs_of, only
 from exact.verify.check.models import parts
@@ -44,6 +52,18 @@ def _examine_node(name: str, run: NodeRun, whole: onnx.ModelProto, tally: Tally)
     if not any(value.size for value in run.results.values()):
         tally.skip(name, kind, "its result is empty")
         return
+    if kind == "DynamicQuantizeLinear" and len(run.results) == 3:
+        # The codes are held to the scale and the zero point that it returned, which may lie near a tie.
+        (codes, y), *others = run.results.items()
+        node = helper.make_node("QuantizeLinear", [*run.node.input, *dict(others)], [codes])
+        last = NodeRun(node, run.computed, run.fixed | dict(others), {codes: y})
+        _examine_results(name, kind, last, whole, tally)
+        run = replace(run, results=dict(others))
+    _examine_results(name, kind, run, whole, tally)
+
+
+def _examine_results(name: str, kind: str, run: NodeRun, whole: onnx.ModelProto, tally: Tally) -> None:
+    given = run.computed | run.fixed
     # Sizes and axes must be constants, and a network needs an input.
     feed = {key: value for key, value in run.computed.items() if is_float(value.dtype) and value.size}
     first = run.node.input[:1] if kind != "Gather" else run.node.input[1:]  # a table is better left stored
@@ -55,7 +75,29 @@ def _examine_node(name: str, run: NodeRun, whole: onnx.ModelProto, tally: Tally)
         tally.miss(name, kind, str(error))
         return
     for output, value in run.results.items():
-        tally.examine(Piece(name, kind, only(net, output), feed, value))
+        thorough = partial(_as_quantized, run) if kind in ("MatMulInteger", "MatMulNBits") else None
+        x = {key: _held(each) for key, each in feed.items()}
+        tally.examine(Piece(name, kind, only(net, output), x, _held(value), thorough=thorough))
+
+
+def _held(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.int8) if values.dtype.name in NARROW_INTEGERS.values() else values
+
+
+def _as_quantized(run: NodeRun, piece: Piece) -> Piece:
+    """An integer product as a layer, which names causes; and a MatMulNBits with the int8 that it permits."""
+    given, attributes = run.computed | run.fixed, {each.name: each.i for each in run.node.attribute}
+    if piece.kind == "MatMulNBits" and attributes.get("accuracy_level") == 4:
+        scheme, note = (
+            Scheme("int8", block=attributes["block_size"]),
+            "Its accuracy_level=4 allows int8 inputs.",
+        )
+        return replace(piece, format=Floats(piece.observed.dtype, "float32", inputs=scheme), note=note)
+    a, b, a_zero, b_zero = (given.get(name, np.zeros((), int)) for name in (*run.node.input, "", "", "")[:4])
+    if piece.kind != "MatMulInteger" or b.ndim != 2 or a_zero.size > 1 or b_zero.ndim > 1:
+        return piece
+    layer = Layer(Quantized(b.T, 1.0, b_zero, "row"))
+    return replace(piece, net=Net([layer]), x={"input": cast(Any, Quantized(a, 1.0, a_zero))})
 
 
 def names_in(model: Any) -> set[str]:
