@@ -30,6 +30,7 @@ from exact.rational import array, bounds, fractions, rationals
 from exact.rational.deferred import Deferred
 from exact.rational.plain import Balls, IrrationalError
 from exact.symbolic.arrays import Symbols
+from exact.symbolic.expressions import Expressions
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
 from exact.verify.bounds import Bounds, Honest
@@ -123,6 +124,18 @@ def on_symbols(graph, x):
     return [y if is_discrete(y) else floats(value(arithmetic.lower(y).entries)) for y in ys]
 
 
+class Evaluated(Expressions):
+    """SymPy takes seconds over a nest of functions, so each result goes on as a number."""
+
+    def apply(self, function, x):
+        return self.lift(super().apply(function, x).entries.astype(float))
+
+
+def on_expressions(graph, x):
+    ys = run(graph, x, arithmetic := Evaluated())
+    return [y if is_discrete(y) else floats(arithmetic.lift(y).entries) for y in ys]
+
+
 def on_normal_forms(graph, x):
     atoms = Atoms()
     arithmetic, inputs = NormalForms(rationals, atoms, ExactNames(atoms)), atoms.fresh(x.size)
@@ -161,6 +174,7 @@ ARITHMETICS = {
     "bounds": (through(Bounds(FLOAT32), intervals), UndecidedError),
     "honest": (through(Honest(FLOAT32), intervals), UndecidedError),
     "symbols": (on_symbols, Stuck),
+    "expressions": (on_expressions, ()),
     "normal forms": (on_normal_forms, Unsupported),
     "slopes": (on_slopes, NotAffine),
 }
@@ -182,6 +196,7 @@ def test_every_arithmetic_runs_every_operator(op, name):
         assert OPERATORS[op].typed in OPERATORS[op].sizing and name in (
             "balls",
             "deferred",
+            "expressions",
             "symbols",
             "normal forms",
             "slopes",

@@ -72,10 +72,14 @@ def save(net: object, path: str | os.PathLike[str], format: str | Format | None 
 def as_net(model: Any, input_shape: Sequence[Any] | None = None) -> Net:
     """For a caller that will pass batches of the Net's `input_shape`, which only code needs to be told."""
     if isinstance(model, Layer | list | tuple):
-        return Net([model] if isinstance(model, Layer) else model)
+        model = Net([model] if isinstance(model, Layer) else model)
     if is_code(model):
         model = load(model, input_shape=input_shape)
     if isinstance(model, Net):
+        if any(hasattr(value, "subs") for value in model.graph.constants.values()):
+            raise ExactError(
+                "the weights hold SymPy expressions; put rational numbers in their place with subs"
+            )
         return getattr(model, "for_batches", lambda: model)()
     if not (isinstance(model, str | os.PathLike) or is_onnx(model)):
         raise ExactError(

@@ -21,6 +21,7 @@ from exact.formats import Format, widen
 from exact.formats.draws import Draws
 from exact.formats.format import Overflow
 from exact.formats.rounding import mode_of, pack
+from exact.rational.arrays import as_rows
 
 if TYPE_CHECKING:
     from exact.floats.elementwise import Operation
@@ -235,10 +236,19 @@ class Floats(Arithmetic):
 
         return inputs.remembered(values, ("quantized", scheme, self.format.name), self.cast_mode, make)
 
-    def sum(self, x: Value) -> NDArray[Any]:
+    def sum(self, x: Value, axis: int | None = -1) -> NDArray[Any]:
+        """Along the last axis unless told. None takes all the elements, in row-major order."""
         from exact.floats.dot import total
 
-        return total(self, x)
+        return total(self, x if axis == -1 else as_rows(self._own(x), axis))
+
+    def mean(self, x: Value, axis: int | None = -1) -> NDArray[Any]:
+        """The sum, and then one division by the count, as in ReduceMean."""
+        rows = as_rows(self._own(x), axis)
+        return self.divide(self.sum(rows), rows.shape[-1])
+
+    def subtract(self, a: Value, b: Value) -> NDArray[Any]:
+        return self.add(a, self.negate(b))
 
     def add(self, a: Value, b: Value) -> NDArray[Any]:
         return self._compute("add", a, b)
@@ -269,9 +279,9 @@ class Floats(Arithmetic):
 
         return apply(function_named(function), self._own(x), self.accumulate, self.rounding, self.draw())
 
-    def argmax(self, x: Value) -> NDArray[np.int64]:
+    def argmax(self, x: Value, axis: int | None = -1) -> NDArray[np.int64]:
         """The first NaN, if there is one."""
-        if (values := self._own(x)).shape[-1:] == (0,):
+        if (values := self._own(x) if axis == -1 else as_rows(self._own(x), axis)).shape[-1:] == (0,):
             raise ExactError(
                 f"x has shape {values.shape}, so it has no argmax; give a last axis that is not empty"
             )

@@ -30,16 +30,16 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 def chain(steps: Sequence[tuple[Value, ...] | str | Graph]) -> Graph:
     """A dense layer is given as its weights, and its bias if it has one."""
     sized = [step for step in steps if not isinstance(step, str)]
-    if not sized:
-        raise ExactError("a Net needs at least one Layer")
+    if not steps:
+        raise ExactError("a Net needs at least one Layer or activation")
     for i, (before, after) in enumerate(pairwise(sized)):
         if isinstance(before, tuple) and isinstance(after, tuple) and before[0].shape[0] != after[0].shape[1]:
             raise ExactError(
                 f"layer {i} has {before[0].shape[0]} outputs but layer {i + 1} takes "
                 f"{after[0].shape[1]} inputs; weights are indexed [out, in]"
             )
-    first = sized[0]
-    shape = next(iter(first.inputs.values())) if isinstance(first, Graph) else (first[0].shape[1],)
+    first = sized[0] if sized else None  # activations alone take a vector of any length
+    shape = next(iter(first.inputs.values())) if isinstance(first, Graph) else (first and first[0].shape[1],)
     nodes, constants, types, value = [], {}, dict[str, str](), "input"
     needs: dict[int, tuple[str, Shape]] = {}
     for i, step in enumerate(steps):

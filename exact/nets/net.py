@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Value, reshape
 from exact.errors import ExactError, listed
 from exact.frozen import Frozen
 from exact.nets.batches import Batch, Batching, as_vector, with_progress
@@ -19,8 +19,10 @@ from exact.nets.infinities import Extended, extended, real_numbers
 from exact.nets.operators.operands import is_discrete, joined
 from exact.nets.replay import replayable
 from exact.nets.rounded import Roles, rounded
+from exact.nets.typesetting import graph_latex
 from exact.rational import Array, array, rationals
-from exact.rational.reading import is_float
+from exact.rational.reading import holds_expressions, is_float
+from exact.rational.typesetting import Typeset
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -30,35 +32,60 @@ _PLAIN = {"Flatten", "Reshape", *(op for op, _ in ACTIVATIONS.values())}
 
 
 def constant(values: object, place: str) -> Value:
-    """Values of any arithmetic stay as they are; anything else becomes an exact array."""
+    """Values of any arithmetic stay as they are; anything else is held exactly."""
     try:
-        return values if hasattr(values, "arrange") else array(values)
+        return values if hasattr(values, "arrange") else _held(values)
     except ExactError as error:
         raise type(error)(f"{place}: {error}") from None
 
 
-class Layer(Frozen):
+def _held(values: object) -> Value:
+    return _expressions().lift(values) if holds_expressions(values) else array(values)
+
+
+def _expressions() -> Arithmetic:
+    from exact.symbolic.expressions import ExpressionArray
+
+    return ExpressionArray.arithmetic
+
+
+class Layer(Frozen, Typeset):
     """out[j] = bias[j] + Σ_i weights[j, i]·x[i]. It keeps its own copy of the numbers."""
 
     _reserved = ("weight",)  # as PyTorch spells it
 
     def __init__(self, weights: object, bias: object = None) -> None:
-        self.weights: Value = constant(weights, "weights")
-        if len(self.weights.shape) != 2:
-            raise ExactError(f"weights has shape {self.weights.shape}; give a matrix, weights[out, in]")
-        biases = () if bias is None else (constant(as_vector(bias, self.weights.shape[:1]), "bias"),)
-        self.constants: tuple[Value, ...] = (self.weights, *biases)
+        matrix = constant(weights, "weights")
+        if len(matrix.shape) != 2:
+            raise ExactError(f"weights has shape {matrix.shape}; give a matrix, weights[out, in]")
+        biases = () if bias is None else (constant(as_vector(bias, matrix.shape[:1]), "bias"),)
+        self.constants: tuple[Value, ...] = (matrix, *biases)
         """The weights, and the bias if there is one."""
-        if biases and self.bias.shape != self.weights.shape[:1]:
+        if biases and biases[0].shape != matrix.shape[:1]:
             raise ExactError(
-                f"bias has shape {self.bias.shape} but weights has {self.weights.shape[0]} rows; "
+                f"bias has shape {biases[0].shape} but weights has {matrix.shape[0]} rows; "
                 "give one bias for each row of weights[out, in]"
             )
 
     @property
+    def weights(self) -> Value:
+        """An exact array. In a layer with SymPy expressions, this and the bias are SymPy matrices."""
+        return self._public(self.constants[0])
+
+    @property
     def bias(self) -> Value:
         """Zeros if the layer has none."""
-        return self.constants[1] if len(self.constants) > 1 else array(np.zeros(self.weights.shape[0]))
+        weights, *biases = self.constants
+        return self._public(biases[0] if biases else array(np.zeros(weights.shape[0])))
+
+    def _public(self, value: Value) -> Value:
+        return value.to_sympy().as_immutable() if any(hasattr(c, "subs") for c in self.constants) else value
+
+    def subs(self, values: Mapping[Any, object]) -> "Layer":
+        return self._net.subs(values).layers[0]
+
+    def _latex(self, printer: Any = None) -> str:
+        return self._net._latex()
 
     def forward(self, x: object, arithmetic: Arithmetic | None = None) -> Any:
         return self._net.forward(x, arithmetic)
@@ -71,7 +98,7 @@ class Layer(Frozen):
         return "<Layer: {1} inputs, {0} outputs>".format(*self.weights.shape)
 
 
-class Net(Frozen):
+class Net(Frozen, Typeset):
     """A graph of operators. A list of layers and activation names is the short way to write one."""
 
     def __init__(self, steps: "Iterable[Layer | Net | str] | Graph") -> None:
@@ -107,7 +134,7 @@ class Net(Frozen):
             raise ExactError(
                 f"the flat layout holds dense layers only, not {', '.join(others)}; use exact.save"
             )
-        parts = [arrange(part, np.ravel) for layer in self.layers for part in (layer.weights, layer.bias)]
+        parts = [array(part).reshape(-1) for layer in self.layers for part in (layer.weights, layer.bias)]
         return array(rationals.join(parts, 0))
 
     @property
@@ -218,12 +245,22 @@ class Net(Frozen):
 
         return Net(rounded(self.graph, roles_in))
 
+    def subs(self, values: Mapping[Any, object]) -> "Net":
+        """With these numbers or expressions in place of SymPy's symbols in the weights."""
+        held = self.graph.constants.items()
+        return Net(
+            replace(self.graph, constants={k: c.subs(values) if hasattr(c, "subs") else c for k, c in held})
+        )
+
+    def _latex(self, printer: Any = None) -> str:
+        return graph_latex(self.graph)
+
     def __repr__(self) -> str:
         return f"<Net: {listed([node.op for node in self.graph.nodes], 12)}>"
 
     def _bound(self, x: object, arithmetic: Arithmetic) -> Batch:
         mixed = any(map(self.graph.own_format, self.graph.inputs))  # then each waits for its own format
-        batch = self._batching.bind(x, array if mixed else arithmetic.lift)
+        batch = self._batching.bind(x, _held if mixed else arithmetic.lift)
         return replace(batch, raw=tuple(set(batch.values) - self.graph.discrete)) if mixed else batch
 
     def _fed(self, batch: Batch, chunk: slice | None, arithmetic: Arithmetic) -> tuple[dict[str, Value], int]:
@@ -258,7 +295,8 @@ class Net(Frozen):
             return chosen
         given = x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple) else (x,)
         values = (*given, *self.graph.constants.values())
-        return next((v.arithmetic for v in values if hasattr(v, "arithmetic")), rationals)
+        named = next((v.arithmetic for v in values if hasattr(v, "arithmetic")), None)
+        return named or (_expressions() if holds_expressions(x) else rationals)
 
 
 def _lifted(values: Value, arithmetic: Arithmetic) -> Value:

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Move
+from exact.arithmetic import Move, arrange
 from exact.errors import ExactError
 from exact.float_mode import check_float_mode
 from exact.rational import cells, contraction, operations
 from exact.rational.limits import check_bytes
 from exact.rational.reading import as_numpy, is_float, read
 from exact.rational.text import to_fraction
+from exact.rational.typesetting import Typeset, formatted
 from exact.threads import spans, spread
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ PIECE = 1 << 15
 """Elements that one thread rounds at a time."""
 
 T = TypeVar("T")
+Rows = TypeVar("Rows", "Array", NDArray[Any])
 Scaled: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
@@ -47,13 +49,22 @@ def array(values: object) -> "Array":
     )
 
 
-def as_rows(a: "Array", axis: int | None) -> "Array":
+def as_rows(a: Rows, axis: int | None) -> Rows:
     """With this axis last, or laid flat for None."""
     if axis is None:
         return a.reshape(-1)
     if not isinstance(axis, int | np.integer) or not -a.ndim <= axis < a.ndim:
         raise ExactError(f"axis is {axis!r}, but the shape is {a.shape}; give one of its axes, or None")
-    return a.arrange(lambda values: np.moveaxis(values, axis, -1))
+    return cast(Rows, arrange(a, lambda values: np.moveaxis(values, axis, -1)))
+
+
+def as_sympy(values: NDArray[Any]) -> Any:
+    """SymPy's own container for an array of its expressions."""
+    import sympy
+
+    if values.ndim in (1, 2):
+        return sympy.Matrix(*(*values.shape, 1)[:2], values.ravel().tolist())
+    return sympy.Array(values.ravel().tolist(), values.shape) if values.ndim else values.item()
 
 
 def _binary(operation: Callable[["Array", "Array"], T]) -> tuple[Callable[["Array", object], T], ...]:
@@ -80,7 +91,7 @@ def _comparison(
     return _binary(compare)[0]
 
 
-class Array:
+class Array(Typeset):
     """Make one with `exact.array`. Operators and indexing follow NumPy."""
 
     __array_ufunc__ = None  # so that ndarray + Array comes here
@@ -217,6 +228,23 @@ class Array:
             return self.reshape(-1).sum(0)
         return Array(operations.total(self, np.lib.array_utils.normalize_axis_index(axis, self.ndim)))
 
+    def mean(self, axis: int | None = None) -> "Array":
+        rows = as_rows(self, axis)
+        if not rows.shape[-1]:
+            raise ExactError("an empty axis has no mean; give at least one value")
+        return rows.sum(-1) / rows.shape[-1]
+
+    def max(self, axis: int | None = None) -> "Array":
+        places = self.argmax(axis)[..., None]
+        return as_rows(self, axis).arrange(lambda a: np.take_along_axis(a, places, -1)[..., 0])
+
+    def min(self, axis: int | None = None) -> "Array":
+        return -(-self).max(axis)
+
+    def argmin(self, axis: int | None = None) -> NDArray[np.int64]:
+        """The first index of the least value."""
+        return (-self).argmax(axis)
+
     def argmax(self, axis: int | None = None) -> NDArray[np.int64]:
         """The first index of the greatest value."""
         rows = as_rows(self, axis)
@@ -276,10 +304,7 @@ class Array:
         """A SymPy matrix (a column for a vector), a Rational for one number, or an N-dimensional array."""
         import sympy
 
-        values = cells.each(lambda cell: sympy.Rational(int(cell.p), int(cell.q)), self.cells)
-        if self.ndim in (1, 2):
-            return sympy.Matrix(*(*self.shape, 1)[:2], values.ravel().tolist())
-        return sympy.Array(values.ravel().tolist(), self.shape) if self.ndim else values.item()
+        return as_sympy(cells.each(lambda cell: sympy.Rational(int(cell.p), int(cell.q)), self.cells))
 
     def _sympy_(self) -> Any:
         """SymPy asks for this first, and would otherwise take `__float__`."""
@@ -295,6 +320,13 @@ class Array:
 
     def __bool__(self) -> bool:
         return bool(self.item())
+
+    def __format__(self, specification: str) -> str:
+        """As for floats, such as ".3f", with each element rounded once."""
+        if not specification:
+            return str(self)
+        texts = cells.each(lambda value: formatted(value, specification), np.asarray(self))
+        return np.array2string(texts, separator=", ", formatter={"all": str})
 
     def __repr__(self) -> str:
         if self.size > 64:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import Move
 from exact.errors import ExactError, UndecidedError
 from exact.rational.arrays import Array, array, as_rows
+from exact.rational.typesetting import Typeset
 
 if TYPE_CHECKING:
     from exact.formats import Format
@@ -39,7 +40,7 @@ class Derivation:
     operands: tuple["Derivation | Bounds", ...]
 
 
-class Enclosure:
+class Enclosure(Typeset):
     """lower ≤ value ≤ upper, element by element, with both bounds exact arrays."""
 
     __array_ufunc__ = None

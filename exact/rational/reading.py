@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -37,13 +38,29 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize <= 8 and (dtype.kind == "f" or "float" in dtype.type.__name__)
 
 
+def holds_expressions(values: Any) -> bool:
+    """Whether there is a SymPy expression that is not a plain number. Whoever has one has imported SymPy."""
+    if (sympy := sys.modules.get("sympy")) is None:
+        return False
+    if isinstance(values, np.ndarray):
+        values = list(values.flat) if values.dtype == object else []
+    containers = (list, tuple, Mapping, np.ndarray, sympy.MatrixBase, sympy.NDimArray)
+    if not isinstance(values, containers):
+        return isinstance(values, sympy.Expr) and not values.is_Number
+    items = values.values() if isinstance(values, Mapping) else values
+    kinds = set(map(type, items))
+    return any(issubclass(kind, (sympy.Expr, *containers)) for kind in kinds) and any(
+        map(holds_expressions, items)
+    )
+
+
 def read(values: object) -> NDArray[Any]:
     """A private array of finite floats, or of cells."""
     if np.ma.is_masked(values):
         raise ExactError("the array has masked elements; fill them first")
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind not in "OUS":
         return _from_numpy(np.asarray(values))
-    objects = _objects(values)
+    objects = as_objects(values)
     if set(map(type, objects.flat)) <= {float}:
         return _from_numpy(objects.astype(np.float64))
     try:
@@ -57,7 +74,7 @@ def read(values: object) -> NDArray[Any]:
         raise
 
 
-def _objects(values: object) -> NDArray[Any]:
+def as_objects(values: object) -> NDArray[Any]:
     if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
         values = [as_numpy(item) for item in values]
     elif type(values).__module__.startswith(("sympy", "flint")) and hasattr(values, "tolist"):

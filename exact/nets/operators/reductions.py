@@ -130,7 +130,7 @@ def argmin(
 
 def _shifted(ar: Arithmetic, x: Value, axis: int) -> Value:
     """x − max x. The shift changes no exact result, and keeps floats from overflowing."""
-    return minus(ar, x, kept(ar, greatest, x, [axis]))
+    return x if getattr(ar, "cannot_overflow", False) else minus(ar, x, kept(ar, greatest, x, [axis]))
 
 
 def shares(ar: Arithmetic, powers: Value, axis: int) -> Value:
