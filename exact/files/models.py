@@ -50,14 +50,14 @@ def read(source: str | os.PathLike[str], given: Mapping[str, Any]) -> Net:
         allow(given, f"{path}, which holds a whole network", "normalise")
         return read_nnet(path, given.get("normalise", True))
     allow(given, f"{path}, which holds a whole network")
+    if not name.endswith(".json"):
+        from exact.files.onnx.read import read_onnx
+
+        return read_onnx(path)
     with reading(path):
         content = path.read_bytes()
     with located(path):
-        if name.endswith(".json"):
-            return networks.loads(content)
-        from exact.files.onnx.read import read_onnx
-
-        return read_onnx(content, path.parent)
+        return networks.loads(content)
 
 
 def encode(net: Net, path: str | os.PathLike[str], format: str | Format | None) -> tuple[Net, str | bytes]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from exact.errors import located
 from exact.files.drafts import Draft, Unsupported
@@ -18,7 +17,7 @@ from exact.formats import Format
 from exact.nets.graph import Node
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES, TYPE_NUMBERS
 from exact.nets.operators.traits import is_real_type
-from exact.quantization import Quantized
+from exact.quantization import Quantized, blocks
 
 _TYPES = {**REAL_TYPES, **DISCRETE_TYPES, **NARROW_INTEGERS}
 Outputs = tuple[str, ...]
@@ -45,8 +44,8 @@ def _spread(draft: Draft, values: str, x: str, axis: int, block: int = 0) -> str
     if shape in ((), (1,)):
         return draft.add("Reshape", values, draft.integers([], "shape")) if shape else values
     if block:
-        blocks = draft.add("Div", known.places(draft, x, axis), draft.integers(block, "block"))
-        return draft.add("Gather", values, blocks, axis=axis)
+        places = draft.add("Div", known.places(draft, x, axis), draft.integers(block, "block"))
+        return draft.add("Gather", values, places, axis=axis)
     return known.along(draft, values, x, axis) if len(shape) == 1 else values
 
 
@@ -133,13 +132,6 @@ def _stored(draft: Draft, node: Node, dtype: str, axis: int, size: int) -> None:
     draft.types[node.outputs[0]] = dtype
 
 
-def _unpacked_codes(packed: NDArray[Any], rows: int, bits: int, count: int) -> NDArray[Any]:
-    """The first `count` of each row. The low bits of a byte come first."""
-    codes = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-    codes &= 2**bits - 1
-    return np.asarray(codes.reshape(rows, -1)[:, :count])
-
-
 def _matmul_n_bits(draft: Draft, node: Node) -> None:
     x, packed, scales, zeros, groups, bias = unpacked(node, 6)
     given = options(node, "weight_prepacked", K=0, N=0, bits=4, block_size=0, accuracy_level=0)
@@ -153,8 +145,9 @@ def _matmul_n_bits(draft: Draft, node: Node) -> None:
         raise Unsupported(f"MatMulNBits of {bits} bits in blocks of {size}")
     points = stored[zeros] if zeros else np.array(2 ** (bits - 1), np.uint8)
     if zeros and points.dtype == np.uint8:
-        points = _unpacked_codes(points, rows, bits, -(-length // size))
-    codes, name = _unpacked_codes(stored[packed], rows, bits, length), draft.name(f"{packed}.values")
+        points = blocks.unpacked(points.reshape(rows, -1), bits)[:, : -(-length // size)]
+    codes = blocks.unpacked(stored[packed].reshape(rows, -1), bits)[:, :length]
+    name = draft.name(f"{packed}.values")
     with located(f"node {node.name}"):
         draft.quantized[name] = Quantized(codes, stored[scales], points, (1, size), element=f"uint{bits}")
     draft.types[name] = known.dtype(draft, scales)

@@ -1,5 +1,7 @@
 """Reads an ONNX model. Every weight keeps its stored value, and external data comes from its folder only."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,24 +9,34 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper
 
-from exact.errors import ExactError
+from exact.errors import ExactError, located
 from exact.files.drafts import Draft
 from exact.files.onnx.known import NARROW_INTEGERS
 from exact.files.onnx.scopes import Reader, Scope, versions_of
 from exact.files.onnx.tensors import FAULTS
+from exact.files.paths import reading
 from exact.files.tensors.arrays import damaged
 from exact.nets.graph import Node, Shape
 from exact.nets.net import Net
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 from exact.nets.operators.operands import holdable
 
+_NOT_ONNX = "this is not an ONNX model, or it is cut short; export or copy it again"
 
-def read_onnx(content: bytes, folder: Path) -> Net:
-    try:
-        model = onnx.load_model_from_string(content)
-    except DecodeError:
-        raise ExactError("this is not an ONNX model, or it is cut short; export or copy it again") from None
-    return from_proto(model, folder)
+
+def read_onnx(path: Path) -> Net:
+    """Each form of the weights is let go once the next is made, so that two are held at most."""
+    with reading(path):
+        content = path.read_bytes()
+    with located(path), _well_formed():
+        try:
+            model = onnx.load_model_from_string(content)
+        except DecodeError:
+            raise ExactError(_NOT_ONNX) from None
+        del content
+        draft, outputs = _drafted(model, path.parent)
+        del model
+        return draft.net(outputs)
 
 
 def external_files(path: Path) -> list[Path]:
@@ -45,17 +57,24 @@ def external_files(path: Path) -> list[Path]:
 
 def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Net:
     """`folder` holds the model's external data, if it has any."""
+    with _well_formed():
+        draft, outputs = _drafted(model, folder)
+        return draft.net(outputs)
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
     try:
-        return _net(model, folder)
+        yield
     except ExactError:
         raise
     except FAULTS as error:
         raise ExactError(f"the model is malformed ({error}); export it again") from error
 
 
-def _net(model: onnx.ModelProto, folder: Path | None) -> Net:
+def _drafted(model: onnx.ModelProto, folder: Path | None) -> tuple[Draft, list[str]]:
     if not model.graph.output or not model.opset_import:
-        raise ExactError("this is not an ONNX model, or it is cut short; export or copy it again")
+        raise ExactError(_NOT_ONNX)
     graph = model.graph
     stored = {*(t.name for t in graph.initializer), *(t.values.name for t in graph.sparse_initializer)}
     given = [value for value in graph.input if value.name not in stored]
@@ -69,12 +88,12 @@ def _net(model: onnx.ModelProto, folder: Path | None) -> Net:
     for name in outputs:
         if name in draft.constants:  # an output must be computed
             draft.constants[source := draft.name(f"{name}.value")] = draft.constants.pop(name)
-            reading = (
+            renamed = (
                 replace(n, inputs=tuple(source if v == name else v for v in n.inputs)) for n in draft.nodes
             )
-            draft.nodes = [*reading, Node("Identity", (source,), (name,), name=name)]
+            draft.nodes = [*renamed, Node("Identity", (source,), (name,), name=name)]
     draft.types |= {name: "int8" for name, dtype in draft.types.items() if dtype in NARROW_INTEGERS.values()}
-    return draft.net(outputs)
+    return draft, outputs
 
 
 def _dtype(value: onnx.ValueInfoProto) -> str:

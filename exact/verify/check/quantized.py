@@ -27,7 +27,7 @@ from exact.verify.edits.quantized_edits import QUANTIZED_ACTIVATIONS, convention
 
 Causes = dict[str, str]
 NOT_LONE = (
-    "a recipe's weights= and inputs= can be checked on one dense layer only; "
+    "a recipe that quantizes can be checked on one dense layer only; "
     "check the model a layer at a time, or write the quantization into the reference"
 )
 

@@ -36,6 +36,8 @@ def quickly(net: Net, x: object, observed: object, declaration: Declaration) -> 
     if size > MANY or not plain or decided_values(graph):
         return None
     floats = declaration.read(net, x, values, "observed")[1]
+    if floats.quantizes:
+        return None
     parts = [(x, values)]
     if size > FEW:
         if (width := Whole(net, x, main_recipe(graph, floats)).width) > MANY:

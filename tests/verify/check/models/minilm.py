@@ -6,6 +6,7 @@ On x86 without VNNI, onnxruntime's products with full int8 weights saturate. The
 """
 
 import logging
+import re
 import sys
 import tempfile
 import time
@@ -35,9 +36,10 @@ def quantized(source, kind, batch):
         quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=False)
         quantizer.process()
         return quantizer.model.model
+    channels = kind != "qdq" or onnx.load(source).opset_import[0].version >= 13  # DequantizeLinear's axis
     with tempfile.TemporaryDirectory() as folder:
         target, batches = Path(folder, "quantized.onnx"), iter([batch])
-        options = {"per_channel": True, "reduce_range": kind in ("dynamic", "qoperator")}
+        options = {"per_channel": channels, "reduce_range": kind in ("dynamic", "qoperator")}
         if kind.startswith("dynamic"):
             q.quantize_dynamic(source, target, **options)
         else:
@@ -50,23 +52,25 @@ def quantized(source, kind, batch):
 
 def scaled_nodes(model):
     """The nodes that read a stored weight's scales, each with the name of those."""
-    sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
+    stored = {tensor.name for tensor in model.graph.initializer}
     return [
         (node.name, name)
         for node in model.graph.node
         for name in node.input
-        if "MatMul" in name and "scale" in name and sizes.get(name, 0) > 1
+        if name in stored and re.search(r"MatMul_[a-z0-9]+_scales?$", name)
     ]
 
 
 @contextmanager
 def misreading(scales):
-    """The runtime gives each channel or block the scale of the one before it. The model stays as it is."""
+    """The runtime gives each channel or block the scale of the one before it, or takes 128 steps for 127."""
     honest = capture.session
 
     def session(model):
         for tensor in (tensor for tensor in model.graph.initializer if tensor.name == scales):
-            tensor.CopyFrom(numpy_helper.from_array(np.roll(numpy_helper.to_array(tensor), 1, -1), scales))
+            own = numpy_helper.to_array(tensor)
+            wrong = np.roll(own, 1, -1) if own.size > 1 else np.asarray(own * np.float32(127 / 128))
+            tensor.CopyFrom(numpy_helper.from_array(wrong, scales))
         return honest(model)
 
     with mock.patch.object(capture, "session", session):
