@@ -9,7 +9,7 @@ from exact.verify.theorems import prove
 
 
 @theorem
-def batchnorm_fold(inputs: int = 3, channels: int = 2) -> Proof:
+def batchnorm_fold(inputs: int | str = "n", channels: int | str = "m") -> Proof:
     """A linear layer followed by BatchNorm equals one linear layer, with each row and its bias scaled."""
 
     def normalised(w: Any, b: Any, gamma: Any, beta: Any, mean: Any, var: Any, eps: Any, x: Any) -> Any:
@@ -22,6 +22,26 @@ def batchnorm_fold(inputs: int = 3, channels: int = 2) -> Proof:
     per_channel = dict.fromkeys(("b", "gamma", "beta", "mean", "var"), (channels,))
     shapes = {"w": (channels, inputs), **per_channel, "eps": (), "x": (inputs,)}
     return prove(normalised, folded, shapes, given=lambda var, eps: [var >= 0, eps > 0])
+
+
+@theorem
+def norm_gain_fold() -> Proof:
+    """The gain of RMSNorm, and the gain and bias of LayerNorm, fold into the linear layer that follows."""
+
+    def rms(x: Any, eps: Any) -> Any:
+        return x / np.sqrt((x**2).mean(-1, keepdims=True) + eps)
+
+    def centred(x: Any) -> Any:
+        return x - x.mean(-1, keepdims=True)
+
+    def apart(x: Any, gain: Any, bias: Any, eps: Any, W: Any) -> Any:
+        return (rms(x, eps) * gain) @ W.T, (rms(centred(x), eps) * gain + bias) @ W.T
+
+    def folded(x: Any, gain: Any, bias: Any, eps: Any, W: Any) -> Any:
+        return rms(x, eps) @ (W * gain).T, rms(centred(x), eps) @ (W * gain).T + W @ bias
+
+    shapes = {"x": ("t", "d"), "gain": ("d",), "bias": ("d",), "eps": (), "W": ("m", "d")}
+    return prove(apart, folded, shapes, given=lambda eps: eps > 0)
 
 
 @theorem
@@ -40,7 +60,7 @@ def lora_merge() -> Proof:
 
 
 @theorem
-def relu_scaling(inputs: int = 3, hidden: int = 3, outputs: int = 2) -> Proof:
+def relu_scaling(inputs: int | str = "n", hidden: int | str = "m", outputs: int | str = "k") -> Proof:
     """Scaling a ReLU neuron's weights and bias by s > 0, and its outgoing weights by 1/s, changes nothing."""
 
     def original(W1: Any, b1: Any, W2: Any, x: Any) -> Any:
@@ -60,7 +80,7 @@ def relu_scaling(inputs: int = 3, hidden: int = 3, outputs: int = 2) -> Proof:
 
 
 @theorem
-def one_pass_variance(count: int = 4) -> Proof:
+def one_pass_variance(count: int | str = "n") -> Proof:
     """The variance is the mean of the squares minus the square of the mean."""
 
     def two_passes(x: Any) -> Any:

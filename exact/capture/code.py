@@ -127,12 +127,13 @@ def _of_numpy(function: Function, arguments: Arguments, sizes: Any) -> tuple[Gra
 
 def _of_torch(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:
     from exact.capture.torch.graphs import graph_of
+    from exact.capture.torch.named import for_named_sizes
     from exact.capture.torch.runs import Code
 
-    if sizes is not None:
-        raise Untraceable("is PyTorch code, whose sizes cannot be left open")
     code = Code(function, arguments := _tensors(arguments))
     try:
+        if sizes is not None:
+            return for_named_sizes(function, arguments, sizes)
         recording = code.record(arguments)
         return graph_of(code, arguments, recording, None), list(recording.program.outputs)
     except RunError as error:

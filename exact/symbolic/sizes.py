@@ -1,51 +1,44 @@
-"""Sizes that stand for every positive integer.
+"""Sizes in shapes: a number, a product such as "h*d", or a sum of multiples such as "2*n + m"."""
 
-Code may ask whether two sizes are equal. It is told no, and the question is kept, so that a proof for
-all sizes can run again with the answer yes. Any other question about a size stops the run.
-"""
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
-from numbers import Number
-from typing import Any, NoReturn
-
-from exact.symbolic.field import Run
-
-
-class Sizes(Run):
-    def __init__(self) -> None:
-        super().__init__()
-        self.denied: set[tuple[str, str | int]] = set()
-        """Each size that was said to differ from another size, or from a number."""
+Size: TypeAlias = int | str
+Shapes: TypeAlias = Mapping[str, tuple[Any, ...]]
 
 
-class Size:
-    __hash__ = None  # type: ignore[assignment]
-    __array_ufunc__ = None
+def terms_of(size: Size) -> list[list[str]]:
+    """The factors of each term."""
+    return [[factor.strip() for factor in term.split("*")] for term in str(size).split("+")]
 
-    def __init__(self, run: Sizes, name: str) -> None:
-        self.run, self.name = run, name
 
-    def __eq__(self, other: Any) -> bool:
-        if isinstance(other, Size):
-            if other.name != self.name:
-                self.run.denied.add((max(self.name, other.name), min(self.name, other.name)))
-            return other.name == self.name
-        if isinstance(other, Number):
-            if (number := self.run.number(other)) >= 1 and number.q == 1:
-                self.run.denied.add((self.name, int(number.p)))
-        elif other is not None and not isinstance(other, str):
-            self._refuse()
-        return False
+def is_named(size: str) -> bool:
+    terms = terms_of(size)
+    names = [n for term in terms for n in term if not re.fullmatch("[1-9][0-9]{0,5}", n)]
+    multiples = len(terms) == 1 or all(n not in names for term in terms for n in term[:-1])
+    return bool(names) and multiples and all(map(str.isidentifier, names))
 
-    def _refuse(self, *_: object) -> NoReturn:
-        self.run.stuck(f"computes with the size {self.name}")
 
-    __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pow__ = __mod__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __floordiv__ = __truediv__ = __rtruediv__ = _refuse
+def factors_in(shapes: Iterable[Iterable[Size]]) -> list[str]:
+    """Each name and number, once."""
+    return list(
+        dict.fromkeys(n for shape in shapes for size in shape for term in terms_of(size) for n in term)
+    )
 
-    def __mul__(self, other: Any) -> Any:
-        return other * self if hasattr(other, "arrange") else self._refuse()
 
-    __rmul__ = _refuse
+def names_in(shapes: Shapes) -> list[str]:
+    return [n for n in factors_in(shapes.values()) if not n.isdecimal()]
 
-    def __repr__(self) -> str:
-        return self.name
+
+def shapes_at(shapes: Shapes, sizes: Mapping[str, Size]) -> dict[str, tuple[Any, ...]]:
+    """With some names replaced."""
+
+    def replaced(size: Size) -> Size:
+        terms = [[str(sizes.get(n, n)) for n in term] for term in terms_of(size)]
+        if all(n.isdecimal() for term in terms for n in term):
+            return sum(math.prod(map(int, term)) for term in terms)
+        return " + ".join(map("*".join, terms))
+
+    return {name: tuple(map(replaced, shape)) for name, shape in shapes.items()}

@@ -57,15 +57,23 @@ class Terms(Field):
     def total(self, terms: Sequence[Term]) -> Term:
         signs = sign.ZERO
         for term in terms:
-            signs = sign.SUM[signs][term.signs]
+            signs = signs if signs == sign.ANY else sign.SUM[signs][self._plain_signs(term)]
         return Term(poly.total([term.polynomial for term in terms]), signs)
+
+    def _plain_signs(self, x: Term) -> int:
+        """With what is known of a lone symbol, such as an epsilon that is given to be positive."""
+        if len(x.polynomial) != 1 or len(m := next(iter(x.polynomial))) != 1:
+            return x.signs
+        signs = self.ring.generators[abs(m[0])].signs
+        return x.signs if signs == sign.ANY else x.signs & sign.PRODUCT[sign.of(x.polynomial[m])][signs]
 
     def negate(self, x: Term) -> Term:
         return Term(poly.scale(x.polynomial, -ONE), sign.NEGATED[x.signs])
 
     def multiply(self, a: Term, b: Term) -> Term:
         square = a.polynomial == b.polynomial
-        signs = sign.SQUARED[a.signs & b.signs] if square else sign.PRODUCT[a.signs][b.signs]
+        first, second = self._plain_signs(a), self._plain_signs(b)
+        signs = sign.SQUARED[first & second] if square else sign.PRODUCT[first][second]
         return Term(self.ring.product(a.polynomial, b.polynomial), signs)
 
     def invert(self, x: Term) -> Term:

@@ -54,7 +54,7 @@ def test_the_bundled_theorems_hold(cli):
 
 
 def test_bundled_theorems_are_picked_by_name_or_subject(cli):
-    assert "W2*(W1*x + b1) + b2" in cli("prove", "collapse_all_sizes").output
+    assert "W2[i, j]*b1[j]" in cli("prove", "collapse_all_sizes").output
     assert len(cli("prove", "--list", "collapse", "lora_merge").output.splitlines()) == 5
 
 

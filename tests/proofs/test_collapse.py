@@ -15,7 +15,7 @@ THEOREMS = [collapse.collapse_all_sizes, collapse.collapse_any_depth, collapse.c
 def test_affine_layers_collapse(theorem):
     proof = theorem()
     assert proof.status == "proved", proof
-    assert sum(bool(step.text and step.latex) for step in proof.steps) >= 2
+    assert sum(bool(step.text and step.latex) for step in proof.steps) >= 1
 
 
 def test_the_ruler_network_collapses_entry_by_entry():
@@ -25,7 +25,7 @@ def test_the_ruler_network_collapses_entry_by_entry():
 
 def test_the_steps_show_the_algebra():
     texts = [step.text for step in collapse.collapse_all_sizes().steps]
-    assert "W2*(W1*x + b1) + b2" in texts and "W2*W1*x + W2*b1 + b2" in texts
+    assert any("Sum(W2[i, j]*b1[j], (j, 0, m - 1))" in text for text in texts)
 
 
 @pytest.mark.parametrize("shapes", [collapse.shapes(), collapse.shapes(4, 3, 2)])
@@ -39,7 +39,8 @@ def test_a_relu_does_not_collapse():
     assert (proof.status, proof.outcome) == ("refuted", "holds")
     W1, b1, W2, b2, x = (np.array(value.tolist(), object) for value in proof.counterexample.values())
     with_relu, without = W2 @ np.maximum(W1 @ x + b1, 0) + b2, W2 @ (W1 @ x + b1) + b2
-    assert proof.sides == (with_relu[0], without[0]) and with_relu[0] != without[0]
+    k = int(proof.place.removeprefix("result[")[:-1])
+    assert proof.sides == (with_relu[k], without[k]) and with_relu[k] != without[k]
     assert all(isinstance(side, Fraction) for side in proof.sides)
 
 

@@ -43,6 +43,11 @@ def test_a_batchnorm_fold_with_epsilon_outside_the_root_is_refuted():
     assert proof.status == "refuted" and proof.counterexample["eps"].item() > 0
 
 
+def test_a_given_epsilon_keeps_a_variance_positive():
+    sides = lambda x, eps: np.sqrt(x.var() + eps), lambda x, eps: np.sqrt(eps + (x + 1).var())
+    assert exact.prove(*sides, {"x": (3,), "eps": ()}, given=lambda eps: eps > 0, floats=None)
+
+
 def test_a_lora_merge_that_forgets_the_rank_is_refuted():
     proof = exact.prove(
         lambda W, A, B, alpha, x: W @ x + alpha / A.shape[0] * (B @ (A @ x)),

@@ -10,12 +10,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from exact.capture.holders import is_users_code, names_in
-from exact.capture.numpy.array import ACTIVE, Tracer, leaves
+from exact.capture.numpy.array import ACTIVE, leaves
 from exact.capture.numpy.layout import MAKERS
 from exact.capture.numpy.trace import NUMPY, OURS, is_traced
 
@@ -26,13 +27,17 @@ _NAMES = {
     "builtins": ("max", "min"),
 }
 _LOCK, _UNDO = threading.RLock(), ExitStack()
-_RUNNING: set[Tracer] = set()
+_RUNNING: set[object] = set()
+MATH: "ContextVar[Callable[..., Any] | None]" = ContextVar("math", default=None)
+"""Takes the calls of `math`'s functions, for a run that has no tracer."""
 
 
 @cache
 def _stand_in(home: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def stand_in(*args: Any, **options: Any) -> Any:
+        if home == "math" and (handler := MATH.get()):
+            return handler(original, *args, **options)
         if not (tracer := ACTIVE.get()):
             return original(*args, **options)
         if home == "builtins" and len(args) == 1:
@@ -65,13 +70,13 @@ def _is_traced_code(frame: Any) -> bool:
 class _Watched(ModuleType):
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
-        if ACTIVE.get() and name in _NAMES[home := super().__getattribute__("__name__")]:
+        if (ACTIVE.get() or MATH.get()) and name in _NAMES[home := super().__getattribute__("__name__")]:
             return _stand_in(home, name, found) if _is_traced_code(sys._getframe(1)) else found
         return found
 
 
 @contextmanager
-def standing_in(tracer: Tracer, functions: Sequence[FunctionType]) -> Iterator[None]:
+def standing_in(tracer: object, functions: Sequence[FunctionType]) -> Iterator[None]:
     """`functions` are those that the traced code can reach."""
     try:
         with _LOCK:

@@ -22,7 +22,7 @@ Samples = tuple[int, ...]
 _CASTS = {"float32": 1, "float64": 11, "int32": 6}
 
 
-def opened(samples: Sequence[Drafted]) -> Drafted:
+def opened(samples: Sequence[Drafted], measured: "type[Sizes] | None" = None) -> Drafted:
     """Raises Unsupported if the drafts are not one graph."""
     first, drafts = samples[0], [sample.draft for sample in samples]
     draft = first.draft
@@ -33,7 +33,7 @@ def opened(samples: Sequence[Drafted]) -> Drafted:
         for name, value in draft.constants.items()
         if not all(_is_same(value, d.constants[name]) for d in drafts[1:])
     }
-    sizes, nodes, draft.nodes = _Sizes(draft, samples), draft.nodes, []
+    sizes, nodes, draft.nodes = (measured or Sizes)(draft, samples), draft.nodes, []
     for node in nodes:
         draft.place = node.name
         inputs = [
@@ -54,13 +54,14 @@ def _is_same(a: NDArray[Any], b: NDArray[Any]) -> bool:
     return a.__array_interface__ == b.__array_interface__ or a.tobytes() == b.tobytes()
 
 
-class _Sizes:
+class Sizes:
     """Appends nodes that compute what differs between the drafts."""
 
     def __init__(self, draft: Draft, samples: Sequence[Drafted]) -> None:
         self.draft, self.samples = draft, samples
         self.axes: dict[Samples, tuple[str, int]] = {}
         """The first value, and its axis, that was seen to have these sizes."""
+        self.formulas: dict[Samples, str] = {}
         self.learn(draft.inputs)
         self.batches = [sizes for sizes, (_, axis) in self.axes.items() if axis == 0 and len(set(sizes)) > 1]
 

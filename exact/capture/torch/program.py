@@ -79,7 +79,7 @@ class Program:
         self, op: Operator | str, *args: Any, shape: Any, dtype: torch.dtype = None, **kwargs: Any
     ) -> Ref:
         """A step that the run implies. Its result has the first argument's dtype, unless one is given."""
-        varies = any(ref.varies for ref in refs_in(args))
+        varies = kwargs.pop("varies", False) or any(ref.varies for ref in refs_in(args))
         result = Ref(tuple(shape), dtype or args[0].dtype, varies)
         self.steps.append(Step(op, args, kwargs, result, self.place))
         return result

@@ -42,6 +42,7 @@ class Recorder:
         """Whether an operator was given a random generator."""
         self.looked: list[object] = []
         """The sizes that may have decided what was done next."""
+        self.sizes_cut = kinds.sizes_cut
         self.stored: dict[Storage, list[Ref]] = {}
         """The constants that were read from each storage that is older than the run."""
         self.overwritten: dict[Storage, str] = {}
@@ -140,7 +141,7 @@ class Recorder:
         with dispatch.unwatched():
             self.locate()
             self.drew |= isinstance(kwargs.get("generator"), torch.Generator)
-            self.looked += kinds.sizes_cut(op, args, kwargs)
+            self.looked += self.sizes_cut(op, args, kwargs)
             seed = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
             try:
                 return self._performed(op, args, kwargs)

@@ -51,7 +51,7 @@ class Code:
         self.name = getattr(owner, "__name__", type(owner).__name__)
         others = arguments.with_inputs(dict.fromkeys(arguments.paths)).tree if arguments else {}
         self.snapshot = Snapshot(function, others)
-        self.modes = dispatch.Modes()
+        self.modes, self.watcher = dispatch.Modes(), Watcher
 
     def run(
         self, arguments: Arguments, runner: Runner | None = None, memo: Memo | None = None
@@ -139,7 +139,7 @@ class Code:
 
     def _recorded(self, arguments: Arguments, snapshot: Snapshot, sizes: bool = False) -> Recording:
         recorder, arguments = Recorder(snapshot), copied(arguments)
-        recorder.watched = Watcher(recorder, sizes)
+        recorder.watched = self.watcher(recorder, sizes)
         for name, tensor in arguments.inputs.items():
             recorder.input(name, tensor)
         result = self._called(arguments, recorder)

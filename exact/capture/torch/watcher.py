@@ -39,7 +39,7 @@ _MAY_COPY = (
 )
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, _T.new_tensor, _T.new)
 """They read the tensors in a list as numbers."""
-_SIZES = (_T.size, _T.shape.__get__, _T.numel, _T.nelement, torch.numel)
+SIZES = (_T.size, _T.shape.__get__, _T.numel, _T.nelement, torch.numel)
 _MEASURES = (_T.__len__, _T.stride, _T.storage_offset, _T.nbytes.__get__)
 _HOLDS_SIZES = (_T.is_same_size, torch.is_same_size, _T.untyped_storage, _T.storage)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -57,6 +57,10 @@ class Size(torch.SymInt):  # type: ignore[misc]
 
     def seen(self) -> int:
         self.looked.append(self.value)
+        return self.value
+
+    def passed(self) -> int:
+        """The value, for one of PyTorch's functions."""
         return self.value
 
 
@@ -98,8 +102,8 @@ for _name in ("index", "int", "float", "bool", "hash", "repr", "str", "format", 
 def plain(value: Any) -> Any:
     """With an int for each Size."""
     kind = type(value)
-    if kind is Size:
-        return value.value
+    if issubclass(kind, Size):
+        return value.passed()
     if kind is slice:
         return slice(*plain((value.start, value.stop, value.step)))
     if kind is dict:
@@ -131,7 +135,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                         recorder.show(args[0])
                     return result
         elif function in (_T.__getitem__, _T.__setitem__):
-            recorder.looked += _sizes_sliced(args[0].shape, args[1])
+            self._slicing(args[0], args[1])
         recorder.depth += 1
         try:
             result = function(*args, **kwargs)
@@ -145,10 +149,14 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return self._sized(function, given, result, sys._getframe(1).f_code)
         return result
 
+    def _slicing(self, x: Any, index: Any) -> None:
+        """A slice that reaches past an axis's end is dropped before the dispatcher sees it."""
+        self.recorder.looked += [x.shape[axis] - stop for axis, stop in slice_stops(x.shape, index)]
+
     def _sized(self, function: Any, given: Any, result: Any, caller: CodeType) -> Any:
         """The result, with its sizes watched. Notes those that reach Python in another way."""
         looked = self.recorder.looked
-        if function in _SIZES and not caller.co_filename.startswith(_TORCH):
+        if function in SIZES and not caller.co_filename.startswith(_TORCH):
             if _may_test_type(caller):
                 looked.append(result)
             elif isinstance(result, int):
@@ -159,8 +167,8 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.recorder.pair(tensors_in(given)[0], result)
         elif function in _HOLDS_SIZES:
             looked += [tensor.shape for tensor in tensors_in(given)]
-        elif isinstance(result, int | float) and function not in _SIZES:  # as from torch.sym_max
-            looked += [leaf.value for leaf in tree_leaves(given) if type(leaf) is Size]
+        elif isinstance(result, int | float) and function not in SIZES:  # as from torch.sym_max
+            looked += [leaf.value for leaf in tree_leaves(given) if issubclass(type(leaf), Size)]
         return result
 
     def _note_whole(self, result: Any, op: Any, args: tuple[Any, ...]) -> None:
@@ -210,8 +218,8 @@ def _may_test_type(code: CodeType) -> bool:
     return {"type", "int"} <= {s.argval for s in dis.get_instructions(code) if s.opname == "LOAD_GLOBAL"}
 
 
-def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:
-    """A slice that reaches past an axis's end is dropped before the dispatcher sees it."""
+def slice_stops(shape: tuple[int, ...], index: Any) -> list[tuple[int, int]]:
+    """The axis and the stop of each slice that has one."""
 
     def axes(part: Any) -> int:
         if part is None or part is Ellipsis or isinstance(part, bool):
@@ -219,9 +227,9 @@ def _sizes_sliced(shape: tuple[int, ...], index: Any) -> list[object]:
         return int(part.ndim) if str(getattr(part, "dtype", "")).endswith("bool") else 1
 
     parts = index if isinstance(index, tuple) else (index,)
-    axis, found = 0, list[object]()
+    axis, found = 0, []
     for part in parts:
         if isinstance(part, slice) and isinstance(part.stop, int) and axis < len(shape):
-            found.append(shape[axis] - part.stop)
+            found.append((axis, part.stop))
         axis += len(shape) - sum(map(axes, parts)) if part is Ellipsis else axes(part)
     return found

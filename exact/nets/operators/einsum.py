@@ -21,7 +21,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 def einsum(ar: Arithmetic, first: Value, *rest: Value, equation: str) -> Value:
     operands = (first, *rest)
-    terms, result = _parsed(equation, [len(x.shape) - 1 for x in operands])
+    terms, result = parsed(equation, [len(x.shape) - 1 for x in operands])
     y, labels = _diagonal(first, terms[0])
     for i, x in enumerate(rest, 1):
         needed = {*result, *(label for term in terms[i + 1 :] for label in term)}
@@ -30,7 +30,7 @@ def einsum(ar: Arithmetic, first: Value, *rest: Value, equation: str) -> Value:
     return ar.store(_grouped(y, labels, *([label] for label in result)))
 
 
-def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+def parsed(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
     refusal = ExactError(f"the equation {equation!r:.80} does not suit its operands; check their axes")
 
     def labels(term: str, rank: int | None, spread: int = 0) -> Labels:

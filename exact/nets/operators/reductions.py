@@ -32,6 +32,8 @@ def average(ar: Arithmetic, x: Value) -> Value:
     if is_discrete(x):  # truncated, and the sum does not wrap
         sums = np.asarray(x.astype(object).sum(-1), object)
         return np.asarray(np.sign(sums) * (abs(sums) // x.shape[-1])).astype(x.dtype)
+    if own := getattr(ar, "average", None):  # its last axis stands for one of another length
+        return own(x)
     return ar.divide(ar.sum(x), scalar(x.shape[-1]))
 
 

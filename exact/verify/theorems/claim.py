@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from exact.errors import ExactError, LimitError
-from exact.files.scripts import place_of
-from exact.symbolic.field import Failed, Run, Stuck
+from exact.symbolic.sizes import Size, is_named, names_in, shapes_at
 
 MOST_SYMBOLS = 250_000
 
@@ -50,29 +49,6 @@ class Callee:
         named = [n for n in names if n not in positional and (takes_all or n in (p.name for p in plain))]
         return cls(label, function, tuple(positional), tuple(named))
 
-    def __call__(self, run: Run, arguments: Mapping[str, Any]) -> Any:
-        """Raises `Stuck` unless the function ran cleanly to its end."""
-        run.obstacle = ""
-        try:
-            result = self.function(
-                *(arguments[n] for n in self.positional), **{n: arguments[n] for n in self.named}
-            )
-        except Exception as error:
-            if run.obstacle:
-                raise Stuck(f"{self.label}{place_of(error)} {run.obstacle}") from None
-            raise Failed(f"{self.label}{place_of(error)} raises {type(error).__name__}: {error}") from error
-        if run.obstacle:
-            raise Stuck(f"{self.label} {run.obstacle}")
-        return result
-
-    def results(self, run: Run, arguments: Mapping[str, Any], lift: Callable[[Any], Any]) -> dict[str, Any]:
-        """Each array that it returns, by name."""
-        found = dict(parts(self.label, "result", self(run, arguments)))
-        try:
-            return {name: lift(part) for name, part in found.items()}
-        except Stuck as stuck:
-            raise Stuck(f"{self.label} {stuck}") from None
-
 
 @dataclass(frozen=True)
 class Claim:
@@ -105,13 +81,11 @@ class Claim:
 
     @property
     def sizes(self) -> list[str]:
-        return list(dict.fromkeys(n for shape in self.shapes.values() for n in shape if isinstance(n, str)))
+        return names_in(self.shapes)
 
-    def at(self, sizes: Mapping[str, Any]) -> "Claim":
+    def at(self, sizes: Mapping[str, Size]) -> "Claim":
         """With some named sizes replaced."""
-        return replace(
-            self, shapes={k: tuple(sizes.get(n, n) for n in shape) for k, shape in self.shapes.items()}
-        )
+        return replace(self, shapes=shapes_at(self.shapes, sizes))
 
     def count(self) -> int:
         """How many real numbers the arguments hold."""
@@ -122,28 +96,6 @@ class Claim:
             )
         return count
 
-    def results(
-        self,
-        run: Run,
-        arguments: Callable[[], Mapping[str, Any]],
-        lift: Callable[[Any], Any],
-        flip: bool = False,
-    ) -> dict[str, tuple[Any, Any]]:
-        """Both sides of each named result. Each side gets its own arguments, since it may change them."""
-        order = -1 if flip else 1
-        left, right = [f.results(run, arguments(), lift) for f in (self.left, self.right)[::order]][::order]
-        if left.keys() != right.keys() or not left:
-            raise ExactError(
-                f"the left side returns {', '.join(left) or 'nothing'} and the right side "
-                f"{', '.join(right) or 'nothing'}; return the same results from both"
-            )
-        for name in left:
-            if str(shape := tuple(left[name].shape)) != str(other := tuple(right[name].shape)):
-                raise ExactError(
-                    f"{name} has shape {shape} on the left and {other} on the right; make them agree"
-                )
-        return {name: (left[name], right[name]) for name in left}
-
 
 def entry(name: str, index: Sequence[int]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
@@ -152,12 +104,10 @@ def entry(name: str, index: Sequence[int]) -> str:
 def _shape(name: str, shape: Any) -> tuple[int | str, ...]:
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     for size in sizes:
-        if not (
-            size.isidentifier() if isinstance(size, str) else isinstance(size, int | np.integer) and size > 0
-        ):
+        if not (is_named(size) if isinstance(size, str) else isinstance(size, int | np.integer) and size > 0):
             raise ExactError(
-                f"the shape of {name} is {shape!r}; give sizes of 1 or more, or names such as 'n', "
-                "and () for a scalar"
+                f"the shape of {name} is {shape!r}; give sizes of 1 or more, or names such as 'n', 'h*d' "
+                "and '2*n + m', and () for a scalar"
             )
     return tuple(size if isinstance(size, str) else int(size) for size in sizes)
 

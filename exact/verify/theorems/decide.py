@@ -26,7 +26,7 @@ from exact.verify.theorems.entries import Expansion, expand
 from exact.verify.theorems.floats import numpy_format, widest_gap
 from exact.verify.theorems.search import Difference, Search
 from exact.verify.theorems.sides import Sides
-from exact.verify.theorems.sizes import Open, for_all_sizes
+from exact.verify.theorems.sizes import General, Open, for_all_sizes
 
 TIME_LIMIT = 60
 
@@ -59,7 +59,8 @@ def prove(
     sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
     statement = f"{sides} are equal for all real values of their arguments."
     shapes_text = ", ".join(
-        f"{name} ({'×'.join(map(str, s))})" if s else name for name, s in claim.shapes.items()
+        f"{name} ({'×'.join(f'({n})' if '+' in str(n) and s[1:] else str(n) for n in s)})" if s else name
+        for name, s in claim.shapes.items()
     )
     reals = f"the arguments {shapes_text} are real numbers, and no step rounds"
     return replace(proof, statement=statement, conditions=(*proof.conditions, reals))
@@ -74,46 +75,43 @@ class _Attempt:
         return self.deadline - time.monotonic()
 
     def all_sizes(self, claim: Claim) -> Proof:
-        """Matrices prove it; small sizes must agree, and are where a counterexample is sought."""
-        sizes: dict[str, int] = {name: 2 + i for i, name in enumerate(claim.sizes)}
-        small = self._at(claim, sizes)
-        others = [dict.fromkeys(sizes, 1)]
-        if small.status != "refuted":
+        """Indexed sums prove it. Small sizes check that proof, or are where a counterexample is sought."""
+        apart = {name: 2 + i for i, name in enumerate(claim.sizes)}
+        try:
+            general = clock.within(self._left() / 2, lambda: for_all_sizes(claim))
+            return self.fixed(claim.at(apart), general)
+        except clock.OutOfTime:
+            obstacle = Open(self.late, {})
+        except Open as found:
+            obstacle = found
+        likeliest = {name: apart.get(n, n) for name, n in obstacle.case.items()}  # type: ignore[arg-type]
+        tries = [dict.fromkeys(apart, 2), apart, {**apart, **likeliest}, dict.fromkeys(apart, 1)]
+        self.format, proofs = None, {}
+        for sizes in {_listed(sizes): sizes for sizes in tries}.values():
             try:
-                steps = clock.within(self._left(), lambda: for_all_sizes(claim))
-                return replace(small, steps=(*steps, small.steps[-1])) if small else small
-            except clock.OutOfTime:
-                obstacle = self.late
-            except Open as found:
-                obstacle = str(found)
-                others.append(
-                    {**sizes, **{n: v if isinstance(v, int) else sizes[v] for n, v in found.case.items()}}
-                )
-        for other in others:
-            try:
-                if other != sizes and (proof := self._at(claim, other)).status == "refuted":
-                    return proof
+                proofs[sizes == apart] = proof = self.fixed(claim.at(sizes))
             except ExactError:  # the functions do not run at these sizes
+                if sizes == apart:
+                    raise
                 continue
-        if not small:
+            if proof.status == "refuted":
+                return proof.after(ProofStep(f"Take {_listed(sizes)}."))
+        if not (small := proofs[True].after(ProofStep(f"Take {_listed(apart)}."))):
             return small
-        reason = f"it is proved at {_listed(sizes)}, but not for all sizes: {obstacle}; give sizes as numbers"
-        return replace(small, status="unknown", reason=reason, floats=None)
+        reason = f"it is proved at {_listed(apart)}, but not for all sizes: {obstacle}; give sizes as numbers"
+        return replace(small, status="unknown", reason=reason)
 
-    def _at(self, claim: Claim, sizes: dict[str, int]) -> Proof:
-        return self.fixed(claim.at(sizes)).after(ProofStep(f"Take {_listed(sizes)}."))
-
-    def fixed(self, claim: Claim) -> Proof:
+    def fixed(self, claim: Claim, general: General | None = None) -> Proof:
         """The best verdict that was reached in time."""
         verdicts = [Proof(status="unknown", reason=self.late)]
         try:
             with suppress(clock.OutOfTime):
-                clock.within(self._left(), lambda: self._decide(claim, verdicts))
+                clock.within(self._left(), lambda: self._decide(claim, verdicts, general))
         except crosscheck.Strays as strays:
             return Proof(status="unknown", reason=str(strays))
         return verdicts[-1]
 
-    def _decide(self, claim: Claim, verdicts: list[Proof]) -> None:
+    def _decide(self, claim: Claim, verdicts: list[Proof], general: General | None) -> None:
         domain = Domain(claim)
         search = Search(domain, self.seed)
         unknown = Proof(status="unknown", conditions=tuple(domain.texts))
@@ -122,21 +120,22 @@ class _Attempt:
             reason = "no values were found that meet the side conditions, so they may contradict each other"
             return verdicts.append(replace(unknown, reason=reason))
         try:
-            sides = Sides.of(claim, domain.floats(witness))
+            sides = general.sides if general else Sides.of(claim, domain.floats(witness))
         except Stuck as stuck:
             return verdicts.append(replace(unknown, reason=str(stuck)))
         search.take(sides)
         unknown = replace(unknown, conditions=(*unknown.conditions, *sides.assumptions))
+        if general:
+            proof = replace(
+                unknown, steps=general.steps, conditions=(*general.conditions, *sides.assumptions)
+            )
+            return self._confirm(search, witness, proof, verdicts)
         expansion, reason = self._expand(domain, sides)
         if expansion and not expansion.open:
             if reason := self._other_paths(search, sides, witness):
                 return verdicts.append(replace(unknown, reason=reason))
-            checked = crosscheck.at_samples(search, witness, self.seed)
-            steps = (*expansion.steps(next(iter(expansion.sides))), _CHECKED if checked else _UNCHECKED)
-            verdicts.append(replace(unknown, status="proved", steps=steps))
-            if self.format:
-                verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
-            return None
+            proof = replace(unknown, steps=expansion.steps(next(iter(expansion.sides))))
+            return self._confirm(search, witness, proof, verdicts)
         if expansion:
             unknown = replace(unknown, **_working(expansion, expansion.open))
         verdicts.append(replace(unknown, reason=reason))
@@ -148,6 +147,17 @@ class _Attempt:
         if simpler := list(search.shrink(found)):
             crosscheck.at(search, simpler[-1].point)
             verdicts.append(_refuted(domain, expansion, simpler[-1], unknown.conditions))
+        return None
+
+    def _confirm(self, search: Search, witness: Point, proof: Proof, verdicts: list[Proof]) -> None:
+        """The algebra has closed. Runs on exact numbers and on floats must agree with it."""
+        if search.compare(witness):
+            reason = "the algebra and a run on exact numbers disagree; please report this"
+            return verdicts.append(replace(proof, reason=reason))
+        checked = _CHECKED if crosscheck.at_samples(search, witness, self.seed) else _UNCHECKED
+        verdicts.append(replace(proof, status="proved", steps=(*proof.steps, checked)))
+        if self.format:
+            verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
         return None
 
     def _expand(self, domain: Domain, sides: Sides) -> tuple[Expansion | None, str]:
@@ -162,8 +172,6 @@ class _Attempt:
 
     def _other_paths(self, search: Search, sides: Sides, witness: Point) -> str:
         """Why equal graphs prove too little, if they do."""
-        if search.compare(witness):
-            return "the algebra and a run on exact numbers disagree; please report this"
         try:
             for dtype, others in sides.at_other_dtypes(search.domain.floats(witness)):
                 if not (expansion := self._expand(search.domain, others)[0]) or expansion.open:

@@ -6,7 +6,8 @@ real numbers, and only for as long as their dtype is shown to hold them, so none
 
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,18 +55,22 @@ def run(graph: Graph, field: Field, inputs: Mapping[str, Symbols]) -> list[Value
         **{name: view(inputs[name], (1, *inputs[name].shape)) for name in graph.inputs},
     }
     for node, spent in zip(graph.nodes, graph.spent, strict=True):
-        try:
+        with at_node(node):
             values.update(zip(node.outputs, node_results(node, values, graph, field), strict=True))
-        except GuardError:
-            raise
-        except ExactError as error:
-            place = node.source and f"({os.path.basename(node.source.file)}, line {node.source.line}) "
-            raise Stuck(
-                f"{place or ''}{error if isinstance(error, Stuck) else f'stops at {error}'}"
-            ) from None
         for name in set(spent) - set(graph.outputs):
             values.pop(name, None)
     return [values[name] for name in graph.outputs]
+
+
+@contextmanager
+def at_node(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except GuardError:
+        raise
+    except ExactError as error:
+        place = node.source and f"({os.path.basename(node.source.file)}, line {node.source.line}) "
+        raise Stuck(f"{place or ''}{error if isinstance(error, Stuck) else f'stops at {error}'}") from None
 
 
 def node_results(node: Node, values: Mapping[str, Value], graph: Graph, field: Field) -> tuple[Value, ...]:

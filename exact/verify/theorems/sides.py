@@ -47,6 +47,8 @@ class Side:
     dtype: str
     """Of the arguments in the run that was captured."""
     findings: Findings
+    sizes: Mapping[str, Shape] | None = None
+    """The shapes, if their named sizes were left open."""
 
     @classmethod
     def of(
@@ -68,7 +70,7 @@ class Side:
                 errors.append(error)
                 continue
             results = {path[0]: name for path, name in found.results.items()}
-            return cls(callee, found.graph, results, library, dtype, found.findings)
+            return cls(callee, found.graph, results, library, dtype, found.findings, sizes)
         if isinstance(cause := errors[0].__cause__, _BadResult):
             raise ExactError(str(cause))
         raise RunError(f"{callee.label} {errors[0]}; check the function and its shapes") from cause
@@ -145,7 +147,7 @@ class Sides:
                 may_differ = side.findings.typed or (side.library, dtype) == ("PyTorch", "float32")
                 if may_differ and dtype in _DTYPES[side.library] and dtype != side.dtype:
                     with suppress(RunError):  # it does not take this dtype
-                        other = side.at(example, dtype)
+                        other = Side.of(side.callee, example, side.library, (dtype,), side.sizes)
                         if not is_same_graph(side.graph, other.graph, Format.of(dtype).dtype):
                             changed[key] = other
             if changed:

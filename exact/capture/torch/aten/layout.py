@@ -24,6 +24,11 @@ def reshape(call: Call, x: Tensor, sizes: Sizes, strides: Sizes = ()) -> str:
     return call.node("Reshape", x, sizes)
 
 
+@rows.direct("_shape_as_tensor")
+def shape(call: Call, x: Tensor) -> str:
+    return call.node("Shape", x)
+
+
 @rows.direct("permute")
 def permute(call: Call, x: Tensor, dims: Sizes) -> Any:
     order = tuple(dim % x.ndim for dim in dims)
