@@ -161,6 +161,13 @@ def _examined(
         )
 
     finding, places, reach, off = measured(own, (decider.taken,), np.zeros(len(seen), np.intp))
+    if finding.conclusion.verdict == "suspect" and not decider.names:
+        from exact.verify.certify.points import tightened  # it is slower, so an honest result goes without
+
+        narrower = tightened(net, x, whole.main, bound, honest=True).round(floats.output, floats.cast_mode)
+        if (beyond := ~narrower.contains(seen) & np.isfinite(narrower.magnitude)).any():
+            bound, outside = narrower, beyond
+            finding, places, reach, off = measured(own, (decider.taken,), np.zeros(len(seen), np.intp))
     if finding.conclusion.verdict in ("rounding", "wrong") or not decider.names:
         return finding, places, reach
     decisions, results = outcomes(net, x, whole.main, decider.taken, result)

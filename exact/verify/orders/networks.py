@@ -14,6 +14,7 @@ from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net
 from exact.rational import bounds
 from exact.verify.bounds import Bounds
+from exact.verify.certify.points import tightened
 from exact.verify.orders import search
 from exact.verify.orders.decisions import OPEN, Decisions
 from exact.verify.orders.directed_search import MOST_WORK, POOL, SHORT, DirectedSearch
@@ -137,10 +138,11 @@ def _with_output(net: Net, name: str | None) -> Net:
 
 def _enclosure(net: Net, x: object, floats: Floats, size: int) -> NDArray[np.float64]:
     try:
-        ends = Net(net.graph.pruned()).forward(x, Bounds(floats))
+        ends = (net := Net(net.graph.pruned())).forward(x, Bounds(floats))
     except UndecidedError:  # rounding may change a branch inside the network
         return np.full((2, size), np.nan)
-    return np.array([ends.lower.ravel(), ends.upper.ravel()])
+    ends = tightened(net, x, floats, ends.map(np.ravel))
+    return np.array([ends.lower, ends.upper])
 
 
 def _short_layer(net: Net, batch: Any, floats: Floats, size: int) -> list[tuple[Reached, Reached]]:
