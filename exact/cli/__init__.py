@@ -13,7 +13,19 @@ import click
 from exact import __version__
 from exact.errors import ExactError, UndecidedError
 
-COMMANDS = ("report", "run", "flatten", "prove", "check", "diff", "orders", "reveal", "hopfield", "show")
+COMMANDS = (
+    "report",
+    "run",
+    "flatten",
+    "prove",
+    "check",
+    "certify",
+    "diff",
+    "orders",
+    "reveal",
+    "hopfield",
+    "show",
+)
 
 BAD_INPUT, UNDECIDED, UNEXPECTED, INTERRUPTED, CLOSED_PIPE = 2, 3, 4, 130, 141
 

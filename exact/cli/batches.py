@@ -21,6 +21,20 @@ def split_numbers(text: str) -> list[str]:
     return re.split(r"\s*[,\s]\s*", text.strip())
 
 
+def files_among(texts: Sequence[str | None]) -> list[str]:
+    """Those that name a file, and are not numbers: no number ends in a full stop and letters."""
+    return [text for text in texts if text and re.search(r"\.(?![eE][-+\d])[a-zA-Z]\w+(:.*)?$", text)]
+
+
+def read_values(text: str, option: str) -> Any:
+    """A number, numbers with commas between them, or a tensor's file, as an exact array."""
+    from exact.files.tensors import read_tensor
+    from exact.rational import array
+
+    with located(option):
+        return array(read_tensor(text) if files_among([text]) else split_numbers(text))
+
+
 def read_inputs(net: "Net", paths: Sequence[str]) -> Any:
     """A file for each of the model's inputs in turn, or one archive that has them all by name."""
     from exact.files.tensors import read_tensor, tensor_names

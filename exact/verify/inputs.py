@@ -13,10 +13,11 @@ from exact.nets.operators.operands import MOST_ELEMENTS
 from exact.rational import Array
 
 
-def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
+def draw_inputs(net: Net, count: int | None, seed: int, boxes: Any = None) -> dict[str, Any]:
     """float32 values, uniform from 0 to 1, or between the limits that the model clips them to.
 
-    By default there are 100 inputs, or fewer if they are large.
+    By default there are 100 inputs, or fewer if they are large. `boxes`, as [box, lower or upper, flat
+    input], are drawn from instead.
     """
     shapes = net.input_shapes
     for name, shape in shapes.items():
@@ -34,7 +35,12 @@ def draw_inputs(net: Net, count: int | None, seed: int) -> dict[str, Any]:
     generator = np.random.default_rng(whole_number(seed, "seed"))
     drawn = {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
     for name, values in drawn.items():
-        if limits := _clipped_to(net.graph, name):
+        if boxes is not None:
+            low, high = (
+                boxes[generator.integers(len(boxes), size=count)].swapaxes(0, 1).reshape(2, *values.shape)
+            )
+            drawn[name] = (low + values * (high - low)).astype(np.float32)
+        elif limits := _clipped_to(net.graph, name):
             low, high = (np.broadcast_to(limit, (1, *shapes[name])) for limit in limits)
             drawn[name] = (low + values * (high - low)).astype(np.float32)
     return drawn

@@ -1,6 +1,7 @@
 """Guarantees over a box: the verdict, the input that decides it, and a picture of what was settled."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,18 @@ import numpy as np
 from exact.floats import Floats
 from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Text
+from exact.report.paging import page_of
 from exact.report.views.proof import value_text
 from exact.verify.certify.coverage import CELLS
-from exact.verify.certify.records import BoundMap, Certificate, Coverage, Deviation, Replay
+from exact.verify.certify.records import BoundMap, BoxReport, Certificate, Coverage, Deviation, Replay
 from exact.verify.orders.records import Reached
 
 _LONGEST_ORDER = 200
 
 
-def view(record: Certificate | Replay | Deviation) -> Page:
+def view(record: Certificate | Replay | Deviation | BoxReport) -> Page:
+    if isinstance(record, BoxReport):
+        return _report(record)
     if isinstance(record, Deviation):
         return _deviation(record)
     if isinstance(record, Replay):
@@ -27,6 +31,29 @@ def view(record: Certificate | Replay | Deviation) -> Page:
     elif record.coverage is not None:
         blocks.append(Section("What was settled", _pictures(record.coverage), detail=True))
     return Page("Certificate", _verdict(record), [*blocks, *_assumed(record.assumptions)])
+
+
+def _report(record: BoxReport) -> Page:
+    """What was demanded is a page, and so a test case; the rest only informs."""
+    sampled, blocks, headlines = page_of(record.sampled), list[Block](), []
+    guarantees: list[Certificate | Deviation] = [*record.certificates, *record.errors]
+    for each in guarantees:
+        page = page_of(each)
+        demanded = record.required if isinstance(each, Certificate) else each.at_most is not None
+        title = (
+            "Largest error" if isinstance(each, Deviation) else "The property" if demanded else "The decision"
+        )
+        title += f" in {each.floats}"
+        if isinstance(each, Certificate) and not demanded and each.replay is not None:
+            page = replace(page, headline=f"The decision is not the same on the whole box. {page.headline}")
+        blocks.append(
+            replace(page, title=title) if demanded else Section(title, [Text(page.headline), *page.blocks])
+        )
+        headlines.append(page.headline if demanded or isinstance(each, Deviation) else "")
+    samples = "inputs drawn from the box" if record.drawn else "the inputs given"
+    blocks.append(replace(sampled, title=f"On {samples}"))
+    failing = f"On {samples}: {sampled.headline}" * (sampled.outcome != "holds")
+    return Page(sampled.title, " ".join(filter(None, [*headlines, failing])), blocks)
 
 
 def _verdict(record: Certificate) -> str:

@@ -47,7 +47,8 @@ class Tally:
         """[pair, share or count, cell, cell]."""
         if not self._pairs or not len(lower):
             return np.zeros_like(self._sums)
-        edges = np.linspace(*self._ranges[self._inputs].T, CELLS + 1).T[:, None, 1:-1]
+        starts, stops = self._ranges[self._inputs].T
+        edges = np.linspace(starts, stops, CELLS + 1).T[:, None, 1:-1]
         low, high = (end[:, self._inputs].T[..., None] for end in (lower, upper))
         below = np.nan_to_num((edges - low) / (high - low)).clip(0, 1)
         parts = np.diff(below, prepend=0, append=1)  # [input, box, cell]

@@ -58,7 +58,7 @@ class Difference:
 
     @property
     def _size(self) -> int:
-        return span(self._stages[-1]).stop
+        return int(span(self._stages[-1]).stop)
 
     def _sum(self, terms: list[Indices], signs: list[int]) -> Affine:
         sources = np.stack(terms, 1)
@@ -82,8 +82,8 @@ class Difference:
         links, costs = {link.parts.start: link for link in self._links}, np.zeros(lower.shape)
         lines[:, : self.a.inputs, 1::2] += self.joint.tables.gamma * sizes[:, : self.a.inputs, None] * [-2, 2]
         for stage in self.joint.stages:
-            if link := links.get(stage.start):
-                costs += _relax_link(link, first, second, joint)
+            if stage.start in links:
+                costs += _relax_link(links[stage.start], first, second, joint)
             _pad(stage, lines[:, span(stage)], sizes, self.joint.tables.gamma)
         rows = np.eye(len(self.joint.outputs))
         least, slopes = joint.lowest(self.joint.outputs, np.concatenate([rows, -rows]))
@@ -137,7 +137,7 @@ def _relax_link(link: _Link, first: Relaxation, second: Relaxation, joint: Relax
         slopes, wanted = derivative(function, a.hull(b)), np.ones(a.shape, bool)
     else:
         either = a.hull(b)
-        slopes = Interval((either.lower >= 0) * 1.0, (either.upper > 0) * 1.0)
+        slopes = Interval((either.lower >= 0).astype(float), (either.upper > 0).astype(float))
         wanted = (a.lower < 0) & (a.upper > 0) | (b.lower < 0) & (b.upper > 0)
     wanted &= joint.bounded[:, None]
     d = _range(joint, _numbers(link.gap), wanted)

@@ -154,7 +154,7 @@ class _Boxes:
         while self.leaves and not self._settled() and len(parts) <= most:
             negated, _, ends, axis = heapq.heappop(self.leaves)
             parts += [(half, -negated) for half in _halves(ends, axis)]
-        boxes, inherited = map(np.array, zip(*parts, strict=True))
+        boxes, inherited = np.array([ends for ends, _ in parts]), [bound for _, bound in parts]
         lower, upper = boxes.swapaxes(0, 1)
         middles, points = lower / 2 + upper / 2, np.array([self.worst.point, lower[0] / 2 + upper[0] / 2])
         bounds, slopes, costs = self.difference.bound(np.vstack([points, lower]), np.vstack([points, upper]))
@@ -165,7 +165,7 @@ class _Boxes:
         for bound, ends, axis in zip(np.minimum(bounds[2:], inherited).tolist(), boxes, axes, strict=True):
             heapq.heappush(self.leaves, (-bound, next(self._order), ends.copy(), axis))
         self.bound, self.count = -self.leaves[0][0], self.count + len(boxes)
-        self.worst.improve(slopes[0], np.where(slopes[2:] > 0, upper, lower))
+        self.worst.improve(slopes[0], np.asarray(np.where(slopes[2:] > 0, upper, lower)))
         self.finished = self._settled()
 
     def _settled(self) -> bool:

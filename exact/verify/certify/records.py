@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats
-from exact.records import Outcome, Record
+from exact.records import Outcome, Record, combined
 from exact.verify.orders.records import Reached
 
 Status: TypeAlias = Literal["proved", "refuted", "unknown"]
@@ -130,3 +130,21 @@ class Deviation(Record, subject="certify"):
     @property
     def outcome(self) -> Outcome:
         return OUTCOMES[self.status]
+
+
+@dataclass(frozen=True, eq=False)
+class BoxReport(Record, subject="certify"):
+    errors: tuple[Deviation, ...]
+    certificates: tuple[Certificate, ...]
+    """Of the property, if one was given; or else of the decision at the box's centre, if there is one."""
+    required: bool
+    """Whether they are of a property. A decision may well change within a box."""
+    sampled: Record
+    """The usual report, on some inputs."""
+    drawn: bool
+    """Whether the samples were drawn from the box."""
+
+    @property
+    def outcome(self) -> Outcome:
+        limited = [each for each in self.errors if each.at_most is not None]
+        return combined(each.outcome for each in (*limited, *self.certificates * self.required, self.sampled))

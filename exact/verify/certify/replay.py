@@ -52,7 +52,7 @@ def _in_box(problem: Problem, x: Array, recipe: Floats) -> Replay:
     away = f"X_{gaps.argmax()} lies {gaps.max():.3g} outside the box"
     if any(((case.lower <= x) & (x <= case.upper)).all() for case in problem.cases):
         away = "it lies on a limit that the box leaves out"
-    elif np.array_equal(*(point.round(recipe.format) for point in (x, inside))):
+    elif np.array_equal(x.round(recipe.format), inside.round(recipe.format)):
         note = f"As given, {away}. The nearest input in the box is the same in {recipe.format}, and was run."
         return replace(problem.replay(inside, recipe), note=note)
     return replace(problem.replay(x, recipe), reason=away)
