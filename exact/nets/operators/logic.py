@@ -16,8 +16,8 @@ _ZERO, _ONE, _MINUS_ONE = array([0]), array([1]), array([-1])
 _greater = comparing(np.greater)
 
 
-def sign(ar: Arithmetic, x: Value) -> Value:
-    """A zero or a NaN stays as it is."""
+def sign(ar: Arithmetic, x: Value, *, kink: int = 0) -> Value:
+    """A zero or a NaN stays as it is. `kink` marks a step of a derivative that has no true value at zero."""
     if is_discrete(x):
         return x if x.dtype == bool else np.sign(x)
     return where(ar, _greater(ar, x, _ZERO), _ONE, where(ar, _greater(ar, _ZERO, x), _MINUS_ONE, x))

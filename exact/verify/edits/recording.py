@@ -19,10 +19,10 @@ from exact.verify.edits.tape import PLAIN, Step, Tape
 
 
 @dataclass(frozen=True, eq=False)
-class _Recorded:
+class Recorded:
     """A value of the arithmetic that records."""
 
-    recorder: "_Recorder"
+    recorder: "Recorder"
     index: int
     shape: tuple[int, ...]
 
@@ -32,11 +32,11 @@ class _Recorded:
     def specials(self) -> Doubles:
         return np.where(np.isfinite(self.settled()), 0.0, self.settled())
 
-    def arrange(self, move: Move) -> "_Recorded":
+    def arrange(self, move: Move) -> "Recorded":
         return self.recorder.step("move", self, option=move)
 
 
-class _Recorder(Arithmetic):
+class Recorder(Arithmetic):
     def __init__(self, floats: Floats) -> None:
         self.steps: list[Step] = []
         self.values: list[Doubles] = []
@@ -47,22 +47,22 @@ class _Recorder(Arithmetic):
     def holds_infinities(self) -> bool:
         return True
 
-    def _kept(self, step: Step, value: Doubles) -> _Recorded:
+    def _kept(self, step: Step, value: Doubles) -> Recorded:
         self.steps.append(step)
         self.values.append(value)
-        return _Recorded(self, len(self.steps) - 1, value.shape)
+        return Recorded(self, len(self.steps) - 1, value.shape)
 
-    def lift(self, values: object, name: str = "") -> _Recorded:
-        if isinstance(values, _Recorded):
+    def lift(self, values: object, name: str = "") -> Recorded:
+        if isinstance(values, Recorded):
             return values
         return self._kept(Step("leaf", (), self.node, self.floats, name), rounded(values, "float64"))
 
-    def step(self, op: str, *operands: Value, option: Any = None) -> _Recorded:
+    def step(self, op: str, *operands: Value, option: Any = None) -> Recorded:
         indices = tuple(self.lift(x).index for x in operands if x is not None)
         step = Step(op, indices, self.node, self.floats, option)
         return self._kept(step, step.run(*(self.values[i] for i in indices)))
 
-    def store(self, x: Value) -> _Recorded:
+    def store(self, x: Value) -> Recorded:
         recorded = self.lift(x)
         step = self.steps[recorded.index]
         while step.op in ("move", "negate") and step.node is self.node:
@@ -70,61 +70,61 @@ class _Recorder(Arithmetic):
         step.stored |= step.node is self.node
         return recorded
 
-    def cast_value(self, x: Value) -> _Recorded:
+    def cast_value(self, x: Value) -> Recorded:
         return self.store(self.step("cast", x))
 
-    def dot(self, x: Value, w: Value, bias: Value | None = None) -> _Recorded:
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Recorded:
         return self.store(self.step("dot", x, w, bias))
 
-    def sum(self, x: Value) -> _Recorded:
+    def sum(self, x: Value) -> Recorded:
         return self.step("sum", x)
 
-    def prefix_sums(self, x: Value) -> _Recorded:
+    def prefix_sums(self, x: Value) -> Recorded:
         return self.step("prefix_sums", x)
 
-    def greatest(self, x: Value) -> _Recorded:
+    def greatest(self, x: Value) -> Recorded:
         return self.step("greatest", x)
 
-    def add(self, a: Value, b: Value) -> _Recorded:
+    def add(self, a: Value, b: Value) -> Recorded:
         return self.step("add", a, b)
 
-    def negate(self, x: Value) -> _Recorded:
+    def negate(self, x: Value) -> Recorded:
         return self.step("negate", x)
 
-    def multiply(self, a: Value, b: Value) -> _Recorded:
+    def multiply(self, a: Value, b: Value) -> Recorded:
         return self.step("multiply", a, b)
 
-    def square(self, x: Value) -> _Recorded:
+    def square(self, x: Value) -> Recorded:
         return self.step("square", x)
 
-    def divide(self, a: Value, b: Value) -> _Recorded:
+    def divide(self, a: Value, b: Value) -> Recorded:
         return self.step("divide", a, b)
 
-    def power(self, base: Value, exponent: Value) -> _Recorded:
+    def power(self, base: Value, exponent: Value) -> Recorded:
         power = self.lift(exponent).settled()
         return (
             self.square(base) if power.size == 1 and power.item() == 2 else self.step("power", base, exponent)
         )
 
-    def maximum(self, a: Value, b: Value) -> _Recorded:
+    def maximum(self, a: Value, b: Value) -> Recorded:
         return self.step("maximum", a, b)
 
-    def apply(self, function: str, x: Value) -> _Recorded:
+    def apply(self, function: str, x: Value) -> Recorded:
         return self.step("apply", x, option=function)
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return PLAIN.argmax(self.lift(x).settled())
 
-    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> _Recorded:
+    def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Recorded:
         return self.step("select", a, b, option=condition)
 
-    def join(self, parts: Sequence[Value], axis: int) -> _Recorded:
+    def join(self, parts: Sequence[Value], axis: int) -> Recorded:
         return self.step("join", *parts, option=axis)
 
 
 def record(graph: Graph, leaves: Mapping[str, NDArray[Any]], floats: Floats) -> Tape:
     """`leaves` has the inputs, with their sample axis, and the constants. `floats` is for the main format."""
-    recorder, recipes = _Recorder(floats), {"": floats}
+    recorder, recipes = Recorder(floats), {"": floats}
 
     def enter(node: Node | None, own: str) -> None:
         if own not in recipes:
@@ -138,7 +138,7 @@ def record(graph: Graph, leaves: Mapping[str, NDArray[Any]], floats: Floats) -> 
     for node in graph.nodes:
         enter(node, graph.working_format(node))
         if graph.discrete.issuperset(node.outputs) or node.op == "Mod":
-            plain = {name: _plain(values[name]) for name in node.inputs if name}
+            plain = {name: plain_value(values[name]) for name in node.inputs if name}
             results = apply(node, plain, graph.constants, PLAIN)
         else:
             results = apply(node, values, graph.constants, recorder)
@@ -149,11 +149,11 @@ def record(graph: Graph, leaves: Mapping[str, NDArray[Any]], floats: Floats) -> 
     return _needed(recorder, output.index, graph.inputs)
 
 
-def _plain(value: Value) -> Value:
-    return value.settled() if isinstance(value, _Recorded) else value
+def plain_value(value: Value) -> Value:
+    return value.settled() if isinstance(value, Recorded) else value
 
 
-def _needed(recorder: _Recorder, last: int, inputs: Iterable[str]) -> Tape:
+def _needed(recorder: Recorder, last: int, inputs: Iterable[str]) -> Tape:
     needed = {last}
     for i in range(last, -1, -1):
         if i in needed:

@@ -4,48 +4,25 @@ An infinity has no slope here: a masked score moves no output, however it is cha
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.functions import FUNCTIONS
-from exact.nets.operators.formulas import Formula
+from exact.arithmetic import Arithmetic, Value
+from exact.nets.slopes import slope
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.edits.tape import PLAIN, Step, Tape
 
-Slope = Callable[[], Any]
+Gradient = tuple[int, Doubles]
 
 
 def finite(values: Any) -> Doubles:
     """With zeros for infinities and NaNs."""
     values = np.asarray(values)
     return values if math.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
-
-
-def _slope(tape: Tape, i: int, place: int) -> Any:
-    """The derivative of a pointwise step by one of its operands."""
-    step, y = tape.steps[i], tape.values[i]
-    a, b = (tape.values[j] for j in (step.operands[0], step.operands[-1]))
-    rules: dict[str, tuple[Slope, ...]] = {
-        "cast": (lambda: 1.0,),
-        "negate": (lambda: -1.0,),
-        "add": (lambda: 1.0, lambda: 1.0),
-        "multiply": (lambda: b, lambda: a),
-        "square": (lambda: 2 * a,),
-        "divide": (lambda: 1 / b, lambda: -y / b),
-        "power": (lambda: b * a ** (b - 1), lambda: y * np.log(np.abs(a))),
-        "maximum": (lambda: a >= b, lambda: a < b),
-        "select": (lambda: step.option, lambda: ~step.option),
-        "apply": (lambda: y if step.option == "exp" else _derivative(step.option, a),),
-    }
-    return finite(rules[step.op][place]())
-
-
-def _derivative(function: str, x: Doubles) -> Doubles:
-    return rounded(FUNCTIONS[function].derivative(Formula(PLAIN, x)).value, "float64")
 
 
 def _summed_to(gradient: Doubles, shape: tuple[int, ...]) -> Doubles:
@@ -55,58 +32,90 @@ def _summed_to(gradient: Doubles, shape: tuple[int, ...]) -> Doubles:
     return (gradient.sum(axes) if axes else gradient).reshape(len(gradient), *shape)
 
 
-def _moved_back(step: Step, gradient: Doubles, shape: tuple[int, ...]) -> Doubles:
-    size = math.prod(shape)
-    if "origins" not in step.memo:  # 0 stands for padding
-        numbers = np.arange(1, size + 1)
-        origins: NDArray[Any] = np.asarray(step.option(numbers.reshape(shape))).ravel()
-        step.memo["origins"] = None if np.array_equal(origins, numbers) else origins
-    rows = gradient.reshape(len(gradient), -1)
-    if (origins := step.memo["origins"]) is not None:
-        rows = np.array([np.bincount(origins, row, size + 1)[1:] for row in rows])
-    return rows.reshape(len(gradient), *shape)
+class Backward:
+    """Reverse mode, by NumPy's functions alone, so that a subclass may run it on traced arrays."""
+
+    arithmetic: Arithmetic = PLAIN
+
+    def __init__(self, steps: Sequence[Step], values: Sequence[Doubles]) -> None:
+        self.steps, self.values = steps, values
+
+    def value(self, i: int) -> Doubles:
+        return self.values[i]
+
+    def factor(self, x: Value) -> Doubles:
+        """A slope or a matrix, as a gradient is multiplied by it."""
+        return finite(rounded(x, "float64"))
+
+    def share(self, i: int) -> Any:
+        """How much of a maximum's or a selection's gradient goes to its first operand."""
+        step = self.steps[i]
+        return step.option if step.op == "select" else np.greater_equal(*map(self.value, step.operands))
+
+    def gathered(self, rows: Doubles, origins: NDArray[Any], size: int) -> Doubles:
+        """For each origin under `size`, the sum of the columns that have it."""
+        return np.array([np.bincount(origins, row, size) for row in rows])
+
+    def slope(self, i: int, place: int) -> Any:
+        """The derivative of a pointwise step by one of its operands."""
+        step = self.steps[i]
+        if step.op in ("cast", "negate", "add"):
+            return -1.0 if step.op == "negate" else 1.0
+        if step.op in ("maximum", "select"):
+            return 1.0 - self.share(i) if place else self.share(i)
+        operands = [self.value(j) for j in step.operands]
+        return self.factor(slope(self.arithmetic, step.function or step.op, place, operands, self.value(i)))
+
+    def sweep(self, waiting: dict[int, Doubles], live: Callable[[int, int], bool]) -> Iterator[Gradient]:
+        """From the gradients of some steps, those of each earlier one. `live(i, j)` lets i pass one to j."""
+        for i in reversed(range(len(self.steps))):
+            if i not in waiting:
+                continue
+            gradient = waiting.pop(i)
+            yield i, gradient
+            for place, j in enumerate(self.steps[i].operands):
+                if live(i, j):
+                    part = self._passed_back(i, place, gradient)
+                    waiting[j] = waiting[j] + part if j in waiting else part
+
+    def _passed_back(self, i: int, place: int, gradient: Doubles) -> Doubles:
+        step = self.steps[i]
+        operands = [self.values[j] for j in step.operands]
+        shape = operands[place].shape
+        if step.op == "move":
+            return self._moved_back(step, gradient, shape)
+        if step.op == "sum":
+            return np.broadcast_to(gradient[..., None], (len(gradient), *shape))
+        if step.op == "prefix_sums":
+            return gradient[..., ::-1].cumsum(-1)[..., ::-1]
+        if step.op == "greatest":
+            return gradient[..., None] * (np.arange(shape[-1]) == operands[0].argmax(-1, keepdims=True))
+        if step.op == "join":
+            axis = step.option % len(shape)
+            start = sum(part.shape[axis] for part in operands[:place])
+            return gradient[(*[slice(None)] * (axis + 1), slice(start, start + shape[axis]))]
+        if step.op == "dot" and place < 2:
+            turned = gradient.swapaxes(-1, -2) if place else gradient
+            return _summed_to(turned @ self.factor(self.value(step.operands[1 - place])), shape)
+        unchanged = step.op in ("add", "cast", "dot")
+        return _summed_to(gradient if unchanged else gradient * self.slope(i, place), shape)
+
+    def _moved_back(self, step: Step, gradient: Doubles, shape: tuple[int, ...]) -> Doubles:
+        size = math.prod(shape)
+        if "origins" not in step.memo:  # 0 stands for padding
+            numbers = np.arange(1, size + 1)
+            origins: NDArray[Any] = np.asarray(step.option(numbers.reshape(shape))).ravel()
+            step.memo["origins"] = None if np.array_equal(origins, numbers) else origins
+        rows = gradient.reshape(len(gradient), -1)
+        if (origins := step.memo["origins"]) is not None:
+            rows = self.gathered(rows, origins, size + 1)[:, 1:]
+        return rows.reshape(len(gradient), *shape)
 
 
-def _is_greatest(x: Doubles) -> NDArray[np.bool_]:
-    return np.asarray(np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True))
-
-
-def _passed_back(tape: Tape, i: int, place: int, gradient: Doubles) -> Doubles:
-    step = tape.steps[i]
-    operands = [tape.values[j] for j in step.operands]
-    shape = operands[place].shape
-    if step.op == "move":
-        return _moved_back(step, gradient, shape)
-    if step.op == "sum":
-        return np.broadcast_to(gradient[..., None], (len(gradient), *shape))
-    if step.op == "prefix_sums":
-        return gradient[..., ::-1].cumsum(-1)[..., ::-1]
-    if step.op == "greatest":
-        return gradient[..., None] * _is_greatest(operands[0])
-    if step.op == "join":
-        axis = step.option % len(shape)
-        start = sum(part.shape[axis] for part in operands[:place])
-        return gradient[(*[slice(None)] * (axis + 1), slice(start, start + shape[axis]))]
-    if step.op == "dot" and place < 2:
-        turned = gradient.swapaxes(-1, -2) if place else gradient
-        return _summed_to(turned @ finite(operands[1 - place]), shape)
-    return _summed_to(
-        gradient if step.op in ("add", "cast", "dot") else gradient * _slope(tape, i, place), shape
-    )
-
-
-def gradients(tape: Tape, weights: Doubles) -> Iterator[tuple[int, Doubles]]:
+def gradients(tape: Tape, weights: Doubles) -> Iterator[Gradient]:
     """For each live step, from the last: the gradients of weights[k]·output by its result, as [k, ...]."""
-    waiting = {len(tape.steps) - 1: weights.reshape(len(weights), *tape.values[-1].shape)}
-    for i in reversed(range(len(tape.steps))):
-        if i not in waiting:
-            continue
-        gradient = waiting.pop(i)
-        yield i, gradient
-        for place, j in enumerate(() if tape.given[i] else tape.steps[i].operands):
-            if tape.live[j]:
-                part = _passed_back(tape, i, place, gradient)
-                waiting[j] = waiting[j] + part if j in waiting else part
+    last = {len(tape.steps) - 1: weights.reshape(len(weights), *tape.values[-1].shape)}
+    return Backward(tape.steps, tape.values).sweep(last, lambda i, j: tape.live[j] and not tape.given[i])
 
 
 def variances(tape: Tape, own: Callable[[int], Doubles | None]) -> Doubles:
@@ -133,7 +142,7 @@ def _passed_on(tape: Tape, i: int, parts: list[Any]) -> Any:
 
     def share(place: int) -> Any:
         if step.op != "dot":
-            return parts[place] * np.square(_slope(tape, i, place))
+            return parts[place] * np.square(Backward(tape.steps, tape.values).slope(i, place))
         if place == 2:
             return parts[place]
         other = np.square(finite(operands[1 - place]))

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from exact.arithmetic import Arithmetic, Value, arrange
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.graph import Node
@@ -46,14 +47,17 @@ class Step:
         return str(self.option) if self.op == "apply" else ""
 
     def run(self, *operands: Doubles) -> Doubles:
+        return np.asarray(self.under(PLAIN, *operands))
+
+    def under(self, arithmetic: Arithmetic, *operands: Value) -> Value:
         if self.op == "move":
-            return np.asarray(self.option(operands[0]))
+            return arrange(operands[0], self.option)
         if self.op == "cast":
             return operands[0]
         if self.op == "join":
-            return PLAIN.join(operands, self.option)
+            return arithmetic.join(operands, self.option)
         options = () if self.option is None else (self.option,)
-        return np.asarray(getattr(PLAIN, self.op)(*options, *operands))
+        return getattr(arithmetic, self.op)(*options, *operands)
 
 
 @dataclass

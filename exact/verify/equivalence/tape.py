@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.functions import FUNCTIONS
+from exact.nets.slopes import slope
 from exact.rational import Array
 from exact.verify.equivalence.indices import Ints
+from exact.verify.reference import Reference
 
 Reals: TypeAlias = NDArray[np.float64]
 
+_PLAIN = Reference()
 
 IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "multiply": np.multiply,
@@ -99,11 +102,9 @@ class Call(_OnNames):
 
     def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
         operands = list(self.operands(values, scalars).swapaxes(0, 1))
-        for i, operand in enumerate(operands):
-            step = 1e-6 * (np.abs(operand) + 1e-3)
-            moved = IN_FLOAT64[self.function](*operands[:i], operand + step, *operands[i + 1 :])
-            slope = np.nan_to_num((moved - values[self.atoms]) / step)
-            np.add.at(slopes, self.inputs[:, i], slope * scalars[self.members[:, i, 1:]] * slopes[self.atoms])
+        for i in range(len(operands)):
+            own = np.nan_to_num(_PLAIN.lower(slope(_PLAIN, self.function, i, operands, values[self.atoms])))
+            np.add.at(slopes, self.inputs[:, i], own * scalars[self.members[:, i, 1:]] * slopes[self.atoms])
 
 
 Instruction: TypeAlias = Linear | Greatest | Call
