@@ -11,10 +11,17 @@ from exact.cli.common import finish, output_option
     metavar="SECONDS",
     help="For each theorem; past it the theorem is unknown. Without it, each call of prove has 60.",
 )
+@click.option(
+    "--exact-constants", is_flag=True, help="A theorem that holds only up to rounded constants is unknown."
+)
 @click.option("--list", "only_list", is_flag=True, help="List the theorems, and run none.")
 @output_option
 def command(
-    targets: tuple[str, ...], time_limit: float | None, only_list: bool, outputs: tuple[str, ...]
+    targets: tuple[str, ...],
+    time_limit: float | None,
+    exact_constants: bool,
+    only_list: bool,
+    outputs: tuple[str, ...],
 ) -> None:
     """Prove theorems: your own, or those that come with exact.
 
@@ -28,4 +35,4 @@ def command(
             click.echo(f"{theorem.name}: {theorem.statement}".removesuffix(": "))
         return
     files = [file for target in targets if (file := target.partition("::")[0]).endswith(".py")]
-    finish(run_theorems(targets, time_limit), outputs, inputs=files)
+    finish(run_theorems(targets, time_limit, exact_constants), outputs, inputs=files)

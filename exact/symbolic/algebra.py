@@ -18,6 +18,8 @@ from exact.symbolic.terms import Term, Terms, small_factors
 __all__ = ["Algebra", "Term"]
 
 _HALF = fmpq(1, 2)
+_ANGLES = {("acos", -1): ONE, ("acos", 0): _HALF, ("asin", 1): _HALF, ("atan", 1): _HALF / 2}
+"""In multiples of π. A graph holds π as acos(−1)."""
 _WAVES = "2·cos(p)·cos(q) = cos(p + q) + cos(p − q), and sin(p) = cos(p − π/2)"
 _RULES = {
     "divisor": "denominators are cleared, each being non-zero",
@@ -59,6 +61,8 @@ class Algebra(Terms):
     def _opaque(self, record: ScalarFunction, p: Polynomial) -> Term:
         known = sign.ANY
         if not any(p):
+            if turns := _ANGLES.get((record.name, p.get((), 0))):
+                return self.multiply(Term({(): turns}, sign.POSITIVE), self.pi())
             with working_precision(64):
                 if not isinstance(value := Points().apply(record.name, p.get((), fmpq(0))), arb):
                     return Term(poly.constant(value), sign.of(value))

@@ -56,7 +56,7 @@ def expression(ring: Ring, p: Polynomial) -> Any:
     return _convert(ring, p, None)
 
 
-def brief(ring: Ring, p: Polynomial, factored: bool = False) -> Any:
+def brief(ring: Ring, p: Polynomial, factored: bool = False, digits: int = 6) -> Any:
     """Only for reading: "…" stands for what is left out, and long coefficients are shown as decimals.
 
     They have the digits that tell them apart, so unequal terms never look alike, or cancel.
@@ -64,7 +64,7 @@ def brief(ring: Ring, p: Polynomial, factored: bool = False) -> Any:
     parts = [p, *(ring.generators[g].argument for g in ring.reached({m: p[m] for m in nsmallest(_TERMS, p)}))]
     sizes = sorted({abs(c) for part in parts for c in part.values()})
     closest = max((int((b / (b - a)).floor()) for a, b in pairwise(sizes)), default=1)
-    short = _convert(ring, p, _TERMS, min(max(6, closest.bit_length() // 3 + 2), 60))
+    short = _convert(ring, p, _TERMS, min(max(digits, closest.bit_length() // 3 + 2), 60))
     if factored and len(p) <= _TERMS and all(c.height_bits() <= _BITS for c in p.values()):
         return sympy.factor_terms(short)
     return short

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from numbers import Rational
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import numpy as np
 from flint import fmpq
 
 from exact.errors import ExactError
-from exact.functions.record import Span
+from exact.functions.record import Rule, Span
 from exact.symbolic import signs as sign
 
 
@@ -50,6 +51,13 @@ class Run:
 
 class Field(Run, ABC):
     """The operations on scalars from which all others are built. Each is exact, or raises `Stuck`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.literals: set[Fraction] = set()
+        """The magnitudes of the first constants that it was given, but for integers."""
+        self.readings: Mapping[Fraction, Rule] = {}
+        """For some such magnitudes, the formula to take instead."""
 
     @abstractmethod
     def constant(self, c: fmpq) -> Any: ...

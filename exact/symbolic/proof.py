@@ -1,12 +1,15 @@
-"""What a proof attempt returns. `proved` holds for all real values; `refuted` carries a checked witness."""
+"""What a proof attempt returns. `proved` holds for all real values; `refuted` carries a checked witness.
+
+`rounding` is proved once each float constant in `readings` is read as the real number beside it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from exact.records import Outcome, Record, combined
 
-Status: TypeAlias = Literal["proved", "refuted", "unknown"]
+Status: TypeAlias = Literal["proved", "rounding", "refuted", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,21 @@ class FloatGap(Record, subject="proof"):
     """The dtype of that result, if the functions widened their inputs, as a float64 scalar makes NumPy do."""
 
 
+@dataclass(frozen=True)
+class Reading(Record, subject="proof"):
+    """A float constant, and the real number that a proof takes in its place. Its negative goes with it."""
+
+    constant: float
+    real: str
+    ulps: float
+    """How far apart they are."""
+    format: str
+    """The format whose ulps those are."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Proof(Record, subject="proof"):
-    """A statement about real numbers, and what became of it. Its truth value is `status == "proved"`."""
+    """A statement about real numbers, and what became of it. It is true if `proved` or `rounding`."""
 
     status: Status
     name: str = ""
@@ -70,15 +85,18 @@ class Proof(Record, subject="proof"):
     expected: Literal["proved", "refuted"] = "proved"
     """A theorem may say that a claim is false. It then holds by being refuted."""
     floats: FloatGap | None = None
+    readings: tuple[Reading, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.status not in ("proved", "refuted", "unknown"):
-            raise ValueError(f"status is {self.status!r}; give 'proved', 'refuted' or 'unknown'")
+        if self.status not in get_args(Status):
+            raise ValueError(f"status is {self.status!r}; give 'proved', 'rounding', 'refuted' or 'unknown'")
+        if (self.status == "rounding") != bool(self.readings):
+            raise ValueError("a proof has readings if its status is rounding, and only then")
         if (self.status == "refuted") != (self.counterexample is not None):
             raise ValueError("a proof has a counterexample if it is refuted, and only then")
 
     def __bool__(self) -> bool:
-        return self.status == "proved"
+        return self.status in ("proved", "rounding")
 
     def __repr__(self) -> str:
         return f"<Proof{f' {self.name}' if self.name else ''}: {self.status}>"
@@ -87,11 +105,15 @@ class Proof(Record, subject="proof"):
         """With these steps shown first."""
         return replace(self, steps=(*steps, *self.steps))
 
+    def undecided(self, reason: str) -> "Proof":
+        """For a proof that holds, and falls short of what was asked."""
+        return replace(self, status="unknown", reason=reason, floats=None, readings=())
+
     @property
     def outcome(self) -> Outcome:
         if self.status == "unknown":
             return "undecided"
-        return "holds" if self.status == self.expected else "fails"
+        return "holds" if bool(self) == (self.expected == "proved") else "fails"
 
 
 @dataclass(frozen=True, eq=False)

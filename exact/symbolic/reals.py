@@ -1,6 +1,7 @@
 """Real scalars with operator signs, and comparisons of them. A branch is decided, or it stops the run."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
 from typing import Any
 
@@ -12,6 +13,7 @@ from exact.symbolic import signs as sign
 from exact.symbolic.field import Field
 
 _MOST_EXPONENT = 1024
+MOST_LITERALS = 128
 
 
 def real(field: Field, value: object) -> "Real":
@@ -21,7 +23,16 @@ def real(field: Field, value: object) -> "Real":
         return value
     if isinstance(value, bool | np.bool_):
         return Condition(field, () if value else ((field.constant(fmpq(0)), sign.NONZERO),))
-    return Real(field, field.constant(field.number(value)))
+    c = field.number(value)
+    if c.q != 1 and (field.readings or len(field.literals) < MOST_LITERALS):
+        field.literals.add(size := Fraction(abs(int(c.p)), int(c.q)))
+        if rule := field.readings.get(size):
+            readings, field.readings = field.readings, {}  # a formula's own numbers are exact
+            try:
+                return multiply(rule(real(field, 1)), real(field, 1 if c > 0 else -1))
+            finally:
+                field.readings = readings
+    return Real(field, field.constant(c))
 
 
 def _operator(function: Callable[["Real", "Real"], "Real"]) -> Any:

@@ -66,7 +66,7 @@ def raised(e):
     return lambda a: a**e, lambda a: a ** rational(e)
 
 
-GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
+GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "erfc", "gelu", "gelu_tanh"}
 UNARY = {name: tamed(name) for name in FUNCTIONS} | {
     "power 1/3": raised(Fraction(1, 3)),
     "power -3/4": raised(Fraction(-3, 4)),

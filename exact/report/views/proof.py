@@ -11,7 +11,7 @@ import numpy as np
 
 from exact.report import numbers
 from exact.report.page import Block, Facts, Formula, Page, Section, Text
-from exact.symbolic import FloatGap, Proof, Proofs, ProofStep
+from exact.symbolic import FloatGap, Proof, Proofs, ProofStep, Reading
 
 _ENTRIES = 24
 
@@ -42,17 +42,19 @@ def _folded(page: Page) -> Page:
 
 
 def _verdict(proof: Proof) -> str:
+    verdict = "Proved up to rounded constants" if proof.status == "rounding" else proof.status.capitalize()
     if proof.expected == "proved" or proof.status == "unknown":
-        return proof.status.capitalize()
-    return "Refuted, as expected" if proof.status == "refuted" else "Proved, but expected to be false"
+        return verdict
+    return f"{verdict}, but expected to be false" if proof else "Refuted, as expected"
 
 
 def _page(proof: Proof) -> Page:
-    quoted = proof.statement if proof.status == "proved" else f"“{proof.statement}”"
+    quoted = proof.statement if proof else f"“{proof.statement}”"
     headline = f"{_verdict(proof)}: {quoted}" if proof.statement else f"{_verdict(proof)}."
     if proof.reason:
         headline += f" {proof.reason[0].upper()}{proof.reason[1:].removesuffix('.')}."
     facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
+    facts += _readings(proof.readings)
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
     facts += [("Residual", proof.residual)] if proof.residual else []
     facts += (
@@ -75,6 +77,16 @@ def _page(proof: Proof) -> Page:
     if proof.floats and proof.floats.gap:
         blocks.append(_floats(proof.floats))
     return Page(proof.name or "Proof", headline, blocks, proof.outcome)
+
+
+def _readings(readings: tuple[Reading, ...]) -> list[tuple[str, str]]:
+    facts = []
+    for i, own in enumerate(readings):
+        text = f"as {own.real}, which is {own.ulps:.2g} {own.format} ulps away"
+        twins = [other.constant for other in readings[:i] if other.real == own.real]
+        same = f"; it differs from {twins[0]!r}, which is read as the same number" if twins else ""
+        facts.append((f"Reading {own.constant!r}", text + same))
+    return facts
 
 
 def _step(number: int, step: ProofStep) -> Block:

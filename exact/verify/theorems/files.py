@@ -58,12 +58,23 @@ def find(targets: Iterable[str | PathLike[str]] = ()) -> Generator[Theorem, None
 
 
 def run_theorems(
-    targets: Iterable[str | PathLike[str]] | str | PathLike[str] = (), time_limit: float | None = None
+    targets: Iterable[str | PathLike[str]] | str | PathLike[str] = (),
+    time_limit: float | None = None,
+    exact_constants: bool = False,
 ) -> Proofs:
-    """Runs the targets, or all bundled theorems. `time_limit` is in seconds, for each theorem."""
+    """Runs the targets, or all bundled theorems. `time_limit` is in seconds, for each theorem.
+
+    With `exact_constants`, one that holds only up to rounded constants is unknown.
+    """
     seconds = None if time_limit is None else checked_time_limit(time_limit)
     with closing(find([targets] if isinstance(targets, str | PathLike) else targets)) as theorems:
-        return Proofs(tuple(_run(theorem, seconds) for theorem in theorems))
+        proofs = [_run(theorem, seconds) for theorem in theorems]
+    return Proofs(tuple(_unread(proof) if exact_constants and proof.readings else proof for proof in proofs))
+
+
+def _unread(proof: Proof) -> Proof:
+    listed = ", ".join(f"{reading.constant!r} as {reading.real}" for reading in proof.readings[:4])
+    return proof.undecided(f"it holds only by reading {listed}, and exact constants were asked for")
 
 
 def _run(theorem: Theorem, seconds: float | None) -> Proof:
