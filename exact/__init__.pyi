@@ -27,6 +27,7 @@ from .verify.check import check as check
 from .verify.diff import diff as diff
 from .verify.equivalence import equivalent as equivalent
 from .verify.equivalence.regions import region_map as region_map
+from .verify.gradients import gradient as gradient
 from .verify.network import compare as compare
 from .verify.orders import extremes as extremes
 from .verify.reveal import reveal as reveal

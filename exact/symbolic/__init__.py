@@ -3,4 +3,4 @@
 from exact.symbolic.declare import Theorem, theorem
 from exact.symbolic.proof import FloatGap, Proof, Proofs, ProofStep, Reading, Status
 
-__all__ = ["FloatGap", "Proof", "ProofStep", "Proofs", "Status", "Reading", "Theorem", "theorem"]
+__all__ = ["FloatGap", "Proof", "ProofStep", "Proofs", "Reading", "Status", "Theorem", "theorem"]

@@ -1,7 +1,7 @@
 """Guesses the real number that a float constant was rounded from, such as 1/6, 1/√128 or log 2.
 
-The guess is the shortest formula within ULPS of the constant. That distance is rigorous, and nothing else about a
-guess needs to be: it counts only once the sides are proved equal with it.
+The guess is the shortest formula within ULPS of the constant. That distance is rigorous, and nothing else
+about a guess needs to be: it counts only once the sides are proved equal with it.
 """
 
 import math
@@ -51,7 +51,7 @@ def format_of(c: Fraction) -> Format | None:
     bits = c.numerator.bit_length()
     if c.denominator == 1 or c.denominator.bit_count() > 1 or not 14 <= bits <= 53 or not 1e-70 < c < 1e70:
         return None
-    if bits > 24 or not 1e-37 < c:
+    if bits > 24 or not c > 1e-37:
         return Format.of("float64")
     # 1 + 2⁻²⁰ fits float32, and is more likely meant as it stands.
     short = math.frexp(c)[0] * 2**8

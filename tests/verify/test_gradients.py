@@ -1,0 +1,154 @@
+"""`gradient` on numbers against PyTorch's autograd, and as a side of `prove`."""
+
+import numpy as np
+import pytest
+
+import exact
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+CAUSAL = torch.ones(3, 3, dtype=torch.bool).triu(1)
+
+
+def attention(q, k, v):
+    return (q @ k.mT / 2).masked_fill(CAUSAL, -torch.inf).softmax(-1) @ v
+
+
+FUNCTIONS = {
+    "attention": (attention, [(2, 3, 4), (3, 4), (2, 3, 2)]),
+    "fused attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+        [(1, 2, 3, 4)] * 3,
+    ),
+    "layer norm": (lambda x, g, b: F.layer_norm(x, (4,), g, b), [(3, 4), (4,), (4,)]),
+    "convolution": (
+        lambda x, w: F.max_pool2d(F.conv2d(x, w, padding=1).relu(), 2),
+        [(2, 2, 4, 4), (3, 2, 3, 3)],
+    ),
+    "activations": (lambda x: F.gelu(x) + F.softplus(x) * F.elu(x) - x.sin().abs() + x.clamp(-1, 1), [(9,)]),
+    "powers": (lambda x, y: (x**2 + 1) ** y / y.exp() + x.square().rsqrt(), [(2, 3), (3,)]),
+    "choices": (lambda x: x.topk(2).values * x.max(-1, keepdim=True).values + x.cumsum(1)[:, 1:3], [(2, 5)]),
+    "layout": (lambda x, s: torch.cat([x.T, x.T * s]).flip(0)[[0, 0, 3]].where(x[:, 0] > 0, s), [(2, 3), ()]),
+    "loss": (lambda x, w: F.cross_entropy(x @ w, torch.tensor([2, 0])), [(2, 4), (4, 3)]),
+    "unused": (lambda x, y: x.logsumexp(0), [(3,), (2,)]),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_it_agrees_with_autograd(name):
+    function, shapes = FUNCTIONS[name]
+    rng = np.random.default_rng(0)
+    xs = [torch.tensor(rng.standard_normal(shape), requires_grad=True) for shape in shapes]
+    dy = torch.tensor(rng.standard_normal(tuple((y := function(*xs)).shape)))
+    found = exact.gradient(function)(*xs, dy)
+    wanted = torch.autograd.grad(y, xs, dy, materialize_grads=True)
+    torch.testing.assert_close(found if len(xs) > 1 else (found,), wanted, rtol=1e-10, atol=1e-12)
+
+
+def test_it_is_the_derivative_of_the_values_whatever_autograd_is_told():
+    x = np.array([0.3, 1.7])
+    assert exact.gradient(lambda x: (x * x.detach()).sum())(x).tolist() == [0.6, 3.4]
+
+
+def test_smooth_functions_that_are_written_with_a_kink_have_their_slope_there():
+    zero, one = np.zeros(1), np.ones(1)
+    assert exact.gradient(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))))(zero, one) == 0.5
+    assert exact.gradient(lambda x: torch.relu(x))(zero, one) == 0
+
+
+def test_plain_values_and_integers_get_no_gradient():
+    found = exact.gradient(lambda x, i, scale: (x[i] * scale, x.sum()))
+    assert found(np.ones(3), np.array([0, 0]), 3.0, (np.ones(2), 1.0)).tolist() == [7, 1, 1]
+
+
+def test_a_wrong_dy_is_refused():
+    with pytest.raises(exact.ExactError, match=r"dy has shape \(\) and the result \(2,\)"):
+        exact.gradient(lambda x: x * x)(np.ones(2))
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def layer_norm(x, g, b):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * g + b
+
+
+def softmax_backward(xp, wrong):
+    def backward(x, dy):
+        p = softmax(x) if xp is np else x.softmax(-1)
+        return p * (dy - (dy if wrong else dy * p).sum(-1, keepdims=True))
+
+    return backward
+
+
+def layer_norm_backward(xp, wrong):
+    def backward(x, g, b, dy):
+        centred = x - x.mean(-1, keepdims=True)
+        rstd = 1 / xp.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+        xhat, dxhat = centred * rstd, dy * g
+        along = (dxhat * xhat).sum(-1, keepdims=True) / (3 if wrong else 4)
+        return rstd * (dxhat - dxhat.mean(-1, keepdims=True) - xhat * along), (dy * xhat).sum(0), dy.sum(0)
+
+    return backward
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+@pytest.mark.parametrize(
+    ("xp", "forward", "backward"),
+    [
+        (np, softmax, softmax_backward),
+        (torch, lambda x: x.softmax(-1), softmax_backward),
+        (np, layer_norm, layer_norm_backward),
+        (torch, lambda x, g, b: F.layer_norm(x, (4,), g, b), layer_norm_backward),
+    ],
+)
+def test_backward_passes_are_proved_and_their_twins_refuted(xp, forward, backward, wrong):
+    shapes = {"x": (2, 4), "dy": (2, 4)} | ({"g": 4, "b": 4} if backward is layer_norm_backward else {})
+    proof = exact.prove(exact.gradient(forward), backward(xp, wrong), shapes, floats=None)
+    assert proof.status == ("refuted" if wrong else "proved"), proof
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+CLAIMS = {
+    "off at the kink": (relu, lambda x, dy: dy * (x > 0), "proved"),
+    "on at the kink": (relu, lambda x, dy: dy * (x >= 0), "proved"),
+    "always on": (relu, lambda x, dy: dy, "refuted"),
+    "a tie on a half line": (lambda x: relu(relu(x)), lambda x, dy: dy, "unknown"),
+    "wrong at a smooth point": (lambda x: x * x, lambda x, dy: 2 * x * dy + (x == 0), "refuted"),
+    "a mask": (lambda x: np.where(x > 1, x * x, x), lambda x, dy: dy * np.where(x > 1, 2 * x, 1), "proved"),
+    "the mask's one path": (lambda x: np.where(x > -99, x, 0), lambda x, dy: dy, "refuted"),
+    "a branch's one path": (lambda x: x if x[0] * 977 != 13 else 2 * x, lambda x, dy: dy, "unknown"),
+    "an index's one path": (lambda x: x[(x * [1, 1e-30]).argmax()] + 0 * x, lambda x, dy: dy.sum() * np.eye(2)[0], "unknown"),
+    "no value": (lambda x: x + 0 * np.sqrt(-1 - x * x).round(), lambda x, dy: dy, "unknown"),
+    "gelu": (
+        lambda x: F.gelu(x),
+        lambda x, dy: dy * ((1 + torch.erf(x / 2**0.5)) / 2 + x * torch.exp(-x * x / 2) / (2 * np.pi) ** 0.5),
+        "rounding",
+    ),
+    "masked softmax": (
+        lambda x: softmax(x + np.array([0, -np.inf])), lambda x, dy: 0 * dy, "proved"
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_claims_about_gradients(name):
+    forward, backward, status = CLAIMS[name]
+    proof = exact.prove(exact.gradient(forward), backward, {"x": 2, "dy": 2}, floats=None)
+    assert proof.status == status, proof
+    if "kink" in name:
+        assert any("tie" in condition for condition in proof.conditions)
+
+
+def test_it_composes_within_a_side():
+    slope = exact.gradient(lambda w, x: ((x @ w) ** 2).mean())
+
+    def accumulated(w, x):
+        return (slope(w, x[:1])[0] + 2 * slope(w, x[1:])[0]) / 3
+
+    assert exact.prove(lambda w, x: slope(w, x)[0], accumulated, {"w": 2, "x": (3, 2)}, floats=None)
