@@ -106,10 +106,11 @@ def _formulas(c: float) -> Iterator[Guess]:
         turns = product(range(_HALF_TURNS if c < 1 else 0), (1, -1))
         arguments[name] = [x for n, side in turns if (x := n * math.pi + side * inverse(c)) > 0]
     for name, xs in arguments.items():
-        for x, root in ((x, root) for x in xs for root in _roots(abs(x), 2)):
-            y = getattr(math, name)(math.copysign(root.estimate, x))
-            sides = int(np.sign(x)), int(np.sign(y))
-            yield Guess(root.bits + 8, abs(y), partial(_applied, name, root.rule, *sides))
+        for x in xs:
+            for root in _roots(abs(x), 2):
+                y = getattr(math, name)(math.copysign(root.estimate, x))
+                sides = int(np.sign(x)), int(np.sign(y))
+                yield Guess(root.bits + 8, abs(y), partial(_applied, name, root.rule, *sides))
 
 
 def _multiples(c: float, partners: list[Guess]) -> Iterator[Guess]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Rational
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from flint import fmpq
@@ -14,6 +14,9 @@ from flint import fmpq
 from exact.errors import ExactError
 from exact.functions.record import Rule, Span
 from exact.symbolic import signs as sign
+
+Readings: TypeAlias = Mapping[Fraction, Rule]
+"""For the magnitudes of some constants, the formula to take instead."""
 
 
 class Stuck(ExactError):
@@ -56,8 +59,7 @@ class Field(Run, ABC):
         super().__init__()
         self.literals: set[Fraction] = set()
         """The magnitudes of the first constants that it was given, but for integers."""
-        self.readings: Mapping[Fraction, Rule] = {}
-        """For some such magnitudes, the formula to take instead."""
+        self.readings: Readings = {}
 
     @abstractmethod
     def constant(self, c: fmpq) -> Any: ...

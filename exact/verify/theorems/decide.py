@@ -15,7 +15,8 @@ from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
-from exact.symbolic import Proof, ProofStep
+from exact.symbolic import Proof, ProofStep, Status
+from exact.symbolic.constants import described
 from exact.symbolic.display import brief
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
@@ -24,6 +25,7 @@ from exact.verify.theorems.claim import Claim, Function, Shapes, entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.entries import Expansion, expand
 from exact.verify.theorems.floats import numpy_format, widest_gap
+from exact.verify.theorems.rounding import Constants
 from exact.verify.theorems.search import Difference, Search
 from exact.verify.theorems.sides import Sides
 from exact.verify.theorems.sizes import General, Open, for_all_sizes
@@ -43,17 +45,18 @@ def prove(
     time_limit: float | None = None,
     floats: Any = "float32",
     seed: int = 0,
+    exact_constants: bool = False,
 ) -> Proof:
     """Whether two functions over arrays are equal for all real values of their arguments.
 
     `shapes` has a shape for each argument, by name; a size that is a name stands for every size. `given`
     returns the comparisons that may be assumed. `floats` is the format of the search for float inputs on
-    which proved sides part, or None.
+    which proved sides part, or None. With `exact_constants`, no float is read as a real number near it.
     """
     claim = Claim.of(left, right, shapes, given)
     seed = whole_number(seed, "seed")
     seconds = (clock.remaining() or TIME_LIMIT) if time_limit is None else checked_time_limit(time_limit)
-    attempt = _Attempt(seconds, None if floats is None else numpy_format(floats), seed)
+    attempt = _Attempt(seconds, None if floats is None else numpy_format(floats), seed, exact_constants)
     proof = attempt.all_sizes(claim) if claim.sizes else attempt.fixed(claim)
     names = [getattr(side, "__name__", "") for side in (left, right)]
     sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
@@ -67,9 +70,9 @@ def prove(
 
 
 class _Attempt:
-    def __init__(self, seconds: float, format: Format | None, seed: int) -> None:
+    def __init__(self, seconds: float, format: Format | None, seed: int, exact_constants: bool) -> None:
         self.deadline, self.format, self.seed = time.monotonic() + seconds, format, seed
-        self.late = clock.late(seconds)
+        self.late, self.exact_constants = clock.late(seconds), exact_constants
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
@@ -99,7 +102,7 @@ class _Attempt:
         if not (small := proofs[True].after(ProofStep(f"Take {_listed(apart)}."))):
             return small
         reason = f"it is proved at {_listed(apart)}, but not for all sizes: {obstacle}; give sizes as numbers"
-        return replace(small, status="unknown", reason=reason)
+        return small.undecided(reason)
 
     def fixed(self, claim: Claim, general: General | None = None) -> Proof:
         """The best verdict that was reached in time."""
@@ -113,7 +116,7 @@ class _Attempt:
 
     def _decide(self, claim: Claim, verdicts: list[Proof], general: General | None) -> None:
         domain = Domain(claim)
-        search = Search(domain, self.seed)
+        search, assumed = Search(domain, self.seed), set(domain.algebra.literals)
         unknown = Proof(status="unknown", conditions=tuple(domain.texts))
         points = search.points()
         if (witness := next(points, None)) is None:  # otherwise anything would follow
@@ -131,6 +134,9 @@ class _Attempt:
             )
             return self._confirm(search, witness, proof, verdicts)
         expansion, reason = self._expand(domain, sides)
+        if (not expansion or expansion.open) and not self.exact_constants:
+            constants = Constants(search, witness, assumed)
+            expansion = self._with_readings(search, sides, constants) or expansion
         if expansion and not expansion.open:
             if reason := self._other_paths(search, sides, witness):
                 return verdicts.append(replace(unknown, reason=reason))
@@ -141,6 +147,8 @@ class _Attempt:
         verdicts.append(replace(unknown, reason=reason))
         if not (found := next(filter(None, map(search.compare, chain([witness], points))), None)):
             searched = ProofStep(f"No counterexample was found at {search.trials:,} exact points.")
+            if search.explained:
+                reason, searched = constants.excuse(), ProofStep("No larger difference was found.")
             return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
         crosscheck.at(search, found.point)
         verdicts.append(_refuted(domain, expansion, found, unknown.conditions))
@@ -155,7 +163,9 @@ class _Attempt:
             reason = "the algebra and a run on exact numbers disagree; please report this"
             return verdicts.append(replace(proof, reason=reason))
         checked = _CHECKED if crosscheck.at_samples(search, witness, self.seed) else _UNCHECKED
-        verdicts.append(replace(proof, status="proved", steps=(*proof.steps, checked)))
+        readings = tuple(described(*pair) for pair in sorted(search.domain.algebra.readings.items()))
+        status: Status = "rounding" if readings else "proved"
+        verdicts.append(replace(proof, status=status, steps=(*proof.steps, checked), readings=readings))
         if self.format:
             verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
         return None
@@ -169,6 +179,17 @@ class _Attempt:
             return None, self.late
         except Stuck as stuck:
             return None, str(stuck)
+
+    def _with_readings(self, search: Search, sides: Sides, constants: Constants) -> Expansion | None:
+        """A proof with constants read as real numbers. Without one, the search passes over their rounding."""
+        for readings in constants.candidates():
+            domain = Domain(search.domain.claim)
+            domain.algebra.readings = readings
+            if (expansion := self._expand(domain, sides)[0]) and not expansion.open:
+                search.domain = domain
+                return expansion
+        search.blurred = constants.blurred()
+        return None
 
     def _other_paths(self, search: Search, sides: Sides, witness: Point) -> str:
         """Why equal graphs prove too little, if they do."""

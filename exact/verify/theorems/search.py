@@ -13,7 +13,7 @@ from flint import fmpq
 from exact.errors import ExactError, GuardError
 from exact.precision import working_precision
 from exact.symbolic import signs as sign
-from exact.symbolic.field import Stuck
+from exact.symbolic.field import Readings, Stuck
 from exact.symbolic.points import Number, Points
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.sides import Results, Side, Sides, paired
@@ -48,6 +48,9 @@ class Search:
         self._constants = {(0, 1), (1, 1)}
         self.paths: list[list[Side]] = []
         """For each side, its latest captures. One with no guard holds everywhere."""
+        self.blurred: Readings = {}
+        self.explained = False
+        """Whether a difference was passed over, because it did not stay under `blurred`."""
 
     def take(self, sides: Sides) -> None:
         self.paths = [[side] for side in sides]
@@ -66,8 +69,9 @@ class Search:
         except ExactError as error:
             raise Stuck(str(error)) from None
 
-    def values(self, point: Point) -> dict[str, tuple[Any, Any]]:
+    def values(self, point: Point, readings: Readings | None = None) -> dict[str, tuple[Any, Any]]:
         field = Points()
+        field.readings = readings or {}
         try:
             with working_precision(PRECISION):
                 return paired(self.run(0, field, point)[1], self.run(1, field, point)[1])
@@ -75,18 +79,28 @@ class Search:
             self.work += field.work + self.domain.size
             self._constants |= field.constants
 
-    def compare(self, point: Point) -> Difference | None:
-        """The first entry where the sides differ. None says nothing: a side may be undefined here."""
+    def differences(self, point: Point, readings: Readings) -> list[Difference]:
+        """The entries where the sides certainly differ. There are none where a side is undefined."""
+        found, sign_of = [], Points().signs
         with suppress(Stuck), working_precision(PRECISION):
-            for name, (left, right) in self.values(point).items():
+            for name, (left, right) in self.values(point, readings).items():
                 for index in np.ndindex(left.shape):
                     a, b = left[index], right[index]
                     if isinstance(a, float) or isinstance(b, float):  # an infinity
-                        if not (isinstance(a, float) and isinstance(b, float) and a == b):
-                            return Difference(point, name, index, a, b)
-                    elif sign.within(Points().signs(a - b), sign.NONZERO):
-                        return Difference(point, name, index, a, b)
-        return None
+                        differ = not (isinstance(a, float) and isinstance(b, float) and a == b)
+                    else:
+                        differ = sign.within(sign_of(a - b), sign.NONZERO)
+                    found += [Difference(point, name, index, a, b)] if differ else []
+        return found
+
+    def compare(self, point: Point) -> Difference | None:
+        """The first entry where the sides differ, under the algebra's readings and under `blurred` too."""
+        found = self.differences(point, self.domain.algebra.readings)
+        if found and self.blurred:
+            places = {(d.result, d.index) for d in self.differences(point, self.blurred)}
+            found = [d for d in found if (d.result, d.index) in places]
+            self.explained |= not found
+        return found[0] if found else None
 
     def points(self) -> Iterator[Point]:
         """Points that meet the side conditions, until the budget is spent."""
