@@ -59,7 +59,8 @@ def inspected() -> Iterator[Findings]:
         sys.setprofile(before if callable(before) else None)
     found.chance |= random.SystemRandom.random.__code__ in codes
     for code in codes:
-        if code.co_filename.startswith("<frozen") or not is_users_code(code):
+        generated = (code.co_filename, code.co_name) == ("<string>", "__eq__")  # by a dataclass
+        if generated or code.co_filename.startswith("<frozen") or not is_users_code(code):
             continue
         for line, text in _statements(code):
             found.typed |= bool(_DTYPES.search(text))

@@ -124,7 +124,7 @@ CLAIMS = {
     "the mask's one path": (lambda x: np.where(x > -99, x, 0), lambda x, dy: dy, "refuted"),
     "a branch's one path": (lambda x: x if x[0] * 977 != 13 else 2 * x, lambda x, dy: dy, "unknown"),
     "an index's one path": (lambda x: x[(x * [1, 1e-30]).argmax()] + 0 * x, lambda x, dy: dy.sum() * np.eye(2)[0], "unknown"),
-    "no value": (lambda x: x + 0 * np.sqrt(-1 - x * x).round(), lambda x, dy: dy, "unknown"),
+    "no value": (lambda x: x + np.sign(np.log(x)), lambda x, dy: dy, "unknown"),
     "gelu": (
         lambda x: F.gelu(x),
         lambda x, dy: dy * ((1 + torch.erf(x / 2**0.5)) / 2 + x * torch.exp(-x * x / 2) / (2 * np.pi) ** 0.5),

@@ -135,20 +135,16 @@ class OnTraced(OnNumbers):
             )
         self.arithmetic, graph = arithmetic, recording.graph
         lifted = {name: arithmetic.lift(x) for name, x in arrays.items()}
+        lifted |= {name: x.astype(np.float64) for name, x in lifted.items() if name not in graph.discrete}
         names = [name for node in graph.nodes for name in node.outputs if name in recording.moving]
-        self.traced = lifted | dict(
-            zip(names, call(replace(graph, outputs=tuple(names)), lifted), strict=True)
-        )
+        results = call(replace(graph, outputs=tuple(names)), lifted)
+        self.traced = lifted | dict(zip(names, results, strict=True))
         recorded = ((recording.named[name], x) for name, x in self.traced.items())
-        self.known = {y.index: x[None] for y, x in recorded if isinstance(y, Recorded)}
+        self.known = recording.leaves | {y.index: x[None] for y, x in recorded if isinstance(y, Recorded)}
 
     def value(self, i: int) -> Any:
         if i not in self.known:
-            step = self.steps[i]
-            if step.op == "leaf":
-                self.known[i] = self.arithmetic.lift(self.recording.leaves[i])
-            else:
-                self.known[i] = step.under(self.arithmetic, *map(self.value, step.operands))
+            self.known[i] = self.steps[i].under(self.arithmetic, *map(self.value, self.steps[i].operands))
         return self.known[i]
 
     def returned(self, y: Any) -> Any:
@@ -158,14 +154,14 @@ class OnTraced(OnNumbers):
         return y
 
     def factor(self, x: Value) -> Any:
-        return self.arithmetic.lift(x)
+        return np.reshape(self.arithmetic.lift(x), np.shape(x)).astype(np.float64)
 
     def share(self, i: int) -> Any:
         step = self.steps[i]
         if step.op == "select":
             test = step.node.inputs[0] if step.node and step.node.op == "Where" else ""
             return self.traced[test].reshape(step.option.shape) if test in self.traced else step.option
-        a, b = map(self.value, step.operands)
+        a, b = (self.factor(self.value(j)) for j in step.operands)
         infinite = np.isinf(a) | np.isinf(b) if self.recording.infinite else False
         gap = np.where(infinite, 1, a - b)
         (side,) = call(Graph({"x": gap.shape}, (_SIDE,), {}, ("y",)), {"x": gap})

@@ -145,7 +145,8 @@ class _Attempt:
         if expansion:
             unknown = replace(unknown, **_working(expansion, expansion.open))
         verdicts.append(replace(unknown, reason=reason))
-        if not (found := next(filter(None, map(search.compare, chain([witness], points))), None)):
+        found = next(filter(None, map(search.compare, chain([witness], points))), None)
+        if not (found := found or (constants.far if search.explained else None)):
             searched = ProofStep(f"No counterexample was found at {search.trials:,} exact points.")
             if search.explained:
                 reason, searched = constants.excuse(), ProofStep("No larger difference was found.")

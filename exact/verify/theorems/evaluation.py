@@ -91,7 +91,8 @@ def node_results(node: Node, values: Mapping[str, Value], graph: Graph, field: F
     if op in _RELATIONS:
         found = [_compared(ar, _RELATIONS[op], *aligned(*xs))]
     elif op == "Sign":
-        found = [ar.each(lambda x: (x > 0) - (x < 0), _finite(xs[0], "takes the sign of an infinity", field))]
+        signed = (lambda x: x.apply("side")) if node.attributes.get("kink") else lambda x: (x > 0) - (x < 0)
+        found = [ar.each(signed, _finite(xs[0], "takes the sign of an infinity", field))]
     elif op in ("Cast", "CastLike"):
         x = _finite(xs[0], "casts an infinity to an integer", field)
         found = [ar.apply("trunc", x) if dtypes != ["bool"] and node.inputs[0] not in discrete else x]

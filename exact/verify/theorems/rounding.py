@@ -1,4 +1,4 @@
-"""Readings of two sides' float constants as real numbers, and the differences that their rounding explains."""
+"""Readings of two sides' float constants as real numbers, and the differences that they explain."""
 
 import random
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from exact.symbolic.field import Readings, Stuck
 from exact.symbolic.points import Points
 from exact.symbolic.reals import Real
 from exact.verify.theorems.domain import Point
-from exact.verify.theorems.search import PRECISION, Search
+from exact.verify.theorems.search import PRECISION, Difference, Search
 
 EXPLAINED_ULPS = 64
 """A difference refutes only if it stays when each constant of one side alone moves this far."""
@@ -35,29 +35,27 @@ class Constants:
         left, right = ({c for c in field.literals if constants.format_of(c)} for field in fields)
         self.every, self.lone = left | right, (left ^ right) - fixed
         self.free = self.every - fixed
+        self.far = self._far_apart() if self.free else None
 
     def candidates(self) -> Iterator[Readings]:
         """The fewest first. Under each, the sides agree at one point, where they are close as they stand."""
-        if not self.free or not self._are_close():
-            return
         tried: list[set[Fraction]] = [set()]
-        for chosen in self.lone, self.free:
+        for chosen in () if self.far else (self.lone, self.free):
             if chosen not in tried:
                 tried.append(chosen)
                 readings = constants.read(chosen, sorted(self.every - chosen))
                 if readings and not self.search.differences(self.point, readings):
                     yield readings
 
-    def _are_close(self) -> bool:
-        """Not so if the code blows a constant's rounding up, as (x·(1 + 2⁻⁵²) − x)·2⁵² does."""
+    def _far_apart(self) -> Difference | None:
+        """A wrong formula shows here. So does a rounding that is blown up, as in (x·(1 + 2⁻⁵²) − x)·2⁵²."""
         precision = min(format.precision for c in self.free if (format := constants.format_of(c)))
         with working_precision(PRECISION):
-            return not any(
-                isinstance(d.left, float)
-                or isinstance(d.right, float)
-                or arb(abs(d.left - d.right)) * 2 ** (precision // 2) > 1 + abs(d.left)
-                for d in self.search.differences(self.point, {})
-            )
+            for found in self.search.differences(self.point, {}):
+                a, b = found.left, found.right
+                if float in (type(a), type(b)) or arb(abs(a - b)) * 2 ** (precision // 2) > 1 + abs(a):
+                    return found
+        return None
 
     def blurred(self) -> Readings:
         return {c: partial(_around, c) for c in self.lone}
@@ -65,8 +63,8 @@ class Constants:
     def excuse(self) -> str:
         listed = ", ".join(repr(float(c)) for c in sorted(self.lone)[:4]) + ", …" * (len(self.lone) > 4)
         return (
-            f"the sides differ, but by no more than the rounding of {listed} could explain, and no reading of "
-            "those makes them equal; write them as Fractions or arguments, or pass exact_constants=True"
+            f"the sides differ, but by no more than the rounding of {listed} could explain, and no "
+            "reading of those makes them equal; write them as Fractions, or pass exact_constants=True"
         )
 
 

@@ -158,7 +158,9 @@ class Sides:
         kinds = [{"NumPy": "NumPy's arrays", "PyTorch": "PyTorch's tensors"}[side.library] for side in self]
         taken = "the sides take {}" if kinds[0] == kinds[1] else "the left side takes {}, and the right {}"
         casts = " or ".join(sorted(self.left.casts | self.right.casts))
-        return taken.format(*kinds), *[f"a cast to {casts} changes no value"] * bool(casts)
+        kinks = any(node.attributes.get("kink") for side in self for node in side.graph.nodes)
+        ties = ["a gradient is not taken at a tie of a maximum, such as a ReLU at 0"] * kinks
+        return taken.format(*kinds), *[f"a cast to {casts} changes no value"] * bool(casts), *ties
 
 
 def paired(left: Results, right: Results) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:

@@ -39,7 +39,7 @@ def rms(x, eps):
 CLAIMS = {
     "a tenth": (lambda x: x * 0.1, lambda x: x / 10, "rounding"),
     "the scale": (lambda x: x @ x / np.sqrt(128), lambda x: (x * 128**-0.5) @ x, "rounding"),
-    "a merge": (merged_variance, lambda x: np.r_[x[0], x[1], x[1], x[2], x[0] * x[1]].var(), "rounding"),
+    "a merge": (merged_variance, lambda x: np.append(x[[0, 1, 1, 2]], x[0] * x[1]).var(), "rounding"),
     "centring": (lambda x: (np.eye(3) - 1 / 3) @ x, lambda x: x - x.mean(), "rounding"),
     "a sum of zero": (lambda x: ((np.eye(3) - 1 / 3) @ x).sum(), lambda x: 0 * x[0], "rounding"),
     "exp2": (lambda x: softmax(x * SCALE), lambda x: softmax(x * (SCALE * LOG2E), np.exp2), "rounding"),
