@@ -144,8 +144,10 @@ class Algebra(Terms):
                 return poly.scale(whole, _HALF if inner.kind == "sqrt" else ONE)
         return self._atom("log", p, self.ring.signs(poly.minus(p, {(): ONE}))).polynomial
 
-    def rebuilt(self, parts: list[Polynomial], values: Mapping[int, Polynomial]) -> list[Polynomial]:
-        """With equal values put for some generators, at any depth. With none, every function is redone."""
+    def rebuilt(
+        self, parts: list[Polynomial], values: Mapping[int, Polynomial], anew: bool = False
+    ) -> list[Polynomial]:
+        """With equal values put for some generators, at any depth. `anew` redoes the other functions too."""
         found = {g: Term(p) for g, p in values.items()}
 
         def again(p: Polynomial) -> Polynomial:
@@ -162,7 +164,7 @@ class Algebra(Terms):
         with self._defining(True):
             for g in sorted(set().union(*map(self.ring.reached, parts)) - values.keys()):
                 old = self.ring.generators[g]
-                if old.argument and (not values or any(abs(h) in found for m in old.argument for h in m)):
+                if old.argument and (anew or any(abs(h) in found for m in old.argument for h in m)):
                     y = self._redone(old.kind, Term(again(old.argument)))
                     found[g] = Term(y.polynomial, y.signs & old.signs)
             return [again(p) for p in parts]

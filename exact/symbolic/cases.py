@@ -50,19 +50,30 @@ def _holds(algebra: Algebra, p: Polynomial, rows: list[Row], budget: Iterator[in
     ring = algebra.ring
     if not (pieces := _pieces(ring, p)):
         # Functions that were built early may lack forms that came later.
-        found = _is_zero(ring, p, rows) or ring.vanishes(algebra.rebuilt([p], {})[0])
+        found = _is_zero(ring, p, rows) or ring.vanishes(algebra.rebuilt([p], {}, anew=True)[0])
         return found and next(budget, None) is not None
     # A kink goes first, so that no other piece brings up the tie at which it has no derivative.
     kinks = (g for g in pieces if ring.generators[g].kind == "side")
     g = next((g for g in kinks if not _pieces(ring, ring.generators[g].argument)), pieces[0])
+    if factor := _unsigned_factor(ring, ring.generators[g].argument):  # relu(a·p) is simpler by a's sign
+        g = ring.atom("step", {(factor,): ONE}, sign.NONNEGATIVE)
     for values, case, signs in _cases(algebra, g, rows):
         inner = _branch(ring)
         inner.ring.learn(ring.generators[g].argument, signs)
-        q, *moved = inner.rebuilt([p, *(row for row, _ in case)], values)
+        q, *moved = inner.rebuilt([p, *(row for row, _ in case)], values, anew=bool(factor))
         case = [(row, strict) for row, (_, strict) in zip(moved, case, strict=True)]
         if q and not _holds(inner, q, case, budget):
             return False
     return next(budget, None) is not None
+
+
+def _unsigned_factor(ring: Ring, p: Polynomial) -> int:
+    """A variable of either sign that is one of several factors of p, or else 0."""
+    either = sign.NEGATIVE | sign.POSITIVE
+    for g in poly.common(p) if len(p) > 1 or len(poly.leading(p)) > 1 else ():
+        if ring.generators[g].kind == "variable" and ring.generators[g].signs & either == either:
+            return g
+    return 0
 
 
 def _cases(algebra: Algebra, g: int, rows: list[Row]) -> Iterator[tuple[Values, list[Row], int]]:

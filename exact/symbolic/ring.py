@@ -204,6 +204,18 @@ class Ring:
             lead, q, d = _monic(p)
             for c, signs in self._facts.get(poly.key(q), {}).items():  # q + d = (q + c) + (d − c)
                 found &= sign.PRODUCT[sign.of(lead)][sign.SUM[signs][sign.of(d - c)]]
+            if len(q) == 1 and len(m := poly.leading(q)) > 1:
+                found &= sign.PRODUCT[sign.of(lead)][sign.SUM[self._against_one(m)][sign.of(d + 1)]]
+        return found
+
+    def _against_one(self, m: Monomial) -> int:
+        """The signs of m − 1. Factors from 0 to 1 have such a product, and so have factors from 1 up."""
+        found = sign.ZERO
+        for g in m:
+            if not sign.within(self.generators[abs(g)].signs, sign.NONNEGATIVE):
+                return sign.ANY
+            own = self.signs({(abs(g),): ONE, (): -ONE})
+            found = sign.SUM[found][own if g > 0 else sign.NEGATED[own]]
         return found
 
     def signs_of(self, m: Monomial) -> int:

@@ -103,14 +103,15 @@ class Terms(Field):
         return poly.total([x.polynomial, poly.scale(scaled, -ONE)])
 
     def gate(self, test: Term, x: Term) -> Term:
-        _, rest, signs = self._split(test, sign.POSITIVE)
+        factor, rest, signs = self._split(test, sign.POSITIVE, sign.NEGATIVE)
         if signs == sign.POSITIVE:
             return x
         if not signs & sign.POSITIVE:
             return self.constant(fmpq(0))
         if (q := poly.quotient(x.polynomial, test.polynomial)) is not None:  # p·[p > 0] = relu(p)
             return Term(self.ring.product(q, self._relu(test)), x.signs | sign.ZERO)
-        rest = poly.scale(rest, 1 / abs(rest[poly.leading(rest)]))
+        side = 1 if self.ring.signs_of(factor) == sign.POSITIVE else -1
+        rest = poly.scale(rest, side / abs(rest[poly.leading(rest)]))
         return self.multiply(x, self._atom("step", rest, sign.NONNEGATIVE))
 
     def lifted(self, x: Term) -> Term:

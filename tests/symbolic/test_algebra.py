@@ -5,7 +5,6 @@ from fractions import Fraction
 from itertools import chain
 
 import mpmath
-import numpy as np
 import pytest
 import sympy
 from flint import arb, ctx, fmpq
@@ -75,16 +74,16 @@ UNARY = {name: tamed(name) for name in FUNCTIONS} | {
     "abs": (abs, abs),
     "square": (lambda a: a**2, lambda a: a * a),
     "invert": (lambda a: 1 / a, lambda a: 1 / a),
-    "relu": (lambda a: np.maximum(a, 0), lambda a: max(a, mpmath.mpf(0))),
+    "relu": (lambda a: maximum(a, a.constant(0)), lambda a: max(a, mpmath.mpf(0))),
 }
 BINARY = {
     "add": (operator.add, operator.add),
     "subtract": (operator.sub, operator.sub),
     "multiply": (operator.mul, operator.mul),
     "divide": (operator.truediv, operator.truediv),
-    "maximum": (np.maximum, max),
-    "hypot": (np.hypot, mpmath.hypot),
-    "where": (lambda a, b: np.where(a >= b, a * b, a), lambda a, b: a * b if settled(a - b) >= 0 else a),
+    "maximum": (maximum, max),
+    "hypot": (lambda a, b: (a * a + b * b).apply("sqrt"), mpmath.hypot),
+    "where": (lambda a, b: a + (a >= b) * (a * b - a), lambda a, b: a * b if settled(a - b) >= 0 else a),
     "mask": (lambda a, b: b * (a != 0), lambda a, b: b * (settled(a) != 0)),
 }
 

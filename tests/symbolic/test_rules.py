@@ -13,7 +13,8 @@ from exact.symbolic.display import brief
 from exact.symbolic.field import Stuck
 from exact.symbolic.reals import Real, maximum, real
 
-ASSUMED = {"p": sign.POSITIVE, "q": sign.POSITIVE, "n": sign.NONNEGATIVE}
+ASSUMED = {"p": sign.POSITIVE, "q": sign.POSITIVE, "n": sign.NONNEGATIVE, "u": sign.POSITIVE}
+"""u is under 1, too."""
 
 
 def named(function):
@@ -56,6 +57,8 @@ def residual(difference, twist):
     values = {name: Real(algebra, Term(algebra.ring.variable(name, ()))) for name in names}
     for name in ASSUMED.keys() & values.keys():
         algebra.ring.learn(values[name].value.polynomial, ASSUMED[name])
+    if "u" in values:
+        algebra.ring.learn((1 - values["u"]).value.polynomial, sign.POSITIVE)
     return algebra.ring, difference(**values, t=twist).value.polynomial
 
 
@@ -105,6 +108,9 @@ IDENTITIES = {
     "round shifts": lambda x, t: rint(x + 1 + t) - rint(x) - 1 - t,
     "round twice": lambda x, t: rint(clip(rint(x), -8, 7) / t) - clip(rint(x), -8, 7) / t,
     "round and clip": lambda x, t: rint(clip(x, -8, F(7, t))) - clip(rint(x), -8, F(7, t)),
+    "a factor's sign": lambda a, r, t: -most(-r * a, -clip(r, 0.8, 1.2 * t) * a)
+    - a * where(a > 0, -most(-r, -1.2), most(r, 0.8)),
+    "powers under 1": lambda u, n, t: abs(1 - t * u**3) + abs(1 - u**n) - 2 + t * u**3 + u**n,
     "ceil": lambda x, t: ceil(x) + floor(-t * x),
     "trunc": lambda x, t: trunc(x) - where(x >= 1 - t, floor(x), ceil(x)),
 }  # fmt: skip

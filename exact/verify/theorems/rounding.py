@@ -51,7 +51,7 @@ class Constants:
         """A wrong formula shows here. So does a rounding that is blown up, as in (x·(1 + 2⁻⁵²) − x)·2⁵²."""
         precision = min(format.precision for c in self.free if (format := constants.format_of(c)))
         with working_precision(PRECISION):
-            for found in self.search.differences(self.point, {}):
+            for found in self.search.differences(self.point, {}) or ():
                 a, b = found.left, found.right
                 if float in (type(a), type(b)) or arb(abs(a - b)) * 2 ** (precision // 2) > 1 + abs(a):
                     return found

@@ -79,8 +79,8 @@ class Search:
             self.work += field.work + self.domain.size
             self._constants |= field.constants
 
-    def differences(self, point: Point, readings: Readings) -> list[Difference]:
-        """The entries where the sides certainly differ. There are none where a side is undefined."""
+    def differences(self, point: Point, readings: Readings) -> list[Difference] | None:
+        """The entries where the sides certainly differ. None says nothing: a side may be undefined here."""
         found, sign_of = [], Points().signs
         with suppress(Stuck), working_precision(PRECISION):
             for name, (left, right) in self.values(point, readings).items():
@@ -91,13 +91,15 @@ class Search:
                     else:
                         differ = sign.within(sign_of(a - b), sign.NONZERO)
                     found += [Difference(point, name, index, a, b)] if differ else []
-        return found
+            return found
+        return None
 
     def compare(self, point: Point) -> Difference | None:
         """The first entry where the sides differ, under the algebra's readings and under `blurred` too."""
         found = self.differences(point, self.domain.algebra.readings)
-        if found and self.blurred:
-            places = {(d.result, d.index) for d in self.differences(point, self.blurred)}
+        # A comparison with a blurred constant is undecided at that constant, and its difference stands.
+        if found and self.blurred and (staying := self.differences(point, self.blurred)) is not None:
+            places = {(d.result, d.index) for d in staying}
             found = [d for d in found if (d.result, d.index) in places]
             self.explained |= not found
         return found[0] if found else None

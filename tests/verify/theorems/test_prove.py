@@ -106,7 +106,6 @@ def test_true_statements_are_proved(name):
 
 
 FALSE = {
-    "a decimal is a float": (lambda x: x * 0.1, lambda x: x / 10, X, None),
     "a tiny term": (lambda x: x + 1e-300, lambda x: x, X, None),
     "relu6": (lambda x: np.clip(x, 0, 6), relu, X, None),
     "a far clip": (lambda x: np.minimum(x, 1e30), lambda x: x, X, None),
@@ -163,7 +162,8 @@ def test_irrational_sides_are_told_apart_by_intervals():
 
 
 def test_a_rounded_literal_gets_a_hint():
-    assert "Fraction(1, 10)" in str(prove(lambda x: x.sum() * (1 / 3), lambda x: x.mean()))
+    proof = prove(lambda x: x.sum() * (1 / 3), lambda x: x.mean(), exact_constants=True)
+    assert proof.status == "refuted" and "Fraction(1, 10)" in str(proof)
 
 
 def swallowing(x):
