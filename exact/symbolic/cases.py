@@ -57,10 +57,11 @@ def _holds(algebra: Algebra, p: Polynomial, rows: list[Row], budget: Iterator[in
     g = next((g for g in kinks if not _pieces(ring, ring.generators[g].argument)), pieces[0])
     if factor := _unsigned_factor(ring, ring.generators[g].argument):  # relu(a·p) is simpler by a's sign
         g = ring.atom("step", {(factor,): ONE}, sign.NONNEGATIVE)
+    anew = len(ring.generators[g].argument) == 1  # a sign is learnt that other pieces may have as a factor
     for values, case, signs in _cases(algebra, g, rows):
         inner = _branch(ring)
         inner.ring.learn(ring.generators[g].argument, signs)
-        q, *moved = inner.rebuilt([p, *(row for row, _ in case)], values, anew=bool(factor))
+        q, *moved = inner.rebuilt([p, *(row for row, _ in case)], values, anew)
         case = [(row, strict) for row, (_, strict) in zip(moved, case, strict=True)]
         if q and not _holds(inner, q, case, budget):
             return False

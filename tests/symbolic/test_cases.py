@@ -4,17 +4,16 @@ import operator
 from fractions import Fraction
 from itertools import product
 
-import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.cases import vanishes_in_every_case
-from exact.symbolic.reals import Real, real
+from exact.symbolic.reals import Real, maximum, real
 
 OPERATIONS = {
-    "max": (np.maximum, max),
-    "min": (np.minimum, min),
+    "max": (maximum, max),
+    "min": (lambda a, b: -maximum(-a, -b), min),
     "-": (operator.sub, operator.sub),
     ">": (lambda a, b: +(a > b), lambda a, b: int(a > b)),
     "==": (lambda a, b: +(a == b), lambda a, b: int(a == b)),

@@ -123,7 +123,9 @@ CLAIMS = {
     "a mask": (lambda x: np.where(x > 1, x * x, x), lambda x, dy: dy * np.where(x > 1, 2 * x, 1), "proved"),
     "the mask's one path": (lambda x: np.where(x > -99, x, 0), lambda x, dy: dy, "refuted"),
     "a branch's one path": (lambda x: x if x[0] * 977 != 13 else 2 * x, lambda x, dy: dy, "unknown"),
-    "an index's one path": (lambda x: x[(x * [1, 1e-30]).argmax()] + 0 * x, lambda x, dy: dy.sum() * np.eye(2)[0], "unknown"),
+    "an index's one path": (
+        lambda x: x[(x * [1, 1e-30]).argmax()] + 0 * x, lambda x, dy: dy.sum() * np.eye(2)[0], "unknown"
+    ),
     "no value": (lambda x: x + np.sign(np.log(x)), lambda x, dy: dy, "unknown"),
     "gelu": (
         lambda x: F.gelu(x),
