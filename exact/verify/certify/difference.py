@@ -5,7 +5,9 @@ written as its partner in a plus their difference, f(z + d) − f(z) = s·d, whe
 loses only as much as d is large (ReluDiff, NeuroDiff). Each neuron takes the tighter way, box by box.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +57,8 @@ class Difference:
             self._places[span(stage)] = _numbers(self._stages[-1])
         self._last = self._sum([self._places[b.outputs], a.outputs], [1, -1])
         self.joint = Stages(a.inputs, tuple(self._stages), _numbers(self._last))
+        self._arguments = [np.flatnonzero(own.tables.feeds[own.inputs :]) + own.inputs for own in (a, b)]
+        self.width = a.inputs + sum(map(len, self._arguments))
 
     @property
     def _size(self) -> int:
@@ -66,10 +70,22 @@ class Difference:
         self._stages.append(stage := Affine(self._size, sources, weights, zeros[:, 0], zeros, zeros[:, 0]))
         return stage
 
+    def known(self, boxes: Sequence[Doubles]) -> Doubles:
+        """[box, lower or upper, the inputs and then the activations' arguments], from a start of each."""
+        ends = np.tile([[-np.inf], [np.inf]], (len(boxes), 1, self.width))
+        for own, box in zip(ends, boxes, strict=True):
+            own[:, : box.shape[1]] = box
+        return ends
+
     @quietly
-    def bound(self, lower: Doubles, upper: Doubles) -> tuple[Doubles, Doubles, Doubles]:
-        """For boxes [box, input]: a bound on every |b − a|, its slopes, and what each input's width costs."""
-        first, second = (relax(own, whole_range(own, lower, upper)) for own in (self.a, self.b))
+    def bound(self, known: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+        """For each box: a bound on every |b − a|, its slopes, and what each input's width costs.
+
+        It tightens `known` in place, which saves most of the work on a part of the box.
+        """
+        inputs, *arguments = np.split(known, np.cumsum([self.a.inputs, len(self._arguments[0])]), -1)
+        lower, upper = inputs.swapaxes(0, 1)
+        first, second = map(partial(_relaxed, lower, upper), (self.a, self.b), self._arguments, arguments)
         lines, sizes = np.zeros((len(lower), self.joint.size, 4)), np.zeros((len(lower), self.joint.size))
         for own, places in (second, self._places), (first, slice(self.a.size)):
             lines[:, places], sizes[:, places] = own.lines, np.maximum(-own.ends[:, 0], own.ends[:, 1])
@@ -90,6 +106,16 @@ class Difference:
         worst = np.arange(len(lower)), least.argmin(1)
         bounds = np.nan_to_num(-least[worst], nan=np.inf, posinf=np.inf)
         return bounds, -slopes[worst], np.nan_to_num(costs * (upper - lower))
+
+
+def _relaxed(
+    lower: Doubles, upper: Doubles, stages: Stages, variables: Indices, known: Doubles
+) -> Relaxation:
+    ends = whole_range(stages, lower, upper)
+    ends[..., variables] = known
+    found = relax(stages, ends)
+    known[found.bounded] = ends[..., variables][found.bounded]
+    return found
 
 
 def _alike(ours: Activation, theirs: Activation) -> bool:

@@ -130,7 +130,7 @@ def _largest(
         stopped = "it was interrupted"
     found, x, output, way = worst.confirmed()
     history.append((elapsed := time.monotonic() - start, boxes.bound))
-    picture = bound_map([(ends, -negated) for negated, _, ends, _ in boxes.leaves])
+    picture = bound_map([(ends[:, : a.size], -negated) for negated, _, ends, _ in boxes.leaves])
     work = boxes.count, elapsed, stopped, boxes.difference.b.assumptions, tuple(history), picture
     return Deviation(boxes.bound, found, x, output, floats, way, goal, *work)
 
@@ -145,7 +145,7 @@ class _Boxes:
         self.bound, self.count, self.finished, self._at_points = math.inf, 0, False, 0.0
         self._goal = -1.0 if goal is None else float(array(goal).round("float64", "down"))
         self.leaves: list[tuple[float, int, Doubles, int | None]]
-        """A heap of: minus the bound, a tie-breaker, the ends, and the input to halve (−1 if none can be)."""
+        """A heap of: minus the bound, a tie-breaker, the known ends, and the input to halve (−1 for none)."""
         self.leaves = [(-math.inf, next(self._order), case.ends, None) for case in cases]
 
     def split(self) -> None:
@@ -154,15 +154,21 @@ class _Boxes:
         while self.leaves and not self._settled() and len(parts) <= most:
             negated, _, ends, axis = heapq.heappop(self.leaves)
             parts += [(half, -negated) for half in _halves(ends, axis)]
-        boxes, inherited = np.array([ends for ends, _ in parts]), [bound for _, bound in parts]
-        lower, upper = boxes.swapaxes(0, 1)
-        middles, points = lower / 2 + upper / 2, np.array([self.worst.point, lower[0] / 2 + upper[0] / 2])
-        bounds, slopes, costs = self.difference.bound(np.vstack([points, lower]), np.vstack([points, upper]))
+        boxes, inherited, inputs = (
+            [ends for ends, _ in parts],
+            [bound for _, bound in parts],
+            self.worst.a.size,
+        )
+        lower, upper = np.array([ends[:, :inputs] for ends in boxes]).swapaxes(0, 1)
+        middles = lower / 2 + upper / 2
+        known = self.difference.known([self.worst.point[None], middles[:1], *boxes])
+        bounds, slopes, costs = self.difference.bound(known)
+        kept = known[2:] if self.count * self.difference.width < MOST_NUMBERS // 2 else known[2:, :, :inputs]
         self._at_points = max(self._at_points, *bounds[:2])
         divisible = (lower < middles) & (middles < upper)
         costs = np.where((costs[2:] > 0).any(1, keepdims=True), costs[2:], upper - lower)
         axes = np.where(divisible.any(1), np.where(divisible, costs, -1).argmax(1), -1).tolist()
-        for bound, ends, axis in zip(np.minimum(bounds[2:], inherited).tolist(), boxes, axes, strict=True):
+        for bound, ends, axis in zip(np.minimum(bounds[2:], inherited).tolist(), kept, axes, strict=True):
             heapq.heappush(self.leaves, (-bound, next(self._order), ends.copy(), axis))
         self.bound, self.count = -self.leaves[0][0], self.count + len(boxes)
         self.worst.improve(slopes[0], np.asarray(np.where(slopes[2:] > 0, upper, lower)))

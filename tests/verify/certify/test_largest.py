@@ -40,7 +40,12 @@ def boxes(rng, count=12):
 
 
 def bound_on(a, b, floats, lower, upper):
-    return Difference(stages_of(FlatNet.of(a), None), stages_of(FlatNet.of(b), floats)).bound(lower, upper)[0]
+    """Each box starts from what is known of one around it."""
+    difference = Difference(stages_of(FlatNet.of(a), None), stages_of(FlatNet.of(b), floats))
+    known = difference.known(np.stack([lower - 0.25, upper], 1))
+    difference.bound(known)
+    known[:, 0, :2] = lower
+    return difference.bound(known)[0]
 
 
 def least_gaps(y, other):
