@@ -61,7 +61,7 @@ def merged(parts: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """Undoes `split`."""
     padded = [count * size for count, size in zip(parts.shape[::2], parts.shape[1::2], strict=True)]
     kept: Any = (*map(slice, shape), ...)
-    return parts.reshape(padded)[kept]
+    return np.asarray(parts.reshape(padded)[kept])
 
 
 def as_rows(values: NDArray[Any], block: Shape) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arguments import checked_path
 from exact.errors import ExactError, located
 from exact.float_mode import check_float_mode
 from exact.formats import Format, round_floats, widen
@@ -69,7 +70,9 @@ class Quantized(Frozen, Array):
     @staticmethod
     def load(path: Any, name: str | None = None, quantization: str | None = None) -> "Quantized":
         """A weight of a safetensors checkpoint or a GGUF file. `quantization` says what that leaves open."""
-        found = import_module("exact.files.tensors.quantized").read_quantized(path, name, quantization)
+        found = import_module("exact.files.tensors.quantized").read_quantized(
+            checked_path(path), name, quantization
+        )
         if not isinstance(found, Quantized):
             raise ExactError(f"{path}: {name or 'the tensor'} has no scales; name a quantized weight")
         return found
@@ -104,6 +107,8 @@ class Quantized(Frozen, Array):
 
     def __getitem__(self, index: Any) -> Array:
         """Rows stay quantized, so a large tensor can be read a piece at a time."""
+        if index is None:
+            return self._moved(self.codes[None], (1, *self.block), lambda part: part[None])
         if type(index) is int and self.ndim > 1:
             home = range(len(self))[index] // self.block[0]
             return self._moved(self.codes[index], self.block[1:], lambda part: part[home])

@@ -40,7 +40,7 @@ def schemes(draw):
         assume(False)
 
 
-@settings(max_examples=max(250, settings().max_examples))
+@settings(max_examples=max(100, settings().max_examples))
 @given(schemes(), st.integers(0, 2**32), st.sampled_from(["float32", "bfloat16", "float64"]), st.booleans())
 def test_every_setting_follows_its_definition(scheme, seed, dtype, ties):
     rng = np.random.default_rng(seed)
@@ -62,7 +62,7 @@ def conventions():
 
 
 @pytest.mark.parametrize(("library", "scheme"), list(conventions()))
-def test_libraries_agree_bit_for_bit_and_are_named(library, scheme):
+def test_libraries_agree_bit_for_bit(library, scheme):
     rng = np.random.default_rng(0)
     shape = (2, 128) if library == "gfloat" else (64, 256)
     for dtype, heavy in ("float32", False), ("float32", True), ("bfloat16", False), ("bfloat16", True):

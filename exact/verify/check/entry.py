@@ -23,8 +23,8 @@ def check(net: Scheme, x: object, observed: Any, format: object = None, **option
 def check(net: object, x: object, *, format: object = None, **options: Any) -> LayerChecks: ...
 @overload
 def check(net: object, x: object, observed: Any, format: object = None, **options: Any) -> Check: ...
-@repeatable
-def check(  # type: ignore[misc]
+@repeatable  # type: ignore[misc]
+def check(
     net: object,
     x: object,
     observed: object = ...,

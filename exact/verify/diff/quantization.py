@@ -6,7 +6,7 @@ A weight is right if a known scheme makes it from BEFORE's, bit for bit. No erro
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,7 +104,7 @@ def _weight(
 ) -> tuple[QuantizedTensor, Quantized]:
     """With what should stand there if it is off. `known` collects the schemes found, to try them first."""
     x, values = np.atleast_1d(stored_floats(w)), floats_of(q).astype(float)
-    q = q if q.ndim else Quantized(q.codes[None], q.scales, q.zeros, element=q.element)
+    q = q if q.ndim else cast(Quantized, q[None])
     loss = float(np.nan_to_num(np.linalg.norm(values - x.astype(float)) / np.linalg.norm(x.astype(float))))
 
     def judged(status: Any, detail: str, scheme: Scheme) -> tuple[QuantizedTensor, Any]:

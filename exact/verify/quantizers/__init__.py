@@ -34,6 +34,8 @@ def check_quantizer(
     examples = tuple(map(Mismatch, zip(*(axis.tolist() for axis in places), strict=True), *columns))
     facts = str(scheme), x.shape, int(differs.sum()), examples
     reason = f"{facts[2]:,} of {x.size:,} elements are not what {scheme} gives"
+    if examples and not (observed != 0).any():  # any scheme whose scales underflow would fit
+        return QuantizerCheck("wrong", f"{reason}, and all are zero", *facts, None)
     if (found := conventions.search(scheme, trials) if examples else scheme) is None:
         return QuantizerCheck(
             "wrong", reason, *facts, None, explanations=_other_causes(scheme, trials, calibrated)
@@ -76,10 +78,11 @@ def _observed(observed: Any, x: NDArray[Any], format: object) -> tuple[Any, list
                 "observed has integers, which may be codes; give Quantized(codes, scales), or floats"
             )
         with located("observed"):
-            observed = np.atleast_1d(floats_of(observed))
+            observed = floats_of(observed)
         own = Format.of(observed.dtype)
         usual = dict.fromkeys([own, Format.of("float32"), Format.of(x.dtype if x.itemsize > 1 else own)])
         formats = [each for each in usual if own.holds(each)] if format is None else [Format.of(format)]
+    observed = observed if observed.ndim else observed[None]
     if observed.shape != x.shape:
         raise ExactError(f"observed has shape {observed.shape} but x has {x.shape}; give one value for each")
     return observed, formats

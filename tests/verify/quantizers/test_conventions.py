@@ -62,6 +62,11 @@ def test_one_wrong_element_is_found_and_no_convention_is_named():
         assert result.convention is None and not result.libraries and "No known convention" in str(result)
 
 
+def test_zeros_are_put_down_to_no_convention():
+    assert exact.check(Scheme("fp8"), X, np.zeros(X.shape)).convention is None
+    assert exact.check(Scheme("int8"), 3, Scheme("int8").quantize(3))
+
+
 def test_data_without_ties_cannot_tell_tie_rules_apart():
     x = sample(np.random.default_rng(1), (8, 64), "float32", False)
     result = exact.check(Scheme("mxfp4"), x, Scheme("mxfp4,rounding=nearest-away").quantize(x))
