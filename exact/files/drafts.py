@@ -119,7 +119,8 @@ class Draft:
 
     def net(self, outputs: Iterable[str]) -> Net:
         refuse(self.unsupported)
-        checked(Graph(self.inputs, tuple(self.nodes), self.constants, outputs := tuple(outputs)))
+        outputs = tuple(outputs)
+        checked(self._graph(outputs, self._quantized_constants(outputs)))
         return tidied(self.graph(outputs))
 
     def graph(self, outputs: Iterable[str]) -> Graph:

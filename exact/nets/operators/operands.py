@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
-from exact.errors import ExactError, LimitError
+from exact.errors import ExactError, LimitError, UndecidedError
 from exact.rational import Array, array
 
 Integers: TypeAlias = NDArray[Any]
@@ -51,7 +51,15 @@ def known(x: Value) -> NDArray[Any]:
     if not isinstance(x, Array | np.ndarray) or is_blank(x):
         raise ExactError("an integer depends on a value that is not known exactly; remove this step")
     items = arrange(x, np.ravel).tolist()
-    return np.array([Fraction(item) for item in items], dtype=object).reshape(x.shape)
+    return np.array([_fraction(item) for item in items], dtype=object).reshape(x.shape)
+
+
+def _fraction(item: Any) -> Fraction:
+    if not hasattr(item, "rad"):
+        return Fraction(item)
+    if not (item.is_exact() and item.is_finite()):  # a ball
+        raise UndecidedError("an integer depends on a value that lies too near a tie; use another input")
+    return Fraction(str(item.fmpq()))
 
 
 def holdable(shape: Sequence[int]) -> tuple[int, ...]:

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.errors import ExactError
 from exact.floats import Floats
 from exact.functions import FUNCTIONS
 from exact.nets.graph import Graph
 from exact.nets.net import Net
-from exact.verify.check.decisions import Decider, decided_values, proved
+from exact.verify.check.decisions import Decider, Decisions, decided_values, proved
 from exact.verify.reference import Reference, narrowest
 
 WHOLE = {function.operator for function in FUNCTIONS.values() if function.whole}
-EXACT_STEPS = {"Add", "Sub", "Clip", "Max", "Min", "Cast", "Identity", "Where"}
+EXACT_STEPS = {"Add", "Sub", "Clip", "Max", "Min", "Cast", "Identity"}
 WIDEST = 8
 """The most whole numbers that a bound may hold."""
 
@@ -59,13 +60,19 @@ def possible(net: Net, x: object, floats: Floats) -> NDArray[Any] | None:
         return None
     results = []
     for step in [*range(min(int((high - low).max()), WIDEST)), np.inf]:
-        taken = {name: np.minimum(low + step, high)}
-        wide, narrow = (
-            Decider(graph, dict(taken)).run(net, x, Reference(f)) for f in (None, narrowest(floats))
-        )
-        if not np.array_equal(wide, narrow):  # the steps that follow round too
+        if (result := _given(net, x, floats, {name: np.minimum(low + step, high)})) is None:
             return None
-        results.append(wide.ravel())
+        results.append(result)
     if (high - low).max() > WIDEST and (results[-1] != results[-2]).any():
         return None
     return np.array(results)
+
+
+def _given(net: Net, x: object, floats: Floats, taken: Decisions) -> NDArray[Any] | None:
+    """The outputs for these whole numbers, unless the steps that follow round or overflow."""
+    arithmetics = Reference(), Reference(narrowest(floats))
+    try:
+        wide, narrow = (Decider(net.graph, dict(taken)).run(net, x, each) for each in arithmetics)
+    except ExactError:
+        return None
+    return wide.ravel() if np.array_equal(wide, narrow) else None

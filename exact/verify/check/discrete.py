@@ -33,7 +33,7 @@ def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
     choices = possible(net, x, floats) if off.any() else None
     if choices is not None and (outside := (seen != choices).all(0)).any():
         off, conclusion = outside, Conclusion("wrong", DIFFERS)
-    elif choices is not None and _is_sharp(plain.used, plain.dtypes, floats):
+    elif choices is not None and _is_sharp(choices, plain, floats):
         conclusion = Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
     elif off.any():
         results = reference[None]
@@ -49,10 +49,11 @@ def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
     return record_of(conclusion, floats, observed, reference, off)
 
 
-def _is_sharp(used: set[str], dtypes: set[str], floats: Floats) -> bool:
+def _is_sharp(choices: NDArray[Any], plain: Reference, floats: Floats) -> bool:
     """Whether a bound is only a few of float32's roundings wide, so that all within it is rounding."""
-    precision = min(format.precision for format in (narrowest(floats), *map(Format.of, dtypes)))
-    return precision >= 24 and is_algebraic(used) and used.isdisjoint({"dot", "sum"})
+    precision = min(format.precision for format in (narrowest(floats), *map(Format.of, plain.dtypes)))
+    short = is_algebraic(plain.used) and plain.used.isdisjoint({"dot", "sum"})
+    return short and precision >= 24 and bool(np.ptp(choices.astype(np.float64), 0).max() <= 1)
 
 
 def record_of(

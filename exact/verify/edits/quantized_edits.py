@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -204,14 +204,15 @@ def _saturated(factors: tuple[Factor, ...], sums: Sums) -> Iterator[Guess]:
         yield Guess("saturating sums", detail, sums.total + lost.sum(1), side, _noise(sums, sums.size))
 
 
-def conventions(scheme: Scheme) -> list[Scheme]:
+@lru_cache(maxsize=64)
+def conventions(scheme: Scheme) -> tuple[Scheme, ...]:
     """It, and the schemes whose codes differ from its own only within rounding of a tie."""
     found = [scheme]
     ties = ("nearest-even", "nearest-away") if scheme.rounding.startswith("nearest") else (scheme.rounding,)
     for rounding, division in product(ties, ("divide", "inverse", "reciprocal")):
         with suppress(ExactError):  # not every scale has an inverse
             found.append(Scheme(scheme, rounding=rounding, division=division))
-    return list(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found))
 
 
 def activation_schemes(weights: Value) -> list[Scheme]:
@@ -223,21 +224,26 @@ def activation_schemes(weights: Value) -> list[Scheme]:
 
 
 def quantized_activations(site: Site) -> Iterator[Predictor]:
-    if site.factors and [isinstance(factor.whole, Quantized) for factor in site.factors] == [False, True]:
+    if site.seen and [isinstance(factor.whole, Quantized) for factor in site.factors] == [False, True]:
         for place, scheme in enumerate(activation_schemes(site.factors[1].whole)):
-            yield partial(_quantized, site.factors, scheme, 1 + math.log2(1 + place))
+            yield partial(_quantized, site.factors, site.seen.values, scheme, 1 + math.log2(1 + place))
 
 
-def _quantized(factors: tuple[Factor, ...], scheme: Scheme, cost: float, sums: Sums) -> Iterator[Guess]:
+def _quantized(
+    factors: tuple[Factor, ...], observed: Doubles, scheme: Scheme, cost: float, sums: Sums
+) -> Iterator[Guess]:
+    """The other conventions change few codes, so they are tried only if the scheme itself comes near."""
     (x, w), tried = factors, list[Doubles]()
-    for each in conventions(scheme):
-        with suppress(ExactError):  # x may overflow the scheme's floats
+    with suppress(ExactError):  # x may overflow the scheme's floats
+        for each in conventions(scheme):
             values = x.quantized(each).values
+            left = np.abs(observed - sums.addend - sums.dot(values, sums.w))
+            if not tried and not np.median(left) < np.median(np.abs(observed - sums.total)):
+                return
             if not any(np.array_equal(values, other) for other in tried):
-                recipe = replace(sums.floats, inputs=each)
                 detail = (
                     f"The kernel quantizes its inputs to {each} before it multiplies. "
-                    f'If that is meant, declare format="{recipe}" (--format)'
+                    f'If that is meant, declare format="{replace(sums.floats, inputs=each)}" (--format)'
                 )
                 yield from _guesses(QUANTIZED_ACTIVATIONS, detail, cost + bool(tried), sums, values, w)
                 tried.append(values)

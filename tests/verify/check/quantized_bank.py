@@ -4,6 +4,7 @@ python -m tests.verify.check.quantized_bank [--seed N] [--shapes 8x256x48,...]
 """
 
 import argparse
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import product
@@ -179,6 +180,9 @@ def main():
                 else "other cause"
             )
             counts.update([(kind, result.verdict), *[(kind, named)] * (not honest)])
+            if result.causes[:1] == ("quantized activations",):
+                (recipe,) = re.findall('format="(.*?)"', result.explanations[result.causes[0]])
+                counts["as declared", exact.check(exact.Layer(q), x, y, recipe).verdict] += 1
             if bool(result) != honest or (not honest and [*result.causes, None][0] != cause):
                 print(scheme, format, data, shape, name, cause, result.verdict, result.causes, flush=True)
     for (kind, outcome), count in sorted(counts.items()):

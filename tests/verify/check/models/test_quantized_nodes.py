@@ -77,3 +77,8 @@ def test_codes_that_onnxruntime_cannot_hand_to_numpy(name, monkeypatch):
     monkeypatch.setattr(capture, "run", lambda session, feed: real(session, feed and {"x": nudged}))
     result = exact.check(proto, x)
     assert result.verdict == "wrong" and off(result) == ["q"]
+
+
+def test_a_quantized_model_has_a_report(tmp_path):
+    proto, batch = block(tmp_path, "dynamic")
+    assert "float32" in str(exact.compare(exact.load(proto), batch["x"][:1], ["float32"]))
