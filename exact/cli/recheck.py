@@ -17,7 +17,7 @@ from exact.errors import ExactError, located
 from exact.files.rechecking import rechecking
 from exact.records import Record
 from exact.report import Provenance, saved
-from exact.report.migrations import migrated
+from exact.report.migrations import VERSION, migrated
 from exact.report.results import Recheck
 
 SHOWN = 10
@@ -56,7 +56,7 @@ def recheck(path: str, code: Sequence[str], outputs: Sequence[str]) -> Recheck:
         fresh = json.loads(saved.dumps(result, after))
         for each in (document, fresh):
             each["provenance"] = {key: each["provenance"][key] for key in ("inputs", "seed")}
-        differences = _differences(document | {"version": saved.VERSION}, fresh, "", "")
+        differences = _differences(document | {"version": VERSION}, fresh, "", "")
     first = tuple(islice(differences, SHOWN))
     return Recheck(path, name, len(first) + sum(1 for _ in differences), first, older, result)
 

@@ -46,7 +46,7 @@ def repeatable(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def repeat(function: str, arguments: Mapping[str, Any]) -> Any:
-    if function not in exact.__all__ or not hasattr(getattr(exact, function), "repeatable"):
+    if not hasattr(getattr(exact, function, None), "repeatable"):
         raise ExactError(f"exact.{function} is not a function whose results are rechecked; save one again")
     return getattr(exact, function)(**{name: _revived(value) for name, value in arguments.items()})
 

@@ -18,10 +18,11 @@ def view(record: Comparison | Tour) -> Page:
     if isinstance(record, Tour):
         verdict = "Everything here holds." if record.outcome == "holds" else "Something here does not hold."
         parts = "a network run exactly and in floats, a Hopfield memory step by step, and the theorems"
-        pages = [folded(page_of(part)) for part in record.parts]
+        first, *rest = map(page_of, record.parts)
+        pages = [folded(first, title=""), *map(folded, rest)]
         return Page("A tour of exact-nn", f"Three examples, computed just now: {parts}. {verdict}", pages)
     demands = [_demand(record, name) for name in record.demands.names]
-    blocks: list[Block] = [*demands, _facts(record), _overview(record), *_remarks(record)]
+    blocks: list[Block] = [_facts(record), _overview(record), *_remarks(record), *demands]
     blocks.append(Section("Where the errors are", list(_pictures(record)), detail=True))
     blocks.append(Section("Arithmetic and storing", [_arithmetic(record), *_storage(record)], detail=True))
     blocks.append(Section("Exact outputs", list(_outputs(record)), detail=True))

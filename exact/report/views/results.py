@@ -34,6 +34,9 @@ def _recheck(record: Recheck) -> Page:
         headline = f"Computed again by {record.call}, it differs in {numbers.count(record.count, 'place')}."
     else:
         headline = f"Computed again by {record.call}, it comes out the same in every value."
+        headline += {"holds": "", "fails": " That result fails.", "undecided": " That result is undecided."}[
+            record.outcome
+        ]
     if record.count:
         caption = f"The first {len(record.differences)}." * (record.count > len(record.differences))
         blocks.append(Table(("Place", "Saved", "Found"), record.differences, caption))
@@ -45,11 +48,11 @@ def _recheck(record: Recheck) -> Page:
     return Page(f"Recheck of {record.file}", headline, blocks)
 
 
-def folded(page: Page) -> Page:
-    """A page that holds shows only its headline in a terminal."""
+def folded(page: Page, title: str = "Details") -> Page:
+    """A page that holds shows only its headline in a terminal. With no title, it stays open in HTML."""
     if page.outcome != "holds" or not page.blocks:
         return page
-    return replace(page, blocks=[Section("Details", page.blocks, detail=True)])
+    return replace(page, blocks=[Section(title, page.blocks, detail=True)])
 
 
 def _headline(pages: list[Page]) -> str:

@@ -90,7 +90,7 @@ def _other_greatest(observed: Doubles, exact: Bounds) -> Marks:
     scores, (lower, upper) = observed.reshape(shape), (end.reshape(shape) for end in exact)
     chosen, lost = scores.argmax(-1)[..., None], np.isnan(scores).any(-1)
     least, most = (end.arrange(lambda a: np.take_along_axis(a, chosen, -1)) for end in (lower, upper))
-    fails = (lower > most).any(-1) | lost
+    fails = np.asarray((lower > most).any(-1) | lost)
     if exact[0] is exact[1]:
         return fails, fails
     return fails, ((upper > least) & (np.arange(shape[-1]) != chosen)).any(-1) | lost

@@ -36,8 +36,8 @@ MOST_SAMPLES = 100_000
 def extremes(terms: Net | Layer, floats: object = ..., x: object = ..., **options: Any) -> NetExtremes: ...
 @overload
 def extremes(terms: object, floats: object = ..., x: object = ..., **options: Any) -> Extremes: ...
-@repeatable
-def extremes(  # type: ignore[misc]
+@repeatable  # type: ignore[misc]
+def extremes(
     terms: object,
     floats: object = "float32",
     x: object = None,
