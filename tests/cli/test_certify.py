@@ -36,7 +36,7 @@ def files(cli):
         ("net.onnx safe.vnnlib --time-limit 1e-9", 3, "Unknown, as the time limit"),
         ("net.onnx --box 0 1,1/2 --at-most 2.01,inf --at-least -0.1", 0, "Proved"),
         ("net.onnx --around x.npy --radius 0.5 --decide argmax", 0, "Proved"),
-        ("net.onnx --around x.npy --radius 0.6 --decide argmax", 1, "Y_0 − Y_1 < 0"),
+        ("net.onnx --around x.npy --radius 0.6 --decide argmax", 1, "Y_0 < Y_1"),
         ("net.onnx --around x.npy --radius 0.6 --box 0.4,0 2 --decide argmax", 0, "Proved"),
         ("cancels.json --box 1 1 --at-least 0.5 --floats float32", 1, "It holds over the reals"),
         ("net.onnx <b>.vnnlib --replay answer.txt", 1, "Real"),

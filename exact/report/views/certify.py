@@ -11,8 +11,7 @@ from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Text
 from exact.report.paging import page_of
 from exact.report.views.proof import value_text
-from exact.verify.certify.coverage import CELLS
-from exact.verify.certify.records import BoundMap, BoxReport, Certificate, Coverage, Deviation, Replay
+from exact.verify.certify.records import BoxReport, Certificate, Coverage, Deviation, Replay
 from exact.verify.orders.records import Reached
 
 _LONGEST_ORDER = 200
@@ -96,7 +95,9 @@ def _deviation(record: Deviation) -> Page:
     ended = f"{record.stopped}; the bound could tighten further" if record.stopped else ""
     worst = [("Input", _flat(record.input)), ("Output", f"Y_{record.output}")]
     blocks: list[Block] = [
-        Facts([_work(record.boxes, record.seconds), *[("Stopped as", ended)] * bool(ended)]),
+        Facts(
+            [("Box", record.box), _work(record.boxes, record.seconds), *[("Stopped as", ended)] * bool(ended)]
+        ),
         Section("The worst input found", [Facts([*worst, *(_way(record.way) if record.way else [])])]),
     ]
     if len(steps := [step for step in record.history if math.isfinite(step[1])]) > 2:
@@ -108,11 +109,8 @@ def _deviation(record: Deviation) -> Page:
         blocks.append(
             Chart("lines", "The bound as the box is split", "seconds", "absolute value", series, True)
         )
-    if record.map is not None:
-        across, down = _axes(record.map)
-        blocks.append(
-            Heatmap("The bound in each part of the box", across, down, "", record.map.bounds.tolist())
-        )
+    if record.coverage is not None and record.boxes > 1:
+        blocks.append(_effort(record.coverage))
     title = "Largest error" if record.floats else "Largest difference"
     return Page(title, headline, [*blocks, *_assumed(record.assumptions)])
 
@@ -136,23 +134,26 @@ def _way(way: Reached) -> list[tuple[str, str]]:
 
 
 def _pictures(coverage: Coverage) -> list[Block]:
-    across, down = _axes(coverage)
-    blocks: list[Block] = []
+    blocks: list[Block] = [_effort(coverage)]
     # Shares are summed in floats, so a cell that is settled may fall a little short of 1.
     if (left := np.nan_to_num(100 - 100 * coverage.settled).round(3)).any():
-        blocks.append(Heatmap("The part left open", across, down, "% of the cell", left.tolist()))
-    blocks.append(
-        Heatmap("Where the proof took the most boxes", across, down, "boxes", coverage.boxes.tolist())
+        blocks.insert(0, Heatmap("The part left open", *_axes(coverage), "percent", left.tolist()))
+    gaps = Text("The property has several boxes, and the cells between them are blank.")
+    return blocks + [gaps] * bool(np.isnan(coverage.settled).any())
+
+
+def _effort(coverage: Coverage) -> Heatmap:
+    return Heatmap(
+        "Where the box was split finest", *_axes(coverage), "boxes in a cell", coverage.boxes.tolist()
     )
-    return blocks
 
 
-def _axes(grid: Coverage | BoundMap) -> list[str]:
-    ranges = (map(numbers.measure, ends) for ends in grid.ranges.tolist())
-    return [
-        f"X_{i}: {CELLS} steps from {low} to {high}"
-        for i, (low, high) in zip(grid.inputs, ranges, strict=True)
-    ]
+def _axes(coverage: Coverage) -> tuple[str, str]:
+    across, down = (
+        f"X_{i}: {len(coverage.boxes)} steps from {numbers.measure(low)} to {numbers.measure(high)}"
+        for i, (low, high) in zip(coverage.inputs, coverage.ranges.tolist(), strict=True)
+    )
+    return across, down
 
 
 def _assumed(assumptions: tuple[str, ...]) -> list[Block]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.nets.properties import Case
-from exact.verify.certify.records import BoundMap, Coverage
+from exact.verify.certify.records import Coverage
 
 CELLS, MOST_INPUTS = 16, 6
 """Cells along each side. A network of more inputs than this gets no picture: two would say little."""
@@ -54,21 +54,3 @@ class Tally:
         parts = np.diff(below, prepend=0, append=1)  # [input, box, cell]
         weights = np.stack([shares, np.sign(shares)])[:, None]
         return np.array([(parts[j].T * weights) @ parts[i] for i, j in self._pairs])
-
-
-@np.errstate(all="ignore")
-def bound_map(leaves: Sequence[tuple[Reals, float]]) -> BoundMap | None:
-    """From boxes [lower or upper, input] with their bounds, over the two inputs that were cut finest."""
-    if len(leaves) < 2 or not 2 <= leaves[0][0].shape[1] <= MOST_INPUTS:
-        return None
-    ends = np.array([box for box, _ in leaves])
-    ranges = np.stack([ends[:, 0].min(0), ends[:, 1].max(0)], 1)
-    places = np.nan_to_num((ends - ranges[:, 0]) / np.diff(ranges)[:, 0] * CELLS, nan=0)
-    widths = np.where(ranges[:, 0] < ranges[:, 1], np.diff(places, axis=1).mean((0, 1)), np.inf)
-    first, second = sorted(np.argsort(widths, kind="stable")[:2].tolist())
-    starts = np.floor(places[:, 0] + 1e-6).clip(0, CELLS - 1).astype(int)
-    stops = np.maximum(np.ceil(places[:, 1] - 1e-6).astype(int), starts + 1)
-    cells = np.zeros((CELLS, CELLS))
-    for i in np.argsort([bound for _, bound in leaves]):  # the greatest is painted last
-        cells[starts[i, second] : stops[i, second], starts[i, first] : stops[i, first]] = leaves[i][1]
-    return BoundMap((first, second), ranges[[first, second]], cells)

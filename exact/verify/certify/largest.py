@@ -21,9 +21,9 @@ from exact.nets.net import Net
 from exact.nets.properties import Case, Property, box
 from exact.rational import array
 from exact.verify.bounds.interval import Doubles
-from exact.verify.certify.coverage import bound_map
+from exact.verify.certify.coverage import Tally
 from exact.verify.certify.difference import Difference
-from exact.verify.certify.problem import FlatNet, Problem
+from exact.verify.certify.problem import FlatNet, Problem, box_words
 from exact.verify.certify.records import Deviation
 from exact.verify.certify.staging import stages_of
 from exact.verify.certify.worst_input import WorstInput
@@ -130,9 +130,11 @@ def _largest(
         stopped = "it was interrupted"
     found, x, output, way = worst.confirmed()
     history.append((elapsed := time.monotonic() - start, boxes.bound))
-    picture = bound_map([(ends[:, : a.size], -negated) for negated, _, ends, _ in boxes.leaves])
-    work = boxes.count, elapsed, stopped, boxes.difference.b.assumptions, tuple(history), picture
-    return Deviation(boxes.bound, found, x, output, floats, way, goal, *work)
+    tally, leaves = Tally(cases), np.array([ends[:, : a.size] for _, _, ends, _ in boxes.leaves])
+    if len(leaves) > 1:  # only their number is pictured: the bound holds in every one
+        tally.add(leaves[:, 0], leaves[:, 1], np.ones(len(leaves)))
+    work = boxes.count, elapsed, stopped, boxes.difference.b.assumptions, tuple(history), tally.summary()
+    return Deviation(boxes.bound, found, x, output, floats, way, box_words(cases), goal, *work)
 
 
 class _Boxes:

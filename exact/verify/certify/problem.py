@@ -100,6 +100,7 @@ class Problem:
         cases = claim.cases(flat.shape, flat.outputs, flat.forward)
         unsafe = list(dict.fromkeys(_words(each) for case in cases for each in case.unsafe[: MOST_WORDS + 1]))
         words = f"no input in the box gives {_some(unsafe, ', or ')}" if unsafe else "nothing is unsafe"
+        words += f". The box is {box_words(cases)}"
         return cls(flat, cases, f"{claim.name}: {words}" if isinstance(claim, UnsafeSet) else words)
 
     @np.errstate(all="ignore")
@@ -135,6 +136,19 @@ class Problem:
         )
 
 
+def box_words(cases: Sequence[Case]) -> str:
+    """As in "X_0 in [0, 1], X_1 = 0.5". It is shortened, and is for reading only."""
+    texts = []
+    for case in cases[: MOST_WORDS + 1]:
+        ends = zip(case.lower[:8].round("float64"), case.upper[:8].round("float64"), strict=True)
+        parts = [
+            f"X_{i} = {a:.12g}" if a == b else f"X_{i} in [{a:.12g}, {b:.12g}]"
+            for i, (a, b) in enumerate(ends)
+        ]
+        texts.append(", ".join([*parts, *["…"] * (case.lower.size > len(parts))]))
+    return _some(texts, "; or ")
+
+
 def _nearest(unsafe: Sequence[Conjunction], y: NDArray[np.float64]) -> list[NDArray[np.float64]]:
     """For each conjunction, the nearest first, the direction that helps its farthest condition."""
     found = []
@@ -146,7 +160,7 @@ def _nearest(unsafe: Sequence[Conjunction], y: NDArray[np.float64]) -> list[NDAr
 
 
 def _words(conjunction: Conjunction) -> str:
-    """As in "Y_0 ≥ 3.99 and Y_1 − Y_0 < 0"."""
+    """As in "Y_0 ≥ 3.99 and Y_1 < Y_0"."""
     rows = zip(
         conjunction.weights.round("float64"),
         conjunction.limits.round("float64"),
@@ -159,7 +173,10 @@ def _words(conjunction: Conjunction) -> str:
         sign = -1 if len(used) and weights[used[0]] < 0 else 1
         terms = [f"{sign * weights[i]:.12g}·Y_{i}".removeprefix("1·").replace("-1·", "-") for i in used]
         total = _some(terms, " + ").replace("+ -", "− ") or "0"
-        texts.append(f"{total} {('≤<' if sign > 0 else '≥>')[int(strict)]} {sign * limit + 0:.12g}")
+        sides = total, f"{sign * limit + 0:.12g}"
+        if not limit and list(sign * weights[used]) == [1, -1]:
+            sides = f"Y_{used[0]}", f"Y_{used[1]}"
+        texts.append(f" {('≤<' if sign > 0 else '≥>')[int(strict)]} ".join(sides))
     return _some(texts, " and ") or "any output"
 
 

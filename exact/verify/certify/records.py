@@ -30,15 +30,6 @@ class Coverage(Record, subject="certify"):
 
 
 @dataclass(frozen=True, eq=False)
-class BoundMap(Record, subject="certify"):
-    """The greatest bound in each cell of such a grid; 0 outside every box."""
-
-    inputs: tuple[int, int]
-    ranges: NDArray[np.float64]
-    bounds: NDArray[np.float64]
-
-
-@dataclass(frozen=True, eq=False)
 class Replay(Record, subject="certify"):
     """One input, run exactly. real: it breaks the property over the reals. float-only: it does so in `way`,
     and not over the reals. spurious: it lies outside the box, or no order that was tried breaks it."""
@@ -110,6 +101,8 @@ class Deviation(Record, subject="certify"):
     output: int
     floats: Floats | None
     way: Reached | None
+    box: str
+    """In words."""
     at_most: Fraction | None
     """What it was asked to keep to."""
     boxes: int
@@ -119,7 +112,7 @@ class Deviation(Record, subject="certify"):
     assumptions: tuple[str, ...]
     history: tuple[tuple[float, float], ...]
     """Seconds, and the bound by then."""
-    map: BoundMap | None
+    coverage: Coverage | None
 
     @property
     def status(self) -> Status:
