@@ -34,6 +34,9 @@ from exact.symbolic.expressions import Expressions
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
 from exact.verify.bounds import Bounds, Honest
+from exact.verify.certify.relaxation import relax, whole_range
+from exact.verify.certify.stages import Stages
+from exact.verify.certify.staging import Draft, Staging, Variables
 from exact.verify.check.models.spread import Spreads
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
@@ -154,6 +157,18 @@ def on_slopes(graph, x):
     return [y if is_discrete(y) else enclosed(getattr(y, "value", y)) for y in ys]
 
 
+def on_stages(graph, x):
+    """Over a box of one point."""
+    draft = Draft(x.size)
+    arithmetic, inputs = Staging(draft, None), Variables(np.arange(1, x.size + 1).reshape(1, *x.shape))
+    arithmetic.lift(inputs)  # so that there is a stage; the inputs themselves stay exact, for a tie's sake
+    ys = run(graph, x, arithmetic, lambda _: inputs)
+    places = [y if is_discrete(y) else (draft.variables(arithmetic.lower(y)) - 1,) for y in ys]
+    stages, point = Stages(x.size, tuple(draft.stages), np.arange(0)), x.reshape(1, -1)
+    ends = relax(stages, whole_range(stages, point, point)).ends[0]
+    return [y if is_discrete(y) else ends[:, y[0]] for y in places]
+
+
 FLOAT32 = exact.Floats("float32")
 ARITHMETICS = {
     "rationals": (through(rationals, enclosed), ()),
@@ -177,6 +192,7 @@ ARITHMETICS = {
     "expressions": (on_expressions, ()),
     "normal forms": (on_normal_forms, Unsupported),
     "slopes": (on_slopes, NotAffine),
+    "stages": (on_stages, (exact.ExactError,)),
 }
 SAMPLED = sorted(OPERATORS.keys() - NO_SAMPLE)
 

@@ -60,37 +60,18 @@ class Advice(NamedTuple):
 
 
 @quietly
-def bound(goal: Goal, boxes: Boxes, inner_steps: int) -> Advice:
+def bound(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float = math.inf) -> Advice:
     """Closes conjunctions and narrows the boxes, in place."""
-    found, count = relax(goal.stages, boxes.ends, inner_steps), len(boxes.shares)
+    found, count = relax(goal.stages, boxes.ends, inner_steps, deadline), len(boxes.shares)
     boxes.open[found.states == EMPTY] = False
     boxes.open[found.bounded] &= ~goal.out_of_reach(boxes.ends)[found.bounded]
-    advice = Advice(
-        np.full(count, -np.inf),
-        np.zeros(count, np.intp),
-        boxes.ends[:, 0, : goal.stages.inputs].copy(),
-        np.full(count, np.inf),
-        np.full(count, -1),
-    )
     size, n = goal.stages.size, goal.stages.inputs
-    forms = np.empty((np.diff(goal.starts).max() + 1, n + 1))
-    (best, worst), (own, hull), moves = (
-        np.zeros((2, size)),
-        np.empty((2, 2, n)),
-        np.empty((len(goal.free), size)),
-    )
-    work = _Work(STEPS[goal.few_inputs], room_for(size), forms, best, worst, own, hull, moves)
-    _bound(
-        goal.stages.tables,
-        goal.starts,
-        goal.free,
-        boxes,
-        found.lines,
-        found.noise,
-        found.states,
-        advice,
-        work,
-    )
+    corners, unknown = boxes.ends[:, 0, :n].copy(), np.full(count, np.inf)
+    advice = Advice(-unknown, np.zeros(count, np.intp), corners, unknown, np.full(count, -1))
+    longest, arrays = np.diff(goal.starts).max(initial=0), (found.lines, found.noise, found.states)
+    shapes = (longest + 1, n + 1), size, size, (2, n), (2, n), (len(goal.free), size)
+    work = _Work._make([STEPS[goal.few_inputs], room_for(size), *map(np.zeros, shapes)])
+    _bound(goal.stages.tables, goal.starts, goal.free, boxes, arrays, advice, work)
     # Failing any better advice, the widest input is split.
     lower, upper = boxes.ends[:, 0, :n] / 2, boxes.ends[:, 1, :n] / 2
     widths = np.where((2 * lower < lower + upper) & (lower + upper < 2 * upper), upper - lower, 0)
@@ -114,18 +95,8 @@ class _Work(NamedTuple):
 
 
 @bare
-def _bound(
-    t: Tables,
-    starts: Any,
-    free: Any,
-    boxes: Boxes,
-    lines: Any,
-    noise: Any,
-    states: Any,
-    advice: Advice,
-    work: _Work,
-) -> None:
-    hull, worst = work.hull, work.worst
+def _bound(t: Tables, starts: Any, free: Any, boxes: Boxes, arrays: Any, advice: Advice, work: _Work) -> None:
+    (lines, noise, states), hull, worst = arrays, work.hull, work.worst
     for box in range(len(lines)):
         ends, least = boxes.ends[box], math.inf
         hull[0][:], hull[1][:] = math.inf, -math.inf
@@ -274,7 +245,7 @@ def split(goal: Goal, boxes: Boxes, advice: Advice) -> Boxes:
     tables, count = goal.stages.tables, len(boxes.shares)
     parts = boxes.take(np.arange(count).repeat(2))
     parts.shares[:] /= 2
-    apart = (boxes.open.sum(1) > 1) & (not goal.few_inputs)
+    apart = (boxes.open.sum(1) > 1) & (advice.bounds > -np.inf) & (not goal.few_inputs)
     rows, conjunctions = 2 * np.flatnonzero(apart), advice.conjunctions[apart]
     parts.open[rows + 1] = False
     parts.open[rows, conjunctions], parts.open[rows + 1, conjunctions] = False, True

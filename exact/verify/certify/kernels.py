@@ -225,11 +225,14 @@ def _inner_bound(t: Tables, lines: Any, ends: Any, i: int, sign: float, steps: i
 
 
 @bare_step
-def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int, room: Room) -> int:
+def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int, room: Room, at: Any) -> int:
     sums = room.sums
-    for k in range(len(sums)):
+    for k in range(len(sums) if at[1] == 0 else 0):
         sums[k][:] = 0
-    for i in range(uint64(span[1])):
+    for i in range(uint64(at[1]), uint64(span[1])):
+        if at[2] <= 0:
+            break
+        at[1] += 1
         lower, upper = ends[0, i], ends[1, i]
         if i < span[0]:
             pass
@@ -258,6 +261,7 @@ def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int
             _set(lines, i, 0.0, bias - spare, 0.0, bias + spare)
             for sign in (1.0, -1.0) if centre > 0 else (-1.0, 1.0):
                 if steps >= 0 and (t.feeds[i] == CURVE or (t.feeds[i] == RELU and lower < 0 < upper)):
+                    at[2] -= 1 + 2 * steps
                     found = _inner_bound(t, lines, ends, np.int64(i), sign, steps, room)
                     lower, upper = (max(lower, found), upper) if sign > 0 else (lower, min(upper, -found))
             noise[i] = spare = _noise(t, i, sums, min(result, max(-lower, upper) + spare))
@@ -273,13 +277,18 @@ def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int
 
 
 @bare
-def tighten(
-    t: Tables, ends: Any, lines: Any, noise: Any, states: Any, span: Any, steps: int, room: Room
-) -> None:
-    """For each box, the bounds, lines and noises of a span of variables that holds no curve."""
-    for box in range(len(ends)):
+def tighten(t: Tables, found: Any, span: Any, steps: int, room: Room, at: Any) -> None:
+    """Each box's ends, lines, noises and state, for a span of variables that holds no curve.
+
+    `at` has the box and the variable to go on from, and how many backward passes it may take before it stops.
+    """
+    ends, lines, noise, states = found
+    while at[0] < len(ends) and at[2] > 0:
+        box = at[0]
         if states[box] == BOUNDED:
-            states[box] = _tighten(t, ends[box], lines[box], noise[box], span, steps, room)
+            states[box] = _tighten(t, ends[box], lines[box], noise[box], span, steps, room, at)
+        if states[box] != BOUNDED or at[1] == span[1]:
+            at[0], at[1] = box + 1, 0
 
 
 @bare

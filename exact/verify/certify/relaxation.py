@@ -1,5 +1,7 @@
 """Bounds on every variable, over a batch of boxes. They hold for every noise, despite our own rounding."""
 
+import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +20,10 @@ from exact.verify.certify.kernels import BOUNDED, UNBOUNDED, UNDERFLOW
 from exact.verify.certify.stages import LARGEST, Activation, Indices, Stages, span
 from exact.verify.certify.staging import Draft, Staging
 
-PIECES = 15
-"""A curve is bounded on this many pieces of its argument's range. Being odd, it has a middle one."""
+PAUSE = 2**28
+"""Multiplications between looks at the clock, and at Ctrl-C."""
+PIECES = 30
+"""A curve is bounded on this many pieces of its argument's range. Every other knot helps to pick slopes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +64,21 @@ def whole_range(stages: Stages, lower: Doubles, upper: Doubles) -> Doubles:
     return ends
 
 
-def relax(stages: Stages, ends: Doubles, steps: int = 0) -> Relaxation:
+def relax(stages: Stages, ends: Doubles, steps: int = 0, deadline: float = math.inf) -> Relaxation:
     """Tightens `ends` in place: a `whole_range`, or a larger box's with narrower inputs.
 
     An activation's argument is bounded backward wherever that matters, with `steps` of optimised slopes.
-    With −1 it is not.
+    With −1, or once `time.monotonic` passes the deadline, it gets an interval only.
     """
     check_float_mode()
-    shape = len(ends), stages.size
-    found = Relaxation(stages, ends, np.zeros((*shape, 4)), np.zeros(shape), np.zeros(len(ends), np.int8))
-    room, start = kernels.room_for(stages.size), 0
+    shape, tables = (len(ends), stages.size), stages.tables
+    arrays = ends, np.zeros((*shape, 4)), np.zeros(shape), np.zeros(len(ends), np.int8)
+    found, room, start = Relaxation(stages, *arrays), kernels.room_for(stages.size), 0
     for curve in (*stages.curves, None):
-        between = start, curve.start if curve else stages.size
-        kernels.tighten(stages.tables, ends, found.lines, found.noise, found.states, between, steps, room)
+        between, at = (start, curve.start if curve else stages.size), np.zeros(3, np.int64)
+        while at[0] < len(ends):
+            at[2] = 1 + PAUSE // (len(tables.spread) + stages.size)
+            kernels.tighten(tables, arrays, between, steps if time.monotonic() < deadline else -1, room, at)
         if curve:
             _relax_curve(curve, found)
             start = span(curve).stop
@@ -126,8 +132,8 @@ def _lines(function: ScalarFunction, x: Interval) -> Doubles:
     knots = np.linspace(x.lower, x.upper, PIECES + 1, axis=-1)
     knots = np.maximum.accumulate(knots.clip(x.lower[..., None], x.upper[..., None]), -1)
     values = functions.image(function, Interval.of(knots))
-    pieces, half = Interval(knots[..., :-1], knots[..., 1:]), (PIECES + 1) // 2
-    left, right = (..., slice(half), None), (..., None, slice(half, None))
+    pieces, half = Interval(knots[..., :-1], knots[..., 1:]), PIECES // 2
+    left, right = (..., slice(0, half, 2), None), (..., None, slice(half + 1, None, 2))
     chords = (values.lower[right] - values.lower[left]) / (knots[right] - knots[left])
     middles = values.lower[left] + chords * ((x.lower / 2 + x.upper / 2)[..., None, None] - knots[left])
     chords, middles = (np.nan_to_num(a, posinf=0, neginf=0).reshape(*x.shape, -1) for a in (chords, middles))

@@ -1,34 +1,34 @@
-"""`certify`: a property on every input in a box, over the reals and then in every order of a recipe."""
+"""`certify`: a property on every input in a box, over the reals and in every order of a recipe."""
 
 import math
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 from tqdm import tqdm
 
 from exact.arguments import checked_seed, checked_time_limit
-from exact.errors import DomainError
 from exact.floats import Floats
-from exact.nets.properties import Case
+from exact.nets.net import Layer
+from exact.nets.properties import Case, Property
 from exact.rational import Array, array, rationals
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.problem import Problem
 from exact.verify.certify.records import Certificate, Replay, Status
-from exact.verify.certify.search import Search
+from exact.verify.certify.search import MOST_HELD, Search
 from exact.verify.certify.stages import Stages
 from exact.verify.certify.staging import stages_of
 from exact.verify.jobs import client_of
 
-BAR = "{percentage:.1f}% |{bar}| {elapsed}{postfix}"
+BAR, BAR_DELAY = "{percentage:.1f}% |{bar}| {elapsed}{postfix}", 1
 OUT_OF_TIME = "the time limit of {:g} s was reached"
-IN_DOUBT = "rounding leaves the property in doubt at some inputs, and no counterexample was found"
+IN_DOUBT = "some inputs are too near a limit, or an overflow, to be proved; and no counterexample was found"
 
 
 def certify(
@@ -46,18 +46,20 @@ def certify(
     With `floats`, a proof covers every order of addition in that recipe too. At the time limit, or on
     Ctrl-C, the result is what is known by then. `scheduler` is a Dask client, cluster or address.
     """
-    start, time_limit, seed = time.monotonic(), checked_time_limit(time_limit), checked_seed(seed)
+    time_limit, seed = checked_time_limit(time_limit), checked_seed(seed)
     recipe = None if floats is None else Floats.of(floats).restarted()
     problem = Problem.of(model, claim, input_shape)
     stages = stages_of(problem.flat, recipe, exact_too=True)
+    _compile()
+    start = time.monotonic()
     with nullcontext() if scheduler is None else client_of(scheduler) as client:
         begin = partial(_Pass, problem, seed, client, start + time_limit)
         # One pass serves the reals and the recipe, unless noise gets in the way. Then each has its own.
         passes = [reals := begin(recipe, hasty=recipe is not None).run(stages)]
         if reals.stopped == IN_DOUBT and recipe is not None:
-            passes.append(reals := begin(None).run(stages_of(problem.flat, None)))
+            passes.append(reals := begin(None).run())
             if reals.replay is None and reals.stopped in ("", IN_DOUBT):
-                passes.append(begin(recipe).run(stages_of(problem.flat, recipe)))
+                passes.append(begin(recipe).run())
     last = passes[-1]
     # The last of three passes leaves the reals out, so its share counts only if they are proved.
     best = last if len(passes) == 3 and reals.status == "proved" else passes[0]
@@ -76,6 +78,15 @@ def certify(
         stages.assumptions,
         best.tally.summary(),
     )
+
+
+@cache
+def _compile() -> None:
+    """Runs each kernel once, so that compiling takes nothing from a time limit."""
+    problem = Problem.of(Layer([[1]]), Property(0, 1, at_most=0))
+    search = Search(Goal.of(stages_of(problem.flat, None), problem.cases[0]), 0)
+    search.advance(math.inf)
+    search.attack()
 
 
 class _Stop(Exception):
@@ -103,14 +114,13 @@ class _Pass:
     def status(self) -> Status:
         return "refuted" if self.replay is not None else "unknown" if self.stopped else "proved"
 
-    def run(self, stages: Stages) -> "_Pass":
+    def run(self, stages: Stages | None = None) -> "_Pass":
         words = f"{self.floats.format if self.floats else 'reals'}: {BAR}"
         hidden = sys.stderr is None or not sys.stderr.isatty()
+        bar = tqdm(total=1, bar_format=words, delay=BAR_DELAY, leave=False, disable=hidden)
         try:
-            with (
-                suppress(_Stop),
-                tqdm(total=1, bar_format=words, delay=1, leave=False, disable=hidden) as bar,
-            ):
+            with suppress(_Stop), bar:
+                stages = stages or stages_of(self.problem.flat, self.floats)
                 for case in self.problem.cases:
                     self._settle(Search(Goal.of(stages, case), self.seed, self.client), case, bar)
         except KeyboardInterrupt:
@@ -127,6 +137,8 @@ class _Pass:
         while search.waiting or (abandoned and search.rounds < 2):  # the second round is an attack
             if (seconds_left := self.deadline - time.monotonic()) <= 0:
                 self._stop(OUT_OF_TIME)
+            if search.held > MOST_HELD:
+                self._stop("the open boxes reached the limit on memory")
             for done in search.advance(seconds_left):
                 self.boxes, abandoned = self.boxes + done.boxes, abandoned or done.abandoned
                 if done.settled:
@@ -139,8 +151,8 @@ class _Pass:
                 if done.suspect is not None:
                     # A replay is slow. So it is for a margin that is clearly the least yet, or now and then.
                     suspects += 1
-                    if done.margin < min(tried / 2, tried * 2) or suspects.bit_count() == 1:
-                        tried = min(tried, done.margin)
+                    if done.doubt < min(tried / 2, tried * 2) or suspects.bit_count() == 1:
+                        tried = min(tried, done.doubt)
                         self._replay(case, done.suspect)
                 if self.hasty and (abandoned or suspects):
                     self._stop(IN_DOUBT)
@@ -158,10 +170,7 @@ class _Pass:
     def _replay(self, case: Case, point: Doubles) -> None:
         """First as float32 holds it, so that other tools can be given the same input."""
         for format, floats in ("float32", None if self.hasty else self.floats), ("float64", None):
-            try:
-                found = self.problem.replay(_inside(case, point, format), floats)
-            except DomainError:
-                return
+            found = self.problem.replay(_inside(case, point, format), floats)
             if found.status != "spurious":
                 self.replay = found
                 raise _Stop

@@ -1,4 +1,4 @@
-"""Branch and bound over one case, beside a search for counterexamples. Memory does not grow with time."""
+"""Branch and bound over one case, beside a search for counterexamples."""
 
 import math
 import time
@@ -19,8 +19,8 @@ from exact.verify.jobs import run_jobs
 
 BATCH_WORK, MOST_BATCH = 2**21, 128
 """A batch has at most this many boxes, and so many multiplications in one pass over them all."""
-WIDE = 2**22
-"""The largest boxes go first until the open ones hold this many numbers. Then the newest do."""
+WIDE, MOST_HELD = 2**22, 2**27
+"""Numbers in the open boxes. The largest boxes go first until there are so many, and then the newest do."""
 FINEST = 2.0**-14
 """A box with a point that noise leaves in doubt cannot be proved. Its parts are, down to this share."""
 SMALL, INNER_STEPS = 4096, 8
@@ -38,8 +38,8 @@ class Progress:
     boxes: int = 0
     abandoned: bool = False
     suspect: Doubles | None = None
-    """The input with the least margin, of those that are unsafe or in doubt."""
-    margin: float = math.inf
+    doubt: float = math.inf
+    """The input that is most likely to be unsafe, and its margin as a share of its noise."""
 
 
 def batch_size(goal: Goal) -> int:
@@ -53,18 +53,19 @@ def _roots(goal: Goal, lower: Doubles, upper: Doubles) -> Boxes:
     return Boxes(ends, unsplit, np.ones((count, len(goal.starts) - 1), bool), np.ones(count))
 
 
-def in_doubt(goal: Goal, points: Doubles) -> Any:
-    """Whether each of these inputs, by itself, cannot be proved."""
+@quietly
+def _doubts(goal: Goal, points: Doubles, margins: Doubles) -> Doubles:
+    """Each input's margin as a share of its noise; or infinity, if by itself it is proved."""
     boxes = _roots(goal, points, points)
-    bound(goal, boxes, 0)
-    return boxes.open.any(1)
+    noises = bound(goal, boxes, 0).noises
+    return np.where(boxes.open.any(1), np.nan_to_num(margins / noises), np.inf)
 
 
 @quietly
-def _step(goal: Goal, boxes: Boxes, inner_steps: int, progress: Progress) -> None:
+def _step(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float, progress: Progress) -> None:
     inputs = slice(goal.stages.inputs)
     before = boxes.ends[..., inputs].copy()
-    advice = bound(goal, boxes, inner_steps)
+    advice = bound(goal, boxes, inner_steps, deadline)
     progress.boxes += len(before)
     progress.settled.append((before[:, 0], before[:, 1], boxes.shares))
     if not len(kept := np.flatnonzero(boxes.open.any(1))):
@@ -78,15 +79,13 @@ def _step(goal: Goal, boxes: Boxes, inner_steps: int, progress: Progress) -> Non
     points = np.stack([advice.corners, (after / 2).sum(1)])
     margins = attack.margins(goal, np.concatenate(points)).reshape(2, -1)
     points, margins = points[margins.argmin(0), np.arange(len(kept))], margins.min(0)
-    if (doubtful := margins <= advice.noises).any():
-        doubtful[doubtful] = in_doubt(goal, points[doubtful])
-    if doubtful.any() and margins[doubtful].min() <= progress.margin:
-        progress.suspect, progress.margin = (
-            points[doubtful][margins[doubtful].argmin()],
-            margins[doubtful].min(),
-        )
+    doubts = np.full(len(kept), np.inf)
+    if (near := ~(margins > advice.noises)).any():
+        doubts[near] = _doubts(goal, points[near], margins[near])
+    if doubts.min() < progress.doubt:
+        progress.suspect, progress.doubt = points[doubts.argmin()], doubts.min()
 
-    hopeless = doubtful & ((shares < FINEST) | (not goal.few_inputs)) | (advice.splits < 0)
+    hopeless = (doubts < np.inf) & ((shares < FINEST) | (not goal.few_inputs)) | (advice.splits < 0)
     progress.abandoned |= bool(hopeless.any())
     boxes = boxes.take(kept[~hopeless])._replace(shares=shares[~hopeless])
     parts, size = split(goal, boxes, Advice._make(part[~hopeless] for part in advice)), batch_size(goal)
@@ -101,15 +100,14 @@ def _take(waiting: Any, pop: Callable[[], Boxes], size: int) -> Boxes:
     return Boxes._make(map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
-def explore(goal: Goal, job: tuple[Boxes, float]) -> Progress:
-    """Depth first, for one step and then for so many seconds."""
-    boxes, seconds = job
-    progress, until = Progress(), time.monotonic() + seconds
+def explore(goal: Goal, job: tuple[Boxes, float, float]) -> Progress:
+    """Depth first, for one step and then for so many seconds. The job ends with the seconds that are left."""
+    (boxes, seconds, left), progress, start = job, Progress(), time.monotonic()
     if seconds:  # Dask may run a job twice, or hand it over read-only
         boxes = Boxes._make(map(np.array, boxes))
     while True:
-        _step(goal, boxes, 0 if goal.few_inputs or goal.stages.size <= SMALL else -1, progress)
-        if not progress.left or progress.margin < 0 or time.monotonic() >= until:
+        _step(goal, boxes, 0 if goal.few_inputs or goal.stages.size <= SMALL else -1, start + left, progress)
+        if not progress.left or progress.doubt < 0 or time.monotonic() >= start + min(seconds, left):
             return progress
         boxes = _take(progress.left, progress.left.pop, batch_size(goal))
 
@@ -121,6 +119,10 @@ class Search:
         self.goal, self.client, self.rng, self.rounds = goal, client, np.random.default_rng(seed), 0
         self.waiting = deque([_roots(goal, goal.lower[None], goal.upper[None])])
 
+    @property
+    def held(self) -> int:
+        return sum(boxes.ends.size for boxes in self.waiting)
+
     def advance(self, seconds_left: float) -> list[Progress]:
         goal, waiting = self.goal, self.waiting
         self.rounds += 1
@@ -128,21 +130,20 @@ class Search:
             return [self.attack()]
         if not goal.few_inputs and self.rounds in (1, 3):
             # The whole box: first cheaply, and then with optimised slopes for the inner bounds too.
-            root, done = waiting[0], Progress()
-            _step(goal, root, INNER_STEPS * (self.rounds > 1 and goal.stages.size <= SMALL), done)
+            root, done = waiting.pop(), Progress()
+            steps = INNER_STEPS if self.rounds > 1 and goal.stages.size <= SMALL else 0
+            _step(goal, root, steps, time.monotonic() + seconds_left, done)
             if self.rounds == 1 and done.left:
                 done.left = [root]
-            waiting.clear()
             found = [done]
         else:
-            wide = sum(boxes.ends.size for boxes in waiting) > WIDE
-            pop, size = waiting.pop if wide else waiting.popleft, batch_size(goal)
+            pop, size = waiting.pop if self.held > WIDE else waiting.popleft, batch_size(goal)
             if self.client and len(waiting) > 1:
                 count = min(len(waiting), max(sum(self.client.nthreads().values()), 1))
-                jobs = [(pop(), min(JOB_SECONDS, seconds_left)) for _ in range(count)]
+                jobs = [(pop(), JOB_SECONDS, seconds_left) for _ in range(count)]
                 found = list(run_jobs(explore, goal, jobs, self.client))
             else:
-                found = [explore(goal, (_take(waiting, pop, size), 0.0))]
+                found = [explore(goal, (_take(waiting, pop, size), 0.0, seconds_left))]
         waiting.extend(boxes for done in found for boxes in done.left)
         return found
 
@@ -152,4 +153,5 @@ class Search:
         if self.waiting and self.rounds // ATTACK_EVERY % 2:
             ends = self.waiting[self.rng.integers(len(self.waiting))].ends[..., : goal.stages.inputs]
         point, margin = attack.descend(goal, ends[:, 0], ends[:, 1], self.rng)
-        return Progress(suspect=point, margin=margin) if in_doubt(goal, point[None])[0] else Progress()
+        doubt = _doubts(goal, point[None], np.array([margin]))[0]
+        return Progress(suspect=point if doubt < np.inf else None, doubt=doubt)

@@ -55,11 +55,9 @@ class Draft:
         self.size = span(stage).stop
         return Variables(np.arange(stage.start + 1, self.size + 1).reshape(shape))
 
-    def affine(self, x: Indices, w: Interval, bias: Interval, **noise: float) -> Variables:
+    def affine(self, x: Indices, w: Interval, bias: Interval = ZERO, **noise: float) -> Variables:
         """bias + Σ w·x along the last axis, all broadcast. `noise` has more of `Affine`'s fields."""
-        *shape, terms = (
-            np.broadcast_shapes(x.shape, w.shape, (*bias.shape, 1)) if x.size else (*bias.shape, 0)
-        )
+        *shape, terms = np.broadcast_shapes(x.shape, w.shape, (*bias.shape, 1))
         count = math.prod(shape)
         self.terms += count * max(terms, 1)
         if self.terms > MOST_TERMS:
@@ -72,9 +70,8 @@ class Draft:
             spread, floor = 2 * spread, 2 * floor
         if not x.all():  # padding, which turns an infinite weight into NaN here as well
             weights, spread = weights * (x > 0), spread * (x > 0)
-        return self.append(
-            Affine(self.size, np.maximum(x - 1, 0), weights, offset, spread, floor, **noise), shape
-        )
+        stage = Affine(self.size, np.maximum(x - 1, 0), weights, offset, spread, floor, **noise)
+        return self.append(stage, shape)
 
     def variables(self, x: Variables | Interval) -> Indices:
         """With a variable of its own for each constant, and for padding."""
@@ -124,13 +121,10 @@ class Staging(Bounds):
     def typed(self, dtype: str) -> "Staging":
         return Staging(self.draft, self.floats.typed(dtype), self.exact_too) if self.rounds else self
 
-    def _exact(self, x: Indices, w: Interval, bias: Interval = ZERO) -> Variables:
-        return self.draft.affine(x, w, bias)
-
     def _once(self, x: Indices, w: Interval, bias: Interval, format: Format, mode: str) -> Variables:
         """bias + Σ w·x, rounded once: that is off by u·|result|, or by the least number if it underflows."""
         if not self.rounds:
-            return self._exact(x, w, bias)
+            return self.draft.affine(x, w, bias)
         unit = format.unit_roundoff * (1 if mode.startswith("nearest") else 2)
         y = self.draft.affine(x, w, bias, relative=unit, limit=format.largest)
         self._add_noise(floor=format.smallest)
@@ -172,7 +166,7 @@ class Staging(Bounds):
     def _summed(self, x: Indices, w: Interval, bias: Interval) -> Variables:
         """In any order, before the cast."""
         if not self.rounds:
-            return self._exact(x, w, bias)
+            return self.draft.affine(x, w, bias)
         sums, terms = self.summation, x.shape[-1]
         growth, largest = sums.growth(terms), sums.format.largest
         if sums.aligned is None:
@@ -234,7 +228,7 @@ class Staging(Bounds):
         if not _varies(x):
             return super().negate(x)
         x = self._operand(x)
-        return replace(self._exact(x.numbers[..., None], MINUS_ONE), formats=x.formats)
+        return replace(self.draft.affine(x.numbers[..., None], MINUS_ONE), formats=x.formats)
 
     @quietly
     def multiply(self, a: Value, b: Value) -> Value:
@@ -276,8 +270,8 @@ class Staging(Bounds):
             if not b.magnitude.any():
                 return replace(self.draft.activation(a), formats=a.formats)
         first, second = np.broadcast_arrays(a.numbers, self.draft.variables(b))
-        lead = self._exact(np.stack([first, second], -1), Interval.of(np.array([1.0, -1.0])))
-        y = self._exact(np.stack([second, self.draft.activation(lead).numbers], -1), ONE)
+        lead = self.draft.affine(np.stack([first, second], -1), Interval.of(np.array([1.0, -1.0])))
+        y = self.draft.affine(np.stack([second, self.draft.activation(lead).numbers], -1), ONE)
         return replace(y, formats=self._formats([a, b]))
 
     @quietly
