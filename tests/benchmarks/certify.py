@@ -1,6 +1,6 @@
 """The 39 ACAS Xu instances of VNN-COMP 2021 on networks 1_1 to 1_9, files read included. We cover the reals
-and every order in float32. Marabou 2.0 covers the reals, with its default options, and is stopped after 20 s of
-CPU time on each instance, so the speed-up is a lower bound. `MARABOU_PYTHON` names an interpreter that has it.
+and every order in float32. Marabou 2.0 covers the reals, with its default options. It is stopped after 20 s
+of CPU time on each instance, so the speed-up is a lower bound. `MARABOU_PYTHON` names its interpreter.
 """
 
 import os
