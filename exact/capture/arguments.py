@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from exact.capture.trees import DEEPEST, Path, is_array, leaves, replaced
-from exact.nets.graph import fresh
+from exact.errors import ExactError
+from exact.nets.graph import Shape, fresh
 from exact.rational import array
 
 
@@ -143,3 +144,20 @@ def required(function: Callable[..., Any]) -> list[str]:
         for p in parameters
         if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
     ]
+
+
+def declared(function: Any, given: Any) -> dict[str, Shape]:
+    """`input_shape` is one input's, or a list with one for each argument."""
+    names = required(function) or list(Arguments.of(function, None).tree)
+    shapes = [given] if len(names) == 1 else given
+    if not isinstance(given, Sequence) or len(shapes) != len(names) or not all(map(_is_shape, shapes)):
+        raise ExactError(
+            f"input_shape is {given!r}; give the sizes of {', '.join(names)}, without the batch axis"
+        )
+    return {name: tuple(shape) for name, shape in zip(names, shapes, strict=True)}
+
+
+def _is_shape(shape: object) -> bool:
+    return isinstance(shape, Sequence) and all(
+        n is None or (isinstance(n, int | np.integer) and n >= 0) for n in shape
+    )

@@ -97,8 +97,8 @@ def fixed_parts(value: Any) -> list[tuple[Any, Any]]:
     return [*calls, ("", type(value))]
 
 
-def is_users_code(code: types.CodeType) -> bool:
-    return not code.co_filename.startswith(_INSTALLED)
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_INSTALLED)
 
 
 def _is_users(owner: type | types.ModuleType) -> bool:
@@ -187,7 +187,7 @@ def _variables(function: types.FunctionType) -> Iterator[Holder]:
             cells[name].cell_contents = value
 
     yield Holder("", lambda: {name: cell.cell_contents for name, cell in cells.items()}, write)
-    if is_users_code(function.__code__):
+    if is_users_file(function.__code__.co_filename):
         yield _entries(function.__name__, vars(function))
         keys = names_in(function.__code__)
         yield _entries("", function.__globals__, keys)

@@ -13,7 +13,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from exact.capture.holders import is_users_code
+from exact.capture.holders import is_users_file
 
 _CHANCE = (os.urandom, time.time, time.time_ns, time.perf_counter, time.monotonic)
 _ARRAYS = "ndarray|Tensor|generic|floating|float|float16|float32|float64|Real|Number"
@@ -41,14 +41,16 @@ class Findings:
 
 @contextmanager
 def inspected() -> Iterator[Findings]:
-    found, codes, before = Findings(), dict[CodeType, None](), sys.getprofile()
+    found, codes, before = Findings(), dict[CodeType, str](), sys.getprofile()
 
     def profile(frame: Any, event: str, called: Any) -> None:
         if event == "call":
-            codes[frame.f_code] = None
+            codes[frame.f_code] = frame.f_globals.get("__file__") or frame.f_code.co_filename
         elif event == "c_call" and any(called is source for source in _CHANCE):
             code = frame.f_code
-            found.chance |= is_users_code(code) or code is random.SystemRandom.getrandbits.__code__
+            found.chance |= (
+                is_users_file(code.co_filename) or code is random.SystemRandom.getrandbits.__code__
+            )
         if event == "call" and frame.f_code is random.Random.seed.__code__:
             found.chance |= frame.f_locals["a"] is None
 
@@ -58,10 +60,7 @@ def inspected() -> Iterator[Findings]:
     finally:
         sys.setprofile(before if callable(before) else None)
     found.chance |= random.SystemRandom.random.__code__ in codes
-    for code in codes:
-        generated = (code.co_filename, code.co_name) == ("<string>", "__eq__")  # by a dataclass
-        if generated or code.co_filename.startswith("<frozen") or not is_users_code(code):
-            continue
+    for code in (code for code, file in codes.items() if is_users_file(file) and "<frozen" not in file):
         for line, text in _statements(code):
             found.typed |= bool(_DTYPES.search(text))
             if _TEST.search(text) and not found.by_type:

@@ -29,9 +29,9 @@ def load(
     quantization: str | None = None,
     input_shape: Sequence[Any] | None = None,
 ) -> Net:
-    """A network from a file, a PyTorch function or module, or an `onnx.ModelProto`.
+    """A network from a file, a function, a PyTorch module or an `onnx.ModelProto`.
 
-    PyTorch code is run on `example`, its arguments: a tensor, a tuple or a dict. `input_shape` (of one input,
+    Code is run on `example`, its arguments: an array, a tuple or a dict. `input_shape` (of one input,
     without the batch axis) may stand in for that. `activations`, `layer` and `quantization` are for state
     dicts, and `normalise` is for NNet files.
     """
@@ -41,10 +41,10 @@ def load(
     given |= {} if normalise else {"normalise": False}
     if is_code(source):
         if example is None:
-            allow(given, "PyTorch code", "input_shape")
-            return cast(Net, _capture().from_shapes(source, input_shape))
-        allow(given, "PyTorch code with an example", "example")
-        return cast(Net, _capture().from_example(source, example))
+            allow(given, "code", "input_shape")
+            return cast(Net, _capture(source, input_shape=input_shape).from_shapes(source, input_shape))
+        allow(given, "code with an example", "example")
+        return cast(Net, _capture(source, example).from_example(source, example))
     if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
@@ -53,7 +53,7 @@ def load(
     if not isinstance(source, str | os.PathLike):
         raise ExactError(
             f"cannot load a {type(source).__name__}; "
-            "give a path, a PyTorch function or module, or an ONNX model"
+            "give a path, a function, a PyTorch module or an ONNX model"
         )
     return read(source, given)
 
@@ -84,7 +84,7 @@ def as_net(model: Any, input_shape: Sequence[Any] | None = None) -> Net:
     if not (isinstance(model, str | os.PathLike) or is_onnx(model)):
         raise ExactError(
             f"cannot load a network from type {type(model).__name__}; "
-            "give a Net, a Layer, a list of steps, a PyTorch function or module, an ONNX model or a path"
+            "give a Net, a Layer, a list of steps, a function, a PyTorch module, an ONNX model or a path"
         )
     return load(model)
 
@@ -129,11 +129,11 @@ def with_other_inputs(models: Sequence[Any], x: Any, inputs: Mapping[str, Any]) 
 def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
     if is_code(a):
         batched = is_module(a) or is_module(b)
-        first = _capture().from_example(a, x, batched)
+        first = _capture(a, x).from_example(a, x, batched)
     else:  # x is a batch if it has an axis more than the other network's input
         first, given = as_net(a), with_arrays(Arguments.of(b, x)).inputs.values()
         batched = any(len(v.shape) > len(s) for v, s in zip(given, first.input_shapes.values(), strict=False))
-    second = _capture().from_example(b, x, batched)
+    second = _capture(b, x).from_example(b, x, batched)
     inputs = second.inputs_in(x)
     named = len(inputs) == 1 or set(inputs) == set(first.graph.inputs)
     return as_net(first), as_net(second), alone(inputs) if named else tuple(inputs.values())
@@ -141,7 +141,7 @@ def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
 
 def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
     try:
-        net = _capture().from_example(code, x)
+        net = _capture(code, x).from_example(code, x)
     except RunError:
         with suppress(RunError):  # x may have no batch axis, which the module's own weights can tell
             return Net(load(code).graph), x
@@ -149,9 +149,14 @@ def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
     return Net(net.graph), alone(net.inputs_in(x))
 
 
-def _capture() -> Any:
+def _capture(code: Any, example: Any = None, input_shape: Any = None) -> Any:
+    """The module that captures this code."""
+    from exact.capture import functions
+
+    if not is_module(code) and functions.is_numpy(code, example, input_shape):
+        return functions
     if find_spec("torch") is None:
-        raise ExactError("a function is captured by running it under PyTorch; pip install torch")
+        raise ExactError("nothing in a function tells its input's shape; pass example= or input_shape=")
     from exact.capture.torch import nets
 
     return nets

@@ -107,7 +107,16 @@ def scattered(a, v):
     return out
 
 
+def through_masks(a, v):
+    out = np.empty_like(a)
+    out[a > 0] = np.log(a[a > 0]) + v[0]
+    out[~(a > 0)] = a[~(a > 0)] * (2 * a)[~(a > 0)]
+    a[a < 0] *= v[1]
+    return out + a + v[v > 0].sum()
+
+
 PROGRAMS = [
+    through_masks,
     accumulated,
     seen_through_views,
     narrow,
@@ -166,7 +175,9 @@ PROGRAMS = [
     lambda a, v: (
         np.convolve(v, a[0, :2], "same") + np.convolve(a[0, :2], v, "valid").sum() + np.kron(v[:1], v)
     ),
-    lambda a, v: np.nan_to_num(a + np.where([1, 1, 0], [0, -np.inf, 0], v * np.nan), neginf=3) + np.isfinite(v),
+    lambda a, v: (
+        np.nan_to_num(a + np.where([1, 1, 0], [0, -np.inf, 0], v * np.nan), neginf=3) + np.isfinite(v)
+    ),
     lambda a, v: a * Fraction(1, 4) + np.full(3, v[0]) + np.full_like(a, 2) + np.broadcast_to(v, a.shape),
     lambda a, v: exact.Net([exact.Layer(a, ["1/3", 2]), "gelu", exact.Layer([[1, 2]])]).forward(v),
     lambda a, v: (a.astype(np.float32) * 2).astype(np.float16) + (v > 0).astype(np.uint8) * (a > 300),
@@ -216,6 +227,8 @@ def test_exact_numbers_stay_exact():
         lambda a, v: a if v[1] < 0 else -a,
         lambda a, v: a * float(v[0]),
         lambda a, v: a[a > 0][:2],
+        lambda a, v: a * len(v[v < 1]),
+        lambda a, v: (a[a > 1] + a[a < 0]).sum(),
         lambda a, v: TABLE[np.argmax(v)],
         lambda a, v: a * len(str(v)),
         lambda a, v: a * sorted(v)[0],
@@ -283,3 +296,49 @@ def test_other_threads_see_numpy_as_it_is_and_nothing_is_left_changed():
     for old, new in zip(before, (vars(np), globals()), strict=True):
         assert old.keys() == new.keys() and all(old[name] is new[name] for name in old)
     assert type(np) is type(math) is type(copy)
+
+
+def attention(q, k, scale=1.0):
+    scores = q @ k.T * scale
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ TABLE[: len(k)].astype(q.dtype)
+
+
+def test_a_loaded_function_takes_its_own_arguments():
+    net = exact.load(attention, example=(A, OTHER_A, 0.5))
+    for given in (OTHER_A, A, 0.5), (A, TABLE / 8, 0.5), (A, A, 2.0):
+        np.testing.assert_allclose(net.forward(given).round("float64"), attention(*given), 1e-12)
+    branching = exact.load(lambda x: x if x[0] > 0 else -2 * x, example=V)
+    assert branching.forward(-V).tolist() == (2 * V).tolist() and branching.forward([1, 2, 3]).tolist() == [
+        1,
+        2,
+        3,
+    ]
+
+
+def test_changed_weights_are_not_captured_in_silence():
+    w = np.ones(3)
+    net = exact.load(lambda x: x * w, example=A)
+    w *= 2
+    assert net.forward(A).tolist() == A.tolist()
+    with pytest.raises(ExactError, match="load it again"):
+        net.forward(TABLE)
+
+
+def test_check_takes_a_numpy_reference():
+    q, k = np.random.default_rng(0).standard_normal((2, 4, 8)).astype(np.float32)
+    assert exact.check(attention, (q, k, 0.25), attention(q, k, 0.25)).verdict == "rounding"
+    assert exact.check(attention, (q, k, 0.25), attention(q, k, 0.26)).verdict == "wrong"
+
+
+def test_recipes_and_equivalent_take_numpy_functions():
+    def layer(x):
+        return np.maximum(x @ TABLE.T / 4, 0)
+
+    same = [exact.Layer(TABLE / 4), "relu"]
+    assert exact.equivalent(layer, same).status == exact.equivalent(layer, same, example=A).status == "proved"
+    assert exact.equivalent(layer, exact.Layer(TABLE / 4)).status == "refuted"
+    x = OTHER_A / 3
+    found = exact.load(lambda x: x * x + x, example=x).forward(x, exact.Floats("float16"))
+    np.testing.assert_array_equal(found, (half := x.astype(np.float16)) * half + half)
+    assert exact.compare(layer, x, ["bfloat16"]).recipes

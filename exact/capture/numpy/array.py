@@ -22,6 +22,7 @@ from exact.capture.numpy.trace import (
     dtype_of,
     is_bool,
     is_fixed,
+    is_selection,
     is_traced,
     shape_of,
 )
@@ -77,6 +78,10 @@ class Tracer(Trace):
         for x in operands:
             if example_of(x) is out and type(out) is np.ndarray:
                 return x
+        if not options and (selected := self.rules["selecting"](self, name, function, out, args)) is not None:
+            return selected
+        for x in filter(is_selection, operands):
+            self.name(x)
         found = NotImplemented
         if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in leaves(out)):
             found = self._by_rule(name, function, out, args, options)
@@ -179,6 +184,8 @@ class Traced(Value):
     @property
     def shape(self) -> tuple[Any, ...]:
         sizes, trace = self._example.shape, self._trace
+        if self._selected:
+            trace.name(self)
         if not trace.sizes or is_fixed(self):
             return tuple(sizes)
         measured = trace.shape(self)
@@ -277,7 +284,15 @@ class Traced(Value):
             return result
         if not is_traced(out):
             self._trace.refuse("writes into an array that was made outside; write into np.array(...) of it")
-        self._trace.write(out, None, result := self._trace.lift(result))
+        if (
+            is_selection(result := self._trace.lift(result))
+            and is_selection(out)
+            and result.dtype == out.dtype
+            and result._selected[0] is out._selected[0]
+        ):
+            out._selected = result._selected
+        else:
+            self._trace.write(out, None, result)
         np.copyto(out._example, result._example)
         return out
 

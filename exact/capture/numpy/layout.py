@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from exact.capture.numpy.array import Tracer
 from exact.capture.numpy.computing import INTEGER, Rule
+from exact.capture.numpy.selections import is_mask_of, selecting, whole_of
 from exact.capture.numpy.trace import NUMBERS, dtype_of, is_bool, is_fixed, is_traced, shape_of
 from exact.rational.reading import is_float
 
@@ -189,9 +190,10 @@ def _take_along_axis(t: Tracer, out: Any, arr: Any, indices: Any, axis: Any = -1
 
 
 def _setitem(t: Tracer, a: Any, index: Any, values: Any) -> None:
-    a._example[t.plain(index) if not is_traced(index) else index._example]  # NumPy's own error, if it has one
     if all(map(_is_whole, index if isinstance(index, tuple) else (index,))):
         t.write(a, None, values)
+    elif is_mask_of(a, index) and (whole := whole_of(t, values, index)) is not None:
+        t.write(a, None, np.where(index, t.lift(whole).astype(dtype_of(a)), a))
     elif is_traced(index) and is_bool(index) and not shape_of(values):
         mask = index[(..., *[None] * (a.ndim - index.ndim))]
         t.write(a, None, np.where(mask, t.lift(values).astype(dtype_of(a)), a))
@@ -257,7 +259,8 @@ MAKERS: dict[str, Rule] = {
 
 RULES: dict[str, Rule] = {
     **MAKERS,
-    "move": _move, "getitem": _getitem, "setitem": _setitem, "at": _at, "astype": _converted,
+    "move": _move, "getitem": _getitem, "setitem": _setitem, "at": _at, "selecting": selecting,
+    "astype": _converted,
     "reshape": _reshape, "ravel": lambda t, out, a, order="C": _reshape(t, out, a, -1, order),
     "transpose": _transpose, "swapaxes": _permuting(np.swapaxes), "moveaxis": _permuting(np.moveaxis),
     "expand_dims": lambda t, out, a, axis: t.node("Unsqueeze", a, np.ravel(t.plain(axis))),

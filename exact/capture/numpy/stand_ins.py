@@ -15,8 +15,8 @@ from functools import cache, wraps
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from exact.capture.holders import is_users_code, names_in
 from exact.capture.numpy.array import ACTIVE, leaves
+from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
 from exact.capture.numpy.trace import NUMPY, OURS, is_traced
 
@@ -99,7 +99,7 @@ def _install(functions: Sequence[FunctionType]) -> None:
             if type(module) is ModuleType and module is not builtins:
                 _UNDO.callback(setattr, module, "__class__", ModuleType)
                 module.__class__ = _Watched
-    for function in (f for f in functions if is_users_code(f.__code__)):
+    for function in (f for f in functions if is_users_file(f.__code__.co_filename)):
         known = function.__globals__
         for name in names_in(function.__code__):
             if stand_in := stand_ins.get(id(known.get(name, vars(builtins).get(name)))):

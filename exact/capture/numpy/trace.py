@@ -53,16 +53,22 @@ class Memory:
 class Value:
     """An array or a scalar of the run: `_example` is what NumPy computed, and `_name` the graph's value."""
 
-    __slots__ = ("_example", "_fixed", "_memory", "_name", "_trace", "_writes")
+    __slots__ = ("_example", "_fixed", "_memory", "_name", "_selected", "_trace", "_writes")
 
     def __init__(self, trace: "Trace", example: Any, name: str, fixed: bool, memory: Memory | None) -> None:
         self._trace, self._example, self._name, self._fixed = trace, example, name, fixed
         self._memory = memory or Memory(example, name, fixed)
         self._writes = self._memory.writes
+        self._selected: tuple[Value, Value] | None = None
+        """A mask and the array that it selects this from, for as long as it has no name of its own."""
 
 
 def is_traced(x: object) -> bool:
     return issubclass(type(x), Value)
+
+
+def is_selection(x: Any) -> bool:
+    return is_traced(x) and x._selected is not None
 
 
 def is_fixed(x: Any) -> bool:
@@ -115,6 +121,10 @@ class Trace:
             if not is_fixed(x):
                 self.refuse("uses a value kept from another call; make it depend on its arguments only")
             return self._constant(np.asarray(x._example))
+        if x._selected:
+            (mask, whole), x._selected = x._selected, None
+            places = self._constant(np.flatnonzero(self.pin(mask, "how many elements a mask selects")))
+            x._name = memory.name = self.node("Gather", self.node("Reshape", whole, [-1]), places)
         if x._writes != memory.writes:
             whole = x._example is memory.example
             flat = "" if whole else self.node("Reshape", memory.name, [-1])
@@ -131,7 +141,9 @@ class Trace:
             return name if dtype_of(x) == dtype else self.converted(name, dtype)
         if not is_float(dtype):
             return self._constant(np.array(x).astype(dtype))
-        name = self.exactly(np.float64(x) if isinstance(x, bool | float) else array(x))
+        name = self.exactly(
+            np.float64(x) if isinstance(x, float) or (isinstance(x, int) and abs(x) <= 2**53) else array(x)
+        )
         return self.converted(name, dtype) if store else name
 
     def converted(self, name: str, dtype: np.dtype[Any]) -> str:
@@ -175,6 +187,7 @@ class Trace:
 
     def write(self, target: Any, index: Any, values: Any, reduction: str = "none") -> None:
         """target[index] = values, in the graph alone. An index of None stands for all of it."""
+        self.name(target)
         memory, name = target._memory, self.cast(values, dtype_of(target), store=True)
         if memory.shown or target._trace is not self:
             self.refuse("writes into an array that other code holds too; write into np.array(...) of it")

@@ -1,6 +1,6 @@
 """Tensors to run the code on: from what the user gave, from a shape, or from a module's weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
@@ -91,23 +91,6 @@ def in_own_dtype(function: Any, arguments: Arguments) -> Arguments:
         return arguments
     reals = {n: x for n, x in arguments.inputs.items() if torch.is_tensor(x) and x.is_floating_point()}
     return arguments.with_inputs({name: tensor_of(x, like.dtype) for name, x in reals.items()})
-
-
-def declared(function: Any, given: Any) -> dict[str, Shape]:
-    """`input_shape` is one input's, or a list with one for each argument."""
-    names = required(function) or list(Arguments.of(function, None).tree)
-    shapes = [given] if len(names) == 1 else given
-    if not isinstance(given, Sequence) or len(shapes) != len(names) or not all(map(_is_shape, shapes)):
-        raise ExactError(
-            f"input_shape is {given!r}; give the sizes of {', '.join(names)}, without the batch axis"
-        )
-    return {name: tuple(shape) for name, shape in zip(names, shapes, strict=True)}
-
-
-def _is_shape(shape: object) -> bool:
-    return isinstance(shape, Sequence) and all(
-        n is None or (isinstance(n, int | np.integer) and n >= 0) for n in shape
-    )
 
 
 def inferred(function: Any) -> list[dict[str, Shape]]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from exact.arithmetic import Arithmetic
-from exact.capture.arguments import Arguments, with_arrays
+from exact.capture.arguments import Arguments, declared, with_arrays
 from exact.capture.torch import examples
 from exact.capture.torch.graphs import first_that_runs, graph_of, on_vectors
 from exact.capture.torch.runs import Code, copied
@@ -44,9 +44,7 @@ def from_arguments(function: Any, given: Arguments, batched: bool | None = None)
 def from_shapes(function: Any, input_shape: Any) -> "Captured":
     """Without `input_shape`, the shape is that which a module's first weights call for."""
     code = Code(function)
-    candidates = (
-        examples.inferred(function) if input_shape is None else [examples.declared(function, input_shape)]
-    )
+    candidates = examples.inferred(function) if input_shape is None else [declared(function, input_shape)]
     remedy = "pass example=, or input_shape= without the batch axis"
     with located(code.name):
         errors = []

@@ -2,16 +2,19 @@
 
 `proved` means that their normal forms are equal, in exact arithmetic, so that they agree wherever both are
 defined; that there are such inputs; and that they take the same steps that may be undefined. `refuted` means
-that an input was found on which their exact outputs differ. Nothing else is claimed: the rest is `unknown`.
+that an input was found on which their exact outputs differ. Small networks that this leaves open go to
+`prove`. Nothing else is claimed: the rest is `unknown`.
 """
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from exact.arguments import checked_time_limit, whole_number
 from exact.symbolic import Proof, ProofStep
+from exact.verify.equivalence.by_algebra import by_algebra
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import Forms, normal_forms
@@ -68,6 +71,8 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bo
                 status="refuted", steps=(step,), counterexample=own.shown(found.x), sides=found.sides
             )
         tried += finder.tried
+    if search and (found_by_algebra := by_algebra(pair, deadline - time.monotonic(), seed)) is not None:
+        return replace(found_by_algebra, name="equivalent", statement=statement, conditions=_conditions(pair))
     lead = (
         f"None of {tried:,} inputs tells the networks apart" if tried else "Nothing tells the networks apart"
     )
@@ -123,9 +128,9 @@ def _steps(forms: Forms) -> tuple[ProofStep, ...]:
     )
 
 
-def _conditions(pair: Pair, forms: Forms) -> tuple[str, ...]:
+def _conditions(pair: Pair, forms: Forms | None = None) -> tuple[str, ...]:
     applies = {
-        "both networks are defined at the input": forms.demands[0],
+        "both networks are defined at the input": forms and forms.demands[0],
         f"the input has shape {pair.shape_text}, though the networks take other sizes": pair.open,
         "each token has a row in the tables that it is looked up in": pair.integers,
         "a cast between float types changes no value": pair.casts,

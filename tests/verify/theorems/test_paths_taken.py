@@ -122,6 +122,7 @@ def test_nets_for_two_forms_of_an_exponential_are_proved_equal():
     doubled = net(Node("Add", ("x", "x"), ("h",)), Node("Exp", ("h",), ("y",)))
     squared = net(Node("Exp", ("x",), ("h",)), Node("Mul", ("h", "h"), ("y",)))
     assert exact.prove(doubled.forward, squared.forward, {"x": (2,)}).status == "proved"
+    assert exact.equivalent(doubled, squared).status == "proved"
 
 
 @pytest.mark.parametrize(
