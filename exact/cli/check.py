@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Judge OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
 
-    MODEL is a model's file, or FILE.py:NAME for a PyTorch function or module, which is run. Its INPUTS are
+    MODEL is a model's file, or FILE.py:NAME for a function or a PyTorch module, which is run. Its INPUTS are
     one archive with the parameters' names, or a file for each in turn.
 
     With no OBSERVED, an ONNX model or a function is run, and each of its operators is checked. That tests

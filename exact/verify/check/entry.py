@@ -42,7 +42,7 @@ def check(
 ) -> Check | LayerChecks | QuantizerCheck:
     """Is `observed` what an honest float kernel could give for this network on `x`?
 
-    `net` is a PyTorch function, with `x` its arguments, or any network. With no `observed`, a model is
+    `net` is a function, with `x` its arguments, or any network. With no `observed`, a model is
     run, and each of its operators is checked on the values that it really received. With a `reference`,
     `net` is a port of that, and the result says where they part. So it does if `observed` is a dict of
     values that a port had, by the names of `net`'s modules or nodes.

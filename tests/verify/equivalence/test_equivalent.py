@@ -172,7 +172,7 @@ def test_a_window_a_millionth_wide_is_found():
 def test_enclosures_refute_only_when_disjoint_and_never_prove():
     assert equivalent([Layer([[1]]), "gelu"], [Layer([[1]]), "gelu_tanh"]).status == "refuted"
     half = chain((1,), ("Mul", 0.5), "Tanh", ("Mul", 0.5), ("Add", 0.5))
-    assert equivalent(chain((1,), "Sigmoid"), half).status == "unknown"  # true, by an identity
+    assert equivalent(chain((1,), "Sigmoid"), half).status == "proved"  # by an identity that `prove` has
     norm = chain((1, 1), ("Dense", [[3.0]]), ("BatchNormalization", [1.0], [0.0], [0.0], [2.0]))
     assert equivalent(norm, norm).status == "proved"
     proof = equivalent(norm, norm.flatten())

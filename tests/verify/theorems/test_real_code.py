@@ -1,0 +1,52 @@
+"""Code as people write it, in NumPy and in PyTorch."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import exact
+from tests.verify.theorems.differential import verdict
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("scipy")
+from tests.verify.theorems.identities import CORE, status  # noqa: E402
+
+
+@pytest.mark.parametrize("name", [*CORE, "stable_sigmoid", "expert_mixing", "integer_zero_point"])
+def test_an_identity_holds_and_its_twin_is_refuted(name):
+    proof = status(name)
+    assert proof.outcome == "holds", proof
+    assert status(name, wrong=True).status == "refuted"
+
+
+def test_no_verdict_on_random_expressions_is_false():
+    found = Counter([*map(verdict, range(30)), *(verdict(seed, torch) for seed in range(100, 106))])
+    assert found["proved"] >= 8 and found["refuted"] >= 8
+
+
+def test_each_side_may_be_of_either_library():
+    proof = exact.prove(lambda x: np.maximum(x, 0), lambda x: torch.relu(x), {"x": (2,)})
+    assert proof.status == "proved" and proof.floats.gap == 0
+    assert "the left side takes NumPy's arrays, and the right PyTorch's tensors" in proof.conditions
+
+
+def test_a_side_that_runs_under_both_is_read_as_the_other_is():
+    """`var` divides by n in NumPy, and by n − 1 in PyTorch."""
+    assert exact.prove(lambda x: x.var(), lambda x: torch.var(x), {"x": (2,)}, floats=None)
+    assert exact.prove(lambda x: x.var(), lambda x: np.var(x), {"x": (2,)}, floats=None)
+
+
+@pytest.mark.parametrize(
+    "left",
+    [
+        lambda x: torch.relu(x) + (x.dtype is torch.bfloat16),
+        lambda x: torch.relu(x) if isinstance(x, torch.Tensor) else x,
+        lambda x: torch.relu(x) + (torch.rand(()) < 1e-9),
+        lambda x: torch.relu(x) + bool(np.random.default_rng().random() < 1e-9),
+        lambda x: torch.relu(x) + (x[0].item() * 977 == 13),
+        lambda x: torch.relu(x) if x[0] * 977 != 13 else x,
+    ],
+)
+def test_pytorch_code_that_could_take_another_path_is_not_proved(left):
+    assert exact.prove(left, lambda x: torch.relu(x), {"x": (1,)}, floats=None).status == "unknown"
