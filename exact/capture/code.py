@@ -11,9 +11,9 @@ import numpy as np
 from exact.capture.arguments import Arguments
 from exact.capture.inspection import Findings, inspected
 from exact.capture.numpy import runs
-from exact.capture.numpy.array import ACTIVE
+from exact.capture.numpy.stand_ins import standing_in
 from exact.capture.numpy.trace import Untraceable, is_traced
-from exact.capture.state import State
+from exact.capture.numpy.tracer import tracing
 from exact.capture.trees import Path, is_array, leaves
 from exact.errors import ExactError, RunError
 from exact.nets.graph import Graph, Shape
@@ -44,41 +44,27 @@ def capture(
     are to stay open. A traced array stands for its example.
     """
     examples = {name: np.asarray(x._example) for name, x in arguments.inputs.items() if is_traced(x)}
-    arguments, token = arguments.with_inputs(examples), ACTIVE.set(None)
-    try:
+    arguments = arguments.with_inputs(examples)
+    with tracing(None):
         library = library or library_of(function, arguments)
-        state = State(function)
-        try:
-            with inspected() as found, suppress(RunError):
-                _protected_run(function, arguments, library)
-        finally:
-            state.restore()
+        with standing_in(function), inspected() as found, suppress(RunError):
+            _protected_run(function, arguments, library)
         if found.chance:
             raise Untraceable("draws random numbers or reads the clock; pass those in as arguments")
         if found.by_type and library == "NumPy":
-            raise Untraceable(
-                f"{found.type_test} tests a type, which could pick another path; remove the test"
-            )
-        graph, paths = (_of_numpy if library == "NumPy" else _of_torch)(function, arguments, sizes)
-    finally:
-        ACTIVE.reset(token)
+            raise Untraceable(f"{found.type_test} tests a type, which could pick another path; remove that")
+        graph, paths = (runs.confirmed if library == "NumPy" else _of_torch)(function, arguments, sizes)
     return Capture(graph, dict(zip(paths, graph.outputs, strict=True)), library, found)
 
 
 def library_of(function: Function, arguments: Arguments) -> Library:
     """NumPy, unless the function returns tensors, or runs on tensors alone."""
-    state = State(function)
     try:
-        tensors = any(
-            map(
-                is_array,
-                (x for x in runs.real_run(function, arguments).values() if not isinstance(x, np.ndarray)),
-            )
-        )
+        with standing_in(function):
+            results = runs.real_run(function, arguments).values()
+        tensors = any(is_array(y) and not isinstance(y, np.ndarray) for y in results)
     except RunError:
         tensors = "torch" in sys.modules and _runs_on_tensors(function, arguments)
-    finally:
-        state.restore()
     return "PyTorch" if tensors else "NumPy"
 
 
@@ -111,18 +97,6 @@ def _tensors(arguments: Arguments) -> Arguments:
     from exact.capture.torch.examples import tensor_of
 
     return arguments.with_inputs({name: tensor_of(x) for name, x in arguments.inputs.items()})
-
-
-def _of_numpy(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:
-    try:
-        return runs.confirmed(function, arguments, sizes)
-    except RunError as error:
-        state = State(function)
-        try:
-            runs.real_run(function, arguments)
-        finally:
-            state.restore()
-        raise Untraceable(f"{error} when it is traced; write it with NumPy's functions") from error
 
 
 def _of_torch(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:

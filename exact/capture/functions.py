@@ -9,7 +9,7 @@ import numpy as np
 from exact.arithmetic import Arithmetic
 from exact.capture.arguments import Arguments, declared, with_arrays
 from exact.capture.code import Function, capture, library_of
-from exact.capture.numpy.runs import is_same_graph
+from exact.capture.numpy.graphs import is_same_graph
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.errors import ExactError, RunError
 from exact.files.drafts import tidied

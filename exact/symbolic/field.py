@@ -23,19 +23,15 @@ class Stuck(ExactError):
     """This run cannot go on soundly. The message completes "The left side ..."."""
 
 
-class Failed(Stuck):
-    """The user's function raised an error of its own."""
-
-
-class Run:
-    """One run of a theorem's functions."""
+class Field(ABC):
+    """The operations on scalars from which all others are built. Each is exact, or raises `Stuck`."""
 
     def __init__(self) -> None:
-        self.obstacle = ""
-        """The last `Stuck` raised. It is kept here too, because a user's `except` may swallow it."""
+        self.literals: set[Fraction] = set()
+        """The magnitudes of the first constants that it was given, but for integers."""
+        self.readings: Readings = {}
 
     def stuck(self, reason: str) -> NoReturn:
-        self.obstacle = reason
         raise Stuck(reason)
 
     def number(self, value: object) -> fmpq:
@@ -50,16 +46,6 @@ class Run:
             return fmpq(*value.as_integer_ratio())
         except (OverflowError, ValueError):
             self.stuck(f"computes with {value}, which is not a real number")
-
-
-class Field(Run, ABC):
-    """The operations on scalars from which all others are built. Each is exact, or raises `Stuck`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.literals: set[Fraction] = set()
-        """The magnitudes of the first constants that it was given, but for integers."""
-        self.readings: Readings = {}
 
     @abstractmethod
     def constant(self, c: fmpq) -> Any: ...

@@ -15,7 +15,6 @@ import exact
 from exact.capture.arguments import Arguments
 from exact.capture.code import capture
 from exact.capture.numpy import call
-from exact.capture.numpy.array import Tracer
 from exact.capture.numpy.stand_ins import standing_in
 from exact.errors import ExactError, GuardError
 
@@ -115,8 +114,17 @@ def through_masks(a, v):
     return out + a + v[v > 0].sum()
 
 
+def without_a_diagonal(a, v):
+    np.fill_diagonal(a, -np.inf)
+    return np.exp(a)
+
+
 PROGRAMS = [
     through_masks,
+    without_a_diagonal,
+    lambda a, v: max(0, v[1]) + min(v[2], 1) + max([v[0], 1.5, a[0, 0]]) + min(2, len(v)),
+    lambda a, v: np.mean([a[0], v], axis=0) + np.sum([v[0], 2]) + np.max([v[0], v[1]]),
+    lambda a, v: round(v[1]) + math.floor(v[0]) + math.ceil(v[2] / 3) + Fraction(1, 4) * v[0],
     accumulated,
     seen_through_views,
     narrow,
@@ -216,7 +224,7 @@ def test_dtypes_are_promoted_as_numpy_promotes_them():
 
 
 def test_exact_numbers_stay_exact():
-    graph = graph_of(lambda a, v: v * Fraction(1, 3) + Decimal("0.1") + 10**30 + np.ones(3) / 7)
+    graph = graph_of(lambda a, v: Fraction(1, 3) * v[0] + Decimal("0.1") + 10**30 + np.ones(3) / 7)
     y = exact.Net(graph).forward({"a": A, "v": V})[0].item()
     assert y == Fraction(2, 3) + Fraction(1, 10) + 10**30 + Fraction(1, 7)
 
@@ -247,6 +255,13 @@ def into_a_table(a, v):
     return a
 
 
+def catching(a, v):
+    try:
+        return a * math.sqrt(v[1])
+    except ValueError:
+        return a
+
+
 def counting(a, v, calls=[]):  # noqa: B006
     calls.append(1)
     return a * (len(calls) < 100)
@@ -261,6 +276,9 @@ def counting(a, v, calls=[]):  # noqa: B006
         (lambda a, v: a + 1j, "complex128"),
         (lambda a, v: a * (np.random.rand() < 2), "draws random"),
         (into_a_table, "keeps state"),
+        (catching, "raises ValueError on some"),
+        (lambda a, v: np.clip(a, -9, 9, a), "calls clip"),
+        (lambda a, v: max(a), "raises ValueError: The truth value"),
         (counting, "keeps state"),
     ],
 )
@@ -291,7 +309,7 @@ def test_other_threads_see_numpy_as_it_is_and_nothing_is_left_changed():
     def look():
         return np.zeros is before[0]["zeros"] and type(np.ones(1)) is type(zeros(1)) is np.ndarray
 
-    with standing_in(Tracer({}, False), [accumulated]), ThreadPoolExecutor(1) as pool:
+    with standing_in(accumulated), ThreadPoolExecutor(1) as pool:
         assert zeros is not np.zeros and pool.submit(look).result()
     for old, new in zip(before, (vars(np), globals()), strict=True):
         assert old.keys() == new.keys() and all(old[name] is new[name] for name in old)

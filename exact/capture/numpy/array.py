@@ -1,163 +1,31 @@
 """The arrays and scalars that the user's code sees while it is traced. They behave as NumPy's do."""
 
-import inspect
+import fractions
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Move
+from exact.capture.numpy.arithmetic import ByNumPy
 from exact.capture.numpy.trace import (
     NUMBERS,
     OURS,
-    Memory,
-    Trace,
     Value,
     dtype_of,
     is_bool,
     is_fixed,
     is_selection,
     is_traced,
-    shape_of,
 )
+from exact.capture.numpy.tracer import example_of, mapped
 from exact.functions import FUNCTIONS
-from exact.nets.operators.discrete import TYPE_NUMBERS
-from exact.rational import Array, array
 from exact.rational.reading import is_float
-from exact.symbolic.arithmetic import Symbolic
-
-ACTIVE: "ContextVar[Tracer | None]" = ContextVar("tracer", default=None)
-"""The trace that new arrays belong to, in this thread."""
-
-_signature = cache(inspect.signature)
-
-
-class Tracer(Trace):
-    """`rules` has a rule for each function, by its name.
-
-    A rule takes the tracer, NumPy's result on the example, and the function's arguments. It returns a value's
-    name, or a traced value, or a list of them; or NotImplemented, for the row "move" to be tried.
-    """
-
-    def __init__(self, rules: Mapping[str, Callable[..., Any]], sizes: bool) -> None:
-        super().__init__(sizes)
-        self.rules = rules
-
-    def wrap(self, example: Any, name: str, fixed: bool = False) -> "Traced":
-        return Traced(self, example, name, fixed, None)
-
-    def lift(self, x: Any) -> Any:
-        """A traced value for any number, array or nested list."""
-        if is_traced(x := self._operand(x)):
-            return x
-        if isinstance(x, list | tuple):
-            parts = [self.lift(part) for part in x]
-            return np.stack(parts) if any(map(is_traced, leaves(x))) else self.lift(np.array(x))
-        example = np.array(example_of(x))
-        return self.wrap(example, self.cast(x, example.dtype, store=True), fixed=True)
-
-    def plain(self, x: Any, how: str = "an index or a size") -> Any:
-        """With each traced value read by Python."""
-        return _mapped(lambda part: self.pin(part, how) if is_traced(part) else part, x)
-
-    def call(self, name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-        """Runs a function on the example, and adds its nodes."""
-        given = args, options = _mapped(self._operand, (args, options))
-        token = ACTIVE.set(None)
-        try:
-            out = function(*_mapped(example_of, args), **_mapped(example_of, options))
-        finally:
-            ACTIVE.reset(token)
-        operands = list(leaves(given))
-        for x in operands:
-            if example_of(x) is out and type(out) is np.ndarray:
-                return x
-        if not options and (selected := self.rules["selecting"](self, name, function, out, args)) is not None:
-            return selected
-        for x in filter(is_selection, operands):
-            self.name(x)
-        found = NotImplemented
-        if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in leaves(out)):
-            found = self._by_rule(name, function, out, args, options)
-        if found is NotImplemented:
-            if not all(map(is_fixed, operands)):
-                kinds = {np.asarray(y).dtype.name for y in leaves(out)} - {*TYPE_NUMBERS, "object"}
-                what = f"computes with {kinds.pop()}, which is not a real number" if kinds else ""
-                how = f" with {min(options)}=" if options and name in self.rules else ""
-                self.refuse(what or f"calls {name}{how}, which has no rule")
-            for x in filter(is_traced, operands):
-                x._memory.shown |= any(np.may_share_memory(y, x._example) for y in leaves(out))
-            return out
-        if isinstance(out, list | tuple):
-            return type(out)(self._result(y, own, operands) for y, own in zip(out, found, strict=True))
-        return self._result(out, found, operands)
-
-    def _by_rule(self, name: str, function: Any, out: Any, args: Any, options: dict[str, Any]) -> Any:
-        rule = self.rules.get(name)
-        try:
-            _signature(rule).bind(self, out, *args, **options)  # type: ignore[arg-type]
-        except TypeError:
-            rule = None
-        found = rule(self, out, *args, **options) if rule else NotImplemented
-        return self.rules["move"](self, name, function, args, options) if found is NotImplemented else found
-
-    def _result(self, out: Any, found: Any, operands: list[Any]) -> "Traced":
-        if is_traced(found) and shape_of(found) != shape_of(out):
-            self.refuse("calls a function in a way that has no rule")
-        name = found if isinstance(found, str) else self.cast(found, dtype_of(out))
-        fixed, arrays = (
-            all(map(is_fixed, operands)),
-            [x for x in operands if type(example_of(x)) is np.ndarray],
-        )
-        base = next((x for x in arrays if np.may_share_memory(out, example_of(x))), None)
-        if not is_traced(base):
-            return Traced(self, out, name, fixed, Memory(out, name, fixed, shown=base is not None))
-        steering = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
-        base._memory.steering += steering  # type: ignore[union-attr]
-        return Traced(self, out, name, base._fixed and not steering, base._memory)  # type: ignore[union-attr]
-
-    def _operand(self, x: Any) -> Any:
-        """Exact arrays are traced at once, since NumPy cannot compute with them."""
-        if type(x) is np.ndarray and x.dtype == object and all(type(n) in NUMBERS for n in x.flat):
-            x = array(x.tolist())
-        if is_traced(x):
-            return x
-        if isinstance(x, Array):
-            example = x.round("float64")
-            return self.wrap(example if x.shape else float(example), self.exactly(x), fixed=True)
-        if (
-            hasattr(x, "__array__")
-            and not isinstance(x, type | np.generic)
-            and type(x) not in (np.ndarray, np.memmap)
-        ):
-            self.refuse(f"computes with a {type(x).__name__}; give it NumPy's plain arrays")
-        return x
-
-
-def example_of(x: Any) -> Any:
-    return x._example if is_traced(x) else float(x) if type(x) in NUMBERS[3:] else x
-
-
-def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    kind = type(x)
-    if kind is slice:
-        return slice(*_mapped(function, (x.start, x.stop, x.step)))
-    if kind is dict:
-        return {key: _mapped(function, part) for key, part in x.items()}
-    return kind(_mapped(function, part) for part in x) if kind in (list, tuple) else function(x)
-
-
-def leaves(x: Any) -> Iterator[Any]:
-    found: list[Any] = []
-    _mapped(found.append, x)
-    return iter(found)
-
 
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot", "max",
@@ -172,12 +40,16 @@ class Traced(Value):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So `isinstance` takes the path that it takes on the example. This library is told the truth."""
+        """So `isinstance` takes the path that it takes on the example.
+
+        This library is told the truth, and so is a Fraction, which would round itself to meet a float.
+        """
         caller = sys._getframe(1)
         caller = sys._getframe(2) if caller.f_code.co_name == "__instancecheck__" else caller
-        if caller.f_code.co_filename.startswith(OURS):
+        file, number = caller.f_code.co_filename, type(self._example) in NUMBERS
+        if file.startswith(OURS) or (file == fractions.__file__ and not number):
             return Traced
-        if type(self._example) in NUMBERS:
+        if number:
             self._trace.pin(self, "the type of a size")
         return type(self._example)
 
@@ -237,7 +109,7 @@ class Traced(Value):
     __deepcopy__ = __copy__
 
     @property
-    def arithmetic(self) -> Symbolic:
+    def arithmetic(self) -> ByNumPy:
         """For `Layer` and `Net`, which then add their own steps to the trace."""
 
         def applied(function: str, x: Any) -> Any:
@@ -246,7 +118,7 @@ class Traced(Value):
             out = np.asarray(record.float64(np.asarray(x._example, np.float64))).astype(dtype_of(x))
             return self._trace.wrap(out, self._trace.node(record.operator or "Gelu", x, **how), is_fixed(x))
 
-        return Symbolic(self._trace.lift, applied)
+        return ByNumPy(self._trace.lift, applied)
 
     def arrange(self, move: Move) -> Any:
         if self._trace.sizes:
@@ -269,9 +141,12 @@ class Traced(Value):
         if name in ("shape", "ndim", "size") and len(args) == 1:
             return getattr(self, name) if type(self._example) not in NUMBERS else function(0)
         if name in ("result_type", "can_cast", "iscomplexobj", "isrealobj"):
-            return function(*_mapped(example_of, args), **options)
+            return function(*mapped(example_of, args), **options)
         if name == "copyto" and len(args) == 2 and not options:
             self._into(*args)
+            return None
+        if name == "fill_diagonal" and len(args) == 2 and not options and args[0].ndim == 2:
+            args[0][np.diag_indices(min(args[0].shape))] = args[1]
             return None
         if name in ("copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"):
             self._trace.refuse(f"calls {name}, which has no rule")
@@ -284,16 +159,12 @@ class Traced(Value):
             return result
         if not is_traced(out):
             self._trace.refuse("writes into an array that was made outside; write into np.array(...) of it")
-        if (
-            is_selection(result := self._trace.lift(result))
-            and is_selection(out)
-            and result.dtype == out.dtype
-            and result._selected[0] is out._selected[0]
-        ):
+        result, chosen = self._trace.lift(result), out._selected
+        if chosen and is_selection(result) and result._selected[0] is chosen[0] and result.dtype == out.dtype:
             out._selected = result._selected
         else:
             self._trace.write(out, None, result)
-        np.copyto(out._example, result._example)
+        self._trace.really(np.copyto, (out, result), {})
         return out
 
     def __getitem__(self, index: Any) -> Any:
@@ -302,7 +173,7 @@ class Traced(Value):
     def __setitem__(self, index: Any, values: Any) -> None:
         values = values if type(values) in NUMBERS else self._trace.lift(values)
         self._trace.rules["setitem"](self._trace, self, index, values)
-        self._example[_mapped(example_of, index)] = example_of(values)
+        self._trace.really(operator.setitem, (self, index, values), {})
 
     def __len__(self) -> int:
         len(self._example)
@@ -319,9 +190,20 @@ class Traced(Value):
         return bool(self._trace.pin(self if is_bool(self) else self != 0, "a condition"))
 
     def __round__(self, digits: Any = None) -> Any:
-        if digits is not None:
-            return np.round(self, digits)
-        return self._trace.pin(np.round(self).astype(np.int64), "a value by round()").item()
+        return self._whole("Round", round) if digits is None else np.round(self, digits)
+
+    def __floor__(self) -> Any:
+        return self._whole("Floor", math.floor)
+
+    def __ceil__(self) -> Any:
+        return self._whole("Ceil", math.ceil)
+
+    def _whole(self, op: str, function: Callable[[Any], int]) -> Any:
+        """Python's integers do not wrap, so it is held as a float. One that sets a size is read."""
+        if type(self._example) in NUMBERS and self._trace.sizes:
+            return function(self._trace.pin(self, f"a value by {function.__name__}()"))
+        name = self._trace.node(op, self._trace.cast(self, np.dtype(np.float64)))
+        return self._trace.wrap(float(function(self._example)), name, is_fixed(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if is_float(dtype_of(self)) and not is_fixed(self):

@@ -3,14 +3,14 @@
 import math
 import string
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from exact.capture.numpy.array import Tracer, example_of
 from exact.capture.numpy.trace import NUMBERS, dtype_of, is_bool, is_traced, shape_of
+from exact.capture.numpy.tracer import Tracer, example_of
 from exact.functions import FUNCTIONS
 from exact.rational.reading import is_float
 
@@ -278,11 +278,6 @@ def _outer(ufunc: np.ufunc) -> Rule:
     return lambda t, out, a, b: ufunc(t.lift(a)[(..., *[None] * len(shape_of(t.lift(b))))], b)
 
 
-def _folding(join: np.ufunc) -> Rule:
-    """The built-in `max` and `min`, of scalars."""
-    return lambda t, out, *xs: reduce(join, xs)
-
-
 _SPELLINGS = {
     "round": "rint",
     "sigmoid": "expit",
@@ -335,7 +330,6 @@ RULES: dict[str, Rule] = {
     "var": _var, "std": _std, "average": _average, "linalg.norm": _norm, "diff": _diff,
     "argmax": _place("ArgMax"), "argmin": _place("ArgMin"), "sort": _sorted(0), "argsort": _sorted(1),
     "logsumexp": _log_sum_exp, "softmax": _softmax("Softmax"), "log_softmax": _softmax("LogSoftmax"),
-    "builtins.max": _folding(np.maximum), "builtins.min": _folding(np.minimum),
 
     "matmul": _node("MatMul"), "einsum": _einsum, "tensordot": _tensordot, "dot": _dot, "convolve": _convolve,
     "kron": _formula(_kron), "vdot": _formula(lambda a, b: np.ravel(a) @ np.ravel(b)),

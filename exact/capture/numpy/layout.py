@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from exact.capture.numpy.array import Tracer
 from exact.capture.numpy.computing import INTEGER, Rule
 from exact.capture.numpy.selections import is_mask_of, selecting, whole_of
 from exact.capture.numpy.trace import NUMBERS, dtype_of, is_bool, is_fixed, is_traced, shape_of
+from exact.capture.numpy.tracer import Tracer
 from exact.rational.reading import is_float
 
 _MOVES = {

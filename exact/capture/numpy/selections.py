@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from exact.capture.numpy.array import Tracer
 from exact.capture.numpy.trace import dtype_of, is_bool, is_fixed, is_selection, is_traced, shape_of
+from exact.capture.numpy.tracer import Tracer
 from exact.rational.reading import is_float
 
 

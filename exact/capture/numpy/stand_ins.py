@@ -11,17 +11,20 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, reduce, wraps
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from exact.capture.numpy.array import ACTIVE, leaves
+import numpy as np
+
 from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
 from exact.capture.numpy.trace import NUMPY, OURS, is_traced
+from exact.capture.numpy.tracer import ACTIVE, example_of, leaves
+from exact.capture.state import State
 
 _NAMES = {
-    "numpy": tuple(MAKERS),
+    "numpy": (*MAKERS, "sum", "mean", "prod", "var", "std", "max", "min", "average", "cumsum"),
     "scipy.special": ("softmax", "log_softmax", "logsumexp"),
     "math": ("sqrt", "exp", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "erfc", "fabs"),
     "builtins": ("max", "min"),
@@ -42,18 +45,27 @@ def _stand_in(home: str, name: str, original: Callable[..., Any]) -> Callable[..
             return original(*args, **options)
         if home == "builtins" and len(args) == 1:
             args = (list(args[0]),)
-        if home != "numpy" and not any(map(is_traced, leaves(args))):
+        if not (home == "numpy" and name in MAKERS) and not any(map(is_traced, leaves(args))):
             return original(*args, **options)
         if home == "builtins":
-            items = args[0] if len(args) == 1 else args
-            plain = options or len(items) < 2 or any(isinstance(x, list | tuple) for x in items)
-            return original(*args, **options) if plain else tracer.call(f"{home}.{name}", original, items, {})
+            return _extreme(original, args, options)
         options.pop("like", None)
-        return tracer.call(
-            name if home != "math" or len(args) == 1 else f"math.{name}", original, args, options
-        )
+        if name not in MAKERS and isinstance(args[0], list | tuple):  # NumPy asks no array within a list
+            args = (tracer.lift(args[0]), *args[1:])
+        if home == "numpy" and name not in MAKERS:
+            return original(*args, **options)
+        return tracer.call(f"math.{name}" if home == "math" and args[1:] else name, original, args, options)
 
     return stand_in
+
+
+def _extreme(original: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """`max` or `min` of scalars, as a step and not a branch. Sizes are compared as they are."""
+    items = args[0] if len(args) == 1 else args
+    scalars = all(not isinstance(x, list | tuple) and np.size(example_of(x)) == 1 for x in items)
+    if options or not scalars or all(type(example_of(x)) is int for x in items):
+        return original(*args, **options)
+    return reduce(np.maximum if original.__name__ == "max" else np.minimum, items)
 
 
 def _is_traced_code(frame: Any) -> bool:
@@ -76,16 +88,21 @@ class _Watched(ModuleType):
 
 
 @contextmanager
-def standing_in(tracer: object, functions: Sequence[FunctionType]) -> Iterator[None]:
-    """`functions` are those that the traced code can reach."""
+def standing_in(function: Callable[..., Any]) -> Iterator[State]:
+    """Yields what the function can reach, and puts that back afterwards."""
+    state = State(function)
     try:
         with _LOCK:
-            _RUNNING.add(tracer)
-            _install(functions)
-        yield
+            _RUNNING.add(state)
+            _install(state.functions)
+            state.save()
+        try:
+            yield state
+        finally:
+            state.restore()
     finally:
         with _LOCK:
-            _RUNNING.discard(tracer)
+            _RUNNING.discard(state)
             if not _RUNNING:
                 _UNDO.close()
 
@@ -103,9 +120,12 @@ def _install(functions: Sequence[FunctionType]) -> None:
         known = function.__globals__
         for name in names_in(function.__code__):
             if stand_in := stand_ins.get(id(known.get(name, vars(builtins).get(name)))):
-                _UNDO.callback(
-                    *((known.__setitem__, name, known[name]) if name in known else (known.pop, name, None))
+                undo = (
+                    partial(known.update, {name: known[name]})
+                    if name in known
+                    else partial(known.pop, name, 0)
                 )
+                _UNDO.callback(undo)
                 known[name] = stand_in
         for cell in function.__closure__ or ():
             if cell != CellType() and (stand_in := stand_ins.get(id(cell.cell_contents))):

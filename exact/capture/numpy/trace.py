@@ -140,7 +140,7 @@ class Trace:
             name = self.name(x) if is_traced(x) else self._constant(np.asarray(x))
             return name if dtype_of(x) == dtype else self.converted(name, dtype)
         if not is_float(dtype):
-            return self._constant(np.array(x).astype(dtype))
+            return self._constant(np.array(x, dtype))
         name = self.exactly(
             np.float64(x) if isinstance(x, float) or (isinstance(x, int) and abs(x) <= 2**53) else array(x)
         )

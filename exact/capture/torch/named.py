@@ -16,7 +16,6 @@ import torch
 
 from exact.capture.arguments import Arguments
 from exact.capture.numpy.stand_ins import MATH, standing_in
-from exact.capture.state import State
 from exact.capture.torch import kinds
 from exact.capture.torch.aten.private import Operator, names
 from exact.capture.torch.drafting import drafted
@@ -49,7 +48,7 @@ def for_named_sizes(
         samples.append(resized(example, shapes_at(shapes, dict(zip(sizes, drawn, strict=True)))))
     token = MATH.set(_math)
     try:
-        with standing_in(object(), State(function).functions):
+        with standing_in(function):
             code = Code(function, samples[0])
             code.watcher = _Naming
             first, *others = recordings = [code.record(arguments, sizes=True) for arguments in samples]

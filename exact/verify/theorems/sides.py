@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from exact.capture.arguments import Arguments
 from exact.capture.code import Library, capture, library_of, real_run
 from exact.capture.inspection import Findings
-from exact.capture.numpy.runs import is_same_graph
+from exact.capture.numpy.graphs import is_same_graph
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.errors import ExactError, RunError
 from exact.formats import Format
@@ -129,7 +129,7 @@ class Sides:
         libraries = [_library(callee, example) for callee in callees]
         for i, callee in enumerate(callees):
             if libraries[i] == "NumPy" and libraries[1 - i] == "PyTorch":
-                with suppress(ExactError), warnings.catch_warnings(action="error"):
+                with suppress(ExactError), warnings.catch_warnings(action="ignore"):
                     if not Side.of(callee, example, "PyTorch").graph.guarded:
                         libraries[i] = "PyTorch"
         return cls(

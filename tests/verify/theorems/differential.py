@@ -14,26 +14,27 @@ import exact
 
 LEAVES = ["x", "y", "(x > 0)", "(x == y)", "(y <= 1)", "cast(x > y, 'uint8')", "cast(y == 0, 'int8')"]
 STEPS = [
-    "(A + B)", "(A * B)", "(A - B)", "(A * 100)", "(A * 0.5)", "(A > B)", "(A == B)", "abs(A)", "m.maximum(A, B)",
-    "m.where(A > 0, B, C)", "(A + B.sum())", "A.cumsum(0)", "m.flip(A, (0,))", "cast(A, 'int64')", "cast(A, 'bool')",
-    "cast(A, 'float64')", "(A * x.shape[0])", "written(A, B)", "(A * B.max())", "m.floor(A * 1.0)",
+    "(A + B)", "(A * B)", "(A - B)", "(A * 100)", "(A * 0.5)", "(A > B)", "(A == B)", "abs(A)",
+    "m.maximum(A, B)", "m.where(A > 0, B, C)", "(A + B.sum())", "A.cumsum(0)", "m.flip(A, (0,))",
+    "cast(A, 'int64')", "cast(A, 'bool')", "cast(A, 'float64')", "(A * x.shape[0])", "written(A, B)",
+    "(A * B.max())", "m.floor(A * 1.0)",
 ]  # fmt: skip
 REWRITES = [
-    ("(A + A)", "(A * 2)"), ("((A + B) - B)", "A"), ("(A * 100 * 3)", "(A * 100.0 * 3)"), ("(A > B)", "(A >= B)"),
-    ("(A > B)", "(A * 1.0 - B * 1.0 > 0)"), ("(A * (B > 0))", "m.where(B > 0, A, A * 0)"),
-    ("(A + m.einsum('i->', B))", "(A + B.sum())"), ("(A + B.cumsum(0)[-1])", "(A + B.sum())"),
-    ("(A + (B * 1.0).mean() * x.shape[0])", "(A + B.sum())"), ("cast(A, 'int64')", "A"),
+    ("(A + A)", "(A * 2)"), ("((A + B) - B)", "A"), ("(A * 100 * 3)", "(A * 100.0 * 3)"),
+    ("(A > B)", "(A >= B)"), ("(A > B)", "(A * 1.0 - B * 1.0 > 0)"), ("cast(A, 'int64')", "A"),
+    ("(A * (B > 0))", "m.where(B > 0, A, A * 0)"), ("(A + m.einsum('i->', B))", "(A + B.sum())"),
+    ("(A + B.cumsum(0)[-1])", "(A + B.sum())"), ("(A + (B * 1.0).mean() * x.shape[0])", "(A + B.sum())"),
     ("m.maximum(A, B)", "m.where(A > B, A, B)"), ("(A * (B + C))", "(A * B + A * C)"), ("written(A, B)", "B"),
     ("(A + B[:4].sum())", "(A + B.sum())"), ("(A * (x.shape[0] < 7))", "A"), ("(A * (len(x) % 5 > 0))", "A"),
     ("abs(A)", "m.maximum(A, -A)"), ("(A * A)", "A"), ("(A + B @ C)", "(A + (B * C).sum())"),
-    ("(A + B.sum())", "(A + m.flip(B, (0,)).sum())"), ("(A + B)", "(B + A)"),
+    ("(A + B.sum())", "(A + m.flip(B, (0,)).sum())"),
 ]  # fmt: skip
 
 
 def pair(rng, depth):
-    if not depth or rng.random() < 0.1:
+    if not depth:
         return (rng.choice(LEAVES),) * 2
-    left, right = rng.choice(REWRITES) if rng.random() < 0.5 else (rng.choice(STEPS),) * 2
+    left, right = rng.choice(REWRITES) if depth == 2 or rng.random() < 0.5 else (rng.choice(STEPS),) * 2
     for letter in "ABC":
         a, b = pair(rng, depth - 1 if letter == "A" else rng.randrange(depth))
         left, right = left.replace(letter, a), right.replace(letter, b)

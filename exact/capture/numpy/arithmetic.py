@@ -1,4 +1,4 @@
-"""The arithmetic protocol on symbols, written once for entries and for matrices of any size."""
+"""The arithmetic protocol in NumPy's own functions, for traced arrays and for plain ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,19 +11,19 @@ from exact.arithmetic import Arithmetic, Value
 
 
 @dataclass(frozen=True)
-class Symbolic(Arithmetic):
+class ByNumPy(Arithmetic):
     convert: Callable[[Any], Value]
     """Turns a constant into this run's kind of array, and leaves such arrays as they are."""
     function: Callable[[str, Value], Value]
 
+    @property
+    def holds_infinities(self) -> bool:
+        return True
+
     def lift(self, values: object) -> Value:
         return self.convert(values)
 
-    def store(self, x: Value) -> Value:
-        return self.convert(x)
-
-    def lower(self, x: Value) -> Any:
-        return self.convert(x)
+    store = lower = lift
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         products = self.convert(self.convert(x) @ np.swapaxes(self.convert(w), -1, -2))

@@ -1,0 +1,161 @@
+"""One call in a trace: NumPy computes it on the example, and a rule adds its nodes."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from exact.capture.numpy.trace import (
+    NUMBERS,
+    Memory,
+    Trace,
+    Value,
+    dtype_of,
+    is_fixed,
+    is_selection,
+    is_traced,
+    shape_of,
+)
+from exact.nets.operators.discrete import TYPE_NUMBERS
+from exact.rational import Array, array
+
+ACTIVE: "ContextVar[Tracer | None]" = ContextVar("tracer", default=None)
+"""The trace that new arrays belong to, in this thread."""
+
+_signature = cache(inspect.signature)
+
+
+@contextmanager
+def tracing(tracer: "Tracer | None") -> Iterator[None]:
+    token = ACTIVE.set(tracer)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        ACTIVE.reset(token)
+
+
+class Tracer(Trace):
+    """`rules` has a rule for each function, by its name.
+
+    A rule takes the tracer, NumPy's result on the example, and the function's arguments. It returns a value's
+    name, or a traced value, or a list of them; or NotImplemented, for the row "move" to be tried.
+    """
+
+    def __init__(self, rules: Mapping[str, Callable[..., Any]], kind: type[Value], sizes: bool) -> None:
+        super().__init__(sizes)
+        self.rules, self.kind = rules, kind
+
+    def wrap(self, example: Any, name: str, fixed: bool = False) -> Any:
+        return self.kind(self, example, name, fixed, None)
+
+    def lift(self, x: Any) -> Any:
+        """A traced value for any number, array or nested list."""
+        if is_traced(x := self._operand(x)):
+            return x
+        if isinstance(x, list | tuple):
+            traced = any(map(is_traced, leaves(x)))
+            return np.stack([self.lift(part) for part in x]) if traced else self.lift(np.array(x))
+        example = np.array(example_of(x))
+        return self.wrap(example, self.cast(x, example.dtype, store=True), fixed=True)
+
+    def plain(self, x: Any, how: str = "an index or a size") -> Any:
+        """With each traced value read by Python."""
+        return mapped(lambda part: self.pin(part, how) if is_traced(part) else part, x)
+
+    def really(self, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+        """On the example. An error here may depend on its values, so it must not pick a path."""
+        try:
+            with tracing(None):
+                return function(*mapped(example_of, args), **mapped(example_of, options))
+        except Exception as error:
+            self.refuse(f"raises {type(error).__name__} on some of its arrays: {error}")
+
+    def call(self, name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+        """Runs a function on the example, and adds its nodes."""
+        given = args, options = mapped(self._operand, (args, options))
+        out, operands = self.really(function, args, options), list(leaves(given))
+        same = [x for x in operands if example_of(x) is out and type(out) is np.ndarray]
+        if same and name.startswith(("as", "array")):  # nothing to convert
+            return same[0]
+        if not options and (selected := self.rules["selecting"](self, name, function, out, args)) is not None:
+            return selected
+        for x in filter(is_selection, operands):
+            self.name(x)
+        found = NotImplemented
+        if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in leaves(out)):
+            found = self._by_rule(name, function, out, args, options)
+        if found is NotImplemented:
+            if same or not all(map(is_fixed, operands)):
+                kinds = {np.asarray(y).dtype.name for y in leaves(out)} - {*TYPE_NUMBERS, "object"}
+                what = f"computes with {kinds.pop()}, which is not a real number" if kinds else ""
+                how = f" with {min(options)}=" if options and name in self.rules else ""
+                self.refuse(what or f"calls {name}{how}, which has no rule")
+            for x in filter(is_traced, operands):
+                x._memory.shown |= any(np.may_share_memory(y, x._example) for y in leaves(out))
+            return out
+        if isinstance(out, list | tuple):
+            return type(out)(self._result(y, own, operands) for y, own in zip(out, found, strict=True))
+        return self._result(out, found, operands)
+
+    def _by_rule(self, name: str, function: Any, out: Any, args: Any, options: dict[str, Any]) -> Any:
+        rule = self.rules.get(name)
+        try:
+            _signature(rule).bind(self, out, *args, **options)  # type: ignore[arg-type]
+        except TypeError:
+            rule = None
+        found = rule(self, out, *args, **options) if rule else NotImplemented
+        return self.rules["move"](self, name, function, args, options) if found is NotImplemented else found
+
+    def _result(self, out: Any, found: Any, operands: list[Any]) -> Any:
+        if is_traced(found) and shape_of(found) != shape_of(out):
+            self.refuse("calls a function in a way that has no rule")
+        name = found if isinstance(found, str) else self.cast(found, dtype_of(out))
+        fixed = all(map(is_fixed, operands))
+        arrays = [x for x in operands if type(example_of(x)) is np.ndarray]
+        base = next((x for x in arrays if np.may_share_memory(out, example_of(x))), None)
+        if not is_traced(base):
+            return self.kind(self, out, name, fixed, Memory(out, name, fixed, shown=base is not None))
+        steering = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
+        base._memory.steering += steering  # type: ignore[union-attr]
+        return self.kind(self, out, name, base._fixed and not steering, base._memory)  # type: ignore[union-attr]
+
+    def _operand(self, x: Any) -> Any:
+        """Exact arrays are traced at once, since NumPy cannot compute with them."""
+        if type(x) is np.ndarray and x.dtype == object and all(type(n) in NUMBERS for n in x.flat):
+            x = array(x.tolist())
+        if is_traced(x):
+            return x
+        if isinstance(x, Array):
+            example = x.round("float64")
+            return self.wrap(example if x.shape else float(example), self.exactly(x), fixed=True)
+        if (
+            hasattr(x, "__array__")
+            and not isinstance(x, type | np.generic)
+            and type(x) not in (np.ndarray, np.memmap)
+        ):
+            self.refuse(f"computes with a {type(x).__name__}; give it NumPy's plain arrays")
+        return x
+
+
+def example_of(x: Any) -> Any:
+    return x._example if is_traced(x) else float(x) if type(x) in NUMBERS[3:] else x
+
+
+def mapped(function: Callable[[Any], Any], x: Any) -> Any:
+    kind = type(x)
+    if kind is slice:
+        return slice(*mapped(function, (x.start, x.stop, x.step)))
+    if kind is dict:
+        return {key: mapped(function, part) for key, part in x.items()}
+    return kind(mapped(function, part) for part in x) if kind in (list, tuple) else function(x)
+
+
+def leaves(x: Any) -> Iterator[Any]:
+    found: list[Any] = []
+    mapped(found.append, x)
+    return iter(found)
