@@ -93,8 +93,10 @@ def _scales(
 ) -> tuple[NDArray[Any], Doubles, NDArray[Any] | None]:
     """For each block: the stored scale, the divisor or factor of its elements, and the zero point."""
     work, rule = _rounder(scheme.working), _rounder(scheme.scale_working)
-    low, divides = rule(low), scheme.global_scale == "divides"
-    extent, steps = _extent(scheme, rows, low, rule(high), rule)
+    if not Format.of(scheme.scale_working).holds(Format.of(rows.dtype)):
+        low, high = rule(low), rule(high)
+    extent, steps = _extent(scheme, rows, low, high, rule)
+    divides = scheme.global_scale == "divides"
     g = work(float(1 / factor if divides else factor))
     if given is None:
         raw = _power_of_two(scheme, extent, steps, rule) if scheme.scale in POWERS else rule(extent / steps)
@@ -155,7 +157,8 @@ def _extent(
     if scheme.scale == "range":
         return rule(high - low), largest - least
     if scheme.scale.startswith("signed"):
-        extent, tied = np.where(high > -low, high, low), np.flatnonzero(high == -low)
+        excess = -low - high  # +0 at a tie, which so goes to the negative one
+        extent, tied = np.copysign(np.maximum(high, -low), -excess), np.flatnonzero(excess == 0)
         if scheme.scale == "signed" and tied.size:  # of two elements of the greatest magnitude, the first
             both = widen(rows[tied])
             extent[tied] = rule(both[np.arange(len(tied)), np.abs(both).argmax(1)])
