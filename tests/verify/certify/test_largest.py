@@ -107,6 +107,12 @@ def test_the_worst_error_replays_and_lies_in_the_box():
     assert largest_error(net, "float16", Property("0.1", ["0.1", "0.7"], at_most=0)).bound == found.bound
 
 
+def test_a_library_function_is_allowed_its_limit():
+    found = largest_error([Layer([[1]]), "tanh"], "float32", 0, 1, at_most=1)
+    assert 2**-10 * math.tanh(1) < found.bound < 2**-9
+    assert "tanh" in found.assumptions[0]
+
+
 def test_an_overflow_leaves_no_bound():
     found = largest_error(Layer([[300, 300]]), "float16", 0, 200)
     assert (found.bound, found.found, found.outcome) == (math.inf, math.inf, "fails")

@@ -49,16 +49,16 @@ def test_every_order_lies_within(rng, floats, honest):
 def test_a_step_is_allowed_all_that_an_honest_kernel_is(rng, floats, after, scale):
     """Intervals are exact for one product and one step with a constant, so they must lie inside."""
     constants = {
-        "w": rng.normal(size=(4, 5)),
+        "w": rng.normal(size=(4, 40)),
         "b": rng.normal(size=4) * scale,
-        "c": rng.normal(size=4) * scale,
+        "c": rng.normal(size=4) * scale * [1, 1, 300, 300],
     }
     nodes = Node("Dense", ("x", "w", "b"), ("y",)), Node(after, ("y", "c"), ("z",))
     nodes, constants = (
         nodes[: 1 + (after != "Dense")],
         {name: exact.array(v) for name, v in constants.items()},
     )
-    net, x = Net(Graph({"x": (5,)}, nodes, constants, nodes[-1].outputs)), rng.normal(size=(6, 5)) * scale
+    net, x = Net(Graph({"x": (40,)}, nodes, constants, nodes[-1].outputs)), rng.normal(size=(6, 40)) * scale
     stages, inputs = _honest_stages(FlatNet.of(net), floats), Honest(floats).lift(x)
     ends = relax(stages, whole_range(stages, inputs.lower, inputs.upper)).ends[..., stages.outputs]
     ours = Interval(ends[:, 0], ends[:, 1]).round(floats.output, floats.cast_mode)
