@@ -34,23 +34,22 @@ def run(
 ) -> list[Tensor]:
     """The outputs. `guard` is given each condition that the code asked about, and what it read."""
     values = {**{name: tensor(sums, value) for name, value in graph.constants.items()}, **inputs}
-    types = dict(graph.dtypes)
+    types, masks = graph.dtypes, set()
     for node in graph.nodes:
         with at_node(node):
             for condition in values[node.inputs[1]].cells.flat if node.op == "Guard" else ():
                 guard(truth(condition), node.attributes.get("reads", "a value"))
-            step = Step(sums, node, tuple(types.get(name, "") for name in node.inputs))
+            counts = node.op == "ReduceSum" and node.inputs[0] in masks  # such a sum cannot wrap
+            step = Step(sums, node, ("", "int64") if counts else tuple(types.get(n, "") for n in node.inputs))
             found = _results(step, *(values.get(name) for name in node.inputs))
         values.update(zip(node.outputs, found, strict=True))
         if node.op == "Cast" and step.types == ("bool",) and types[node.outputs[0]] == "int64":
-            types[node.outputs[0]] = "int64 mask"  # a count of these cannot wrap
+            masks.add(node.outputs[0])
     return [values[name] for name in graph.outputs]
 
 
 def _results(step: Step, *xs: Any) -> list[Tensor]:
     node, operator, given = step.node, step.node.operator, [x for x in xs if x]
-    if node.op != "ReduceSum":
-        step = replace(step, types=tuple(dtype.removesuffix(" mask") for dtype in step.types))
     if node.op in ("Guard", "Identity"):
         return [xs[0]]
     if node.op in _ON_SIZES and step.types[operator.typed] == "int64" and all(map(step.holds_sizes, given)):
@@ -115,7 +114,7 @@ def _reduction(
     step: Step, x: Tensor, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int
 ) -> Tensor:
     node, dtype = step.node, step.types[0]
-    if not (is_real_type(dtype) or dtype.endswith("mask") or node.op in ("ReduceMax", "ReduceMin")):
+    if not (is_real_type(dtype) or node.op in ("ReduceMax", "ReduceMin")):
         step.refuse("integers")
     chosen = sorted({a % x.ndim for a in step.numbers(axes)}) or range(x.ndim * (not noop_with_empty_axes))
     kept = Step(step.sums, replace(node, attributes={**node.attributes, "keepdims": 1}), ("", "int64"))

@@ -91,9 +91,9 @@ def _proved(claim: Claim) -> list["_Run"]:
 
 
 def _runs(claim: Claim, least: int) -> Iterator["_Run"]:
-    shapes = claim.at({name: least + i for i, name in enumerate(claim.sizes)}).shapes
-    rng = np.random.default_rng(0)
-    example = {name: np.asarray(1 + rng.random(shape)) for name, shape in shapes.items()}
+    small, rng = claim.at({name: least + i for i, name in enumerate(claim.sizes)}), np.random.default_rng(0)
+    small.count()
+    example = {name: np.asarray(1 + rng.random(shape)) for name, shape in small.shapes.items()}
     given = [Side.of(callee, example, sizes=claim.shapes) for callee in claim.given]
     if (run := _Run(claim, given, 1)).vacuous:
         yield run
