@@ -18,7 +18,7 @@ from exact.rational import array
 from exact.symbolic import Proof, ProofStep, Status
 from exact.symbolic.constants import described
 from exact.symbolic.display import brief
-from exact.symbolic.field import Stuck
+from exact.symbolic.field import Readings, Stuck
 from exact.symbolic.points import Number, Points
 from exact.verify.theorems import clock, crosscheck
 from exact.verify.theorems.claim import Claim, Function, Shapes, entry
@@ -73,6 +73,8 @@ class _Attempt:
     def __init__(self, seconds: float, format: Format | None, seed: int, exact_constants: bool) -> None:
         self.deadline, self.format, self.seed = time.monotonic() + seconds, format, seed
         self.late, self.exact_constants = clock.late(seconds), exact_constants
+        self.readings: Readings = {}
+        """Those that the proofs so far have needed."""
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
@@ -80,16 +82,11 @@ class _Attempt:
     def all_sizes(self, claim: Claim) -> Proof:
         """Indexed sums prove it. Small sizes check that proof, or are where a counterexample is sought."""
         apart = {name: 2 + i for i, name in enumerate(claim.sizes)}
-        try:
-            general = clock.within(self._left() / 2, lambda: for_all_sizes(claim))
-            return self.fixed(claim.at(apart), general)
-        except clock.OutOfTime:
-            obstacle = Open(self.late, {})
-        except Open as found:
-            obstacle = found
+        if isinstance(obstacle := self._general(claim, apart, {}), Proof):
+            return obstacle
         likeliest = {name: apart.get(n, n) for name, n in obstacle.case.items()}  # type: ignore[arg-type]
         tries = [dict.fromkeys(apart, 2), apart, {**apart, **likeliest}, dict.fromkeys(apart, 1)]
-        self.format, proofs = None, {}
+        format, self.format, proofs = self.format, None, {}
         for sizes in {_listed(sizes): sizes for sizes in tries}.values():
             try:
                 proofs[sizes == apart] = proof = self.fixed(claim.at(sizes))
@@ -99,10 +96,22 @@ class _Attempt:
                 continue
             if proof.status == "refuted":
                 return proof.after(ProofStep(f"Take {_listed(sizes)}."))
+        self.format = format
         if not (small := proofs[True].after(ProofStep(f"Take {_listed(apart)}."))):
             return small
+        if self.readings and isinstance(obstacle := self._general(claim, apart, self.readings), Proof):
+            return obstacle
         reason = f"it is proved at {_listed(apart)}, but not for all sizes: {obstacle}; give sizes as numbers"
         return small.undecided(reason)
+
+    def _general(self, claim: Claim, sizes: dict[str, int], readings: Readings) -> Proof | Open:
+        try:
+            general = clock.within(self._left() / 2, lambda: for_all_sizes(claim, readings))
+        except clock.OutOfTime:
+            return Open(self.late, {})
+        except Open as obstacle:
+            return obstacle
+        return self.fixed(claim.at(sizes), general)
 
     def fixed(self, claim: Claim, general: General | None = None) -> Proof:
         """The best verdict that was reached in time."""
@@ -129,6 +138,7 @@ class _Attempt:
         search.take(sides)
         unknown = replace(unknown, conditions=(*unknown.conditions, *sides.assumptions))
         if general:
+            domain.algebra.readings = general.readings
             proof = replace(
                 unknown, steps=general.steps, conditions=(*general.conditions, *sides.assumptions)
             )
@@ -187,7 +197,7 @@ class _Attempt:
             domain = Domain(search.domain.claim)
             domain.algebra.readings = readings
             if (expansion := self._expand(domain, sides)[0]) and not expansion.open:
-                search.domain = domain
+                search.domain, self.readings = domain, {**self.readings, **readings}
                 return expansion
         search.blurred = constants.blurred()
         return None

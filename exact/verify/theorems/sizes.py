@@ -16,7 +16,7 @@ from exact.symbolic import ProofStep
 from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
 from exact.symbolic.cases import vanishes_in_every_case
-from exact.symbolic.field import Stuck
+from exact.symbolic.field import Readings, Stuck
 from exact.symbolic.polynomials import ONE, Polynomial
 from exact.symbolic.reals import Condition, truth
 from exact.symbolic.sizes import factors_in, terms_of
@@ -52,15 +52,17 @@ class General:
     sides: Sides
     steps: tuple[ProofStep, ...]
     conditions: tuple[str, ...]
+    readings: Readings
+    """Of the constants that it met."""
 
 
-def for_all_sizes(claim: Claim) -> General:
+def for_all_sizes(claim: Claim, readings: Readings | None = None) -> General:
     """Or `Open`."""
     cases: list[Case] = [{name: name for name in claim.sizes}]
     found: list[_Run] = []
     for case in cases:
         try:
-            runs = _proved(claim.at(case))
+            runs = _proved(claim.at(case), readings or {})
         except Open as obstacle:
             raise Open(str(obstacle), _narrowed(case, obstacle.case)) from None
         found += runs
@@ -73,29 +75,30 @@ def for_all_sizes(claim: Claim) -> General:
     redone = ProofStep(
         f"The code compares sizes, so this is redone in all {len(cases)} cases that it tells apart."
     )
-    return General(first.sides, (*first.steps(), *[redone] * (len(cases) > 1)), tuple(first.conditions))
+    used = {c: rule for run in found for c, rule in run.sums.readings.items() if c in run.sums.literals}
+    return General(first.sides, (*first.steps(), *[redone] * (len(cases) > 1)), tuple(first.conditions), used)
 
 
 def _narrowed(case: Case, by: Case) -> Case:
     return {name: by.get(n, n) if isinstance(n, str) else n for name, n in case.items()}
 
 
-def _proved(claim: Claim) -> list["_Run"]:
+def _proved(claim: Claim, readings: Readings) -> list["_Run"]:
     """The runs that prove it, wherever none of their exceptions applies."""
     try:
         with suppress(_Chance):
-            return list(_runs(claim, least=2))
-        return list(_runs(claim, least=_MOST_EXCEPTIONS + 1))
+            return list(_runs(claim, readings, least=2))
+        return list(_runs(claim, readings, least=_MOST_EXCEPTIONS + 1))
     except ExactError as error:
         raise Open(str(error), {}) from None
 
 
-def _runs(claim: Claim, least: int) -> Iterator["_Run"]:
+def _runs(claim: Claim, readings: Readings, least: int) -> Iterator["_Run"]:
     small, rng = claim.at({name: least + i for i, name in enumerate(claim.sizes)}), np.random.default_rng(0)
     small.count()
     example = {name: np.asarray(1 + rng.random(shape)) for name, shape in small.shapes.items()}
     given = [Side.of(callee, example, sizes=claim.shapes) for callee in claim.given]
-    if (run := _Run(claim, given, 1)).vacuous:
+    if (run := _Run(claim, given, readings, 1)).vacuous:
         yield run
         return
     sides = Sides.of(claim, example, claim.shapes)
@@ -107,14 +110,14 @@ def _runs(claim: Claim, least: int) -> Iterator["_Run"]:
     for pair in (sides, *(others for _, others in sides.at_other_dtypes(example))):
         for limit in sorted(limits)[:-1]:
             with suppress(Stuck):
-                yield _Run(claim, given, limit).compared(pair)
+                yield _Run(claim, given, readings, limit).compared(pair)
                 break
         else:
-            yield _Run(claim, given, max(limits)).compared(pair)
+            yield _Run(claim, given, readings, max(limits)).compared(pair)
 
 
 class _Run:
-    def __init__(self, claim: Claim, given: list[Side], unrolled: int) -> None:
+    def __init__(self, claim: Claim, given: list[Side], readings: Readings, unrolled: int) -> None:
         self.claim, self.sums = claim, Sums(taken=(*claim.shapes, *claim.sizes))
         self.inputs = {
             name: Tensor.variable(self.sums, name, [axis_of(terms_of(size), unrolled) for size in shape])
@@ -131,6 +134,7 @@ class _Run:
             with suppress(Stuck):  # a proof that does without a condition holds under it too
                 for y in self._values(side).values():
                     self._assume([truth(cell) for cell in y.cells.flat])
+        self.sums.readings = {c: rule for c, rule in readings.items() if c not in self.sums.literals}
 
     def _assume(self, conditions: list[Condition]) -> None:
         self.vacuous |= any(condition.decided() is False for condition in conditions)
