@@ -43,6 +43,8 @@ def capture(
     Each message completes "The function ...". `sizes` has the inputs' shapes, with names for sizes that
     are to stay open. A traced array stands for its example.
     """
+    for x in filter(is_traced, arguments.inputs.values()):
+        x._trace.pin_shape(x)  # the graph may hold at these sizes only
     examples = {name: np.asarray(x._example) for name, x in arguments.inputs.items() if is_traced(x)}
     arguments = arguments.with_inputs(examples)
     with tracing(None):

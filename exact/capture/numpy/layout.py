@@ -108,6 +108,11 @@ def _concatenate(t: Tracer, out: Any, arrays: Any, axis: Any = 0) -> str:
     return t.node("Concat", *(t.cast(x, out.dtype) for x in parts), axis=t.plain(axis) or 0)
 
 
+def _rejoined(t: Tracer, out: Any, arrays: Any, axis: int) -> Any:
+    fits = all(len(shape_of(t.lift(x))) == out.ndim for x in arrays)
+    return _concatenate(t, out, arrays, axis) if fits else NotImplemented
+
+
 def _stack(t: Tracer, out: Any, arrays: Any, axis: Any = 0) -> str:
     parts = (t.node("Unsqueeze", t.cast(t.lift(x), out.dtype), [t.plain(axis)]) for x in arrays)
     return t.node("Concat", *parts, axis=t.plain(axis))
@@ -268,6 +273,8 @@ RULES: dict[str, Rule] = {
     "broadcast_to": lambda t, out, array, shape: t.node("Expand", t.lift(array), _sizes(t, shape)),
     "broadcast_arrays": _broadcast_arrays, "pad": _pad, "take": _take, "take_along_axis": _take_along_axis,
     "concatenate": _concatenate, "stack": _stack, "split": _split,
+    "hstack": lambda t, out, tup: _rejoined(t, out, tup, int(out.ndim > 1)),
+    "vstack": lambda t, out, tup: _rejoined(t, out, tup, 0),
     "append": lambda t, out, arr, values, axis=None: _concatenate(t, out, (arr, values), axis),
 }
 # fmt: on

@@ -19,7 +19,7 @@ import numpy as np
 
 from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
-from exact.capture.numpy.trace import NUMPY, OURS, is_traced
+from exact.capture.numpy.trace import NUMPY, OURS, is_traced, shape_of
 from exact.capture.numpy.tracer import ACTIVE, example_of, leaves
 from exact.capture.state import State
 
@@ -27,22 +27,25 @@ _NAMES = {
     "numpy": (*MAKERS, "sum", "mean", "prod", "var", "std", "max", "min", "average", "cumsum"),
     "scipy.special": ("softmax", "log_softmax", "logsumexp"),
     "math": ("sqrt", "exp", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "erfc", "fabs"),
-    "builtins": ("max", "min"),
+    "builtins": ("max", "min", "len"),
 }
 _LOCK, _UNDO = threading.RLock(), ExitStack()
 _RUNNING: set[object] = set()
 MATH: "ContextVar[Callable[..., Any] | None]" = ContextVar("math", default=None)
-"""Takes the calls of `math`'s functions, for a run that has no tracer."""
+"""Takes the calls of `len` and of `math`'s functions, for a run that has no tracer."""
 
 
 @cache
 def _stand_in(home: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def stand_in(*args: Any, **options: Any) -> Any:
-        if home == "math" and (handler := MATH.get()):
+        if (home == "math" or name == "len") and (handler := MATH.get()):
             return handler(original, *args, **options)
         if not (tracer := ACTIVE.get()):
             return original(*args, **options)
+        if name == "len":  # an array's stays a size
+            sized = len(args) == 1 and is_traced(args[0]) and shape_of(args[0])
+            return args[0].shape[0] if sized else original(*args, **options)
         if home == "builtins" and len(args) == 1:
             args = (list(args[0]),)
         if not (home == "numpy" and name in MAKERS) and not any(map(is_traced, leaves(args))):

@@ -66,11 +66,13 @@ def for_named_sizes(
     return found.draft.graph(found.outputs), list(first.program.outputs)
 
 
-def _math(function: Callable[..., Any], *args: Any) -> Any:
+def _math(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """A real number that comes from a size is a tensor, so that its steps are recorded."""
+    if function is len:
+        return args[0].shape[0] if isinstance(args[0], torch.Tensor) and args[0].ndim else len(*args)
     x = args[0].real() if type(args[0]) is _Named else args[0]
     follows = isinstance(x, torch.Tensor) and len(args) == 1 and hasattr(x, function.__name__)
-    return getattr(x, function.__name__)() if follows else function(*args)
+    return getattr(x, function.__name__)() if follows else function(*args, **options)
 
 
 class _Named(Size):

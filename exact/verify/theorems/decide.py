@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from exact.rational import array
 from exact.symbolic import Proof, ProofStep, Status
 from exact.symbolic.constants import described
 from exact.symbolic.display import brief
-from exact.symbolic.field import Readings, Stuck
+from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
 from exact.verify.theorems import clock, crosscheck
 from exact.verify.theorems.claim import Claim, Function, Shapes, entry
@@ -73,8 +73,8 @@ class _Attempt:
     def __init__(self, seconds: float, format: Format | None, seed: int, exact_constants: bool) -> None:
         self.deadline, self.format, self.seed = time.monotonic() + seconds, format, seed
         self.late, self.exact_constants = clock.late(seconds), exact_constants
-        self.readings: Readings = {}
-        """Those that the proofs so far have needed."""
+        self.sides: Sides | None = None
+        """Graphs that hold at every size, in which no constant is rounded from a size."""
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
@@ -82,36 +82,44 @@ class _Attempt:
     def all_sizes(self, claim: Claim) -> Proof:
         """Indexed sums prove it. Small sizes check that proof, or are where a counterexample is sought."""
         apart = {name: 2 + i for i, name in enumerate(claim.sizes)}
-        if isinstance(obstacle := self._general(claim, apart, {}), Proof):
-            return obstacle
-        likeliest = {name: apart.get(n, n) for name, n in obstacle.case.items()}  # type: ignore[arg-type]
+        try:
+            general = clock.within(self._left() / 2, lambda: self._general(claim, claim.at(apart)))
+            return self.fixed(claim.at(apart), general)
+        except clock.OutOfTime:
+            obstacle = Open(self.late, {})
+        except Open as found:
+            obstacle = found
+        likeliest = {name: apart[n] if isinstance(n, str) else n for name, n in obstacle.case.items()}
         tries = [dict.fromkeys(apart, 2), apart, {**apart, **likeliest}, dict.fromkeys(apart, 1)]
-        format, self.format, proofs = self.format, None, {}
-        for sizes in {_listed(sizes): sizes for sizes in tries}.values():
+        self.format, self.sides, proofs = None, obstacle.sides, {}
+        for listed, sizes in {_listed(sizes): sizes for sizes in tries}.items():
             try:
-                proofs[sizes == apart] = proof = self.fixed(claim.at(sizes))
+                proofs[listed] = self.fixed(claim.at(sizes)).after(ProofStep(f"Take {listed}."))
             except ExactError:  # the functions do not run at these sizes
                 if sizes == apart:
                     raise
                 continue
-            if proof.status == "refuted":
-                return proof.after(ProofStep(f"Take {_listed(sizes)}."))
-        self.format = format
-        if not (small := proofs[True].after(ProofStep(f"Take {_listed(apart)}."))):
+            if proofs[listed].status == "refuted":
+                return proofs[listed]
+        if not (small := proofs[listed := _listed(apart)]):
             return small
-        if self.readings and isinstance(obstacle := self._general(claim, apart, self.readings), Proof):
-            return obstacle
-        reason = f"it is proved at {_listed(apart)}, but not for all sizes: {obstacle}; give sizes as numbers"
-        return small.undecided(reason)
+        return small.undecided(
+            f"it is proved at {listed}, but not for all sizes: {obstacle}; give sizes as numbers"
+        )
 
-    def _general(self, claim: Claim, sizes: dict[str, int], readings: Readings) -> Proof | Open:
+    def _general(self, claim: Claim, small: Claim) -> General:
+        """With constants as they stand, or else under the readings that suit small sizes."""
         try:
-            general = clock.within(self._left() / 2, lambda: for_all_sizes(claim, readings))
-        except clock.OutOfTime:
-            return Open(self.late, {})
+            return for_all_sizes(claim)
         except Open as obstacle:
-            return obstacle
-        return self.fixed(claim.at(sizes), general)
+            if obstacle.sides and not self.exact_constants:
+                search = Search(Domain(small), self.seed)
+                search.take(obstacle.sides)
+                for witness in islice(search.points(), 1):
+                    for readings in Constants(search, witness, search.domain.algebra.literals).candidates():
+                        with suppress(Open):
+                            return for_all_sizes(claim, readings)
+            raise
 
     def fixed(self, claim: Claim, general: General | None = None) -> Proof:
         """The best verdict that was reached in time."""
@@ -132,7 +140,7 @@ class _Attempt:
             reason = "no values were found that meet the side conditions, so they may contradict each other"
             return verdicts.append(replace(unknown, reason=reason))
         try:
-            sides = general.sides if general else Sides.of(claim, domain.floats(witness))
+            sides = general.sides if general else self.sides or Sides.of(claim, domain.floats(witness))
         except Stuck as stuck:
             return verdicts.append(replace(unknown, reason=str(stuck)))
         search.take(sides)
@@ -197,7 +205,7 @@ class _Attempt:
             domain = Domain(search.domain.claim)
             domain.algebra.readings = readings
             if (expansion := self._expand(domain, sides)[0]) and not expansion.open:
-                search.domain, self.readings = domain, {**self.readings, **readings}
+                search.domain = domain
                 return expansion
         search.blurred = constants.blurred()
         return None

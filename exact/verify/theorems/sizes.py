@@ -38,9 +38,10 @@ _UNROLLED = (1, SMALL, 1024)
 class Open(Exception):
     """The proof did not close. A counterexample is likeliest in this case."""
 
-    def __init__(self, reason: str, case: Case) -> None:
+    def __init__(self, reason: str, case: Case, sides: Sides | None = None) -> None:
         super().__init__(reason)
-        self.case = case
+        self.case, self.sides = case, sides
+        """The graphs, if they hold at all sizes and only their difference is left."""
 
 
 class _Chance(Open):
@@ -64,7 +65,8 @@ def for_all_sizes(claim: Claim, readings: Readings | None = None) -> General:
         try:
             runs = _proved(claim.at(case), readings or {})
         except Open as obstacle:
-            raise Open(str(obstacle), _narrowed(case, obstacle.case)) from None
+            sides = None if found else obstacle.sides
+            raise Open(str(obstacle), _narrowed(case, obstacle.case), sides) from None
         found += runs
         for narrower in (_narrowed(case, exception) for run in runs for exception in run.exceptions):
             cases += [narrower] if narrower not in cases else []
@@ -109,7 +111,7 @@ def _runs(claim: Claim, readings: Readings, least: int) -> Iterator["_Run"]:
     limits = {max((n for n in numbers if n <= most), default=1) for most in _UNROLLED}
     for pair in (sides, *(others for _, others in sides.at_other_dtypes(example))):
         for limit in sorted(limits)[:-1]:
-            with suppress(Stuck):
+            with suppress(Stuck, Open):
                 yield _Run(claim, given, readings, limit).compared(pair)
                 break
         else:
@@ -166,6 +168,7 @@ class _Run:
         """The cases in which p lacks these signs."""
         names = {self.sums.ring.sizes.get(m[0]): c for m, c in p.items() if len(m) == 1}
         reason = f"{deed}, and its path holds only where {self._text(p, signs)}"
+        reason = f"{deed}, which ties it to one size" if signs == sign.ZERO else reason
         if None in names or len(names) != len(p) - (() in p):
             raise Open(reason, {})
         if signs == sign.NONZERO and len(names) == len(p) == 2 and not sum(names.values()):
@@ -199,7 +202,8 @@ class _Run:
                     raise Stuck(f"{name} is not finite")
                 residual = poly.minus(a.value.polynomial, b.value.polynomial)
                 if not self.sums.vanishes_by_terms(residual, self._vanishes):
-                    raise Stuck(f"the sides of {name} differ by {self.sums.shown(residual)}")
+                    reason = f"the sides of {name} differ by {self.sums.shown(residual)}"
+                    raise Open(reason, {}, None if self.exceptions else sides)
         self.sides = sides
         return self
 

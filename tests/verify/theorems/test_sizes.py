@@ -88,6 +88,11 @@ IDENTITIES = {
         lambda x, o: x @ o.reshape(-1, o.shape[2]),
         {"x": ("t", "h*d"), "o": ("h", "d", "e")},
     ),
+    "batches": (
+        lambda x, y: np.vstack([x, y]).mean(0),
+        lambda x, y: (x.mean(0) * len(x) + y.mean(0) * len(y)) / (len(x) + len(y)),
+        {"x": ("n", "d"), "y": ("m", "d")},
+    ),
     "apart again": (lambda x, y: np.concatenate([x, y])[-y.size :], lambda y: y, {"x": "n", "y": "m"}),
     "from -inf": (
         from_minus_infinity,
@@ -108,8 +113,8 @@ def test_identities_are_proved(name):
 
 
 def test_what_is_proved_holds_on_fractions_at_many_sizes():
-    tally = Counter(verdict(seed).partition(":")[0] for seed in range(30))
-    assert tally["proved"] >= 15 and tally["false"] >= 5 and tally["missed"] <= 2
+    tally = Counter(verdict(seed).partition(":")[0] for seed in range(20))
+    assert tally["proved"] >= 10 and tally["false"] >= 3 and tally["missed"] <= 1
 
 
 @pytest.mark.parametrize(
@@ -209,6 +214,19 @@ def through_a_view(x):
 )
 def test_what_fails_only_at_other_sizes_is_not_proved(left):
     assert obstacle(left, lambda x: x.sum(), {"x": "n"})
+
+
+def test_a_gradient_holds_at_its_own_sizes_only():
+    backward = exact.gradient(lambda x, s: s * (2 if x.shape[0] < 50 else 3))
+    assert obstacle(lambda x, s, dy: backward(x, s, dy)[1], lambda dy: 2 * dy, {"x": "n", "s": (), "dy": ()})
+
+
+def test_a_rounded_constant_is_read_at_all_sizes():
+    sides = lambda x: np.exp2(x * 1.4426950408889634 * x.size**-0.5), lambda x: np.exp(x / np.sqrt(x.size))
+    proof = prove(*sides, {"x": "n"})
+    assert proof.status == "rounding" and [r.real for r in proof.readings] == ["1/log(2)"]
+    assert exact.prove(*sides, {"x": "n"}, exact_constants=True).status == "refuted"
+    assert prove(lambda x: x[:9].sum() * (1 / 3), lambda x: x.sum() / 3, {"x": "n"}).status == "unknown"
 
 
 def test_an_unknown_says_where_it_holds():

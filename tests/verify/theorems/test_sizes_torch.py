@@ -26,7 +26,7 @@ def fused(x, a, b):
 
 
 def by_rows(x, a, b):
-    n = a.shape[0]
+    n = len(a)
     return x[:, :n].mm(a) + x.split([n, b.shape[0]], -1)[1] @ b
 
 
@@ -61,7 +61,7 @@ def test_identities_are_proved(name):
 
 
 def test_a_scale_by_the_wrong_size_is_refuted():
-    proof = exact.prove(lambda x: x.mean(0), lambda x: torch.sum(x, 0) / x.shape[1], {"x": ("n", "m")})
+    proof = exact.prove(lambda x: x.mean(0), lambda x: torch.sum(x, 0) / len(x.T), {"x": ("n", "m")})
     assert proof.status == "refuted"
 
 
