@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -52,8 +51,17 @@ def _contents(x: Any) -> Any:
     return x.value.polynomial if isinstance(x, Real) else x
 
 
+def volume(lengths: Iterable[Polynomial]) -> Polynomial:
+    return reduce(poly.product, lengths, poly.constant(ONE))
+
+
+def ends_of(lengths: Sequence[Polynomial]) -> list[Polynomial]:
+    """Of ranges that are laid end to end, from 0."""
+    return [poly.total(lengths[:k]) for k in range(len(lengths) + 1)]
+
+
 def length(sums: Sums, axis: Axis) -> Polynomial:
-    return reduce(poly.product, (poly.total(map(sums.length, factor)) for factor in axis), {(): ONE})
+    return volume(poly.total(map(sums.length, factor)) for factor in axis)
 
 
 def is_unrolled(axis: Axis) -> bool:
@@ -175,7 +183,7 @@ class Tensor:
         cells = self._moved((factor, (a, f), (targets[a] - ndim, f)) for factor, (a, f) in _places(self.axes))
         result = tuple(axes.get(a, ()) for a in range(ndim))
         grid = np.indices(list(map(_count, result)), sparse=True)
-        picked = np.asarray(cells[(*(grid[target] for target in targets), ...)], object)
+        picked = cells[tuple(grid[target] for target in targets)] if targets else cells
         return Tensor(self.sums, result, picked.reshape(list(map(_count, result))))
 
     def reshaped(self, lengths: Sequence[Polynomial]) -> "Tensor":
@@ -211,8 +219,7 @@ class Tensor:
     def cut(self, a: int, start: Polynomial, stop: Polynomial) -> "Tensor":
         """A slice whose ends lie between ranges at every size, or the first or last entry of a range."""
         lead, *rest = self.axes[a] or ((UNIT,),)
-        sizes = (length(self.sums, ((range_,), *rest)) for range_ in lead)
-        ends = list(accumulate(sizes, lambda p, q: poly.total([p, q]), initial={}))
+        ends = ends_of([length(self.sums, ((range_,), *rest)) for range_ in lead])
         start, stop = (self._within(end, ends[-1]) for end in (start, stop))
         each = _count(tuple(rest))
         if start in ends and stop in ends and (i := ends.index(start)) < (j := ends.index(stop)):

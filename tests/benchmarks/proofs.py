@@ -1,14 +1,21 @@
 """Each job proves that two affine layers equal their collapse, entry by entry, from making the symbols to the
 verdict. Ours runs the library's `forward` and `flatten`, rechecks one exact point and writes the steps. The
 peer multiplies SymPy matrices of symbols and expands their difference. SymPy's cache is cleared for both. The
-theorem for all sizes, which reports rest on, does not depend on the network.
+theorem for all sizes, which reports rest on, does not depend on the network. Each other bundled theorem for
+all sizes should take under 2 s, with its checks and any float search.
 """
 
 import sympy
 
 import exact
-from proofs import collapse, rewrites
+from proofs import attention, collapse, parallel, rewrites
 from tests.benchmarks.harness import Case, Process, command
+
+ALL_SIZES = (
+    *(attention.softmax_shift, attention.online_softmax, attention.split_key_attention),
+    *(parallel.column_parallel, parallel.row_parallel, parallel.variance_merge),
+    *(rewrites.norm_gain_fold, rewrites.batchnorm_fold),
+)
 
 PEER = """
 import sympy
@@ -48,6 +55,8 @@ def cases():
         yield Case(name, ours, "SymPy `expand`", lambda sizes=sizes: peer["expand"](*sizes), target)
     yield Case("A wrong collapse at 64-32-10, refuted and shrunk", refuted)
     yield Case("Collapse, all sizes", proved(collapse.collapse_all_sizes))
+    for theorem in ALL_SIZES:
+        yield Case(f"`{theorem.name}`, all sizes", proved(theorem))
     yield Case(
         "BatchNorm fold, 64 inputs and 32 channels, with the float search",
         proved(rewrites.batchnorm_fold, 64, 32),

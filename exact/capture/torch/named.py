@@ -8,7 +8,7 @@ import math
 import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations_with_replacement, product
+from itertools import chain, combinations_with_replacement, product
 from types import CodeType
 from typing import Any
 
@@ -164,7 +164,7 @@ class _Naming(Watcher):
         watched = super()._sized(function, given, result, caller)
         if function not in SIZES or watched is result:
             return watched
-        x, *axis = *given[0], *given[1].values()
+        x, *axis = chain(given[0], given[1].values())
         axes = self._axes(self._read(x))
         return torch.Size(axes) if isinstance(result, tuple) else axes[axis[0]] if axis else math.prod(axes)
 

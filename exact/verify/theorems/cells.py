@@ -6,8 +6,7 @@ under an arithmetic that binds their indices.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended, special_of
 from exact.nets.operators.traits import is_real_type
-from exact.symbolic import polynomials as poly
 from exact.symbolic.algebra import Term
 from exact.symbolic.arrays import Entrywise, Symbols
 from exact.symbolic.indices import Index
-from exact.symbolic.polynomials import ONE, Polynomial
+from exact.symbolic.polynomials import Polynomial
 from exact.symbolic.reals import Condition, Real, maximum
 from exact.symbolic.sums import Sums
-from exact.symbolic.tensors import Axis, Tensor, is_unrolled, unrolled
+from exact.symbolic.tensors import Axis, Tensor, is_unrolled, unrolled, volume
 from exact.verify.theorems.evaluation import node_results
 
 
@@ -55,7 +53,7 @@ class Binding(Entrywise):
         return self.lift(np.frompyfunc(maximum, 2, 1).reduce(self._bound(x, self.field.max_over).entries, -1))
 
     def average(self, x: Value) -> Value:
-        count = reduce(poly.product, (self.x.lengths[a] for a in self.axes), {(): ONE})
+        count = volume(self.x.lengths[a] for a in self.axes)
         return self.divide(self.sum(x), Real(self.field, Term(count)))
 
 
@@ -110,5 +108,5 @@ class Step:
             self.sums, np.fromiter((Real(self.sums, Term(p, self.sums.ring.signs(p))) for p in sizes), object)
         )
 
-    def refuse(self, operand: str) -> Any:
+    def refuse(self, operand: str) -> NoReturn:
         self.sums.stuck(f"applies {self.node.op} to {operand}, which has no form for every size")

@@ -7,7 +7,7 @@ entry, or on numeric sizes alone; any other stops the run.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from exact.symbolic.arrays import Symbols
 from exact.symbolic.polynomials import ONE, Polynomial
 from exact.symbolic.reals import Condition, truth
 from exact.symbolic.sums import Sums
-from exact.symbolic.tensors import Tensor, aligned, is_unrolled, joined, unrolled
+from exact.symbolic.tensors import Tensor, aligned, ends_of, is_unrolled, joined, unrolled, volume
 from exact.verify.theorems.cells import Binding, Step, tensor
 from exact.verify.theorems.evaluation import at_node
 
@@ -60,8 +60,9 @@ def _results(step: Step, *xs: Any) -> list[Tensor]:
     fixed = not any(any(p) for i, x in enumerate(xs) if i in operator.static for p in step.sizes(x))
     if fixed and all(is_unrolled(axis) for x in given for axis in x.axes):
         return step.on_cells(xs)
-    if not (row := _ROWS.get(node.op, _elementwise if operator.kind == "elementwise" else None)):
+    if node.op not in _ROWS and operator.kind != "elementwise":
         step.refuse("named sizes")
+    row: Callable[..., Any] = _ROWS.get(node.op, _elementwise)
     found = row(step, *xs, **{**operator.defaults, **node.attributes})
     return found if isinstance(found, list) else [found]
 
@@ -105,7 +106,7 @@ def _along(step: Step, *xs: Tensor, axis: int, **_: Any) -> list[Tensor]:
     """Softmax works along one axis, and a normalisation along all from that one on."""
     if len(step.node.outputs) > 1:
         step.refuse("named sizes, for its statistics")
-    x, *_ = lined = aligned(xs)
+    x = (lined := aligned(xs))[0]
     axes = range(x.ndim)[axis:][: 1 if "Softmax" in step.node.op else None]
     return step.on_cells(lined, x.axes, Binding(step.sums, x, axes))
 
@@ -199,14 +200,10 @@ def _unsqueeze(step: Step, x: Tensor, axes: Tensor) -> Tensor:
 
 def _reshape(step: Step, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
     sizes = [p if p or allowzero else x.lengths[a] for a, p in enumerate(step.sizes(shape))]
-    if (unknown := {(): -ONE}) in sizes:
-        rest = _quotient(step, _count(x.lengths), _count([p for p in sizes if p != unknown]))
+    if (unknown := poly.constant(-ONE)) in sizes:
+        rest = _quotient(step, volume(x.lengths), volume([p for p in sizes if p != unknown]))
         sizes[sizes.index(unknown)] = rest
     return x.reshaped(sizes)
-
-
-def _count(sizes: Sequence[Polynomial]) -> Polynomial:
-    return reduce(poly.product, sizes, {(): ONE})
 
 
 def _expand(step: Step, x: Tensor, shape: Tensor) -> Tensor:
@@ -243,7 +240,7 @@ def _gather(step: Step, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 
 def _split(step: Step, x: Tensor, lengths: Any = None, *, axis: int, **_: Any) -> list[Tensor]:
-    ends = list(accumulate(step.sizes(lengths), lambda p, q: poly.total([p, q]), initial={}))
+    ends = ends_of(step.sizes(lengths))
     if ends[-1] != x.lengths[axis]:
         x.refuse("splits")
     return [x.cut(axis % x.ndim, *pair) for pair in pairwise(ends)]
@@ -261,6 +258,6 @@ _ROWS: dict[str, Callable[..., Any]] = {
     "Concat": lambda step, *xs, axis: joined(xs, axis % xs[0].ndim),
     "CastLike": lambda step, x, _: step.on_cells([x, tensor(step.sums, np.array(0))], x.axes),
     "Shape": lambda step, x, *, start, end: step.vector(x.lengths[start:end]),
-    "Size": lambda step, x: step.vector([_count(x.lengths)]).regrouped([]),
+    "Size": lambda step, x: step.vector([volume(x.lengths)]).regrouped([]),
 }
 # fmt: on

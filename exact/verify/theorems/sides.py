@@ -163,7 +163,7 @@ class Sides:
         return taken.format(*kinds), *[f"a cast to {casts} changes no value"] * bool(casts), *ties
 
 
-def paired(left: Results, right: Results) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+def paired(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     if left.keys() != right.keys() or not left:
         raise ExactError(
             f"the left side returns {', '.join(left) or 'nothing'} and the right side "

@@ -166,10 +166,10 @@ class _Run:
 
     def _exceptions(self, p: Polynomial, signs: int, deed: str) -> list[Case]:
         """The cases in which p lacks these signs."""
-        names = {self.sums.ring.sizes.get(m[0]): c for m, c in p.items() if len(m) == 1}
+        names = {self.sums.ring.sizes.get(m[0], ""): c for m, c in p.items() if len(m) == 1}
         reason = f"{deed}, and its path holds only where {self._text(p, signs)}"
         reason = f"{deed}, which ties it to one size" if signs == sign.ZERO else reason
-        if None in names or len(names) != len(p) - (() in p):
+        if "" in names or len(names) != len(p) - (() in p):
             raise Open(reason, {})
         if signs == sign.NONZERO and len(names) == len(p) == 2 and not sum(names.values()):
             return [{max(names): min(names)}]
