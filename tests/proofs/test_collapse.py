@@ -6,6 +6,7 @@ import pytest
 
 import exact
 from exact.nets.operators import OPERATORS
+from exact.rational import rationals
 from proofs import collapse
 
 THEOREMS = [collapse.collapse_all_sizes, collapse.collapse_any_depth, collapse.collapse_entries]
@@ -67,8 +68,8 @@ def test_a_bug_in_flatten_breaks_the_proof(theorem, monkeypatch):
         def dot(self, x, w, bias=None):
             return self.arithmetic.dot(x, w)
 
-    right = exact.Net.flatten
-    monkeypatch.setattr(
-        exact.Net, "flatten", lambda net: right(net, Forgetful(net.layers[0].weights.arithmetic))
-    )
+    def flatten(net, right=exact.Net.flatten):
+        return right(net, Forgetful(getattr(net.layers[0].weights, "arithmetic", rationals)))
+
+    monkeypatch.setattr(exact.Net, "flatten", flatten)
     assert theorem().status == "refuted"
