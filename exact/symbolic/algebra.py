@@ -105,7 +105,7 @@ class Algebra(Terms):
     def exp(self, x: Term) -> Term:
         """exp(a + b) = exp(a)·exp(b), and exp(log p) = p."""
         factors = [self.ring.exponential(m, c) for m, c in self.ring.reduce(x.polynomial).items()]
-        y = reduce(self.ring.product, factors, {(): ONE})
+        y = reduce(self.ring.product, factors, poly.constant(ONE))
         if (signs := self.signs(x)) != sign.ANY:
             self.ring.learn(poly.minus(y, {(): ONE}), signs)
         return Term(y, sign.POSITIVE)

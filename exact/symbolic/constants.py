@@ -5,7 +5,7 @@ about a guess needs to be: it counts only once the sides are proved equal with i
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from fractions import Fraction
 from functools import cache, partial
 from itertools import product
@@ -24,6 +24,7 @@ from exact.symbolic.proof import Reading
 from exact.symbolic.reals import real
 
 ULPS = 4
+"""Twice this for 1 − β beside β, which holds all of the rounding of β."""
 _MOST_PARTNERS, _HALF_TURNS = 16, 16
 _PLAIN = 12
 """A formula of so few bits ends the search."""
@@ -63,14 +64,15 @@ def ulp(c: Fraction) -> float:
     return 2.0 ** (math.frexp(c)[1] - format.precision) if format else 0.0
 
 
-def read(constants: Iterable[Fraction], kept: Iterable[Fraction] = ()) -> dict[Fraction, Rule]:
+def read(constants: Collection[Fraction], kept: Collection[Fraction] = ()) -> dict[Fraction, Rule]:
     """A formula for each positive constant that has one. It may refer to another constant, or a kept one."""
-    alone = {c: _best(c, _formulas(float(c))) for c in constants}
+    reach = {c: ULPS * (2 if c < 0.25 and (1 - c in constants or 1 - c in kept) else 1) for c in constants}
+    alone = {c: _best(c, reach[c], _formulas(float(c))) for c in constants}
     partners = [Guess(0, float(c), partial(_number, c)) for c in kept]
     found = {}
     for c, guess in sorted(alone.items(), key=lambda pair: (pair[1].bits if pair[1] else math.inf, pair[0])):
         if not guess or guess.bits > _PLAIN:
-            guess = _best(c, [*filter(None, [guess]), *_multiples(float(c), partners[-_MOST_PARTNERS:])])
+            guess = _best(c, reach[c], [*filter(None, [guess]), *_multiples(float(c), partners)])
         if guess and _distance(c, guess.rule):
             found[c] = guess.rule
         partners.append(guess or Guess(0, float(c), partial(_number, c)))
@@ -83,11 +85,11 @@ def described(c: Fraction, rule: Rule) -> Reading:
     return Reading(float(c), str(formula), _distance(c, rule), getattr(format_of(c), "name", ""))
 
 
-def _best(c: Fraction, guesses: Iterable[Guess]) -> Guess | None:
+def _best(c: Fraction, ulps: int, guesses: Iterable[Guess]) -> Guess | None:
     """A formula of as many bits as the constant would fit it by chance."""
-    most, near = 0.75 * getattr(format_of(c), "precision", 0), 2 * ULPS * ulp(c)
+    most, near = 0.75 * getattr(format_of(c), "precision", 0), 2 * ulps * ulp(c)
     close = [guess for guess in guesses if guess.bits <= most and abs(guess.estimate - float(c)) <= near]
-    return next((g for g in sorted(close, key=lambda g: g.bits) if _distance(c, g.rule) <= ULPS), None)
+    return next((g for g in sorted(close, key=lambda g: g.bits) if _distance(c, g.rule) <= ulps), None)
 
 
 def _distance(c: Fraction, rule: Rule) -> float:
@@ -115,7 +117,7 @@ def _formulas(c: float) -> Iterator[Guess]:
 
 def _multiples(c: float, partners: list[Guess]) -> Iterator[Guess]:
     """Python has folded another constant into this one, as in `scale * 1.4426950408889634`."""
-    for partner, exponent, factor in product(partners, (1, -1, 2, 0.5, -0.5), _factors()):
+    for partner, exponent, factor in product(partners[-_MOST_PARTNERS:], (1, -1, 2, 0.5, -0.5), _factors()):
         scale = _times(_raised(partner._replace(bits=6 + (exponent != 1)), exponent), factor)
         for root in _roots(c / scale.estimate, 1):
             yield _times(scale, root)

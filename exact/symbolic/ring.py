@@ -145,7 +145,11 @@ class Ring:
         if len(p) == 1:
             for g in m:  # a product that is never zero has no factor that is
                 self.narrow(abs(g), sign.NONZERO)
-            return {poly.reciprocal(m): 1 / p[m]}
+            inverse = {poly.reciprocal(m): 1 / p[m]}
+            for g in m:
+                if (root := self.generators.get(g)) and root.kind == "sqrt" and len(root.argument) == 1:
+                    inverse = self.product(inverse, poly.scale(self.reciprocal(root.argument), by=(g, g)))
+            return inverse  # 1/√q = √q/q, so that a root of a monomial has one form
         monic = poly.scale(p, 1 / p[m])
         known = self.signs(monic) & sign.PRODUCT[sign.of(p[m])][signs]
         return {(-self.atom("divisor", monic, known),): 1 / p[m]}

@@ -134,14 +134,10 @@ class Terms(Field):
         lead = abs(rest[poly.leading(rest)])
         result, rest = self._rational_root(lead), poly.scale(rest, 1 / lead)
         for g, e in poly.powers(factor).items():
-            result = self.multiply(result, Term({poly.monomial({g: e // 2}): ONE}))
-            generator = self.ring.generators[g]
-            if e % 2 and generator.kind in ("exp", "sqrt"):  # √s = exp(log(s)/2)
-                half = poly.scale(self.log(Term({(g,): ONE})).polynomial, fmpq(1, 2))
-                result = self.multiply(result, self.exp(Term(half)))
-            elif e % 2:
-                inner: Polynomial = generator.argument if generator.kind == "divisor" else {(g,): ONE}
-                result = self.multiply(result, self._atom("sqrt", inner, sign.POSITIVE))
+            result = self.multiply(result, Term({poly.monomial({g: int(e / 2)}): ONE}))
+            if e % 2:
+                root = self._root(g)
+                result = self.multiply(result, root if e > 0 else self.invert(root))
         squares = {g: e // 2 for g, e in poly.common(rest).items() if e // 2}
         remainder = poly.scale(rest, by=poly.monomial({g: -2 * e for g, e in squares.items()}))
         if squares and sign.within(self.ring.signs(remainder), sign.NONNEGATIVE):
@@ -150,6 +146,14 @@ class Terms(Field):
         if any(rest):
             result = self.multiply(result, self._atom("sqrt", rest, self._signs(rest, sign.NONNEGATIVE)))
         return Term(result.polynomial, signs)
+
+    def _root(self, g: int) -> Term:
+        """Of a positive generator."""
+        generator, base = self.ring.generators[g], Term({(g,): ONE})
+        if generator.kind in ("exp", "sqrt"):  # √s = exp(log(s)/2)
+            return self.exp(Term(poly.scale(self.log(base).polynomial, fmpq(1, 2))))  # type: ignore[no-any-return]
+        inner = generator.argument if generator.kind == "divisor" else base.polynomial
+        return self._atom("sqrt", inner, sign.POSITIVE)
 
     def _rational_root(self, c: fmpq) -> Term:
         """√(n/d) = √(n·d)/d, with a generator for each small prime that is left under the root."""

@@ -78,7 +78,7 @@ class Backward:
                     part = self._passed_back(i, place, gradient)
                     waiting[j] = waiting[j] + part if j in waiting else part
 
-    def _passed_back(self, i: int, place: int, gradient: Doubles) -> Doubles:
+    def _passed_back(self, i: int, place: int, gradient: Doubles) -> Any:
         step = self.steps[i]
         operands = [self.values[j] for j in step.operands]
         shape = operands[place].shape

@@ -52,6 +52,11 @@ CLAIMS = {
     "rotary": (lambda x: turned(x, 7) @ turned(x[1:], 3), lambda x: turned(x, 4) @ x[1:], "rounding"),
     "float32": (lambda x: x * np.float32(1 / 3), lambda x: x / 3, "rounding"),
     "an edge": (lambda x: x * (x > 0.1), lambda x: x * (10 * x > 1), "rounding"),
+    "an average": (
+        lambda x: 0.99 * x[0] + 0.01 * x[1],
+        lambda x: x[0] + (1 - 0.99) * (x[1] - x[0]),
+        "rounding",
+    ),
     "exact already": (lambda x: x * 0.1, lambda x: 0.1 * x, "proved"),
     "not a third": (lambda x: x * 0.3333333, lambda x: x / 3, "refuted"),
     "not a tenth": (lambda x: x * 0.1, lambda x: x * 0.10000001, "refuted"),
