@@ -29,6 +29,8 @@ def rational_if_exact(ball: arb) -> Number:
 class Points(Field):
     def __init__(self) -> None:
         super().__init__()
+        self.on_edge = False
+        """Whether a comparison stopped the run."""
         self.work = 0
         """Operations so far, by which searches budget themselves the same way on every machine."""
         self.constants: set[tuple[int, int]] = set()
@@ -74,6 +76,7 @@ class Points(Field):
 
     def gate(self, test: Number, x: Number) -> Number:
         if (signs := self.signs(test)) == sign.ANY:
+            self.on_edge = True
             self.stuck("compares two values that are too close to tell apart")
         return x if signs == sign.POSITIVE else fmpq(0)
 

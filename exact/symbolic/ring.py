@@ -150,9 +150,11 @@ class Ring:
                 if (root := self.generators.get(g)) and root.kind == "sqrt" and len(root.argument) == 1:
                     inverse = self.product(inverse, poly.scale(self.reciprocal(root.argument), by=(g, g)))
             return inverse  # 1/√q = √q/q, so that a root of a monomial has one form
-        monic = poly.scale(p, 1 / p[m])
-        known = self.signs(monic) & sign.PRODUCT[sign.of(p[m])][signs]
-        return {(-self.atom("divisor", monic, known),): 1 / p[m]}
+        known = self.signs(p) & signs
+        # A divisor of known sign is made positive, so that roots and logarithms can take it apart.
+        lead = abs(p[m]) if known == sign.POSITIVE else -abs(p[m]) if known == sign.NEGATIVE else p[m]
+        g = self.atom("divisor", poly.scale(p, 1 / lead), sign.PRODUCT[sign.of(lead)][known])
+        return {(-g,): 1 / lead}
 
     def exponential(self, m: Monomial, c: fmpq) -> Polynomial:
         """exp(c·m), in the one form that it has."""

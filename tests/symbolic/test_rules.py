@@ -82,6 +82,7 @@ IDENTITIES = {
     "log of rates": lambda x, t: log(exp(x / 2) + exp(x)) - x / 2 - log1p(exp(t * x / 2)),
     "roots in exp": lambda x, p, t: exp(x * sqrt(2 / p)) - exp(x / sqrt(t * p / 2)),
     "reciprocal root in exp": lambda x, p, t: exp(x * sqrt(1 / (p + 1))) - exp(x / sqrt(p + t)),
+    "bias correction": lambda u, n, t: sqrt(n / (1 - u**3)) * sqrt(1 - u ** (2 + t)) - sqrt(n),
     "cube root": lambda p, t: (p ** F(t, 3)) ** 3 - p,
     "exponents add": lambda p, t: p ** F(1, 2) * p ** F(t, 3) - p ** F(5, 6),
     "fourth root": lambda p, t: sqrt(sqrt(p + 1)) * (p + 1) ** F(-t, 4) - 1,

@@ -38,6 +38,11 @@ class Difference:
     def is_rational(self) -> bool:
         return isinstance(self.left, fmpq) and isinstance(self.right, fmpq)
 
+    @property
+    def is_large(self) -> bool:
+        a, b = self.left, self.right
+        return float in (type(a), type(b)) or bool(abs(a - b) * 2**10 > abs(a))
+
 
 class Search:
     """Its budgets count operations, so the same seed finds the same point on every machine."""
@@ -49,6 +54,7 @@ class Search:
         self.paths: list[list[Side]] = []
         """For each side, its latest captures. One with no guard holds everywhere."""
         self.blurred: Readings = {}
+        self._on_edge = False
         self.explained = False
         """Whether a difference was passed over, because it did not stay under `blurred`."""
 
@@ -78,6 +84,7 @@ class Search:
         finally:
             self.work += field.work + self.domain.size
             self._constants |= field.constants
+            self._on_edge = field.on_edge
 
     def differences(self, point: Point, readings: Readings) -> list[Difference] | None:
         """The entries where the sides certainly differ. None says nothing: a side may be undefined here."""
@@ -97,10 +104,10 @@ class Search:
     def compare(self, point: Point) -> Difference | None:
         """The first entry where the sides differ, under the algebra's readings and under `blurred` too."""
         found = self.differences(point, self.domain.algebra.readings)
-        # A comparison with a blurred constant is undecided at that constant, and its difference stands.
-        if found and self.blurred and (staying := self.differences(point, self.blurred)) is not None:
-            places = {(d.result, d.index) for d in staying}
-            found = [d for d in found if (d.result, d.index) in places]
+        if found and self.blurred:
+            places = {(d.result, d.index) for d in self.differences(point, self.blurred) or ()}
+            # A comparison with a blurred constant is undecided at that constant, where a jump still counts.
+            found = [d for d in found if (d.result, d.index) in places or (self._on_edge and d.is_large)]
             self.explained |= not found
         return found[0] if found else None
 

@@ -66,6 +66,11 @@ CLAIMS = {
     "the edge itself": (lambda x: x * (x > 0.1), lambda x: x * (x >= 0.1), "refuted"),
     "meant as it stands": (lambda x: x * (1 + 2**-23), lambda x: x, "refuted"),
     "blown up": (lambda x: (x * (1 + 2**-52) - x) * 2**52, lambda x: 0 * x, "refuted"),
+    "too far, at any scale": (
+        lambda x: softmax(x * x * 0.333333333333333),
+        lambda x: softmax(x * x / 3),
+        "unknown",
+    ),
     "too far to read": (lambda x: x * 0.333333333333333, lambda x: x / 3, "unknown"),
 }
 
