@@ -69,8 +69,8 @@ def bound(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float = math.inf
     corners, unknown = boxes.ends[:, 0, :n].copy(), np.full(count, np.inf)
     advice = Advice(-unknown, np.zeros(count, np.intp), corners, unknown, np.full(count, -1))
     longest, arrays = np.diff(goal.starts).max(initial=0), (found.lines, found.noise, found.states)
-    shapes = (longest + 1, n + 1), size, size, (2, n), (2, n), (len(goal.free), size)
-    work = _Work._make([STEPS[goal.few_inputs], room_for(size), *map(np.zeros, shapes)])
+    shapes = (longest + 1, n + 1), (size,), (size,), (2, n), (2, n), (len(goal.free), size)
+    work = _Work._make([STEPS[goal.few_inputs], room_for(size), *(np.zeros(shape) for shape in shapes)])
     _bound(goal.stages.tables, goal.starts, goal.free, boxes, arrays, advice, work)
     # Failing any better advice, the widest input is split.
     lower, upper = boxes.ends[:, 0, :n] / 2, boxes.ends[:, 1, :n] / 2

@@ -33,8 +33,8 @@ class Goal:
     @quietly
     def of(cls, network: Stages, case: Case) -> "Goal":
         none = array(np.zeros((0, len(network.outputs))))
-        rows = rationals.join([none, *(each.weights for each in case.unsafe)], 0)
-        limits = rationals.join([none[:, 0], *(each.limits for each in case.unsafe)], 0)
+        rows = array(rationals.join([none, *(each.weights for each in case.unsafe)], 0))
+        limits = array(rationals.join([none[:, 0], *(each.limits for each in case.unsafe)], 0))
         (weights, spread), (bias, floor) = _ball(rows), _ball(-limits)
         sources = np.broadcast_to(network.outputs, weights.shape)
         conditions = Affine(network.size, sources, weights, bias, spread, floor)

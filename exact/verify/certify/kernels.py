@@ -212,7 +212,7 @@ def _set(lines: Any, i: int, low_slope: float, low: float, high_slope: float, hi
 
 
 @bare_step
-def _inner_bound(t: Tables, lines: Any, ends: Any, i: int, sign: float, steps: int, room: Room) -> float:
+def _inner_bound(t: Tables, lines: Any, ends: Any, i: Any, sign: float, steps: int, room: Room) -> float:
     """A lower bound on sign·v_i. The slopes are left as they were."""
     if not steps:
         room.a[:i], room.a[i] = 0, sign

@@ -182,5 +182,5 @@ def _inside(case: Case, point: Doubles, format: str) -> Array:
     near = doubles(array(point).round(format)).clip(*ends)
     usable = (ends[0] <= ends[1]) & np.isfinite(near)
     x, middle = array(np.where(usable, near, 0)), (case.lower + case.upper) / 2
-    x = rationals.select(usable, x, middle)
-    return x if case.contains(x) else x + (middle - x) / 2**30  # off a limit that is not in the box
+    x = array(rationals.select(usable, x, middle))
+    return x if case.contains(x) else array(x + (middle - x) / 2**30)  # off a limit that the box excludes

@@ -20,7 +20,7 @@ Indices: TypeAlias = NDArray[np.intp]
 
 INPUT, AFFINE, RELU, CURVE = range(4)
 LARGEST = 2.0**400
-"""No claim is made where a value may reach this. Below it, our own underflow is harmless."""
+"""No claim is made where a weight or a value may reach this. Below it, our own underflow is harmless."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class Stages:
 
     @property
     def size(self) -> int:
-        return span(self.stages[-1]).stop
+        return int(span(self.stages[-1]).stop)
 
     @cached_property
     def curves(self) -> list[Activation]:
@@ -124,7 +124,7 @@ class Stages:
                 kind[own], source[own] = CURVE if stage.function else RELU, stage.sources
                 feeds[stage.sources] = np.maximum(feeds[stage.sources], kind[own])
                 continue
-            finite = np.isfinite(stage.weights + stage.spread).all(1)  # or else even a zero gives NaN
+            finite = (np.abs(stage.weights) + stage.spread < LARGEST).all(1)  # or even a zero may give NaN
             kind[own], numbers[own, 0], numbers[own, 1] = (
                 AFFINE,
                 stage.bias,

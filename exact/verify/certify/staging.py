@@ -45,10 +45,8 @@ class Variables:
 class Draft:
     """The stages so far."""
 
-    def __init__(self, inputs: int, diameters: bool = False) -> None:
+    def __init__(self, inputs: int) -> None:
         self.inputs, self.size, self.terms, self.stages = inputs, inputs, 0, list[Stage]()
-        self.diameters = diameters
-        """Whether a constant's noise is its interval's whole width, and not only its radius."""
 
     def append(self, stage: Stage, shape: Sequence[int]) -> Variables:
         self.stages.append(stage)
@@ -62,12 +60,9 @@ class Draft:
         self.terms += count * max(terms, 1)
         if self.terms > MOST_TERMS:
             raise LimitError(f"the network takes over {MOST_TERMS:,} multiplications; certify a smaller one")
-        x, weights, spread = (
-            np.broadcast_to(a, (*shape, terms)).reshape(count, terms) for a in (x, *ball(w))
-        )
+        x = np.broadcast_to(x, (*shape, terms)).reshape(count, terms)
+        weights, spread = (np.broadcast_to(a, (*shape, terms)).reshape(count, terms) for a in ball(w))
         offset, floor = (np.broadcast_to(a, shape).ravel() for a in ball(bias))
-        if self.diameters:
-            spread, floor = 2 * spread, 2 * floor
         if not x.all():  # padding, which turns an infinite weight into NaN here as well
             weights, spread = weights * (x > 0), spread * (x > 0)
         stage = Affine(self.size, np.maximum(x - 1, 0), weights, offset, spread, floor, **noise)
@@ -88,10 +83,9 @@ class Draft:
 def stages_of(flat: FlatNet, floats: Floats | None, exact_too: bool = False) -> Stages:
     """Stands for the network over the reals, or under the recipe in every order; with `exact_too`, for both.
 
-    Without it the weights are the rounded ones. With it, the exact weights lie within `spread` of a stage's,
-    and a noise also bounds how far the recipe's step is from the exact network's step on the same operands.
+    Without it the weights are the rounded ones. With it, each spans its exact and its rounded value.
     """
-    draft = Draft(math.prod(flat.shape), exact_too)
+    draft = Draft(math.prod(flat.shape))
     y = flat.forward(Variables(np.arange(1, draft.inputs + 1)), Staging(draft, floats, exact_too))
     outputs = draft.variables(y if isinstance(y, Variables) else Interval.of(y)) - 1
     return Stages(draft.inputs, tuple(draft.stages), outputs)
@@ -149,8 +143,8 @@ class Staging(Bounds):
         if mode == "stochastic":  # copies of one value may round apart
             return self._once(x.numbers[..., None], ONE, ZERO, format, mode)
         distinct, places = np.unique(x.numbers, return_inverse=True)
-        rounded = self._once(distinct[:, None], ONE, ZERO, format, mode)
-        return rounded.arrange(lambda numbers: numbers[places.reshape(x.shape)])
+        y = self._once(distinct[:, None], ONE, ZERO, format, mode)
+        return y.arrange(lambda numbers: numbers[places.reshape(x.shape)])
 
     def _factor(self, x: Value) -> Value:
         return self._operand(x, self.floats.format) if _varies(x) else super()._factor(x)
@@ -200,7 +194,7 @@ class Staging(Bounds):
         x, w = (x, w) if _varies(x) else (w, x)
         bias = ZERO if bias is None else self._operand(bias)
         numbers = x.numbers if _varies(x) else self.draft.variables(x)
-        if _varies(bias):  # one more term
+        if isinstance(bias, Variables):  # one more term
             shape = np.broadcast_shapes(numbers.shape, w.shape, (*bias.shape, 1))
             last = np.broadcast_to(bias.numbers[..., None], (*shape[:-1], 1))
             numbers, bias = np.concatenate([np.broadcast_to(numbers, shape), last], -1), ZERO
@@ -278,8 +272,8 @@ class Staging(Bounds):
     def apply(self, function: str, x: Value) -> Value:
         x, record, floats = self._operand(x), function_named(function), self.floats
         if _varies(x):
-            y = self.draft.activation(x, function, floats if self.rounds else None)
-            return replace(y, formats=frozenset([floats.accumulate]))
+            result = self.draft.activation(x, function, floats if self.rounds else None)
+            return replace(result, formats=frozenset([floats.accumulate]))
         y = functions.image(record, x)
         error = functions.limit(record, x.magnitude, y.magnitude, floats.accumulate, self.summation.unit)
         return self._step(y.widen(0.0, error) if self.rounds else y)
@@ -297,7 +291,9 @@ class Staging(Bounds):
         if not _varies(*parts):
             return super().join(parts, axis)
         own = [self._operand(part) if _varies(part) else self._joinable(part) for part in parts]
-        numbers = [part.numbers if _varies(part) else self.draft.variables(part) for part in own]
+        numbers = [
+            part.numbers if isinstance(part, Variables) else self.draft.variables(part) for part in own
+        ]
         return Variables(np.concatenate(numbers, axis), self._formats([*own, *filter(_varies, parts)]))
 
     def _formats(self, values: Sequence[Value]) -> frozenset[Format] | None:
