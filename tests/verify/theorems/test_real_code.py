@@ -50,3 +50,12 @@ def test_a_side_that_runs_under_both_is_read_as_the_other_is():
 )
 def test_pytorch_code_that_could_take_another_path_is_not_proved(left):
     assert exact.prove(left, lambda x: torch.relu(x), {"x": (1,)}, floats=None).status == "unknown"
+
+
+def test_mish_has_no_threshold():
+    def by_one_exponential(x):
+        n = x.exp() * (x.exp() + 2)
+        return x * n / (n + 2)
+
+    proof = exact.prove(lambda x: torch.nn.functional.mish(x), by_one_exponential, {"x": ()}, floats=None)
+    assert proof.status == "proved"

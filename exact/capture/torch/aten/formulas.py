@@ -57,6 +57,13 @@ def degrees(x: Tensor) -> Tensor:
     return x * (x.new_full((), 180) / pi(x))
 
 
+@rows.formula("mish")
+@in_floats
+def mish(x: Tensor) -> Tensor:
+    """PyTorch's decomposition cuts the softplus off at 20, which its kernel does not."""
+    return x * (x.relu() + (-x.abs()).exp().log1p()).tanh()
+
+
 @rows.formula("sinc")
 @in_floats
 def sinc(x: Tensor) -> Tensor:
