@@ -32,6 +32,7 @@ from .verify.network import compare as compare
 from .verify.orders import extremes as extremes
 from .verify.reveal import reveal as reveal
 from .verify.run import run as run
+from .verify.sweep import sweep as sweep
 from .verify.theorems import prove as prove
 from .verify.ulps import step_distance as step_distance
 from .verify.ulps import ulps as ulps

@@ -45,6 +45,7 @@ REPORTS: dict[str, Callable[[], Record]] = {
     "diff": diff,
     "theorems": lambda: run_theorems(["collapse", "hopfield"]),
     "orders": lambda: exact.extremes([2**24, 1, -(2**24), 1], "float32"),
+    "sweep": lambda: exact.sweep("sum"),
     "hopfield": ear,
 }
 

@@ -22,6 +22,7 @@ COMMANDS = (
     "certify",
     "diff",
     "orders",
+    "sweep",
     "reveal",
     "hopfield",
     "show",

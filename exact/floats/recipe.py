@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -55,6 +55,8 @@ class Floats(Arithmetic):
     weights: "Scheme | None"
     inputs: "Scheme | None"
     """Each factor of a product with stored weights is quantized, and its values are rounded to `format`."""
+    layers: tuple[tuple[str, "Floats"], ...]
+    """Other recipes for the modules or nodes of these names. They draw from this recipe's seed."""
     _draws: Draws | None = field(init=False, compare=False)
     """None in a recipe that stands for one call."""
 
@@ -74,6 +76,7 @@ class Floats(Arithmetic):
         overflow: Overflow | None = None,
         weights: "Scheme | str | None" = None,
         inputs: "Scheme | str | None" = None,
+        layers: Mapping[str, object] | Sequence[tuple[str, object]] = (),
     ) -> None:
         if isinstance(format, str) and "," in format:
             raise ExactError(f"{format!r:.80} is a whole recipe, not a format; read it with Floats.parse")
@@ -94,6 +97,8 @@ class Floats(Arithmetic):
             self.__dict__[name] = (
                 None if scheme is None else import_module("exact.quantization").Scheme(scheme)
             )
+        named = layers.items() if isinstance(layers, Mapping) else layers
+        self.__dict__["layers"] = tuple(sorted(dict(map(_layer, named)).items()))
         text.check_cores(self)
 
     @property
@@ -118,11 +123,17 @@ class Floats(Arithmetic):
 
     def restarted(self) -> "Floats":
         """An equal recipe at the start of its draws. This one keeps its place."""
-        return replace(self) if self.stochastic else self
+        return replace(self) if self.stochastic or self.layers else self
 
     def derived(self, **changes: Any) -> "Floats":
         """Other settings for a step of the same run: unlike `replace`, it shares this recipe's draws."""
         other = replace(self, **changes)
+        other.__dict__["_draws"] = self._draws
+        return other
+
+    def for_layer(self, name: str) -> "Floats":
+        """The recipe of one of `layers`, as a step of the same run."""
+        other = copy.copy(dict(self.layers)[name])
         other.__dict__["_draws"] = self._draws
         return other
 
@@ -139,7 +150,8 @@ class Floats(Arithmetic):
         """Whether a sample's results depend on its place in the batch, so that a batch must be run whole."""
         table = self.order.table
         shared = self.inputs is not None and self.inputs.spans_rows
-        return self.stochastic or shared or (table is not None and len(table) > 1)
+        by_row = table is not None and len(table) > 1
+        return self.stochastic or shared or by_row or any(own.positional for _, own in self.layers)
 
     @staticmethod
     def parse(written: str) -> "Floats":
@@ -147,10 +159,10 @@ class Floats(Arithmetic):
         return Floats(**text.read(written))
 
     @staticmethod
-    def of(what: object, *, quantizing: bool = False) -> "Floats":
+    def of(what: object, *, quantizing: bool = False, layered: bool = False) -> "Floats":
         """From a recipe, its text, the path of a saved one, or a format.
 
-        One that quantizes is refused, unless the caller says that it allows for that.
+        One that quantizes, or has layers, is refused, unless the caller says that it allows for that.
         """
         if isinstance(what, os.PathLike) or (isinstance(what, str) and what.lower().endswith(".json")):
             what = Floats.load(what)
@@ -161,6 +173,8 @@ class Floats(Arithmetic):
                 f"the recipe {what} quantizes, which is not allowed for here; "
                 "leave out weights= and inputs=, and give the model Quantized weights"
             )
+        if what.layers and not layered:
+            raise ExactError(f"the recipe {what} names layers, which is not allowed for here; leave them out")
         return what
 
     @staticmethod
@@ -300,3 +314,12 @@ class Floats(Arithmetic):
         from exact.floats.elementwise import compute
 
         return compute(operation, self._own(a), self._own(b), self.accumulate, self.rounding, self.draw())
+
+
+def _layer(entry: object) -> tuple[str, Floats]:
+    match entry:
+        case (str(name), recipe) if name and name == name.strip() and set(name).isdisjoint(",=(){}"):
+            if (own := Floats.of(recipe, quantizing=True)).seed:
+                raise ExactError(f"the recipe of layer {name} has a seed; give that to the main recipe")
+            return name, own
+    raise ExactError(f"layers holds {entry!r:.80}; give recipes by name, such as {{'fc1': 'float32'}}")

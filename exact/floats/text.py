@@ -23,7 +23,7 @@ def write(floats: "Floats") -> str:
             parts.append(f"{key}=({value})" if key in _SCHEMES and "," in value else f"{key}={value}")
         if key == "order" and floats.fma:
             parts.append("fma")
-    return ",".join(parts)
+    return ",".join([*parts, *(f"layer:{name}=({own})" for name, own in floats.layers)])
 
 
 def read(text: str) -> dict[str, Any]:
@@ -32,6 +32,7 @@ def read(text: str) -> dict[str, Any]:
         raise ExactError(f"a recipe is {text!r:.80}; give text such as {_EXAMPLE}")
     format, *parts = _split(text)
     settings: dict[str, Any] = {"format": format}
+    layers: dict[str, object] = {}
     for part in parts:
         key, _, written = (piece.strip() for piece in part.partition("="))
         value: object = written
@@ -39,19 +40,20 @@ def read(text: str) -> dict[str, Any]:
             value = True
         elif re.split("[:@/]", part)[0] in (*PLAIN, *SORTS, *COUNTED):
             key, value = "order", part
-        elif key not in _KEYS or not written:
+        elif not (key in _KEYS or key.startswith("layer:")) or not written:
             raise ExactError(
                 f"recipe {text[:60]!r}: cannot read {part[:40]!r}; after the format write fma or "
                 f"{', '.join(f'{key}=' for key in _KEYS)}, as in {_EXAMPLE}"
             )
         elif key == "seed" and re.fullmatch("[0-9]{1,19}", written):
             value = int(written)
-        elif key in _SCHEMES and written[0] + written[-1] == "()":
+        elif (key in _SCHEMES or key not in _KEYS) and written[0] + written[-1] == "()":
             value = written[1:-1]
-        if key in settings:
+        held, name = (layers, key[6:]) if key.startswith("layer:") else (settings, key)
+        if name in held:
             raise ExactError(f"recipe {text[:60]!r}: {key} is given twice; keep one")
-        settings[key] = value
-    return settings
+        held[name] = value
+    return settings | {"layers": layers}
 
 
 def _split(text: str) -> list[str]:

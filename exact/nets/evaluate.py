@@ -6,11 +6,11 @@ value. Constants have no such axis.
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from exact.arithmetic import Arithmetic, Value
-from exact.errors import DomainError, ExactError, LimitError, UndecidedError
+from exact.errors import DomainError, ExactError, LimitError, UndecidedError, listed
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended, ExtendedReals, as_floats, real_numbers
 from exact.nets.operators import OPERATORS
@@ -76,6 +76,24 @@ def in_format(arithmetic: Arithmetic, own: str) -> Arithmetic:
     return arithmetic.typed(own) if own else arithmetic
 
 
+def _by_node(graph: Graph, arithmetic: Any) -> list[Arithmetic]:
+    """Each node's arithmetic: that of the innermost layer that a recipe names, in the node's own format."""
+    layers = [""] * len(graph.nodes)
+    names = [node.name or node.outputs[0] for node in graph.nodes]
+    for layer, _ in getattr(arithmetic, "layers", ()):  # sorted, so a module comes before its parts
+        inside = [i for i, name in enumerate(names) if f"{name}.".startswith((f"{layer}.", f"{layer}/"))]
+        if not inside:
+            raise ExactError(f"the model has no layer {layer!r}; its nodes are {listed(names, 12)}")
+        for i in inside:
+            layers[i] = layer
+
+    @cache
+    def chosen(layer: str, own: str) -> Arithmetic:
+        return in_format(arithmetic.for_layer(layer) if layer else arithmetic, own)
+
+    return list(map(chosen, layers, map(graph.working_format, graph.nodes)))
+
+
 def _shared(integers: Value) -> Value:
     if not is_discrete(integers):
         raise ExactError("its sizes or axes are not integers; export the model again")
@@ -88,9 +106,9 @@ def steps(
     graph: Graph, inputs: Mapping[str, Value], arithmetic: Arithmetic
 ) -> Iterator[tuple[Node, tuple[Value, ...]]]:
     """Each node with its results, in order. A value is dropped after its last reader."""
-    values, typed = {**graph.constants, **inputs}, cache(partial(in_format, arithmetic))
-    for node, spent in zip(graph.nodes, graph.spent, strict=True):
-        results = apply(node, values, graph.constants, typed(graph.working_format(node)))
+    values = {**graph.constants, **inputs}
+    for node, spent, own in zip(graph.nodes, graph.spent, _by_node(graph, arithmetic), strict=True):
+        results = apply(node, values, graph.constants, own)
         if revise := getattr(arithmetic, "revise", None):  # to repeat the decisions of another run
             results = revise(node, values, results)
         values.update(zip(node.outputs, results, strict=True))

@@ -228,6 +228,8 @@ class Net(Frozen, Typeset):
 
         if getattr(arithmetic, "quantizes", False):
             raise ExactError("layers cannot be merged across quantizers; leave weights= and inputs= out")
+        if getattr(arithmetic, "layers", ()):
+            raise ExactError("layers with recipes of their own cannot be merged; give one recipe for all")
         found = collapse(self.graph, self._arithmetic(arithmetic))
         flat = Net(found.graph)
         flat.origin = None if arithmetic else self.origin or self.graph

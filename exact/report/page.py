@@ -52,6 +52,8 @@ class Series:
     name: str
     x: Sequence[float] | Sequence[str]
     y: Sequence[float]
+    dashed: bool = False
+    """A line from theory, in which a NaN is a place where it does not apply."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Chart:
     """Labelled vertical lines."""
     diagonal: bool = False
     """Draw the unit square and its diagonal, as in ROC space."""
+    log_x: bool = False
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,8 @@ def chart(picture: Chart) -> Plot:
     sideways = bars and 0 < len(names) <= 40 and sum(len(name) + 1 for name in names) * _LETTER > _WIDTH - 70
     if names:
         x_scale = scales.categories([*map(visible, names)], 40 if sideways else 16)
+    elif picture.log_x:
+        x_scale = scales.logarithmic(every_x)
     else:
         x_scale = scales.linear(every_x, bar=step if bars else 0)
     y_scale = scales.logarithmic(every_y) if picture.log_y else scales.linear(every_y, zero=bars)
@@ -105,12 +107,14 @@ def chart(picture: Chart) -> Plot:
         axes = _axes(x_scale, y_scale, height)
     axes.grid(axis="x" if sideways else "y")
     for i, (x, y) in enumerate(zip(map(x_scale.place, xs), map(y_scale.place, ys), strict=True)):
-        lost += int((np.isnan(x + y) & ((ys[i] != 0) | (not bars))).sum())
+        lost += int((np.isnan(x + y) & ((ys[i] != 0) | (not bars))).sum()) * (not series[i].dashed)
         colour, (x, y) = _COLOURS[f"c{i % 8}"], _thinned(x, y)
         if bars:
             width = max(step / x_scale.unit * 0.86 / len(series), np.ptp(x_scale.limits) / 300)
             base = y_scale.limits[0] if y_scale.log else 0
             _bars(axes, x + (i - len(series) / 2) * width, width, base, y, colour, sideways)
+        elif series[i].dashed:
+            axes.plot(x, y, "--", color=colour, lw=1.3, clip_on=False)
         else:
             line = picture.kind == "lines"
             marker = "" if line and len(x) > 60 else _MARKERS[i % 8]
@@ -125,7 +129,11 @@ def chart(picture: Chart) -> Plot:
         rule = axes.axhline if sideways else axes.axvline
         rule(place, color=_COLOURS[f"c{i % 8}"], ls="--", lw=1.5, clip_on=False)
     svg = _svg(axes)
-    legend = [(f"c{i % 8}", s.name) for i, s in enumerate(series) if len(series) > 1 and s.name]
+    legend = [
+        (f"c{i % 8}{' dashed' * s.dashed}", s.name)
+        for i, s in enumerate(series)
+        if len(series) > 1 and s.name
+    ]
     legend += [(f"c{i % 8} mark", name) for i, (name, _) in enumerate(picture.marks, start=len(series))]
     titles = x_scale.title(picture.x_label), y_scale.title(picture.y_label)
     cause = "zero, negative or not finite" if y_scale.log else "not finite"

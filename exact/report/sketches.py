@@ -33,7 +33,10 @@ def as_table(chart: Chart) -> Table | None:
     if chart.diagonal or not 0 < len(places) <= _ROWS or any(list(s.x) != list(places) for s in chart.series):
         return None
     rows = [[chart.x_label, *pictures.distinct_labels(places)]]
-    rows += [[s.name, *map(numbers.measure, pictures.floats(s.y))] for s in chart.series]
+    rows += [
+        [s.name, *("" if s.dashed and math.isnan(y) else numbers.measure(y) for y in pictures.floats(s.y))]
+        for s in chart.series
+    ]
     if len(places) > 12:
         rows = [list(column) for column in zip(*rows, strict=True)]
     return Table(rows[0], rows[1:], chart.y_label)

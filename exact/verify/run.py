@@ -66,7 +66,7 @@ def run(
     if floats is not None:
         from exact.floats import Floats
 
-        floats = Floats.of(floats, quantizing=True).restarted()
+        floats = Floats.of(floats, quantizing=True, layered=True).restarted()
     shown = _working(net, x, working) if working else ()
     chunks = [net.batch(x)] if floats is not None and floats.positional else net.chunks(x)
     parts = list(run_jobs(_outputs, (net, floats, round), chunks, scheduler))

@@ -184,11 +184,8 @@ def _figures(element: Element, size: float) -> tuple[str, str]:
 
 def _storage(record: Comparison) -> Iterator[Block]:
     def row(errors: Errors, storage: Summary | None) -> tuple[str, ...]:
-        own = (
-            ("quantizes" if errors.floats.quantizes else "overflows", "")
-            if storage is None
-            else _worst(storage.worst)
-        )
+        why = "quantizes" if errors.floats.quantizes else "by layer" if errors.floats.layers else "overflows"
+        own = (why, "") if storage is None else _worst(storage.worst)
         return str(errors.floats), *own, *_worst(errors.total.worst)
 
     if rows := [row(e, e.storage) for e in record.recipes if e.storage is not None or e.arithmetic is None]:
@@ -197,7 +194,7 @@ def _storage(record: Comparison) -> Iterator[Block]:
         )
         caption += " The other recipes store them without loss." * (len(rows) < len(record.recipes))
         if any(errors.arithmetic is None for errors in record.recipes):
-            caption += " Where storing overflows or quantizes, the first table holds both causes."
+            caption += " Where storing has no figure, the first table holds both causes."
         yield Table(
             ("Recipe", "Storing, worst", "Ulps there", "Together, worst", "Ulps there"), rows, caption
         )

@@ -57,7 +57,7 @@ def compare(
     """
     net, x = with_inputs(net, x)
     given = RECIPES if floats is None else [floats] if isinstance(floats, Floats | str) else floats
-    recipes = [Floats.of(each, quantizing=True).restarted() for each in given]
+    recipes = [Floats.of(each, quantizing=True, layered=True).restarted() for each in given]
     if not recipes:
         raise ExactError("floats is empty; give at least one recipe")
     batch = by_name(net.graph.inputs, net.batch(draw_inputs(net, count, seed) if x is None else x))

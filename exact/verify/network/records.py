@@ -134,7 +134,7 @@ class Errors(Record, subject="network"):
     total: Summary
     """Against the exact result for the weights and inputs as given."""
     arithmetic: Summary | None
-    """Against the exact result for them as the recipe stores them. None if storing overflows or quantizes."""
+    """Against the exact result for them as stored. None if storing overflows, quantizes or goes by layer."""
     storage: Summary | None
     """The second exact result against the first. None if storing changes nothing, or overflows."""
     changed: int

@@ -30,7 +30,7 @@ MAP = (40, 64)
 class Variant:
     floats: Floats
     stored: Net | None
-    """The network itself if the recipe holds its weights as they are; None if it overflows or quantizes."""
+    """The network itself if the recipe holds its weights as they are; None if that is not measured."""
     collapsed: Net | None
 
 
@@ -57,7 +57,7 @@ def prepare(net: Net, recipes: Sequence[Floats], collapses: bool) -> Prepared:
         raise ExactError("every output of the model is an integer or a label; export its scores as well")
     variants, seen = [], [net]
     for floats in recipes:
-        if floats.quantizes:
+        if floats.quantizes or floats.layers:
             variants.append(Variant(floats, None, None))
             continue
         stored = _unless_overflow(net.stored, floats.restarted())

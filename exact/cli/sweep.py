@@ -1,0 +1,43 @@
+"""`exact sweep`: rounding error against size."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from exact.cli.common import finish, output_option
+from exact.cli.common import sizes as read_sizes
+
+
+@click.command("sweep")
+@click.argument("function", default="sum")
+@click.option("--size", type=click.IntRange(1), help="Take the powers of two up to this.")
+@click.option("--sizes", callback=read_sizes, metavar="N,N,...", help="Take just these, at most eight.")
+@click.option("--floats", multiple=True, metavar="RECIPE", help="Can be repeated.  [default: 5 in float16]")
+@click.option(
+    "--inputs",
+    default="uniform",
+    show_default=True,
+    metavar="NAME",
+    help="uniform, normal, or FILE.py:NAME, a function of (n, random) that returns the arguments.",
+)
+@click.option("--trials", type=click.IntRange(1), default=8, show_default=True, help="Inputs of each size.")
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For the inputs.")
+@output_option
+def command(function: str, inputs: str, outputs: tuple[str, ...], **options: Any) -> None:
+    """Plot the rounding error of FUNCTION against the size of its input, under several recipes.
+
+    FUNCTION is sum, dot, mean, variance, norm or softmax; or your own NumPy or PyTorch function, as
+    FILE.py:NAME or MODULE:NAME. Naming one runs its code.
+    """
+    from exact.files.scripts import file_of, named_function
+    from exact.verify.sweep import sweep
+
+    if options["size"] and options["sizes"]:
+        raise click.UsageError("give --size or --sizes, and not both")
+    names, seed = (function, inputs), options["seed"]
+    with ExitStack() as stack:
+        code, draw = (stack.enter_context(named_function(n)) if ":" in n[1:] else n for n in names)
+        sizes, floats = options["size"] or options["sizes"], options["floats"] or None
+        record = sweep(code, sizes, floats, inputs=draw, trials=options["trials"], seed=seed)
+    finish(record, outputs, map(file_of, names), seed)
