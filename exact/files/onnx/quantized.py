@@ -196,7 +196,8 @@ def _requantized(draft: Draft, x: str, scale: str, zero: str, outputs: Outputs) 
 
 def _matmul_integer(draft: Draft, node: Node, version: int) -> None:
     options(node)
-    _integer_product(draft, *unpacked(node, 4), outputs=node.outputs)  # type: ignore[misc]
+    a, b, a_zero, b_zero = unpacked(node, 4)
+    _integer_product(draft, a, b, a_zero, b_zero, node.outputs)
 
 
 def _qlinear_matmul(draft: Draft, node: Node, version: int) -> None:

@@ -27,7 +27,7 @@ from exact.verify.bounds.interval import Doubles, Interval, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Conclusion, Finding, Worst
-from exact.verify.check.products import Conversion, Operands, Reading, Sums, fed_input, pick, survey
+from exact.verify.check.products import TWICE, Conversion, Operands, Reading, Sums, fed_input, pick, survey
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms, Yardstick
 from exact.verify.check.verdicts import rule
@@ -208,6 +208,8 @@ def _best_reading(
         return first
     factors: list[Conversion] = [first[0], None]
     factors += [(TF32, mode) for mode in ("toward-zero", "nearest-away") if floats.format == TF32]
+    if floats.cast_mode == "nearest-even" and _is_changed(operands, Format.of("float32")):
+        factors.append((floats.format, TWICE))
 
     def misfit(reading: Reading) -> float:
         terms = Terms.of(operands, reading, floats)

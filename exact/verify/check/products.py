@@ -31,6 +31,8 @@ Reading: TypeAlias = tuple[Conversion, Conversion, Conversion]
 
 PRODUCTS = {"Conv", "Dense", "Gemm", "MatMul"}
 LAYOUT = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+TWICE = "through float32"
+"""A conversion's mode: to nearest, by way of float32, as a kernel rounds the weights that it dequantizes."""
 TILE = 2**20
 """The weights that are converted at once."""
 
@@ -57,6 +59,8 @@ def has_convolution(net: Net) -> bool:
 
 def read(values: Value, conversion: Conversion) -> NDArray[Any]:
     """As float32 where that loses nothing, and otherwise as float64."""
+    if conversion and conversion[1] == TWICE:
+        return read(read(values, (Format.of("float32"), "nearest-even")), (conversion[0], "nearest-even"))
     if (floats := floats_of(values)) is None:
         return rounded(values, *(conversion or ("float64", "nearest-even")))
     return widen(round_floats(floats, *conversion) if conversion else floats)

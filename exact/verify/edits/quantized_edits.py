@@ -219,8 +219,8 @@ def activation_schemes(weights: Value) -> list[Scheme]:
     """The usual ones, after int8 in the weights' own blocks, and before the weights' own scheme."""
     blocked = isinstance(weights, Quantized) and weights.scales.shape[-1] > 1
     first = [f"int8,block={weights.block[-1]}"] if blocked else []
-    own = getattr(weights, "scheme", None)
-    return list(dict.fromkeys(map(Scheme, [*first, *ACTIVATIONS, *[own] * (own is not None)])))
+    last = [str(weights.scheme)] if isinstance(weights, Quantized) and weights.scheme else []
+    return list(dict.fromkeys(map(Scheme, [*first, *ACTIVATIONS, *last])))
 
 
 def quantized_activations(site: Site) -> Iterator[Predictor]:

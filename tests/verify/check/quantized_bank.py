@@ -92,9 +92,11 @@ HONEST = expanded, narrow_weights, narrow_scales, by_blocks, multiplied_out
 
 
 def saturated(x, w):
+    """The result, if any pair overflows."""
     terms = x.codes[:, None].astype(int) * w.codes.astype(int)
-    pairs = terms.reshape(*terms.shape[:2], -1, 2).sum(-1).clip(-(2**15), 2**15 - 1).sum(-1)
-    return f32(pairs - x.zeros * w.codes.sum(1)) * x.scales * w.scales.T
+    pairs = terms.reshape(*terms.shape[:2], -1, 2).sum(-1)
+    if ((kept := pairs.clip(-(2**15), 2**15 - 1)) != pairs).any():
+        yield f32(kept.sum(-1) - x.zeros * w.codes.sum(1)) * x.scales * w.scales.T
 
 
 def int8_inputs(x, size):
@@ -127,7 +129,7 @@ def faults(x, w, q, plain):
     elif x.zeros.any():
         yield "zero point off by one", replace(x, zeros=x.zeros + 1), w
     if not plain and x.codes.min() >= 0 and q.element.name == "int8":
-        yield "saturating sums", saturated(x, w), None
+        yield from (("saturating sums", y, None) for y in saturated(x, w))
     yield "missing term", replace(x, codes=np.where(np.arange(q.shape[1]) < 8, x.each(x.zeros), x.codes)), w
     shuffled = np.random.default_rng(0).permutation(w.scales.ravel()).reshape(rows, count)
     if shuffled.size > 32:
@@ -182,7 +184,9 @@ def main():
             counts.update([(kind, result.verdict), *[(kind, named)] * (not honest)])
             if result.causes[:1] == ("quantized activations",):
                 (recipe,) = re.findall('format="(.*?)"', result.explanations[result.causes[0]])
-                counts["as declared", exact.check(exact.Layer(q), x, y, recipe).verdict] += 1
+                counts["as declared", (declared := exact.check(exact.Layer(q), x, y, recipe)).verdict] += 1
+                if not declared:
+                    print(scheme, format, data, shape, name, recipe, declared.verdict, flush=True)
             if bool(result) != honest or (not honest and [*result.causes, None][0] != cause):
                 print(scheme, format, data, shape, name, cause, result.verdict, result.causes, flush=True)
     for (kind, outcome), count in sorted(counts.items()):

@@ -151,3 +151,13 @@ def test_a_large_layer_is_read_in_tiles(quantized, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.verdict, result.worst.index) == ("wrong", (1, 60059)) and peak < 4 * w.size
+
+
+def test_a_16_bit_kernel_may_round_its_weights_by_way_of_float32():
+    """3·scale lies just past a tie of float16, and rounds to that tie in float32."""
+    scales = f32(np.arange(2049, 2600, 4) / 2048 / 3)
+    scales = scales[np.float16(f32(3) * scales) != np.float16(3 * np.float64(scales))]
+    row = np.where(np.arange(64) % 2, 3, codes(np.int8, 64))
+    q, x = exact.Quantized(np.tile(row, (len(scales), 1)), scales[:, None]), np.float16(normal(4, 64))
+    y = f32(x) @ f32(np.float16(q.round("float32"))).T
+    assert len(scales) > 8 and exact.check(exact.Layer(q), x, y, "float16,accumulate=float32,output=float32")
