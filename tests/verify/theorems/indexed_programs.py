@@ -3,16 +3,25 @@
 `python -m tests.verify.theorems.indexed_programs FIRST STOP` checks a range of seeds.
 """
 
+import math
 import random
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from fractions import Fraction
+from functools import cache
 from itertools import product
 
 import numpy as np
 
+from exact.symbolic.field import Stuck
+from exact.symbolic.sizes import terms_of
+from exact.symbolic.sums import Sums
+from exact.symbolic.tensors import Tensor, axis_of
+from exact.verify.theorems import indexed
 from exact.verify.theorems.claim import Claim
+from exact.verify.theorems.sides import Side
 from exact.verify.theorems.sizes import Open, for_all_sizes
 
 SHAPES = {
@@ -131,18 +140,80 @@ class ExactNumPy:
         return lambda *args: np.asarray(getattr(np, name)(*args), object).view(Exact)
 
 
+class Meaning:
+    """What normal forms stand for at given sizes and values, by the definitions of their generators."""
+
+    def __init__(self, sums, sizes, values):
+        self.sums, self.sizes, self.values = sums, sizes, values
+        self.generator, self.number = cache(self.generator), cache(lambda e: int(e.subs(sizes)))
+
+    def polynomial(self, p, at):
+        def factor(g):
+            value = self.generator(abs(g), frozenset((i, at[i]) for i in self.sums.ring.free([(g,)])))
+            return value if g > 0 else 1 / Fraction(value)
+
+        return sum(Fraction(int(c.p), int(c.q)) * math.prod(map(factor, m)) for m, c in p.items())
+
+    def generator(self, g, at):
+        ring, at = self.sums.ring, dict(at)
+        if g in ring.sizes:
+            return self.sizes[ring.sizes[g]]
+        if g not in ring.members:
+            x = self.polynomial(ring.generators[g].argument, at)
+            return {"divisor": x, "relu": max(x, 0), "step": int(x > 0)}[ring.generators[g].kind]
+        family, indices = ring.members[g]
+        places = [self.range(i)[i.place[0]] if i.role == "fixed" else at[i] for i in indices]
+        if family.kind == "entry":
+            return np.asarray(self.values[family.name])[self.place(family.layout, places)]
+        names = (*family.slots, *family.bound)
+        every = (
+            dict(zip(names, (*places, *own), strict=True)) for own in product(*map(self.range, family.bound))
+        )
+        return {"sum": sum, "max": max}[family.kind](self.polynomial(family.body, own) for own in every)
+
+    def range(self, index):
+        return range(int(self.polynomial(self.sums.length(index.range), {})))
+
+    def place(self, layout, places):
+        places = iter(places)
+        return tuple(
+            self.number(start) + sum(self.number(n) * next(places) for n in steps) for start, *steps in layout
+        )
+
+    def array(self, x):
+        found = np.empty([int(self.polynomial(p, {})) for p in x.lengths], object)
+        for cell in np.ndindex(x.cells.shape):
+            for own in product(*map(self.range, indices := x.indices(cell))):
+                value = self.polynomial(x.cells[cell].value.polynomial, dict(zip(indices, own, strict=True)))
+                found[self.place(x.layout(cell), own)] = value
+        return found
+
+
+def normal_form(claim):
+    """Of the left side, if it has one."""
+    example = {name: np.ones(shape) for name, shape in claim.at({"n": 3, "m": 4}).shapes.items()}
+    sums = Sums()
+    axes = {name: [axis_of(terms_of(size), 1) for size in shape] for name, shape in SHAPES.items()}
+    inputs = {name: Tensor.variable(sums, name, own) for name, own in axes.items()}
+    with suppress(Stuck):
+        return indexed.run(Side.of(claim.left, example, sizes=SHAPES).graph, sums, inputs, lambda *_: None)[0]
+
+
 def verdict(seed):
-    """Raises AssertionError if something false is proved."""
+    """Raises AssertionError if a normal form has another value than its program, or a falsehood is proved."""
     texts = programs(seed)
     left, right = (eval(f"lambda {', '.join(SHAPES)}: {text}", {"np": np}) for text in texts)
     claim, rng, equal = Claim.of(left, right, SHAPES, None), np.random.default_rng(seed), True
-    for (n, m), _ in product(SIZES, range(2)):
-        drawn = {k: rng.integers(-9, 10, shape) for k, shape in claim.at({"n": n, "m": m}).shapes.items()}
+    form = normal_form(claim)
+    for n, m in SIZES:
+        sizes = {"n": n, "m": m}
+        drawn = {k: rng.integers(-9, 10, shape) for k, shape in claim.at(sizes).shapes.items()}
         values = {
             k: np.asarray(x.astype(object) * Fraction(1, 4), object).view(Exact) for k, x in drawn.items()
         }
-        if not (equal := np.array_equal(*(eval(text, {"np": ExactNumPy(), **values}) for text in texts))):
-            break
+        first, second = (eval(text, {"np": ExactNumPy(), **values}) for text in texts)
+        assert not form or np.array_equal(Meaning(form.sums, sizes, values).array(form), first), texts[0]
+        equal &= np.array_equal(first, second)
     try:
         for_all_sizes(claim)
     except Open as found:

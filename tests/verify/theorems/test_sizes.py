@@ -122,6 +122,9 @@ def test_what_is_proved_holds_on_fractions_at_many_sizes():
     [
         (lambda a, b: a @ b, lambda a, b: b @ a, SQUARE, None),
         (lambda x: (x * x.sum()).sum(), lambda x: (x * x).sum() * x.size, {"x": "n"}, None),
+        (lambda x: (x + 1).sum(), lambda x: x.sum() + 1, {"x": "n"}, None),
+        (lambda a, b: a @ b, lambda a, b: (a @ b).T, SQUARE, None),
+        (lambda a: (a.sum(1) * a.sum(1)).sum(), lambda a: (a * a).sum(), {"a": ("n", "n")}, None),
         (lambda x, s: x * abs(s), lambda x, s: x * s, {"x": "n", "s": ()}, None),
         (lambda x: abs(x), lambda x: x, {"x": "n"}, lambda x: x[0] > 0),
         (lambda x, y: abs(x - y[:, None]), lambda x, y: x - y[:, None], XY, lambda x, y: x > y),
