@@ -1,7 +1,7 @@
 """Arrays of real scalars, and the arithmetic that takes them entry by entry."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,10 @@ from exact.errors import DomainError, ExactError
 from exact.functions import FUNCTIONS
 from exact.rational import Array
 from exact.symbolic import reals
+from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.display import expression
-from exact.symbolic.field import Field
+from exact.symbolic.field import Field, Stuck
 from exact.symbolic.reals import Real, real
 
 
@@ -68,7 +69,7 @@ class Symbols:
 
 @dataclass(frozen=True)
 class Entrywise(Arithmetic):
-    """A step at a known number outside its domain is a DomainError, so that log 0 can be −∞."""
+    """A step that is known to be outside its domain is a DomainError, so that log 0 can be −∞."""
 
     field: Field
 
@@ -111,9 +112,7 @@ class Entrywise(Arithmetic):
         return self.each(reals.multiply, a, b)
 
     def divide(self, a: Value, b: Value) -> Value:
-        if 0 in self._numbers(b := self.lift(b)):
-            raise DomainError("divides by zero")
-        return self.multiply(a, self.each(lambda x: x.apply("invert"), b))
+        return self.multiply(a, self.each(lambda x: self._partial("invert", x, [(x.value, sign.NONZERO)]), b))
 
     def power(self, base: Value, exponent: Value) -> Value:
         return self.each(reals.power, base, exponent)
@@ -122,11 +121,8 @@ class Entrywise(Arithmetic):
         return self.each(reals.maximum, a, b)
 
     def apply(self, function: str, x: Value) -> Value:
-        domain, x = FUNCTIONS[function].domain, self.lift(x)
-        for c in self._numbers(x) if np.isfinite(domain.lower) else ():
-            if c < int(domain.lower) or (c == int(domain.lower) and not domain.closed):
-                raise DomainError(f"takes the {function} of {c}")
-        return self.each(lambda entry: entry.apply(function), x)
+        domain = FUNCTIONS[function].domain
+        return self.each(lambda y: self._partial(function, y, self.field.margins(y.value, domain)), x)
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
         return np.asarray(np.argmax(self.lift(x).entries, axis=-1), np.int64)
@@ -134,9 +130,18 @@ class Entrywise(Arithmetic):
     def join(self, parts: Sequence[Value], axis: int) -> Value:
         return Symbols(self.field, np.concatenate([self.lift(part).entries for part in parts], axis))
 
-    def _numbers(self, x: Symbols) -> list[Any]:
-        found = (self.field.rational(entry.value) for entry in x.entries.flat)
-        return [c for c in found if c is not None]
+    def _partial(self, function: str, x: Real, margins: Iterable[tuple[Any, int]]) -> Real:
+        """It has a value where each margin has one of its signs."""
+        try:
+            return x.apply(function)
+        except Stuck:
+            for margin, needed in margins:
+                if not (signs := self.field.signs(margin)) & needed:
+                    step = "divides by zero" if function == "invert" else f"takes the {function} of {x}"
+                    raise DomainError(step) from None
+                if not sign.within(signs, needed):
+                    self.field.question = margin, needed
+            raise
 
 
 def symbols(**shapes: Sequence[int]) -> tuple[Symbols, ...]:

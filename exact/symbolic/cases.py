@@ -21,6 +21,8 @@ _MOST_ROWS = 400
 
 Row: TypeAlias = tuple[Polynomial, bool]
 """p > 0 if the flag is set, and otherwise p ≥ 0."""
+Fact: TypeAlias = tuple[Polynomial, int]
+"""p has one of these signs."""
 Values: TypeAlias = dict[int, Polynomial]
 
 
@@ -33,6 +35,20 @@ def vanishes_in_every_case(ring: Ring, p: Polynomial, assumed: Iterable[tuple[Po
         return _holds(_branch(ring), p, rows, iter(range(MOST_CASES)))
     except Stuck:
         return False
+
+
+def answers(algebra: Algebra, assumed: list[Fact]) -> Iterator[tuple[Algebra, list[Fact]]]:
+    """For each answer to the algebra's question that can hold, an algebra that knows it, and all its facts."""
+    test, wanted = algebra.question or (Term({}), 0)
+    rest = algebra.ring.split(test.polynomial, sign.POSITIVE)[1]
+    alike = [test.polynomial, rest, *_same_sign(algebra, rest)]
+    for signs in sign.ANY ^ wanted, wanted:
+        inner, facts = _branch(algebra.ring), [*assumed, *((p, signs) for p in alike)]
+        if not _impossible(inner.ring, [row for fact in facts for row in _rows(inner.ring, *fact)]):
+            inner.readings = algebra.readings
+            for p in alike:
+                inner.ring.learn(p, signs)
+            yield inner, facts
 
 
 def _pieces(ring: Ring, p: Polynomial) -> list[int]:

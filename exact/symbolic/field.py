@@ -30,6 +30,8 @@ class Field(ABC):
         self.literals: set[Fraction] = set()
         """The magnitudes of the first constants that it was given, but for integers."""
         self.readings: Readings = {}
+        self.question: tuple[Any, int] | None = None
+        """A value and some signs, if the run got stuck for not knowing whether it has one of them."""
 
     def stuck(self, reason: str) -> NoReturn:
         raise Stuck(reason)

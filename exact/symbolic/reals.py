@@ -162,6 +162,7 @@ class Condition(Real):
 
     def __bool__(self) -> bool:
         if (decided := self.decided()) is None:
+            self.field.question = next(c for c in self.clauses if not Condition(self.field, (c,)).decided())
             self.field.stuck(f"branches on whether {self}; use maximum, minimum or where")
         return decided
 

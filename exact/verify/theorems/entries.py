@@ -1,19 +1,22 @@
 """The proof for given shapes: each entry of each argument is a symbol, and every difference must vanish."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from exact.errors import ExactError, GuardError
 from exact.symbolic import ProofStep
 from exact.symbolic import polynomials as poly
-from exact.symbolic.cases import vanishes_in_every_case
+from exact.symbolic.cases import answers, vanishes_in_every_case
 from exact.symbolic.display import brief
 from exact.symbolic.field import Stuck
 from exact.symbolic.polynomials import ONE, Polynomial
 from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain
 from exact.verify.theorems.sides import Results, Side, Sides, paired
+
+MOST_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Expansion:
     open: str
     """The first entry whose difference was not shown to vanish, if there is one."""
     by_cases: bool = False
+    runs: int = 1
+    """The cases in which the graphs were run. This is the last."""
 
     def residual(self, place: str) -> Polynomial:
         return self.domain.algebra.ring.reduce(_minus(*self.sides[place]))
@@ -40,6 +45,12 @@ class Expansion:
             ProofStep.of(f"Run the left side on them, and expand {place}:", left),
             ProofStep.of("The same on the right side:", right),
         ]
+        if self.runs > 1:
+            steps.append(
+                ProofStep(
+                    f"That is one of {self.runs:,} cases of the graphs' comparisons, each of which is run."
+                )
+            )
         if rules := self.domain.algebra.rules():
             steps.append(ProofStep(f"The rules used: {'; '.join(rules)}."))
         if self.open:
@@ -53,9 +64,40 @@ class Expansion:
 
 
 def expand(domain: Domain, functions: Sides) -> Expansion:
+    """Where a graph must know a sign to go on, as for a top-k or a mask of −∞, it is run for each answer."""
+    pending, closed, first = [domain], list[Expansion](), None
+    for _ in range(MOST_RUNS):
+        case = pending.pop()
+        try:
+            closed.append(expansion := _expand(case, functions))
+        except Stuck as stuck:
+            first, question = first or stuck, case.algebra.question
+            if (
+                not question
+                or any(side.graph.guarded for side in functions)
+                or (question[0].polynomial, question[1]) in case.assumed
+            ):
+                break
+            for algebra, assumed in reversed(list(answers(case.algebra, case.assumed))):
+                pending.append(inner := copy(case))
+                inner.algebra, inner.assumed = algebra, assumed
+        else:
+            if not first:
+                return expansion
+            if expansion.open:
+                break
+        if not pending and closed:
+            return replace(closed[-1], runs=len(closed))
+        if not pending:
+            break
+    raise first  # type: ignore[misc]
+
+
+def _expand(domain: Domain, functions: Sides) -> Expansion:
     algebra = domain.algebra
 
     def run(side: Side) -> Results:
+        algebra.question = None
         try:
             return side.run(algebra, domain.arguments(algebra, domain.symbols))
         except GuardError:
@@ -64,9 +106,11 @@ def expand(domain: Domain, functions: Sides) -> Expansion:
     try:
         lefts, rights = run(functions.left), run(functions.right)
     except Stuck as first:
+        question = algebra.question
         try:  # the right side may show a sign that the left needs, as a variance in two passes does
             rights, lefts = run(functions.right), run(functions.left)
         except Stuck:
+            algebra.question = question
             raise first from None
     sides: dict[str, tuple[Polynomial, Polynomial]] = {}
     for name, pair in paired(lefts, rights).items():

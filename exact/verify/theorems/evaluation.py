@@ -151,16 +151,18 @@ def _compared(ar: Entrywise, relation: Callable[[Any, Any], Any], a: Value, b: V
 
 
 def _selected(ar: Entrywise, test: Value, a: Value, b: Value) -> Value:
-    """Where the test is not decided, an infinity must be on both sides or on neither."""
+    """The test must be decided wherever it chooses whether there is a finite number."""
     decided = np.array([truth(x).decided() for x in test.entries.flat], object).reshape(test.shape)
     first, second = special_of(a), special_of(b)
-    if (np.equal(decided, None) & (first != second)).any():  # type: ignore[call-overload]
-        ar.field.stuck("chooses an infinity or an undefined value by a comparison of its arguments")
+    tests, needed = np.broadcast_arrays(test.entries, first != second)
+    for x in tests[needed]:
+        bool(x)
     found = ar.each(
         lambda t, x, y: y + truth(t).gate(x - y), test, *(getattr(x, "finite", x) for x in (a, b))
     )
     special = np.where(decided.astype(bool), first, second)
-    return Extended(found, special) if special.any() else found
+    reason = next((x.undefined for x in (a, b) if isinstance(x, Extended) and x.undefined), "")
+    return Extended(found, special, reason) if special.any() else found
 
 
 def _typed(x: Value, dtype: str, ar: Entrywise) -> Value:

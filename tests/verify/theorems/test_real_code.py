@@ -25,6 +25,43 @@ def test_no_verdict_on_random_expressions_is_false():
     assert found["proved"] >= 8 and found["refuted"] >= 8
 
 
+def routed(x, wrong=False):
+    weights, chosen = x.softmax(-1).topk(2)
+    return torch.zeros_like(x).scatter(0, chosen, weights / (1 if wrong else weights.sum()))
+
+
+def by_logits(x):
+    top = x.topk(2)
+    return torch.full_like(x, -torch.inf).scatter(0, top.indices, top.values).softmax(-1)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "wrong"),
+    [
+        (by_logits, routed, lambda x: routed(x, wrong=True)),
+        (lambda x: x[np.argmax(x)], lambda x: np.sort(x)[-1], lambda x: np.sort(x)[1]),
+        (
+            lambda x: np.exp(np.where(x > 0, x, -np.inf)),
+            lambda x: np.exp(x) * (x > 0),
+            lambda x: np.exp(x) * (x >= 0),
+        ),
+        (lambda x: np.where(x > 0, np.sqrt(x) ** 2, 0), lambda x: np.maximum(x, 0), lambda x: abs(x)),
+        (lambda x: np.where(x != 0, x / x, 0), lambda x: abs(np.sign(x)), lambda x: x**0),
+    ],
+)
+def test_a_decision_within_the_graph_is_taken_each_way(left, right, wrong):
+    proof = exact.prove(left, right, {"x": (3,)}, floats=None)
+    assert proof.status == "proved" and "cases of the graphs' comparisons" in str(proof), proof
+    assert exact.prove(left, wrong, {"x": (3,)}, floats=None).status == "refuted"
+
+
+def test_a_case_that_has_no_value_or_differs_is_not_passed_over():
+    assert not exact.prove(lambda x: np.where(x >= 0, x / x, 1), lambda x: x**0, {"x": (2,)}, floats=None)
+    assert not exact.prove(
+        lambda x: np.exp(np.where(x * 977 == 13, -np.inf, x)), np.exp, {"x": (2,)}, floats=None
+    )
+
+
 def test_each_side_may_be_of_either_library():
     proof = exact.prove(lambda x: np.maximum(x, 0), lambda x: torch.relu(x), {"x": (2,)})
     assert proof.status == "proved" and proof.floats.gap == 0
