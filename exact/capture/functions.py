@@ -95,7 +95,7 @@ def _floats(arguments: Arguments, model: Arguments | None = None) -> Arguments:
     for name, x in arguments.inputs.items():
         x = x.round("float64") if isinstance(x, Array) else x._example if is_traced(x) else as_numpy(x)
         x = np.array(x) if isinstance(x, np.ndarray) else np.ones(x.shape)  # symbols have no values
-        like = model and model.inputs.get(name)
+        like = model.inputs.get(name) if model else None
         inputs[name] = x.astype(like.dtype) if like is not None and like.dtype.kind not in "biu" else x
     return arguments.with_inputs(inputs)
 

@@ -83,7 +83,7 @@ class Entrywise(Arithmetic):
         results = np.fromiter(map(function, *(x.flat for x in entries)), object, entries[0].size)
         return Symbols(self.field, results.reshape(entries[0].shape))
 
-    def _folded(self, fold: Callable[..., Real], *operands: NDArray[Any]) -> Symbols:
+    def _folded(self, fold: Callable[..., Iterable[Real]], *operands: NDArray[Any]) -> Symbols:
         rows = np.broadcast_arrays(*operands)
         out = np.empty(rows[0].shape[:-1], object)
         for index in np.ndindex(out.shape):

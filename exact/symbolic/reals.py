@@ -182,4 +182,4 @@ class Condition(Real):
 
 
 def truth(x: Real) -> Condition:
-    return x if isinstance(x, Condition) else x != 0  # type: ignore[no-any-return]
+    return x if isinstance(x, Condition) else x != 0

@@ -23,7 +23,7 @@ class ByNumPy(Arithmetic):
     def lift(self, values: object) -> Value:
         return self.convert(values)
 
-    store = lower = lift
+    store = lower = lift  # type: ignore[assignment]
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Value:
         products = self.convert(self.convert(x) @ np.swapaxes(self.convert(w), -1, -2))

@@ -37,6 +37,7 @@ _METHODS = {
 
 class Traced(Value):
     __slots__ = ()
+    _trace: Tracer
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -187,7 +188,7 @@ class Traced(Value):
 
     def __bool__(self) -> bool:
         bool(self._example)
-        return bool(self._trace.pin(self if is_bool(self) else self != 0, "a condition"))
+        return bool(self._trace.pin(self if is_bool(self) else np.not_equal(self, 0), "a condition"))
 
     def __round__(self, digits: Any = None) -> Any:
         return self._whole("Round", round) if digits is None else np.round(self, digits)

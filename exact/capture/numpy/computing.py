@@ -186,7 +186,7 @@ def _average(
     if not isinstance(axis, int | None):
         return NotImplemented
     a, w = (t.lift(x).astype(dtype_of(out)) for x in (a, weights))
-    w = w if w.ndim == a.ndim else np.moveaxis(w[(..., *[None] * (a.ndim - 1))], 0, axis)
+    w = w if w.ndim == a.ndim else np.moveaxis(w[(..., *[None] * (a.ndim - 1))], 0, axis or 0)
     return (a * w).sum(axis, keepdims=keepdims) / w.sum(axis, keepdims=keepdims)
 
 

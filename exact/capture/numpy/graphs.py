@@ -47,7 +47,7 @@ def is_same_graph(a: Graph, b: Graph, dtype: Any = np.float64) -> bool:
 def _contents(x: Any, dtype: Any) -> Any:
     if hasattr(x, "special"):
         return _contents(x.finite, dtype), x.special.tolist()
-    floats = getattr(x, "floats", None)
+    floats: Any = getattr(x, "floats", None)
     exact = floats is None or not np.isfinite(floats := floats.astype(dtype)).all()
     return x.shape, x.tolist() if exact else floats.tobytes()
 

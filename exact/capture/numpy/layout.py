@@ -207,7 +207,7 @@ def _setitem(t: Tracer, a: Any, index: Any, values: Any) -> None:
 
 
 def _at(t: Tracer, ufunc: np.ufunc, a: Any, index: Any, values: Any = None) -> None:
-    how = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}.get(ufunc)
+    how = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}.get(ufunc.__name__)
     if not (how and is_traced(a) and is_float(dtype_of(a))):
         t.refuse(f"calls {ufunc.__name__}.at in a way that has no rule")
     t.write(a, np.index_exp[t.plain(index)], values := t.lift(values), how)

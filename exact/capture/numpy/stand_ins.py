@@ -111,7 +111,7 @@ def standing_in(function: Callable[..., Any]) -> Iterator[State]:
 
 
 def _install(functions: Sequence[FunctionType]) -> None:
-    stand_ins = {}
+    stand_ins: dict[int, Callable[..., Any]] = {}
     for home, names in _NAMES.items():
         if module := sys.modules.get(home):
             originals = {name: vars(module)[name] for name in names}

@@ -85,7 +85,7 @@ def is_bool(x: Any) -> bool:
 
 def shape_of(x: Any) -> tuple[int, ...]:
     """In this run."""
-    return np.shape(x._example if is_traced(x) else x)
+    return tuple(np.shape(x._example if is_traced(x) else x))
 
 
 class Trace:
@@ -227,9 +227,8 @@ class Trace:
 
 
 def _addresses(x: NDArray[Any]) -> NDArray[np.int64]:
-    steps = (
-        index * stride for index, stride in zip(np.indices(x.shape, sparse=True), x.strides, strict=True)
-    )
+    indices: Sequence[NDArray[Any]] = np.indices(x.shape, sparse=True)
+    steps = (index * stride for index, stride in zip(indices, x.strides, strict=True))
     return np.asarray(sum(steps, np.full(x.shape, x.ctypes.data)))
 
 

@@ -105,7 +105,7 @@ class Tracer(Trace):
     def _by_rule(self, name: str, function: Any, out: Any, args: Any, options: dict[str, Any]) -> Any:
         rule = self.rules.get(name)
         try:
-            _signature(rule).bind(self, out, *args, **options)  # type: ignore[arg-type]
+            _signature(rule).bind(self, out, *args, **options)
         except TypeError:
             rule = None
         found = rule(self, out, *args, **options) if rule else NotImplemented

@@ -16,7 +16,7 @@ from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain
 from exact.verify.theorems.sides import Results, Side, Sides, paired
 
-MOST_RUNS = 1000
+MOST_QUESTIONS = 500
 
 
 @dataclass(frozen=True)
@@ -65,32 +65,37 @@ class Expansion:
 
 def expand(domain: Domain, functions: Sides) -> Expansion:
     """Where a graph must know a sign to go on, as for a top-k or a mask of −∞, it is run for each answer."""
-    pending, closed, first = [domain], list[Expansion](), None
-    for _ in range(MOST_RUNS):
-        case = pending.pop()
-        try:
-            closed.append(expansion := _expand(case, functions))
-        except Stuck as stuck:
-            first, question = first or stuck, case.algebra.question
-            if (
-                not question
-                or any(side.graph.guarded for side in functions)
-                or (question[0].polynomial, question[1]) in case.assumed
-            ):
-                break
-            for algebra, assumed in reversed(list(answers(case.algebra, case.assumed))):
-                pending.append(inner := copy(case))
-                inner.algebra, inner.assumed = algebra, assumed
-        else:
-            if not first:
-                return expansion
-            if expansion.open:
-                break
-        if not pending and closed:
-            return replace(closed[-1], runs=len(closed))
-        if not pending:
+    try:
+        return _expand(domain, functions)
+    except Stuck:
+        guarded = any(side.graph.guarded for side in functions)  # then only one answer is in the graph
+        if guarded or not (closed := _by_answers(domain, functions)):
+            raise
+    return replace(closed[-1], runs=len(closed))
+
+
+def _by_answers(stuck: Domain, functions: Sides) -> list[Expansion]:
+    """One for each case, or none if any is not proved."""
+    waiting, closed = [stuck], []
+    for _ in range(MOST_QUESTIONS):
+        domain = waiting.pop()
+        if (
+            not (question := domain.algebra.question)
+            or (question[0].polynomial, question[1]) in domain.assumed
+        ):
             break
-    raise first  # type: ignore[misc]
+        for algebra, assumed in answers(domain.algebra, domain.assumed):
+            case = copy(domain)
+            case.algebra, case.assumed = algebra, assumed
+            try:
+                closed.append(_expand(case, functions))
+            except Stuck:
+                waiting.append(case)
+            if (closed and closed[-1].open) or (waiting and not waiting[-1].algebra.question):
+                return []
+        if not waiting:
+            return closed
+    return []
 
 
 def _expand(domain: Domain, functions: Sides) -> Expansion:
@@ -117,7 +122,7 @@ def _expand(domain: Domain, functions: Sides) -> Expansion:
         if not pair[0].size:
             raise ExactError(f"{name} is empty, so there is nothing to prove; return at least one number")
         for index in np.ndindex(pair[0].shape):
-            a, b = pair[0][index], pair[1][index]
+            a, b = (side.item(index) for side in pair)
             if (infinite := isinstance(a, float) or isinstance(b, float)) and a != b:
                 raise Stuck(f"{entry(name, index)} is infinite on one side only")
             sides[entry(name, index)] = ({}, {}) if infinite else (a.polynomial, b.polynomial)

@@ -178,7 +178,7 @@ UNDECIDED = {
     "may be zero, and cancels": (lambda x: 0 * (1 / x) + x, lambda x: x, "may be zero"),
     "always zero": (lambda x: x / (x - x), lambda x: x / (x - x), "divides by zero"),
     "may be negative": (lambda x: np.sqrt(x) ** 2, lambda x: x, "may be negative"),
-    "always negative": (lambda x: np.sqrt(-1 - x * x), lambda x: x, "may be negative"),
+    "always negative": (lambda x: np.sqrt(-1 - x * x), lambda x: x, "takes the sqrt of -x[0]**2 - 1"),
     "fractional power": (lambda x: (x**1.5) ** 2, lambda x: x**3, "may be negative"),
     "logarithm": (lambda x: np.exp(np.log(x)), lambda x: x, "may not be positive"),
     "a true branch": (lambda x: [v if v > 0 else 0 for v in x], relu, "branches on whether x[0]"),
