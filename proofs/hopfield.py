@@ -244,7 +244,9 @@ def _conclude(residuals: list[Any], steps: tuple[ProofStep, ...], sides: Formula
     """Proved if every residual vanishes identically. Otherwise small memories are searched for a witness."""
     left_over = next((residual for residual in map(expand, residuals) if residual != 0), None)
     if left_over is None:
-        return Proof(status="proved", steps=steps)
+        return Proof(
+            status="proved", steps=steps, conditions=("memories and states hold ±1", "no step rounds")
+        )
     for neurons in range(1, 5):
         for memory, state in product(product(SIGNS, repeat=neurons), repeat=2):
             for left, right in sides(np.array([memory]), np.array(state)):

@@ -121,6 +121,7 @@ def without_a_diagonal(a, v):
 
 PROGRAMS = [
     through_masks,
+    lambda a, v: np.correlate(v, a[0, :2], "same") + np.correlate(a[0, :2], v, "same"),
     without_a_diagonal,
     lambda a, v: max(0, v[1]) + min(v[2], 1) + max([v[0], 1.5, a[0, 0]]) + min(2, len(v)),
     lambda a, v: np.mean([a[0], v], axis=0) + np.sum([v[0], 2]) + np.max([v[0], v[1]]),
@@ -287,6 +288,23 @@ def test_what_no_graph_holds_is_refused(program, message):
     with pytest.raises(ExactError, match=message):
         graph_of(program)
     assert np.array_equal(np.random.get_state()[1], state[0]) and np.array_equal(TABLE, state[1])
+
+
+class Caching:
+    def __init__(self, use):
+        self.use, self.last = use, None
+
+    def __call__(self, a, v):
+        old, self.last = self.last, (a, 2 * v)
+        return a if old is None else self.use(a, old[0])
+
+
+def test_a_layer_may_keep_its_input_unless_a_later_call_reads_it():
+    layer = Caching(lambda a, old: a)
+    assert not graph_of(layer).guarded and layer.last is None
+    for use in lambda a, old: a + 0 * old, lambda a, old: -a if old[0, 0] > 1e9 else a:
+        with pytest.raises(ExactError, match="keeps state in last"):
+            graph_of(Caching(use))
 
 
 def test_open_sizes_are_measured():

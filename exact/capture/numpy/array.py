@@ -23,7 +23,7 @@ from exact.capture.numpy.trace import (
     is_selection,
     is_traced,
 )
-from exact.capture.numpy.tracer import example_of, mapped
+from exact.capture.numpy.tracer import Tracer, example_of, mapped
 from exact.functions import FUNCTIONS
 from exact.rational.reading import is_float
 

@@ -249,6 +249,11 @@ def _convolve(t: Tracer, out: Any, a: Any, v: Any, mode: str = "full") -> Any:
     return np.lib.stride_tricks.sliding_window_view(np.pad(a, ends), k + 1) @ v[::-1]
 
 
+def _correlate(t: Tracer, out: Any, a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = t.lift(a), t.lift(v)
+    return np.convolve(a, v[::-1], mode) if len(a) >= len(v) else np.convolve(v, a[::-1], mode)[::-1]
+
+
 def _diff(t: Tracer, out: Any, a: Any, n: int = 1, axis: int = -1) -> Any:
     a = np.moveaxis(a, axis, 0)
     for _ in range(n):
@@ -331,7 +336,8 @@ RULES: dict[str, Rule] = {
     "argmax": _place("ArgMax"), "argmin": _place("ArgMin"), "sort": _sorted(0), "argsort": _sorted(1),
     "logsumexp": _log_sum_exp, "softmax": _softmax("Softmax"), "log_softmax": _softmax("LogSoftmax"),
 
-    "matmul": _node("MatMul"), "einsum": _einsum, "tensordot": _tensordot, "dot": _dot, "convolve": _convolve,
+    "matmul": _node("MatMul"), "einsum": _einsum, "tensordot": _tensordot, "dot": _dot,
+    "convolve": _convolve, "correlate": _correlate,
     "kron": _formula(_kron), "vdot": _formula(lambda a, b: np.ravel(a) @ np.ravel(b)),
     "inner": lambda t, out, a, b: np.tensordot(a, b, (-1, -1) if shape_of(a) and shape_of(b) else 0),
     "vecdot": _formula(lambda a, b: (a * b).sum(-1)),

@@ -35,14 +35,20 @@ def real_run(function: Callable[..., Any], arguments: Arguments) -> dict[Path, A
 
 def traced(function: Callable[..., Any], arguments: Arguments, sizes: Sizes) -> tuple[Graph, dict[Path, Any]]:
     """The graph, and the example's results in the order of its outputs."""
-    tracer = Tracer(RULES, Traced, sizes is not None)
+    with standing_in(function):
+        return _run(Tracer(RULES, Traced, sizes is not None), function, arguments, sizes)
+
+
+def _run(
+    tracer: Tracer, function: Callable[..., Any], arguments: Arguments, sizes: Sizes
+) -> tuple[Graph, dict[Path, Any]]:
     draft, results, outputs = tracer.draft, {}, []
     for name, x in arguments.inputs.items():
         draft.inputs[draft.name(name)] = x.shape if sizes is None else sizes[name]
         draft.types[name] = x.dtype.name
     inputs = {name: tracer.wrap(x.copy(), name) for name, x in arguments.inputs.items()}
     try:
-        with standing_in(function), tracing(tracer):
+        with tracing(tracer):
             for path, part in leaves(called(function, arguments.with_inputs(inputs))):
                 if is_traced(part) or isinstance(part, (np.ndarray, np.generic, Array, *NUMBERS)):
                     results[path] = np.array((y := tracer.lift(part))._example)
@@ -80,7 +86,7 @@ def confirmed(function: Callable[..., Any], arguments: Arguments, sizes: Sizes) 
 
 
 def _steady_runs(function: Callable[..., Any], *samples: Arguments) -> list[dict[Path, Any] | RunError]:
-    """The first call may fill a cache. No other may change anything."""
+    """The first call may fill a cache. A later one may only leave arrays that no call reads."""
     found: list[dict[Path, Any] | RunError] = []
     with ExitStack() as undoing:
         for arguments in samples:
@@ -89,12 +95,25 @@ def _steady_runs(function: Callable[..., Any], *samples: Arguments) -> list[dict
                 found.append(real_run(function, arguments))
             except RunError as error:
                 found.append(error)
-            for change in state.changes():
-                if change.random:
-                    raise Untraceable("draws random numbers; pass them in as arguments")
-                if len(found) > 1:
-                    raise Untraceable(f"keeps state in {change.name}; pass the state in, and return it")
+            changes = list(state.changes())
+            if any(change.random for change in changes):
+                raise Untraceable("draws random numbers; pass them in as arguments")
+    if changes and not _is_only_written(function, samples[0]):
+        raise Untraceable(f"keeps state in {changes[0].name}; pass the state in, and return it")
     return found
+
+
+def _is_only_written(function: Callable[..., Any], arguments: Arguments) -> bool:
+    """As a layer's `self.x = x` is. A second trace that used what the first left would add to the first."""
+    first, second = (Tracer(RULES, Traced, False) for _ in range(2))
+    with suppress(Untraceable), standing_in(function):
+        graph = _run(first, function, arguments, None)[0]
+        count = len(first.draft.nodes)
+        with standing_in(function) as state:
+            same = is_same_graph(graph, _run(second, function, arguments, None)[0])
+            left = [part for change in state.changes() for _, part in leaves(change.new)]
+        return same and count == len(first.draft.nodes) and not first.obstacle and all(map(is_traced, left))
+    return False
 
 
 def called(function: Callable[..., Any], arguments: Arguments) -> Any:

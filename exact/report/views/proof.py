@@ -53,7 +53,8 @@ def _page(proof: Proof) -> Page:
     headline = f"{_verdict(proof)}: {quoted}" if proof.statement else f"{_verdict(proof)}."
     if proof.reason:
         headline += f" {proof.reason[0].upper()}{proof.reason[1:].removesuffix('.')}."
-    facts = [("Assuming", "; ".join(proof.conditions))] if proof.conditions else []
+    assumed = "; ".join(proof.conditions) or "real numbers, and no step rounds" * (proof.status == "proved")
+    facts = [("Assuming", assumed)] if assumed else []
     facts += _readings(proof.readings)
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
     facts += [("Residual", proof.residual)] if proof.residual else []
