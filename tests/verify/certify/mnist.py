@@ -32,7 +32,7 @@ def compare(folder, name, radius, time_limit, images=100):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--radius", type=float, default=0.02)
-    parser.add_argument("--time-limit", type=float, default=2, help="for each image, in seconds")
+    parser.add_argument("--time-limit", type=float, default=1, help="for each image, in seconds")
     options = parser.parse_args()
     for name in "mnist_mlp.npz", "mnist_leaky_5x20.onnx":
         print(name, dict(sorted(compare(data(), name, options.radius, options.time_limit).items())))
