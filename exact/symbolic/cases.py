@@ -38,7 +38,7 @@ def vanishes_in_every_case(ring: Ring, p: Polynomial, assumed: Iterable[tuple[Po
 
 
 def answers(algebra: Algebra, assumed: list[Fact]) -> Iterator[tuple[Algebra, list[Fact]]]:
-    """For each answer to the algebra's question that can hold, an algebra that knows it, and all its facts."""
+    """For each possible answer to the algebra's question, an algebra that knows it, and all its facts."""
     test, wanted = algebra.question or (Term({}), 0)
     rest = algebra.ring.split(test.polynomial, sign.POSITIVE)[1]
     alike = [test.polynomial, rest, *_same_sign(algebra, rest)]
