@@ -1,11 +1,13 @@
 """Numba kernels, cached on disk. Import this only from modules that are themselves imported on demand.
 
 A cached kernel is used only if everything compiled into it is unchanged. The cache only ever saves time: a
-file that cannot be read is compiled again, and one that cannot be written is done without.
+file that cannot be read is compiled again, and one that cannot be written is done without. A `lazy` kernel is
+not compiled at all until its work pays for that.
 """
 
 import hashlib
 import logging
+import math
 import os
 import pickle
 import sys
@@ -14,12 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
+from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,6 +49,76 @@ def bare_step(function: F) -> F:
 def inline(function: F) -> F:
     """A scalar step that kernels call. LLVM inlines it, so that their loops can vectorise."""
     return cast(F, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+def instruction(definition: Callable[..., Any], in_numpy: Callable[..., Any]) -> Any:
+    """A step that kernels call: as an intrinsic, and as `lazy` kernels run it before they are compiled."""
+    made = intrinsic(definition)
+    made.py_func = in_numpy
+    return made
+
+
+each = range
+"""For a loop whose turns are independent. Uncompiled it takes one turn, with an array of all the indices."""
+
+PATIENCE = 0.5
+"""The estimated seconds for which a lazy kernel may run uncompiled. Compiling the smallest takes as long."""
+
+
+def lazy(seconds: Callable[..., float]) -> Callable[[F], F]:
+    """A kernel whose source gives the same bits under NumPy, in about `seconds(*arguments)`.
+
+    It runs so until PATIENCE is spent, unless the cache has it. Its integers must stay in range, as NumPy
+    does not widen them.
+    """
+
+    def decorate(function: F) -> F:
+        compiled: Any = kernel(function)
+        compile_for, spent = compiled._compile_for_args, 0.0
+
+        def choose(*arguments: Any) -> Any:
+            """Numba calls this when it has no machine code for the arguments, and then calls the result."""
+            nonlocal spent
+            spent += math.inf if compiled._cache.is_filled() else seconds(*arguments)
+            return uncompiled(compiled) if spent < PATIENCE else compile_for(*arguments)
+
+        compiled._compile_for_args = choose
+        return cast(F, compiled)
+
+    return decorate
+
+
+@cache
+def uncompiled(compiled: Any) -> Callable[..., Any]:
+    """The kernel as Python runs it. Like machine code it gives no warnings, and returns Python numbers."""
+    function = np.errstate(all="ignore")(_in_python(compiled))
+
+    def run(*arguments: Any) -> Any:
+        result = function(*arguments)
+        if isinstance(result, tuple):
+            return tuple(np.asarray(part).item() for part in result)
+        return np.asarray(result).item()
+
+    return run
+
+
+_ELEMENTWISE = {
+    # A lone index is given twice, since np.float64() would take an array of one element for a scalar.
+    "each": lambda count: [np.zeros(2, int) if count == 1 else np.arange(count)],
+    "min": lambda a, b: np.minimum(a, b) if isinstance(a, np.ndarray) else min(a, b),
+    "max": lambda a, b: np.maximum(a, b) if isinstance(a, np.ndarray) else max(a, b),
+}
+
+
+def _in_python(value: Any) -> Any:
+    """A copy of a kernel or step that calls such copies; or a copy of a module that holds them."""
+    if isinstance(value, ModuleType) and value.__name__.startswith("exact."):
+        return SimpleNamespace(**{name: _in_python(own) for name, own in vars(value).items()})
+    if not isinstance(value, numba.core.dispatcher.Dispatcher):
+        return getattr(value, "py_func", value)
+    code, scope = value.py_func.__code__, value.py_func.__globals__
+    called = {name: _in_python(scope[name]) for name in set(_names(code)) if name in scope}
+    return FunctionType(code, scope | called | _ELEMENTWISE, argdefs=value.py_func.__defaults__)
 
 
 def fingerprint(function: Any) -> str:
@@ -118,6 +191,9 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         stamp = fingerprint(self._function)
         name = f"{self._function.__module__}.{self._function.__name__}-{stamp}"
         return caching.IndexDataCacheFile(str(_folder()), name, stamp)
+
+    def is_filled(self) -> bool:
+        return os.path.exists(self._files._index_path)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()

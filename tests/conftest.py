@@ -17,6 +17,12 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
+def compiled_at_once(monkeypatch):
+    """Whatever the cache holds, tests run the machine code. test_uncompiled.py holds the other form to it."""
+    monkeypatch.setattr("exact.compiled.PATIENCE", 0)
+
+
+@pytest.fixture(autouse=True)
 def measured_at_once(request, monkeypatch):
     """Wherever the screen passes a result, the full measurement is made too, and must agree."""
     from exact.verify.check.records import Check

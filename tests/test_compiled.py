@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from exact.compiled import fingerprint
+from exact.compiled import PATIENCE, fingerprint
 
 SOURCES = {
     "__init__": "",
@@ -76,6 +76,14 @@ def test_the_engines_kernels_depend_on_the_programs_constants(monkeypatch):
     before = list(map(fingerprint, kernels))
     monkeypatch.setattr(schedule, "SUBTRACT", schedule.SUBTRACT + 1)
     assert list(map(fingerprint, kernels)) != before
+
+
+def test_a_lazy_kernel_is_compiled_once_its_work_pays_and_then_comes_from_the_cache(toy, monkeypatch):
+    monkeypatch.setattr("exact.compiled.PATIENCE", PATIENCE)
+    lazy = "@kernel", f"from exact.compiled import lazy\n@lazy(lambda x: {PATIENCE / 2.5})"
+    total = toy(*lazy)
+    assert [(total(0), len(total.signatures)) for _ in range(3)] == [(54321, 0), (54321, 0), (54321, 1)]
+    assert run(toy(*lazy)) == (54321, True)
 
 
 DAMAGE = {

@@ -3,11 +3,12 @@
 Order matters only along a sum, so the loops run across outputs, and no result depends on the tiling.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from exact.compiled import inline, kernel
+from exact.compiled import each, inline, kernel, lazy
 from exact.floats import instructions as I
 from exact.floats import passes
 from exact.floats.passes import Factors
@@ -41,7 +42,17 @@ class Geometry(NamedTuple):
     biased: int
 
 
-@kernel
+def _seconds(code: Any, _: Any, x: Any, w: Any, __: Any, geometry: Any, job: Any, *rest: Any) -> float:
+    """A sixth of the time uncompiled, as this is slow to compile. The larger build has no such form."""
+    if rest[2] is not None or max(x.size, w.size) > 1 << 20:
+        return math.inf
+    stacks, rows, lanes = (job[i + 1] - job[i] for i in (0, 2, 4))
+    one_by_one = x.itemsize == 8 and (code[:, 0] == I.FUSED).any()
+    turns = lanes if one_by_one else -(-lanes // Geometry(*geometry).tile_lanes)
+    return float(1e-6 * len(code) * stacks * (rows + 4) * turns)
+
+
+@lazy(_seconds)
 def run(
     code: Any,
     table: Any,
@@ -65,7 +76,7 @@ def run(
     w_panel = at(slots, g.slots * g.pitch)
     x_panel = at(w_panel, g.terms * g.tile_lanes)
     result = at(slots, g.result * g.pitch)
-    for i in range(2 * g.pitch):  # the slots of the bias and of zero
+    for i in each(2 * g.pitch):  # the slots of the bias and of zero
         slots[i] = 0
     for stack in range(job[0], job[1]):
         for lane in range(job[4], job[5], g.tile_lanes):
@@ -101,10 +112,10 @@ def run(
 @inline
 def _copy(source: Any, source_step: int, target: Any, target_step: int, count: int) -> None:
     if source_step == 1 and target_step == 1:
-        for i in range(count):
+        for i in each(count):
             target[i] = source[i]
     else:
-        for i in range(count):
+        for i in each(count):
             target[i * target_step] = source[i * source_step]
 
 
@@ -117,8 +128,8 @@ def _pack(source: Any, lane_step: int, term_step: int, terms: int, used: int, la
             first = at(source, lane * lane_step + term * term_step)
             _copy(first, lane_step, at(panel, term * lanes + lane), 1, min(width, used - lane))
     for term in range(terms if used < lanes else 0):
-        for lane in range(used, lanes):
-            panel[term * lanes + lane] = 0
+        for i in each(lanes - used):
+            panel[term * lanes + used + i] = 0
 
 
 @inline

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exact.compiled import inline, kernel
+from exact.compiled import each, inline, kernel
 from exact.floats import instructions as I
 from exact.floats.pointers import at, words
 from exact.floats.scalars import add_odd, exact_dot, fused, is_moderate, round_pair, zero_sign
-from exact.formats.bits import bits_of, fma, from_bits, mix, two_to
+from exact.formats.bits import bits_of, fma, from_bits, mix, two_to, where
 from exact.formats.pairs import two_sum
 from exact.formats.rule import NEAREST_EVEN, STOCHASTIC, round_any, round_double, rule_of
 
@@ -39,29 +39,29 @@ def products(action: int, slot: Any, f: Factors, term: int) -> None:
         (x, w), run = _term(f, row, term), at(slot, row * f.lanes)
         first = x[0]
         if action == I.MULTIPLY_ADD:
-            for i in range(f.lanes):
+            for i in each(f.lanes):
                 run[i] += (x[i] if f.paired else first) * w[i]
         elif action == I.FUSED:
-            for i in range(f.lanes):
+            for i in each(f.lanes):
                 run[i] = fma(x[i] if f.paired else first, w[i], run[i])
         else:
-            for i in range(f.lanes):
+            for i in each(f.lanes):
                 run[i] = (x[i] if f.paired else first) * w[i]
 
 
 @inline
 def sums(action: int, slot: Any, source: Any, size: int, mode: int) -> None:
     if action == I.ADD:
-        for i in range(size):
+        for i in each(size):
             slot[i] += source[i]
     elif action == I.ADD_ODD:
-        for i in range(size):
+        for i in each(size):
             slot[i] = add_odd(np.float64(slot[i]), np.float64(source[i]), mode)
     elif action == I.COPY:
-        for i in range(size):
+        for i in each(size):
             slot[i] = source[i]
     elif action == I.NEGATE:
-        for i in range(size):
+        for i in each(size):
             slot[i] = -slot[i]
 
 
@@ -69,10 +69,10 @@ def sums(action: int, slot: Any, source: Any, size: int, mode: int) -> None:
 def round_to_nearest(method: int, slot: Any, size: int, row: Any) -> None:
     if method == I.BY_BFLOAT16_BITS:
         bits = words(slot)
-        for i in range(size):
+        for i in each(size):
             # bfloat16 is the top half of float32. A NaN is replaced, as its payload could carry.
             carry = 0x7FFF + ((bits[i] >> 16) & 1)
-            bits[i] = (bits[i] + carry if slot[i] == slot[i] else 0x7FC00000) & 0xFFFF0000
+            bits[i] = where(slot[i] == slot[i], bits[i] + carry, 0x7FC00000) & 0xFFFF0000
     elif method == I.BY_ADDING:
         # Adding a power of two whose last place is the format's makes the hardware round there.
         bits, (precision, floor, _, _, _, _) = words(slot), rule_of(row)
@@ -87,19 +87,19 @@ def round_to_nearest(method: int, slot: Any, size: int, row: Any) -> None:
             np.float32(two_to(floor)),
             np.float32(2.0**101),
         )
-        for i in range(size):
+        for i in each(size):
             value, power = np.float32(slot[i]), np.uint32(bits[i] & 0x7F800000).view(np.float32)
-            power = power if power > lowest else lowest
-            power = lift * (power if power < highest else highest)
+            power = where(power > lowest, power, lowest)
+            power = lift * where(power < highest, power, highest)
             near = (abs(value) + power) - power
-            near = beyond if near > largest else np.float32(0) if near < least else near
+            near = where(near > largest, beyond, where(near < least, np.float32(0), near))
             slot[i] = np.copysign(near, value) + zero
     elif method == I.BY_FLOAT32_CAST:
-        for i in range(size):
+        for i in each(size):
             slot[i] = np.float32(slot[i])
     else:
         rule = rule_of(row)
-        for i in range(size):
+        for i in each(size):
             slot[i] = round_double(np.float64(slot[i]), rule, NEAREST_EVEN, 0)
 
 

@@ -6,7 +6,8 @@ The caller keeps the array alive and stays within it.
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
+
+from exact.compiled import instruction
 
 
 def _address(context: Any, array: Any) -> Any:
@@ -28,4 +29,6 @@ def _words(context: Any, pointer: Any) -> Any:
     return result(pointer), lambda target, code, _, args: code.bitcast(args[0], target.get_value_type(result))
 
 
-address, at, words = map(intrinsic, (_address, _at, _words))
+address = instruction(_address, lambda array: array.reshape(-1))
+at = instruction(_at, lambda pointer, offset: pointer[offset:])
+words = instruction(_words, lambda pointer: pointer.view("u4"))

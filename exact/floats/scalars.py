@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from exact.compiled import inline, kernel
-from exact.formats.bits import bits_of, fma, from_bits, leading_zeros, two_to
+from exact.formats.bits import bits_of, fma, from_bits, leading_zeros, two_to, where
 from exact.formats.pairs import two_product, two_sum
 from exact.formats.rule import DOWN, Rule, parts_of, round_any, round_parts
 
@@ -21,8 +21,8 @@ def to_odd(high: float, low: float) -> float:
     """high + low rounded to odd, where high is the nearest float64. Rounding that to 51 bits or fewer, in any
     deterministic mode, gives what rounding the exact value would."""
     bits = bits_of(high)
-    odd: float = from_bits((bits - ((bits ^ bits_of(low)) < 0)) | 1)
-    return odd if abs(low) > 0 else high
+    odd: float = where(abs(low) > 0, from_bits((bits - ((bits ^ bits_of(low)) < 0)) | 1), high)
+    return odd
 
 
 @inline

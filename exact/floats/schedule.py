@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.compiled import inline, kernel
+from exact.compiled import inline, lazy
 from exact.floats import instructions as I
 from exact.floats.program import BIAS, SUBTRACT, Indices
 
@@ -30,7 +30,11 @@ def schedule(
 _ORDER, _USES, _NEED, _CURSOR, _STACK, _END = range(6)
 
 
-@kernel
+def _seconds(terms: int, of_steps: Any, *_: Any) -> float:
+    return 1e-5 * len(of_steps)
+
+
+@lazy(_seconds)
 def _sequence(terms: int, starts: Any, counts: Any, operands: Any, work: Any) -> int:
     """Depth first, and into the operand that needs more slots first (Sethi and Ullman)."""
     for step in range(starts.size):
@@ -63,7 +67,7 @@ def _sequence(terms: int, starts: Any, counts: Any, operands: Any, work: Any) ->
 _SLOT, _FREE = _NEED, _STACK
 
 
-@kernel
+@lazy(_seconds)
 def _assign(
     terms: int,
     ops: Any,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.compiled import inline, kernel
-from exact.formats.bits import bits_of, exponent_of, leading_zeros, two_to
+from exact.formats.bits import bits_of, exponent_of, leading_zeros, two_to, where
 from exact.formats.format import Format
 
 NEAREST_EVEN, NEAREST_AWAY, TOWARD_ZERO, UP, DOWN, ODD, STOCHASTIC = range(7)
@@ -47,18 +47,18 @@ def rule_of(row: Any) -> Rule:
 
 
 @inline
-def _threshold(mode: int, negative: bool, odd: bool) -> float:
+def _threshold(mode: int, negative: bool, odd: bool) -> Any:
     """A magnitude goes up when the part cut off, in units of the last place, exceeds this."""
     if mode == NEAREST_EVEN:
-        return _BELOW_HALF if odd else 0.5
-    away = ((mode == UP) & (not negative)) | ((mode == DOWN) & negative) | ((mode == ODD) & (not odd))
-    return 0.0 if away else _BELOW_HALF if (mode == NEAREST_AWAY) | (mode == STOCHASTIC) else 1.0
+        return where(odd, _BELOW_HALF, 0.5)
+    away = where(negative, mode == DOWN, mode == UP) | where(odd, False, mode == ODD)
+    return where(away, 0.0, _BELOW_HALF if (mode == NEAREST_AWAY) | (mode == STOCHASTIC) else 1.0)
 
 
 @inline
-def _goes_up(mode: int, negative: bool, odd: bool, part: float, key: int) -> bool:
+def _goes_up(mode: int, negative: bool, odd: bool, part: float, key: int) -> Any:
     if mode == STOCHASTIC:
-        return bool(part > (key & (2**52 - 1)) * 2.0**-52)
+        return part > (key & (2**52 - 1)) * 2.0**-52
     return part > _threshold(mode, negative, odd)
 
 
@@ -67,8 +67,9 @@ def _finish(size: float, sign: float, rule: Rule, mode: int) -> float:
     """Range and sign, for a magnitude that was rounded as if there were no greatest exponent."""
     _, _, least, largest, beyond, zero = rule
     passes = (_threshold(mode, sign < 0, True) < 1) | (abs(sign) == math.inf)
-    size = (beyond if passes else largest) if size > largest else size
-    return math.copysign(0.0 if size < least else size, sign) + zero
+    size = where(size > largest, where(passes, beyond, largest), size)
+    signed: float = np.copysign(where(size < least, 0.0, size), sign)
+    return signed + zero
 
 
 @inline
@@ -81,20 +82,20 @@ def round_double(x: float, rule: Rule, mode: int, key: int) -> float:
     else:
         whole = np.floor(scaled)
         odd = np.floor(whole * 0.5) * 2 != whole
-        whole += 1.0 if _goes_up(mode, x < 0, odd, scaled - whole, key) else 0.0
+        whole += where(_goes_up(mode, x < 0, odd, scaled - whole, key), 1.0, 0.0)
     return _finish(whole * two_to(place), x, rule, mode)
 
 
 @kernel
 def round_parts(significand: int, exponent: int, rule: Rule, mode: int, key: int) -> float:
     """significand·2^exponent, where 2^61 ≤ |significand| < 2^62 and its last bit is sticky."""
-    size, sign = abs(significand), -1.0 if significand < 0 else 1.0
+    size, sign = abs(significand), where(significand < 0, -1.0, 1.0)
     exponent = min(max(exponent, -4000), 4000)
     place = max(exponent + 61, rule[1]) - rule[0] + 1
     cut = min(place - exponent, 62)
     whole = size >> cut
     rest = size - (whole << cut)
-    rest = rest if rest < 2**53 else (rest | ((rest & 511) + 511)) & ~511  # to odd, so a float64 holds it
+    rest = where(rest < 2**53, rest, (rest | ((rest & 511) + 511)) & ~511)  # to odd, so a float64 holds it
     part = rest * two_to(max(exponent - place, -200))
     whole += _goes_up(mode, significand < 0, whole & 1 == 1, part, key)
     place = min(place, 1100)

@@ -86,6 +86,8 @@ def _comparison(
     def compare(a: "Array", b: "Array") -> Any:
         if a.floats is not None and b.floats is not None and a.shape == b.shape:
             return test(a.floats, b.floats)
+        if a.shape == b.shape and isinstance(a._form, np.ndarray) and isinstance(b._form, np.ndarray):
+            return test(a.cells, b.cells)  # one is cells already, and digits would cost more to make
         return test((a - b).sign(), 0)
 
     return _binary(compare)[0]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class Process:
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         )
         return 1024 * int(subprocess.check_output([sys.executable, "-c", script, *self.args], cwd=scratch()))
+
+
+class Cold(Process):
+    """Each run starts with an empty kernel cache."""
+
+    def __call__(self):
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+            super().__call__()
 
 
 def command(*args):

@@ -5,7 +5,31 @@ import numpy as np
 
 import exact
 from exact.nets.graph import Graph, Node
-from tests.benchmarks.harness import Case, Process, command, data, scratch
+from tests.benchmarks.harness import Case, Cold, Process, command, data, scratch
+
+LAYER = """
+import numpy as np, exact
+x, w = (np.random.default_rng(n).normal(size=(n, 300)).astype("f4") for n in (16, 40))
+assert exact.check(exact.Layer(w), x, x @ w.T)
+assert exact.check(exact.Layer(w), x, x[:, :-1] @ w[:, :-1].T).causes == ("missing term",)
+"""
+ATTENTION = """
+import torch, exact
+from torch.nn.functional import scaled_dot_product_attention as kernel
+reference = lambda q, k, v: torch.softmax(q @ k.mT / 8, -1) @ v
+args = tuple(torch.randn(3, 2, 32, 64, generator=torch.manual_seed(0)))
+assert exact.check(reference, args, kernel(*args))
+assert exact.check(reference, args, kernel(*args, scale=0.126)).causes == ("other scale",)
+"""
+COMPILED = "import exact.compiled, exact.cli; exact.compiled.PATIENCE = 0; exact.cli.main(['report'])"
+
+
+def cold_starts():
+    torch = "`import torch`", Process("-c", "import torch"), 1 / 3
+    yield Case("Two checks of a small layer, empty kernel cache", Cold("-c", LAYER), *torch)
+    yield Case("Two checks of a small PyTorch attention, empty kernel cache", Cold("-c", ATTENTION), *torch)
+    warm = "a full cache", Process("-c", COMPILED), 1 / 2
+    yield Case("`exact report`, the tour, empty kernel cache", Cold("-m", "exact", "report"), *warm)
 
 
 def convolution(channels, rng):
@@ -25,6 +49,7 @@ def convolution(channels, rng):
 def cases():
     yield Case("`exact --help`", command("--help"), "`import numpy`", Process("-c", "import numpy"), 1 / 3)
     yield Case("`exact report`, the tour", command("report"))
+    yield from cold_starts()
     rng = np.random.default_rng(0)
     layer = exact.Layer(rng.normal(size=(1000, 300)).astype("f4"), rng.normal(size=1000).astype("f4"))
     x = rng.normal(size=(1000, 300)).astype("f4")

@@ -2,12 +2,12 @@
 
 import math
 
-from exact.compiled import kernel
+from exact.compiled import lazy
 from exact.verify.bounds.interval import Doubles
 from exact.verify.check.models.spread import Singles
 
 
-@kernel
+@lazy(lambda gap, *_: 3e-6 * gap.size)
 def summary(
     gap: Doubles, exact: Doubles, variance: Singles, margin: float
 ) -> tuple[float, int, float, int, int, int, bool]:
