@@ -15,6 +15,9 @@ from exact.precision import has_turn
 T = TypeVar("T")
 R = TypeVar("R")
 
+TILE = 2**20
+"""The weights that are converted at once."""
+
 _busy = threading.Lock()
 
 
@@ -69,6 +72,13 @@ def spans(length: int, most: int) -> list[slice]:
     """Near-equal slices that cover range(length), none longer than `most`."""
     count = -(-length // max(most, 1))
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def tiles(shape: Sequence[int]) -> list[Any]:
+    """Indices that take a matrix of weights some rows at a time, and anything else whole."""
+    if len(shape) != 2 or shape[0] * shape[1] <= TILE:
+        return [...]
+    return spans(shape[0], TILE // shape[1])
 
 
 @cache

@@ -13,7 +13,7 @@ from exact.floats.order import Order
 from exact.floats.sums import Values
 from exact.formats import Format, widen
 from exact.formats.rounding import FEW
-from exact.threads import spans, spread, workers
+from exact.threads import spans, spread, tiles, workers
 
 if TYPE_CHECKING:
     from exact.floats.recipe import Floats
@@ -36,6 +36,14 @@ def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
     if len(w.shape) > 2:
         return _stacked(floats, x, _factor(floats, w), bias)
     shape = (*x.shape[:-1], w.shape[0])
+    # Random draws, and an order for each output, go by the place in the whole product.
+    if getattr(w, "in_tiles", False) and not floats.stochastic and floats.order.table is None:
+        whole = None if bias is None else _spread_bias(bias, shape)
+        parts = [
+            dot(floats, x, w[rows].floats, None if whole is None else whole[..., rows])
+            for rows in tiles(w.shape)
+        ]
+        return np.concatenate(parts, -1)
     rows = math.prod(shape[:-1])
     if bias is not None and bias.shape != shape[-1:]:
         bias = _spread_bias(bias, shape).reshape(1, rows, shape[-1])

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Value
 from exact.errors import ExactError
+from exact.formats import widen
 from exact.nets.graph import Graph, fresh
 from exact.nets.infinities import Extended
 from exact.nets.operators.operands import is_discrete, scalar
 from exact.rational import Array, array
+from exact.rational.tiled import Tiled
 
 Rounder = Callable[[Value], NDArray[Any]]
 
@@ -51,7 +53,7 @@ def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
             if isinstance(value, Extended):
                 constants[own] = replace(value, finite=_held(rounder(value.finite), place))
             else:
-                constants[own] = _held(rounder(value), place)
+                constants[own] = _rounded(value, rounder, place)
             if name in types:
                 types[own] = types[name]
         return names[name, rounder]
@@ -68,6 +70,14 @@ def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
         }
         nodes.append(replace(node, inputs=tuple(inputs), attributes={**node.attributes, **reals}))
     return replace(graph, nodes=tuple(nodes), constants=constants, types=types)
+
+
+def _rounded(value: Value, rounder: Rounder, place: str) -> Array:
+    if not isinstance(value, Tiled):
+        return _held(rounder(value), place)
+    # Rounding is monotone, so an overflow shows at one of the two ends.
+    ends = _held(rounder(value.step(np.array([value.source.min(), value.source.max()]))), place)
+    return value.then(lambda floats: widen(rounder(floats)), ends.stored)
 
 
 def _held(floats: NDArray[Any], place: str) -> Array:

@@ -97,6 +97,8 @@ class Array(Typeset):
     """Make one with `exact.array`. Operators and indexing follow NumPy."""
 
     __array_ufunc__ = None  # so that ndarray + Array comes here
+    in_tiles = False
+    """Whether products take these weights some rows at a time."""
 
     def __init__(self, form: "NDArray[Any] | Digits", stored: np.dtype[Any] | None = None) -> None:
         check_float_mode()

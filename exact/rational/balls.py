@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.rational import operations
+from exact.rational import contraction, operations
 from exact.rational.arrays import Array
 from exact.rational.enclosure import PRECISION, Bounds
 from exact.rational.magnitudes import NOTHING, RANGE, Magnitudes
-from exact.threads import spans
+from exact.threads import tiles
 
 GUARD = 12
 """The bits that are kept below the widest radius."""
 
-KEPT, PIECE = 1 << 18, 1 << 20
-"""Weights with more elements than KEPT are cut into digits PIECE at a time, and their digits are not kept."""
+KEPT = 1 << 18
+"""The digits of weights with more elements are not kept."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +133,11 @@ def _operands(precision: int, x: Bounds, y: Bounds, reach: int) -> tuple[Ball, B
 
 def _dot(x: Array, w: Array) -> Array:
     """The digits of a language model's weights would take twice the memory of the weights themselves."""
-    x, w = (a[...] if a.floats is not None and a.size > KEPT else a for a in (x, w))  # views, to be dropped
-    if w.floats is None or w.ndim != 2 or w.size <= PIECE:
+    if w.in_tiles:
         return x.dot(w)
-    packed = np.asfortranarray if w.floats.flags.f_contiguous else np.ascontiguousarray  # keeps the order
-    pieces = (Array(packed(w.floats[rows])) for rows in spans(len(w), PIECE // w.shape[1]))
-    return Array(operations.join([x.dot(piece) for piece in pieces], -1))
+    x, w = (a[...] if a.floats is not None and a.size > KEPT else a for a in (x, w))  # views, to be dropped
+    whole = w.floats is None or type(x) is not Array or len(tiles(w.shape)) == 1
+    return x.dot(w) if whole else contraction.in_tiles(x, w)
 
 
 def _finished(

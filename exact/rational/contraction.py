@@ -8,6 +8,7 @@ import numpy as np
 from exact.arithmetic import stack_of
 from exact.errors import ExactError
 from exact.rational import cells, operations
+from exact.threads import tiles
 
 if TYPE_CHECKING:
     from exact.rational.arrays import Array
@@ -31,6 +32,8 @@ def dot(x: "Array", w: "Array", bias: "Array | None") -> "Array":
     shape = (*x.shape[:-1], len(w))
     if x.ndim != 2:
         return dot(x.reshape(math.prod(shape[:-1]), x.shape[-1]), w, bias).reshape(shape)
+    if w.in_tiles and len(tiles(w.shape)) > 1:
+        return in_tiles(x, w, bias)
     if not x.size or not w.size:
         zeros = type(x)(np.zeros(shape))
         return zeros if bias is None else zeros + bias
@@ -45,6 +48,12 @@ def dot(x: "Array", w: "Array", bias: "Array | None") -> "Array":
     operations.check_growth(x, w, math.prod(shape))
     out = cells.product(cells.matrix(x.cells), w.cached("columns", lambda: cells.matrix(w.cells.T)))
     return type(x)(out if bias is None else out + bias.cells)
+
+
+def in_tiles(x: "Array", w: "Array", bias: "Array | None" = None) -> "Array":
+    """`dot`, keeping no digits of w: they would take twice the memory of the weights themselves."""
+    parts = [dot(x, w[rows], None if bias is None else bias[rows]) for rows in tiles(w.shape)]
+    return type(x)(operations.join(parts, -1))
 
 
 def _stacked(x: "Array", w: "Array") -> "Array":

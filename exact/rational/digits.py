@@ -184,7 +184,7 @@ def carried(sums: NDArray[np.int64], exponent: int, denominator: int) -> Digits:
 
 def from_floats(values: NDArray[Any]) -> Digits:
     """Cuts finite floats so that the largest fills the top plane, and few need the lowest."""
-    if values.ndim == 2 and values.flags.f_contiguous and not values.flags.c_contiguous:
+    if values.ndim == 2 and values.strides[0] == values.itemsize < values.strides[1] and len(values) > 1:
         across = from_floats(values.T)
         return replace(across, planes=across.planes.mT)
     flat = _packed(values).reshape(-1)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from exact.rational import operations
 from exact.rational.arrays import Array
+from exact.threads import tiles
 
 RANGE = 400
 """Non-zero bounds are raised to 2^−RANGE of the largest, so no product of two underflows."""
@@ -73,11 +74,13 @@ class Magnitudes:
     def dot_exact(self, w: Array) -> "Magnitudes":
         """`dot(Magnitudes.of(w))`, but with one pass over float32 weights."""
         terms = w.shape[-1]
-        if w.floats is not None and w.floats.dtype == np.float32 and terms <= 1 << 20:
+        sample = w[..., :1].floats if w.in_tiles else w.floats
+        if sample is not None and sample.dtype == np.float32 and terms <= 1 << 20:
             # The products of whole numbers with float32s are multiples of 2^−149, so underflow loses nothing.
             whole = np.ceil(self.floats * 2.0**40).astype(np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
-                sums = whole @ np.abs(w.floats).mT
+                parts = (np.asarray(w[rows].floats) for rows in tiles(w.shape))
+                sums = np.concatenate([whole @ np.abs(part).mT for part in parts], -1)
             if np.isfinite(sums).all():
                 return _covering(sums.astype(np.float64), self.top - 40, (terms + 1) * 2.0**-23)
         return self.dot(Magnitudes.of(w))

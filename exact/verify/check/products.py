@@ -4,7 +4,7 @@ One pass gives every sum's value and size in floats. A second picks out the term
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -19,7 +19,7 @@ from exact.nets.net import Net
 from exact.nets.operators.operands import BLANK
 from exact.quantization import Quantized
 from exact.rational import array, rationals
-from exact.threads import spans
+from exact.threads import tiles
 from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.residuals import Places
@@ -33,8 +33,6 @@ PRODUCTS = {"Conv", "Dense", "Gemm", "MatMul"}
 LAYOUT = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 TWICE = "through float32"
 """A conversion's mode: to nearest, by way of float32, as a kernel rounds the weights that it dequantizes."""
-TILE = 2**20
-"""The weights that are converted at once."""
 
 
 def sole_product(net: Net) -> Node | None:
@@ -117,13 +115,6 @@ class _Pass:
         return self
 
 
-def tiles(w: Value) -> Iterator[Value]:
-    """A matrix of weights, some rows at a time, so that no wider copy of it all is made."""
-    if len(w.shape) != 2 or math.prod(w.shape) <= TILE:
-        return iter([w])
-    return (w[rows] for rows in spans(w.shape[0], max(TILE // w.shape[1], 1)))
-
-
 def _magnitudes(values: NDArray[Any]) -> NDArray[Any]:
     """In float32 where their products stay in its range, since that is twice as fast."""
     sizes = np.abs(values)
@@ -145,7 +136,8 @@ class _Survey(_Pass):
             weights = read(tile, self.reading[1])
             return contract(inputs, doubles(weights)), contract(magnitudes, _magnitudes(weights))
 
-        total, size = (np.concatenate(parts, -1) for parts in zip(*map(moments, tiles(w)), strict=True))
+        found = [moments(w if rows is ... else w[rows]) for rows in tiles(w.shape)]
+        total, size = (np.concatenate(parts, -1) for parts in zip(*found, strict=True))
         if bias is not None:
             total += (addend := read(bias, self.reading[2]))
             size += np.abs(addend)

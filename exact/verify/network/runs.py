@@ -16,6 +16,7 @@ from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds
+from exact.threads import tiles
 from exact.verify.network.records import Demands, Errors, Gap, Summary
 from exact.verify.network.scales import scale_net
 from exact.verify.network.summary import summarise
@@ -90,9 +91,13 @@ def _same_weights(a: Net, b: Net) -> bool:
 def _same(a: Any, b: Any) -> bool:
     return a.keys() == b.keys() and all(
         a[name] is b[name]
-        or (isinstance(a[name], Array) and isinstance(b[name], Array) and (a[name] == b[name]).all())
+        or (isinstance(a[name], Array) and isinstance(b[name], Array) and _equal(a[name], b[name]))
         for name in a
     )
+
+
+def _equal(a: Array, b: Array) -> bool:
+    return all((a[rows] == b[rows]).all() for rows in tiles(a.shape))
 
 
 class ExactRuns:

@@ -140,7 +140,7 @@ def test_a_function_that_dequantizes_by_hand():
 
 @pytest.mark.parametrize("quantized", [False, True])
 def test_a_large_layer_is_read_in_tiles(quantized, monkeypatch):
-    monkeypatch.setattr("exact.verify.check.products.TILE", 2**14)
+    monkeypatch.setattr("exact.threads.TILE", 2**14)
     x, w = normal(2, 64), np.tile(normal(1001, 64), (60, 1))
     w = exact.Scheme("uint4", block=32).quantize(w) if quantized else exact.array(w)
     layer, y = exact.Layer(w), x @ w[:].round("float32").T
