@@ -13,7 +13,9 @@ from exact.cli.common import check_output, finish, output_option
 @click.option("--terms", "-n", type=click.IntRange(1), help="The length of each sum.")
 @click.option("--batch", type=click.IntRange(1), help="Rows of x.  [default: 1]")
 @click.option("--outputs", "rows", type=click.IntRange(1), help="Rows of w.  [default: 1]")
-@click.option("--format", type=click.Choice(["float32", "float64"]), help="[default: float32]")
+@click.option(
+    "--format", type=click.Choice(["bfloat16", "float16", "float32", "float64"]), help="[default: float32]"
+)
 @click.option("--x", metavar="FILE", help="Take x[batch, n] from a file, in place of the sizes.")
 @click.option("--w", metavar="FILE", help="Take w[out, n] from a file. Without it, --x is for a plain sum.")
 @click.option("--sum", "sums", is_flag=True, help="Your function takes x alone and sums its last axis.")

@@ -28,7 +28,7 @@ def as_numpy(values: object) -> Any:
 
         if tensor.is_complex() or not hasattr(ml_dtypes, name):
             raise ExactError(f"a tensor of {name} cannot be read; convert it to float32 first")
-        bits = tensor.resolve_neg().contiguous().view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
+        bits = tensor.resolve_neg().view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
         return bits.numpy().view(getattr(ml_dtypes, name))
     return tensor.numpy(force=True)
 

@@ -11,6 +11,10 @@ from exact.report.summation import picture
 from exact.verify.reveal.records import Parting, RecipeComparison, Revealed, Variant
 
 SHOWN, TEXT_WIDTH, MAP_SIDE = 8, 600, 128
+_UNTESTED = (
+    "Not tested: a product too large or too small for float32 to hold. Only such a product could show "
+    "whether it is fused, as the recipe has it, or first rounded to float32."
+)
 
 
 def view(record: Revealed | RecipeComparison | Parting | Variant) -> Page:
@@ -49,6 +53,8 @@ def _revealed(record: Revealed) -> Page:
     caption = f"The commonest {SHOWN} of {len(variants):,}." * (len(variants) > SHOWN)
     header = "Order", "Outputs", "Fused products", "Wider steps"
     blocks: list[Block] = [Facts(facts), Table(header, counts, caption), Code(text[:TEXT_WIDTH] + cut)]
+    if record.format == "bfloat16" and any(variant.fused for variant in variants):
+        blocks.append(Text(_UNTESTED))
     if (table := record.recipe.order.table) is not None:
         number = {variant.order: i for i, variant in enumerate(variants)}
         own = np.array([number[order] for order in record.recipe.order.choices])[table]

@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
 from exact.files.scripts import place_of
+from exact.formats import Format
+from exact.rational import as_numpy
 from exact.verify.reveal.errors import NotATreeError
 
-MOST_TERMS = 2**18
+MOST_TERMS, MOST_NARROW_TERMS = 2**18, 2**14
+FORMATS = ("bfloat16", "float16", "float32", "float64")
 
 T = TypeVar("T")
-Query: TypeAlias = Sequence[tuple[int, float]]
-"""The (position, value) pairs in which a line differs from the background."""
+Query: TypeAlias = Sequence[tuple[int | slice, float]]
+"""The (position or run, value) pairs in which a line differs from the background."""
 Asker: TypeAlias = Generator[Sequence[Query], list[float], T]
 """Yields the queries for one call, is sent their answers, and returns what it has learnt."""
 Slot: TypeAlias = tuple[int, int]
@@ -33,8 +36,9 @@ class Bench:
         if any((a.dtype, a.shape[-1]) != (self.dtype, self.terms) for a in self.given):
             shown = " but w is ".join(f"{a.dtype}{list(a.shape)}" for a in self.given)
             raise ExactError(f"x is {shown}; give x[batch, n] and w[out, n] in one format")
-        if self.terms > MOST_TERMS:
-            raise LimitError(f"x has {self.terms:,} terms a sum; reveal takes at most {MOST_TERMS:,}")
+        self.format, self.narrow = Format.of(self.dtype), self.dtype.itemsize == 2
+        if self.terms > (most := MOST_NARROW_TERMS if self.narrow else MOST_TERMS):
+            raise LimitError(f"x has {self.terms:,} terms a sum; reveal takes at most {most:,}")
         buffers = [_twin(a) for a in self.given]
         self.x = np.atleast_2d(buffers[0])
         self.w = np.ones((1, self.terms), self.dtype) if w is None else np.atleast_2d(buffers[1])
@@ -112,18 +116,27 @@ class Bench:
         self.x.fill(3)
         self.w.fill(1 if self.sums else 2)
         before = [a.copy() for a in self._buffers]
-        y = self.call().copy()
+        self.call()
         self._overwrites = not all(map(np.array_equal, before, self._buffers))
-        self.sums = self.sums or (plain_sum and bool((y == 3 * self.terms).all()))
+        if plain_sum and not self.sums:
+            self.x[:, 1:] = 0
+            self.sums = bool((self.call() == 3).all())
+
+
+def in_turns(queries: Sequence[Query], slots: int) -> Asker[list[float]]:
+    answers: list[float] = []
+    for start in range(0, len(queries), slots):
+        answers += yield queries[start : start + slots]
+    return answers
 
 
 def _to_numpy(values: object, name: str) -> NDArray[Any]:
     try:
-        found = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        found = np.asarray(as_numpy(values))
     except (TypeError, ValueError) as error:
-        raise ExactError(f"{name} is not an array of float32 or float64 ({error})") from None
-    if found.dtype.char not in "fd":
-        raise ExactError(f"{name} holds {found.dtype}; reveal probes kernels in float32 or float64")
+        raise ExactError(f"{name} is not an array of floats ({error})") from None
+    if found.dtype.name not in FORMATS:
+        raise ExactError(f"{name} holds {found.dtype}; reveal probes kernels in {', '.join(FORMATS)}")
     return found
 
 
@@ -141,7 +154,18 @@ def _wrapper(given: Any) -> Callable[[NDArray[Any]], Any]:
         return lambda a: a
     if given.device.type != "cpu":
         raise ExactError(f"a tensor is on {given.device}; give CPU tensors, and move them inside the kernel")
-    return torch.from_numpy  # type: ignore[no-any-return]
+    return as_tensor
+
+
+def as_tensor(a: NDArray[Any]) -> Any:
+    """On the same memory. PyTorch does not read ml_dtypes' bfloat16."""
+    import torch
+
+    return (
+        torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
+        if a.dtype.kind == "V"
+        else torch.from_numpy(a)
+    )
 
 
 def _twin(a: NDArray[Any]) -> NDArray[Any]:

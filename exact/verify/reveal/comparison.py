@@ -190,7 +190,7 @@ def _candidates(format: Format, n: int, terms: list[int]) -> Iterator[tuple[NDAr
     huge = 2.0 ** min(format.emax, 120)
     probes: list[tuple[float, ...]] = [(1, 1 / u, 1, -1 / u), (1, huge, 1, -huge), (a, b, -1), (a, b, u / 4)]
     probes += [(a, b, 2.0**-60), (1, 1, u, 2.0**-60), (1, 1, u, u), (1, 1, 1.5 * u), (1, 1, u / 2), (1, tiny)]
-    probes += [(1, 1 + 2 * u), (a, b)]
+    probes += [(1, 1 + 2 * u), (a, b), (1, huge, 2 * tiny, -huge)]
     for factor, *values in probes:
         places = np.array(list(permutations(terms, len(values))), np.intp).reshape(-1, len(values))
         for span in spans(len(places), 2**22 // n):

@@ -8,7 +8,7 @@ class NotATreeError(ExactError):
 
     def __init__(self, evidence: str) -> None:
         super().__init__(
-            f"the kernel is not a fixed tree of float32 or float64 additions: {evidence}; "
+            f"the kernel is not a fixed tree of additions: {evidence}; "
             "exact.check can still judge its results"
         )
         self.evidence = evidence

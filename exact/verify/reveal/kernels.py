@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
 from exact.files.scripts import named_function
+from exact.formats import Format
 from exact.rational import array
+from exact.verify.reveal.bench import as_tensor
 
 MOST_ELEMENTS = 2**26
 
@@ -24,12 +26,11 @@ def _need(package: str) -> Any:
 
 
 def _torch_sum(x: NDArray[Any]) -> Any:
-    return _need("torch").from_numpy(x).sum(-1)
+    return as_tensor(x).sum(-1)
 
 
 def _torch_linear(x: NDArray[Any], w: NDArray[Any]) -> Any:
-    torch = _need("torch")
-    return torch.nn.functional.linear(torch.from_numpy(x), torch.from_numpy(w))
+    return _need("torch").nn.functional.linear(as_tensor(x), as_tensor(w))
 
 
 @cache
@@ -82,8 +83,8 @@ def operands(batch: int | None, rows: int | None, terms: int, format: str, seed:
     m, n = batch or 1, rows or 1
     if max(m * terms, n * terms, m * n) > MOST_ELEMENTS:
         raise LimitError(f"x, w or the result would have over {MOST_ELEMENTS:,} elements; use smaller sizes")
-    random = np.random.default_rng([seed, 1])
-    return [random.standard_normal((size, terms) if size else terms).astype(format) for size in (batch, rows)]
+    random, dtype = np.random.default_rng([seed, 1]), Format.of(format).dtype
+    return [random.standard_normal((size, terms) if size else terms).astype(dtype) for size in (batch, rows)]
 
 
 def operand(values: Any, format: str | None) -> NDArray[Any]:

@@ -15,12 +15,13 @@ REPEATS = 4
 
 def formats_of(bench: Bench, random: np.random.Generator) -> Floats:
     """The kernel's recipe, all but its order."""
-    format = Format.of(bench.dtype)
+    format = bench.format
     bench.x[:] = random.standard_normal(bench.x.shape)
     bench.w[:] = 1 if bench.sums else random.standard_normal(bench.w.shape)
     x, w, y = bench.x.astype(np.float64), bench.w.astype(np.float64), bench.call().copy()
     # Any sum worth the name is far nearer than this; a transposed or scaled one is not.
-    if not (abs(y - x @ w.T) <= np.sqrt(x**2 @ (w**2).T) / 4).all():
+    share = 1 / 4 + 2 * bench.terms**0.5 * format.unit_roundoff
+    if not (abs(y - x @ w.T) <= np.sqrt(x**2 @ (w**2).T) * share).all():
         wanted = "the sum of each row of x" if bench.sums else "x @ w.T"
         raise ExactError(f"the kernel's result is far from {wanted}; wrap it so that it computes just that")
     for _ in range(REPEATS):
@@ -36,7 +37,7 @@ def formats_of(bench: Bench, random: np.random.Generator) -> Floats:
 
     output = format
     if y.dtype.itemsize > bench.dtype.itemsize:  # a wide result, or merely a Python float?
-        bench.x[:], bench.w[:] = 2.0**-30, 1
+        bench.x[:], bench.w[:] = 2.0 ** max(-30, format.emin), 1
         bench.x[:, 0] = 1
         results = np.append(y, bench.call())
         output = format if (results.astype(bench.dtype) == results).all() else Format.of(y.dtype)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats
-from exact.formats import Format
 from exact.verify.reveal.bench import Bench
 from exact.verify.reveal.shape import Shape
 
@@ -37,7 +36,8 @@ def sort_outputs(bench: Bench, random: np.random.Generator) -> list[Group]:
     for _ in range(SORTING_TRIALS if marks.size > 1 else 0):
         bench.common[:] = factors = _factors(bench, random)
         terms = random.standard_normal(bench.terms)
-        bench.lines[:] = (terms - terms.mean() * 0.99) / factors
+        terms = _cancelling(bench, random) if bench.narrow else terms - terms.mean() * 0.99
+        bench.lines[:] = terms / factors
         marks = _mark(marks, bench.by_line(bench.call()).ravel())
     return split(np.arange(marks.size), marks)
 
@@ -54,6 +54,8 @@ def tailored(
     steps = np.diff(random.standard_normal((TAILORED_TRIALS, bench.terms + 1)))
     steps[::2, -1] -= steps[::2].sum(axis=1) * 0.99
     steps *= random.uniform(1, 1 + 2.0**-10, steps.shape)
+    if bench.narrow:
+        steps[4:] = [_cancelling(bench, random) for _ in steps[4:]]
     patterns, predicted = [], []
     for _, shape, recipe in claims:
         patterns.append((steps[:, _places(shape)] / factors).astype(bench.dtype))
@@ -74,10 +76,10 @@ def fresh(bench: Bench, random: np.random.Generator) -> Iterator[str]:
     bench.x[:] = bench.given[0]
     bench.w[:] = 1 if bench.sums else bench.given[1]
     yield "the given inputs"
-    normal, least = random.standard_normal, 2.0 ** Format.of(bench.dtype).emin
+    normal, least = random.standard_normal, 2.0**bench.format.emin
 
     def heavy(shape: tuple[int, ...]) -> NDArray[np.float64]:
-        return normal(shape) * np.exp2(4 * normal(shape))
+        return normal(shape) * np.exp2(np.minimum(4 * normal(shape), bench.format.emax // 2 - 2))
 
     def sparse(shape: tuple[int, ...]) -> NDArray[np.float64]:
         return normal(shape) * (random.random(shape) < 0.6)
@@ -100,6 +102,27 @@ def fresh(bench: Bench, random: np.random.Generator) -> Iterator[str]:
         if not bench.sums:
             bench.w[:] = w(bench.w.shape)
         yield name
+    for _ in range(max(4 * rounds, 2) * bench.narrow):
+        twins = _twins(bench.terms, random)
+        bench.x[:] = [_cancelling(bench, random, twins) for _ in bench.x]
+        bench.w[:] = 1 if bench.sums else normal(bench.w.shape)[:, np.minimum(twins, np.arange(bench.terms))]
+        yield "inputs that cancel"
+
+
+def _twins(n: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """Each term's partner, in random pairs. One that is left over is its own."""
+    order = random.permutation(n)
+    return order[::-1][order.argsort()]
+
+
+def _cancelling(bench: Bench, random: np.random.Generator, twins: Any = None) -> NDArray[np.float64]:
+    """Terms of many sizes, in pairs of opposites, so that a sum is nothing but its own rounding errors.
+
+    A 16-bit result shows those of float32 steps, which it would hide on ordinary inputs.
+    """
+    n, twins = bench.terms, _twins(bench.terms, random) if twins is None else twins
+    values = random.standard_normal(n) * np.exp2(random.integers(-14, 9, n))
+    return np.asarray(values[np.minimum(twins, np.arange(n))] * np.sign(twins - np.arange(n)))
 
 
 def differences(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
@@ -108,7 +131,8 @@ def differences(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _factors(bench: Bench, random: np.random.Generator) -> NDArray[Any]:
-    return (np.ones(bench.terms) if bench.sums else random.uniform(1, 2, bench.terms)).astype(bench.dtype)
+    factors = 1 if bench.sums else random.uniform(1, 2, 1 if bench.narrow else bench.terms)  # twins share one
+    return np.full(bench.terms, factors).astype(bench.dtype)
 
 
 def _mark(marks: Marks, results: NDArray[Any]) -> Marks:

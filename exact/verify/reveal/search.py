@@ -6,18 +6,21 @@ each group's recipe is then tried on all of its outputs, and those that disagree
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats, Order
+from exact.floats.cores import CORES
+from exact.formats import Format
 from exact.verify.reveal import random_calls
-from exact.verify.reveal.bench import Bench, Slot
+from exact.verify.reveal.bench import Asker, Bench, Slot
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.preflight import formats_of, starts_from_zero
 from exact.verify.reveal.recipes import order_of
 from exact.verify.reveal.records import Revealed, Variant
-from exact.verify.reveal.shape import find_shape
+from exact.verify.reveal.shape import Shape, count_ones, count_runs, find_shape
 from exact.verify.reveal.steps import Program, find_steps, tie
 
 _NOT_TREES = ("exact", "kahan", "ascending", "descending")
@@ -51,7 +54,7 @@ def _find_orders(
     bench: Bench, base: Floats, random: np.random.Generator
 ) -> tuple[tuple[Variant, ...], NDArray[np.intp]]:
     """The different orders, and for each [batch, out] the position of its own."""
-    zero, precision = starts_from_zero(bench), base.format.precision
+    zero = starts_from_zero(bench)
     groups = random_calls.sort_outputs(bench, random)
     jobs = [
         _job(bench, part) for group in groups for part in random_calls.split(group, zero.astype(np.uint64))
@@ -62,7 +65,7 @@ def _find_orders(
         later = []
         for wave in _waves(jobs):
             claims, claimants = [], []
-            for job, program in zip(wave, _probe(bench, wave, precision), strict=True):
+            for job, program in zip(wave, _probe(bench, wave, base.format), strict=True):
                 if isinstance(program, Program):
                     order = order_of(program, base, bool(zero[job.outputs[0]]))
                     claims.append((job.lines, program.shape, replace(base, order=order)))
@@ -118,14 +121,18 @@ def _waves(jobs: list[_Job]) -> Iterator[list[_Job]]:
         jobs = waiting
 
 
-def _probe(bench: Bench, wave: list[_Job], precision: int) -> list[Program | NotATreeError]:
-    shapes = bench.ask([(job.slots, find_shape(bench.terms, len(job.slots))) for job in wave], 1, 1)
+def _probe(bench: Bench, wave: list[_Job], format: Format) -> list[Program | NotATreeError]:
+    def shape_of(slots: int) -> Asker[Shape]:
+        count = partial(count_runs, format, bench.terms, slots) if bench.narrow else count_ones
+        return find_shape(bench.terms, slots, count)
+
+    shapes = bench.ask([(job.slots, shape_of(len(job.slots))) for job in wave], 1, 0 if bench.narrow else 1)
     tasks = [
-        (job.slots, find_steps(shape, len(job.slots), precision, bench.sums))
+        (job.slots, find_steps(shape, len(job.slots), format, bench.sums))
         for job, shape in zip(wave, shapes, strict=True)
         if not isinstance(shape, NotATreeError)
     ]
-    programs = iter(bench.ask(tasks, 1 if bench.sums else tie(precision)[0], 0))
+    programs = iter(bench.ask(tasks, 1 if bench.sums else tie(format.precision)[0], 0))
     return [shape if isinstance(shape, NotATreeError) else next(programs) for shape in shapes]
 
 
@@ -145,6 +152,9 @@ def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
 def _lookalike(bench: Bench, base: Floats, random: np.random.Generator) -> str:
     """Names a known method that is not a fixed tree, if it gives the kernel's bits."""
     recipes = [replace(base, order=Order(name), fma=fma) for name in _NOT_TREES for fma in (False, True)]
+    if bench.narrow and not bench.sums:
+        cores = [core for core in CORES if core != "v100" or bench.dtype == np.float16]
+        recipes += [Floats(base.format, "float32", base.output, core) for core in cores]
     for _ in random_calls.fresh(bench, random):
         y, x, w = bench.call()[:4, :4], bench.x[:4], bench.w[:4]
         recipes = [recipe for recipe in recipes if not random_calls.differences(recipe.dot(x, w), y).any()]

@@ -8,11 +8,17 @@ Terms are inserted one by one into the tree of those before, whose nodes carry t
 of the new term against an old one names a size on the old one's path to the root. If no node there has
 that size, the new term joins at a new node. Otherwise it lies under that node's other child, and is next
 tried against the leaf at the end of that child's heaviest path: each further miss halves the size.
+
+A 16-bit result cannot count many ones, so there they are put in a run at a time, among zeros.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from exact.verify.reveal.bench import Asker
+from exact.formats import Format
+from exact.threads import spans
+from exact.verify.reveal.bench import Asker, in_turns
 from exact.verify.reveal.errors import NotATreeError
 
 MASK = 2.0**120
@@ -32,7 +38,28 @@ class Shape:
         return len(self.pairs) + 1
 
 
-def find_shape(n: int, slots: int) -> Asker[Shape]:
+Pairs: TypeAlias = list[tuple[int, int]]
+Counter: TypeAlias = Callable[[Pairs], Asker[list[float]]]
+"""Asks how many of the other terms survive +M and −M at each pair of places."""
+
+
+def count_ones(pairs: Pairs) -> Asker[list[float]]:
+    """The background is ones."""
+    return (yield [((i, MASK), (j, -MASK)) for i, j in pairs])
+
+
+def count_runs(format: Format, n: int, slots: int, pairs: Pairs) -> Asker[list[float]]:
+    """The background is zeros. The format holds each run's count, and in float32 M absorbs a whole run."""
+    least = format.emin - (format.precision - 1) * format.subnormals
+    mask, unit = (MASK, 1.0) if format.largest > MASK else (2.0**format.emax, 2.0**least)
+    runs = list(spans(n, int(min(2**format.precision, mask / unit / 2**26))))
+    answers = yield from in_turns(
+        [((run, unit), (i, mask), (j, -mask)) for i, j in pairs for run in runs], slots
+    )
+    return [sum(answers[own]) / unit for own in spans(len(answers), len(runs))]
+
+
+def find_shape(n: int, slots: int, count: Counter) -> Asker[Shape]:
     size, parent = [1] * n, [-1] * n
     children: list[list[int]] = [[] for _ in range(n)]
     # Real kernels repeat themselves. So a term is first tried at the distance that placed the last one,
@@ -45,7 +72,7 @@ def find_shape(n: int, slots: int) -> Asker[Shape]:
             first, sums = known.get(distance, (0, []))
             if new - first >= len(sums):
                 ahead = range(new, min(n, new + slots))
-                first, sums = new, (yield [((k - distance, MASK), (k, -MASK)) for k in ahead])
+                first, sums = new, (yield from count([(k - distance, k) for k in ahead]))
                 if slots > 1:
                     known[distance] = first, sums
             old = node = below = new - distance

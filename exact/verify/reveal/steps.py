@@ -20,16 +20,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from exact.verify.reveal.bench import Asker, Query
+from exact.formats import Format
+from exact.verify.reveal.bench import Asker, in_turns
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.shape import Shape
 
 _FUSED_AND_WIDE = {0: (False, False), 1: (False, True), 8: (True, False), 5: (True, True)}
-_BELOW_FLOAT64 = 2.0**-60
-_MOST_SHARING = 256
-"""So many times b − 1 is small enough for the narrow format to hold every multiple of u/4 up to it."""
 
-_Test: TypeAlias = tuple[Hashable, Query, float]
+_Test: TypeAlias = tuple[Hashable, Sequence[tuple[int, float]], float]
 """A key that is equal only for tests in disjoint subtrees, the query, and its answer if nothing remains."""
 
 
@@ -51,9 +49,10 @@ def tie(precision: int) -> tuple[float, float]:
     return 1 + 2.0 ** -(precision // 2), 1 + 2.0 ** -(precision - precision // 2)
 
 
-def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Program]:
+def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Asker[Program]:
     """The common factor is a, or 1 for a kernel that only `sums`."""
-    n, u = shape.terms, 2.0**-precision
+    n, u, precision = shape.terms, format.unit_roundoff, format.precision
+    tiny = 2.0 ** (-60 if format.emax > 15 else -26)  # too small for the wide format to add to 1
     a, b = (1.0, 1.0) if sums else tie(precision)
     leaf, height, sibling = list(range(n)), [0] * n, [-1] * (2 * n - 1)
     for left, right in shape.pairs:
@@ -61,7 +60,7 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
         height.append(max(height[left], height[right]) + 1)
         sibling[left], sibling[right] = right, left
 
-    def test(step: int, child: int, query: Query, result: float) -> _Test:
+    def test(step: int, child: int, query: Sequence[tuple[int, float]], result: float) -> _Test:
         if (other := sibling[step]) < 0:
             return child, query, result
         # Parents of one height are disjoint, and the rest of the key tells apart the tests under one parent.
@@ -78,7 +77,7 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
                 test(step, child, ((leaf[child], factor), (leaf[sibling[child]], u / 4)), a + (factor - 1))
             )
     fused, wide = set(), set()
-    for (step, child), quarters in zip(tested, (yield from _remainders(tests, slots, u)), strict=True):
+    for (step, child), quarters in zip(tested, (yield from _remainders(tests, slots, format)), strict=True):
         if not quarters:
             continue
         if not abs(quarters) < 9 or round(quarters) not in _FUSED_AND_WIDE:
@@ -94,40 +93,36 @@ def find_steps(shape: Shape, slots: int, precision: int, sums: bool) -> Asker[Pr
     for step, pair in enumerate(shape.pairs if precision < 53 and (fused or wide) else (), n):
         child = pair[pair[1] in fused or pair[1] in wide]
         if (child in fused or child in wide) and step not in wide:
-            halfway: Query = ((child, b),)
+            halfway: Sequence[tuple[int, float]] = ((child, b),)
             if child >= n:  # a·1 + a·(b − 1) is the same tie, made inside the wide child
                 left, right = shape.pairs[child - n]
                 halfway = (leaf[left], 1.0), (leaf[right], u if sums else b - 1)
             doubtful.append(step)
-            tests.append(test(step, child, (*halfway, (leaf[sibling[child]], _BELOW_FLOAT64)), a + (b - 1)))
-    remainders = yield from _remainders(tests, slots, u)
+            tests.append(test(step, child, (*halfway, (leaf[sibling[child]], tiny)), a + (b - 1)))
+    remainders = yield from _remainders(tests, slots, format)
     cast = (step for step, quarters in zip(doubtful, remainders, strict=True) if not quarters)
     return Program(shape, frozenset(fused), frozenset(wide), frozenset(cast))
 
 
-def _remainders(tests: Sequence[_Test], slots: int, u: float) -> Asker[list[float]]:
+def _remainders(tests: Sequence[_Test], slots: int, format: Format) -> Asker[list[float]]:
     """What remains in each test, in units of u/4."""
+    u, scale = format.unit_roundoff, 1 if format.emax > 15 else 2**13  # so that float16 holds a tiny term
+    # So many times b − 1 is small enough for the narrow format to hold every multiple of u/4 up to it.
+    sharing = min(2 ** (format.precision // 2 - 3), 256)
     alike = defaultdict[Hashable, list[int]](list)
     for i, (key, _, _) in enumerate(tests):
         alike[key].append(i)
-    groups = [own[i : i + _MOST_SHARING] for own in alike.values() for i in range(0, len(own), _MOST_SHARING)]
+    groups = [own[i : i + sharing] for own in alike.values() for i in range(0, len(own), sharing)]
     found = [0.0] * len(tests)
     while groups:
-        answers = yield from _in_turns(
-            [[pair for i in group for pair in tests[i][1]] for group in groups], slots
+        answers = yield from in_turns(
+            [[(at, value * scale) for i in group for at, value in tests[i][1]] for group in groups], slots
         )
         asked, groups = groups, []
         for group, answer in zip(asked, answers, strict=True):
-            quarters = (answer - sum(tests[i][2] for i in group)) * 4 / u / len(group)
+            quarters = (answer / scale - sum(tests[i][2] for i in group)) * 4 / u / len(group)
             if len(group) > 1 and quarters not in (0, 8):
                 groups += ([i] for i in group)
             for i in group:
                 found[i] = quarters
     return found
-
-
-def _in_turns(queries: Sequence[Query], slots: int) -> Asker[list[float]]:
-    answers: list[float] = []
-    for start in range(0, len(queries), slots):
-        answers += yield queries[start : start + slots]
-    return answers

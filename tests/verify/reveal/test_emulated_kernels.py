@@ -194,7 +194,7 @@ def test_what_is_not_a_fixed_tree_is_called_so(kernel, message):
     ("kernel", "x", "w", "message"),
     [
         ("dot", np.ones(3), np.ones(3), "give a function"),
-        (np.dot, np.ones(3, np.float16), np.ones(3, np.float16), "float32 or float64"),
+        (np.dot, np.ones(3, int), np.ones(3, int), "float32, float64"),
         (np.dot, np.ones(3, np.float32), np.ones(3), "one format"),
         (np.dot, np.ones(3), np.ones(4), "one format"),
         (np.dot, np.ones(0), np.ones(0), "not empty"),
