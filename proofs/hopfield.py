@@ -8,7 +8,7 @@ Each proof runs the library's own formulas with F, the counts and the overlaps l
 through the cases of ±1. The formulas are arguments, so that a test can hand in a wrong one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -18,8 +18,8 @@ import sympy
 from sympy import Function, IndexedBase, Sum, Symbol, expand, symbols
 
 import exact
-from exact.hopfield import network, rule
-from exact.nets.graph import Graph
+from exact.hopfield import continuous, network, rule
+from exact.nets.graph import Graph, Node
 from exact.symbolic import Proof, ProofStep, theorem
 
 Formula = Callable[..., Any]
@@ -229,6 +229,36 @@ def hopfield_energy(
         ),
     )
     return _conclude(residuals, steps, sides)
+
+
+@theorem
+def hopfield_attention(nodes: Sequence[Node] = continuous.STEP) -> Proof:
+    """For any number of neurons, memories and states, the step of a continuous Hopfield memory is attention:
+    the states are the queries, the memories are both the keys and the values, and β is the scale.
+
+    The step's graph is read node by node, each operator by its definition.
+    """
+    operators: dict[str, Formula] = {
+        "Dense": lambda x, w: x @ w.T,
+        "MatMul": lambda a, b: a @ b,
+        "Mul": lambda a, b: a * b,
+        "Softmax": lambda x: (powers := np.exp(x - x.max(-1, keepdims=True))) / powers.sum(-1, keepdims=True),
+    }
+
+    def step(state: Any, memories: Any, beta: Any) -> Any:
+        values = {"state": state, "memories": memories, "beta": beta}
+        for node in nodes:
+            values[node.outputs[0]] = operators[node.op](*(values[name] for name in node.inputs))
+        return values["next"]
+
+    def attention(state: Any, memories: Any, beta: Any) -> Any:
+        queries, keys, values = state, memories, memories
+        powers = np.exp(np.einsum("td,nd->tn", beta * queries, keys))
+        return np.einsum("tn,nd->td", powers, values) / powers.sum(-1, keepdims=True)
+
+    return exact.prove(
+        step, attention, {"state": ("t", "d"), "memories": ("n", "d"), "beta": ()}, floats=None
+    )
 
 
 def _cube(x: int) -> int:

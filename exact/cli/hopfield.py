@@ -12,6 +12,8 @@ from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
 _NEEDS_SCRIPT = ("most", "margin", "time_limit", "steps")
+_READING = ("threshold", "label", "hit", "miss")
+_CONTINUOUS = ("continuous", "states", "cues", "noise", "hide", "beta", "steps", "shape", "first", "seed")
 
 
 @click.command("hopfield")
@@ -19,6 +21,12 @@ _NEEDS_SCRIPT = ("most", "margin", "time_limit", "steps")
 @click.option("--states", metavar="FILE", help="Start states, in the same forms as the memories.")
 @click.option(
     "--noise", type=click.FloatRange(0, 1), help="Flip this share of each state, or else of each memory."
+)
+@click.option("--cues", metavar="FILE", help="States with unknown cells: ? in a grid, or 0 among 1 and -1.")
+@click.option("--hide", type=click.FloatRange(0, 1), help="As --noise, but the cells become unknown.")
+@click.option("--continuous", is_flag=True, help="Keep real values, and step by softmax(beta·overlaps).")
+@click.option(
+    "--capacity", callback=sizes, metavar="N,N,...", help="Measure it, at these numbers of neurons."
 )
 @click.option("--degree", type=int, help="The degree of F.  [default: 3]")
 @click.option(
@@ -28,7 +36,9 @@ _NEEDS_SCRIPT = ("most", "margin", "time_limit", "steps")
     show_default=True,
     help="max(x, 0)^degree, x^degree or exp(beta·x).",
 )
-@click.option("--beta", metavar="NUMBER", help="The exponential's rate.  [default: 1]")
+@click.option(
+    "--beta", metavar="NUMBER", help="The rate of the exponential, or of --continuous.  [default: 1]"
+)
 @click.option(
     "--tie",
     type=click.Choice(["hit", "miss", "keep"]),
@@ -90,7 +100,7 @@ _NEEDS_SCRIPT = ("most", "margin", "time_limit", "steps")
     type=click.IntRange(1),
     default=4,
     show_default=True,
-    help="Lockstep updates for a script that makes no moves.",
+    help="Updates for --continuous, or for a script that makes no moves.",
 )
 @click.option("--threshold", metavar="NUMBER", help="For grey values: the least that is a hit.")
 @click.option("--shape", callback=sizes, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
@@ -124,6 +134,7 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     from exact.files.patterns import read_patterns
     from exact.files.tensors import write_tensor
     from exact.hopfield import Hopfield
+    from exact.hopfield.layout import Layout, box
     from exact.hopfield.runs import SCHEDULES
     from exact.hopfield.script import neurons_in
     from exact.hopfield.studies import ear, noisy, study
@@ -133,22 +144,48 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
 
     arrays, reports = split_outputs(outputs, (".npy",))
     script, seed, noise = options["script"], options["seed"], options["noise"]
-    if not (has_states := options["states"] is not None or noise is not None):
-        _refuse(_NEEDS_STATE, "a state, from --states or --noise")
+    source, hide, continuous = options["states"] or options["cues"], options["hide"], options["continuous"]
+    drawn = noise is not None or hide is not None
+    if options["states"] and options["cues"]:
+        raise ExactError("give the states once: either --states or --cues")
+    if not (has_states := source is not None or drawn):
+        _refuse((*_NEEDS_STATE, "continuous"), "a state, from --states, --cues, --noise or --hide")
         if arrays:
             raise ExactError(f"{arrays[0]}: there are no last states to save; give --states or --noise")
     if memories is None:
-        _refuse(options, "a file of memories")
-        finish(ear(), reports)
-    if script is None:
+        own = {name: options.pop(name) for name in ("degree", "function", "seed") if options["capacity"]}
+        _refuse(set(options) - {"capacity"}, "a file of memories")
+        own = {name: value for name, value in own.items() if value is not None}
+        finish(
+            Hopfield.capacity_curve(options["capacity"], **own) if own else ear(),
+            reports,
+            (),
+            own.get("seed"),
+        )
+    _refuse(["capacity"], "random memories, so no file of them")
+    if continuous:
+        _refuse(set(options) - {*_CONTINUOUS, *_READING}, "a memory that is not --continuous")
+    elif script is None:
         _refuse(_NEEDS_SCRIPT, "--script")
-    patterns = read_patterns(memories, **chosen("threshold", "shape", "label", "hit", "miss"))
-    memory = Hopfield(patterns[: options["first"]], **chosen("degree", "function", "beta", "tie"))
-    layout, states, plan = memory.core.layout, None, None
-    if options["states"] is not None:
-        states = read_patterns(options["states"], shape=layout, **chosen("threshold", "label", "hit", "miss"))
-    if noise is not None:
-        states = noisy(memory.core.patterns.signs if states is None else states, noise, seed)
+    patterns = read_patterns(memories, real=continuous, **chosen("shape", *_READING))[: options["first"]]
+
+    def start_states(layout: Layout, stored: Any) -> Any:
+        reading = chosen(*_READING) | ({"threshold": None} if options["cues"] else {})
+        real = continuous or options["cues"] is not None
+        states = stored if source is None else read_patterns(source, shape=layout, real=real, **reading)
+        states = states if noise is None else noisy(states, noise, seed)
+        return states if hide is None else noisy(states, hide, seed + 1, 0)
+
+    if continuous:
+        net = Hopfield.continuous(patterns, options["beta"])
+        run = net.run(start_states(Layout(box(np.shape(patterns)[1:])), patterns), options["steps"])
+        for path in arrays:
+            write_tensor(path, run.last.reshape(-1, *run.shape))
+        finish(run, reports, [memories, source], seed if drawn else None)
+    memory = Hopfield(patterns, **chosen("degree", "function", "beta", "tie"))
+    layout, plan = memory.core.layout, None
+    states = start_states(layout, memory.core.patterns.signs) if has_states else None
+    unknown = 0 if options["cues"] or hide is not None else None
 
     def neurons(text: str) -> list[Any]:
         return list(layout.names(neurons_in(text, layout)))
@@ -162,7 +199,11 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
             raise ExactError(
                 f"a script starts from one state, but there are {len(states)}; give a file of one"
             )
-        plan = memory.plan(states[0], _script(script), **chosen(*_NEEDS_SCRIPT))
+        plan = memory.plan(
+            states[0] if unknown is None else memory.complete(states[0], 0),
+            _script(script),
+            **chosen(*_NEEDS_SCRIPT),
+        )
     stability = (
         not (has_states or options["floats"]) if options["stability"] is None else options["stability"]
     )
@@ -176,6 +217,7 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
         floats=options["floats"],
         stability=stability,
         plan=plan,
+        unknown=unknown,
     )
     if plan is None or plan:
         signs = record.last if plan is None else memory.extended(plan).core.patterns.signs
@@ -183,8 +225,7 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
             write_tensor(
                 path, signs.reshape(-1, *patterns.shape[1:]) if isinstance(patterns, np.ndarray) else signs
             )
-    drawn = noise is not None or schedule == "random"
-    finish(record, reports, [memories, options["states"], script_file], seed if drawn else None)
+    finish(record, reports, [memories, source, script_file], seed if drawn or schedule == "random" else None)
 
 
 def _refuse(names: Container[str | None], need: str) -> None:
@@ -193,7 +234,7 @@ def _refuse(names: Container[str | None], need: str) -> None:
     for option in context.command.params:
         given = context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
         if given and option.name in names:
-            raise ExactError(f"{option.opts[0]} needs {need}; give that too, or leave it out")
+            raise ExactError(f"{option.opts[0]} needs {need}; give that, or leave it out")
 
 
 def _script(given: str) -> str:

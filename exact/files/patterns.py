@@ -41,7 +41,7 @@ _LABEL = re.compile(r"\s*([^\W\d_][\w -]*?)(:|\s{2,}|[\t,;])")
 class _Found:
     """Every cell in reading order, the shape that the file gives a pattern, and why that is in doubt."""
 
-    hits: NDArray[np.bool_]
+    cells: Any
     sizes: tuple[int, ...] | None
     """The shape of a pattern, unless it is jagged."""
     rows: tuple[int, ...]
@@ -56,12 +56,14 @@ def read_patterns(
     label: str | None = None,
     hit: str | None = None,
     miss: str | None = None,
+    real: bool = False,
 ) -> Any:
     """The patterns, as an int8 array with one to each first index, or as lists of rows if they are jagged.
 
     A value of `threshold` or more is a hit; files of ±1, 0/1 or letters need none. `shape` is that of one
     pattern, or the layout of the memories that these states are for. `label` drops a table's "first" or
     "last" column; states need not have one. `hit` and `miss` name a grid's letters, if they are unusual.
+    With `real`, numbers that have no threshold stay as they are, and a `?` in a grid is 0.
     """
     file = split_name(path)[0]
     lines: list[str] = []
@@ -70,13 +72,15 @@ def read_patterns(
             if file.exists() and not file.is_file():
                 raise ExactError(f"{file}: this is not a plain file; save the patterns to one")
             lines = decoded(file).split("\n")
-    if letters := _letters(lines, hit, miss):
+    if letters := _letters([line.replace("?", miss or "O") for line in lines] if real else lines, hit, miss):
         if label is not None and not isinstance(shape, Layout):
             raise ExactError(f"{file}: it holds letters, and label is for tables of numbers; leave it out")
-        found = _drawn(file, lines, *letters)
+        found = _drawn(file, lines, *letters, "?" * (real and "?" not in letters))
     else:
-        found = _numeric(path, lines, threshold, label, shape.size if isinstance(shape, Layout) else None)
-    signs = found.hits.view(np.int8) * np.int8(2) - np.int8(1)
+        found = _numeric(
+            path, lines, threshold, label, shape.size if isinstance(shape, Layout) else None, real
+        )
+    signs = found.cells
     if shape is None:
         if found.doubt:
             raise ExactError(f"{file}: {found.doubt}")
@@ -108,7 +112,12 @@ def read_patterns(
 
 
 def _numeric(
-    path: str | PathLike[str], lines: list[str], threshold: object, label: str | None, neurons: int | None
+    path: str | PathLike[str],
+    lines: list[str],
+    threshold: object,
+    label: str | None,
+    neurons: int | None,
+    real: bool,
 ) -> _Found:
     file, name = split_name(path)
     if name is None and len(names := tensor_names(path)) > 1:
@@ -129,16 +138,17 @@ def _numeric(
         values = values[:, 1:] if label == "first" else values[:, :-1]
     if not values.size:
         raise ExactError(f"{file}: it holds no cells; check that this is the right file")
-    hits, sizes, doubt = _hits(file, values, threshold), tuple(values.shape[1:]), ""
-    if len(blocks) > 1 and values.ndim == 2 and sum(blocks) == len(hits) and max(blocks) > 1:
+    cells = values if real and threshold is None else _hits(file, values, threshold) * np.int8(2) - np.int8(1)
+    sizes, doubt = tuple(values.shape[1:]), ""
+    if len(blocks) > 1 and values.ndim == 2 and sum(blocks) == len(cells) and max(blocks) > 1:
         if len(set(blocks)) == 1:
             sizes = (blocks[0], *sizes)
         if len(set(blocks)) == 1 and not _is_table(file):
-            return _Found(hits.ravel(), sizes, sizes[1:] * sizes[0])
+            return _Found(cells.reshape(-1), sizes, sizes[1:] * sizes[0])
         if len(set(blocks)) == 1 or not _is_table(file):
             doubt = _blocks_or_rows(blocks[0], sizes[-1])
             sizes = sizes[-1:]
-    return _Found(hits.ravel(), sizes, sizes[-1:] * math.prod(sizes[:-1]), doubt)
+    return _Found(cells.reshape(-1), sizes, sizes[-1:] * math.prod(sizes[:-1]), doubt)
 
 
 def _blocks_or_rows(height: int, width: int) -> str:
@@ -224,14 +234,14 @@ def _letters(lines: list[str], hit: str | None, miss: str | None) -> tuple[str, 
     return hit or usual_hit, miss or usual_miss
 
 
-def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
+def _drawn(file: Path, lines: list[str], hit: str, miss: str, unknown: str) -> _Found:
     blocks: list[list[tuple[int, list[str]]]] = [[]]
     for number, line in enumerate(lines, 1):
         if re.match(r"\s*//" if "#" in (hit, miss) else r'[\s"]*(#|//)', line):
             continue
-        parts = _PARTS.findall(_unlabelled(line, hit + miss).rstrip("\x1a"))
+        parts = _PARTS.findall(_unlabelled(line, hit + miss + unknown).rstrip("\x1a"))
         cells = "".join(parts)
-        strays = cells.replace(hit, "").replace(miss, "")
+        strays = cells.replace(hit, "").replace(miss, "").replace(unknown, "")
         is_title = 2 * len(strays) > len(cells) and len(set(strays) - set(HITS + MISSES)) > 1
         if len(parts) > 2 and len(parts[-1]) > 1 and set(parts[:-1]) <= {hit, miss} and strays:
             raise ExactError(
@@ -277,4 +287,5 @@ def _drawn(file: Path, lines: list[str], hit: str, miss: str) -> _Found:
     text = "".join(row for _, drawn in patterns for row in drawn)
     if miss not in text and any(len(_PARTS.findall(lines[number - 1])) > 1 for number, _ in every):
         doubt = "it has no letter for a miss, and blanks are not cells; write each miss as a dot"
-    return _Found(np.frombuffer(text.encode("utf-32-le"), "<u4") == ord(hit), sizes, rows, doubt)
+    codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
+    return _Found((codes == ord(hit)).astype(np.int8) - (codes == ord(miss)), sizes, rows, doubt)

@@ -5,6 +5,7 @@ rows parted by white space, when the memories are strings or `hit` and `miss` ar
 other strings and all tuples inside a pattern are cells. What is given is never changed.
 """
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -71,6 +72,8 @@ def _usual_cells(memories: Any) -> tuple[Any, Any]:
 class Cells:
     """How one memory's cells are read and written. `memories` holds its patterns as rows of ±1."""
 
+    _unknown: tuple[Any, ...] = ()
+
     def __init__(self, memories: Any, hit: Any, miss: Any, is_hit: Callable[[Any], object] | None) -> None:
         patterns = _plain(list(memories) if isinstance(memories, Iterator) else memories)
         if not isinstance(patterns, list | tuple | np.ndarray) or getattr(patterns, "ndim", 1) == 0:
@@ -114,6 +117,14 @@ class Cells:
             f"the {what} has {Layout(shape).describe()} but the memories have {self.layout.describe()}; "
             "give one pattern of their shape, or a list of them"
         )
+
+    def read_cues(self, given: Any, unknown: Any) -> tuple[Signs, bool]:
+        """`read`, with a sign of 0 for each cell that is `unknown`."""
+        if isinstance(unknown, list | np.ndarray) or unknown in (self.hit, self.miss):
+            raise ExactError(f"unknown is {unknown!r:.80}; give one value that is neither a hit nor a miss")
+        reader = copy.copy(self)
+        reader._unknown = (unknown,)
+        return reader.read(given, "cue")
 
     def write(self, given: Any, signs: Signs, single: bool) -> Any:
         """A copy of `given` with its cells rewritten. A sign of 0 leaves a cell as it is."""
@@ -173,6 +184,10 @@ class Cells:
     def _signs(self, parts: list[Any], what: str, batch: bool = False) -> Signs:
         runs = [p.ravel() if isinstance(p, np.ndarray) else np.fromiter(p, object, len(p)) for p in parts]
         cells = runs[0] if len(runs) == 1 else np.concatenate(runs, dtype=object)
+        if self._unknown and (blank := _equal(cells, *self._unknown)).any():
+            if blank.all():
+                return np.zeros(len(cells), np.int8)
+            return self._signs([np.where(blank, cells[[blank.argmin()]], cells)], what, batch) * ~blank
         if self.is_hit is None:
             hits = _equal(cells, self.hit)
             if not (known := hits | _equal(cells, self.miss)).all():
@@ -242,7 +257,7 @@ class Cells:
 
 def _equal(cells: NDArray[Any], value: Any) -> NDArray[np.bool_]:
     if np.isscalar(value):
-        return np.asarray(cells == value)
+        return np.asarray(cells == value if value == value else cells != cells)  # NaN finds NaN
     return np.fromiter((cell == value for cell in cells.tolist()), bool, len(cells))
 
 

@@ -55,6 +55,18 @@ class Core(Frozen):
                 signs[s, unsure[s]] = states[s, own] * [found[i] for i in twins]
         return signs
 
+    def completed(self, cues: Signs) -> Signs:
+        """Each 0, an unknown cell, takes the sign of the field from the known ones. No value can be kept."""
+        estimator, states = Estimator(self.patterns, self.function, rule.cue_weights), cues.copy()
+        hits = np.ones(self.patterns.neurons, np.int8)
+        for state in states:  # one by one, as the estimator needs overlaps of one parity
+            overlaps, unknown = self.patterns.overlaps(state[None]), state == 0
+            (fields,), bound = estimator.fields(overlaps, state[None], slice(None), np.float64)
+            for i in np.flatnonzero(unknown & (np.abs(fields) < bound[0])):
+                fields[i] = sign(self.margin(overlaps[0] + self.patterns.columns[i], hits, int(i)))
+            state[unknown] = rule.decide(np.sign(fields[unknown]), 1, self.tie)
+        return states
+
     def energy(self, overlaps: Overlaps) -> Number:
         return rule.energy(lambda o: self.function.total(*_terms(o)), overlaps)
 

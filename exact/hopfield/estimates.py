@@ -18,8 +18,8 @@ _NO_EXPONENT = -(2**60)
 
 
 class Estimator:
-    def __init__(self, patterns: Patterns, function: Function) -> None:
-        self._patterns, self._function = patterns, function
+    def __init__(self, patterns: Patterns, function: Function, weights: Any = rule.weights) -> None:
+        self._patterns, self._function, self._rule = patterns, function, weights
         self._weights: dict[int, tuple[float, float, int, bool]] = {}
 
     def exact_fields(self, overlaps: Overlaps, states: Signs, neurons: Any) -> Doubles | None:
@@ -72,12 +72,12 @@ class Estimator:
         if not isinstance(function, Power) or 6 * count * n ** min(function.degree, 53) >= 2**53:
             return None
         overlaps = np.concatenate([np.arange(n + 1), np.arange(-n, 0)])
-        return np.array(rule.weights(lambda x: function.at(np.clip(x, -n, n)), overlaps), np.float64)
+        return np.array(self._rule(lambda x: function.at(np.clip(x, -n, n)), overlaps), np.float64)
 
     def _weight(self, overlap: int) -> tuple[float, float, int, bool]:
         """`rule.weights` as two floats below 1 with a shared exponent, and whether both are integers."""
         if overlap not in self._weights:
-            exact = rule.weights(self._function.within(self._patterns.neurons), overlap)
+            exact = self._rule(self._function.within(self._patterns.neurons), overlap)
             parts = [split(w) for w in exact]
             top = max((e for m, e in parts if m), default=_NO_EXPONENT)
             a, b = (m and m * 2.0 ** max(e - top, -200) for m, e in parts)

@@ -114,9 +114,13 @@ def function_of(function: str | Callable[[int], object], degree: object, beta: o
         raise ExactError("only the rectified and polynomial functions have a degree; leave it out")
     if callable(function):
         return Own(function)
+    return Exponential(checked_beta(beta))
+
+
+def checked_beta(beta: object) -> Fraction:
     rate = Fraction(rational(1 if beta is None else beta, "beta"))
     if rate <= 0:
         raise ExactError("beta is not positive; give a number above 0")
     if not Fraction(1, MOST_BETA) <= rate <= MOST_BETA:
         raise LimitError(f"beta is past the limits; give a number from 1/{MOST_BETA} to {MOST_BETA}")
-    return Exponential(rate)
+    return rate

@@ -11,6 +11,7 @@ from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.frozen import Frozen
 from exact.hopfield import rule
+from exact.hopfield.capacities import capacity_curve
 from exact.hopfield.cells import Cells, Signs
 from exact.hopfield.core import Core
 from exact.hopfield.explain import Row, Update, explain, roc
@@ -24,6 +25,7 @@ from exact.hopfield.stability import LowestDegree, Stability, capacity, lowest_d
 
 if TYPE_CHECKING:
     from exact.floats import Floats
+    from exact.hopfield.continuous import Continuous
     from exact.nets.net import Net
 
 
@@ -61,6 +63,15 @@ class Hopfield(Frozen):
         patterns = Patterns(self.cells.memories, self.cells.layout)
         self.core = Core(patterns, function_of(function, degree, beta), tie)
 
+    @staticmethod
+    def continuous(memories: object, beta: object = 1) -> "Continuous":
+        """The memory over real numbers, as a `Net`: step(state) = softmax(beta·memories·state)·memories."""
+        from exact.hopfield.continuous import Continuous
+
+        return Continuous(memories, beta)
+
+    capacity_curve = staticmethod(capacity_curve)
+
     def __len__(self) -> int:
         return self.core.patterns.count
 
@@ -90,6 +101,11 @@ class Hopfield(Frozen):
             signs = self.core.signs_at(overlaps, states[span], slice(i, i + 1))
             after[span, i] = rule.decide(signs[:, 0], states[span, i], self.core.tie)
         return self.cells.write(state, after, single)
+
+    def complete(self, cue: object, unknown: object = "?") -> Any:
+        """Decides every `unknown` cell at once, by its field from the known cells, which stay as they are."""
+        cues, single = self.cells.read_cues(cue, unknown)
+        return self.cells.write(cue, self.core.completed(cues) * (cues == 0), single)
 
     def ties(self, state: object) -> Any:
         """The neurons whose field is exactly 0."""

@@ -34,6 +34,11 @@ def weights(f: Callable[[Any], Any], overlap: Any) -> tuple[Any, Any]:
     return above - below, (at - above) + (at - below)
 
 
+def cue_weights(f: Callable[[Any], Any], overlap: Any) -> tuple[Any, Any]:
+    """The same for a neuron whose value is unknown. It has no part in the overlap, which is therefore X."""
+    return (y := vote(f, overlap, 1)) + y, 0
+
+
 def energy(total: Callable[[Any], Any], overlaps: Any) -> Any:
     """E, where `total` sums F over the memories' overlaps."""
     return -total(overlaps)

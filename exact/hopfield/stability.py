@@ -88,19 +88,24 @@ def stability(core: Core) -> Stability:
             holds.append(Hold(status, margin, core.layout.name(i)))
     neurons = core.patterns.neurons
     formula = capacity(neurons, function.degree) if isinstance(function, Power) and neurons > 1 else None
-    return Stability(tuple(holds), formula, lowest_degree(core))
+    return Stability(tuple(holds), formula, lowest_degree(core, all(hold.margin > 0 for hold in holds)))
 
 
-def lowest_degree(core: Core) -> LowestDegree:
-    """Holding is not monotone in the degree, so every degree below the answer is shown to fail."""
+def lowest_degree(core: Core, held: bool = False) -> LowestDegree:
+    """Holding is not monotone in the degree, so every degree below the answer is shown to fail.
+
+    `held`: its own F is known to hold every memory strictly, so there is no obstacle to look for.
+    """
     patterns = core.patterns
     rectified = not isinstance(core.function, Power) or core.function.rectified
     predicted = _predicted(patterns)
-    if pairs := _obstacles(patterns, rectified):
+    if not held and (pairs := _obstacles(patterns, rectified)):
         return LowestDegree(None, pairs, predicted)
     everyone = np.arange(patterns.count)
     degree, suspects = 1, everyone[:0]
     while degree <= MOST_DEGREE:
+        if held and isinstance(core.function, Power) and degree == core.function.degree:
+            return LowestDegree(degree, (), predicted)
         trial = Core(patterns, Power(degree, rectified), core.tie)
         if not len(suspects := _unheld(trial, suspects)) and not len(suspects := _unheld(trial, everyone)):
             return LowestDegree(degree, (), predicted)

@@ -57,6 +57,8 @@ class Study(Record, subject="hopfield"):
     plan: Plan | None = None
     title: str = "Hopfield memory"
     note: str = ""
+    cues: Signs | None = None
+    """What the shown runs' starts were completed from, with 0 for an unknown cell."""
 
     @property
     def outcome(self) -> Outcome:
@@ -78,13 +80,18 @@ def study(
     floats: "Sequence[Floats | str]" = (),
     stability: bool = False,
     plan: Plan | None = None,
+    unknown: object = None,
 ) -> Study:
     """Runs each state, explains `updates` from the first, and compares one step of each under each recipe.
 
     Without states, the recipes are tried on the memories themselves.
+    Cells that are `unknown` are completed before anything else.
     """
     core = memory.core
-    starts = core.patterns.signs[:0] if states is None else memory.cells.read(states)[0]
+    if states is None or unknown is None:
+        cues, starts = None, core.patterns.signs[:0] if states is None else memory.cells.read(states)[0]
+    else:
+        starts = core.completed(cues := memory.cells.read_cues(states, unknown)[0])
     if updates and not len(starts):
         raise ExactError("an update needs a state to start from; give one")
     explained = explain_each(core, starts[0], map(core.layout.index, updates)) if updates else ()
@@ -115,6 +122,7 @@ def study(
         comparisons,
         memory.stability() if stability else None,
         plan,
+        cues=None if cues is None else cues[list(runs)],
     )
 
 
@@ -124,10 +132,10 @@ def _shortened(update: Update) -> Update:
     return replace(update, rows=tuple(strongest_first(update.rows)[:_ROWS]))
 
 
-def noisy(patterns: Any, share: float, seed: int) -> Any:
-    """Each pattern of ±1 with this share of its neurons, drawn afresh, flipped."""
+def noisy(patterns: Any, share: float, seed: int, factor: int = -1) -> Any:
+    """Each pattern with this share of its neurons, drawn afresh, flipped; or with a factor of 0, hidden."""
     rows = patterns.reshape(len(patterns), -1)
-    flips = np.where(np.arange(rows.shape[1]) < round(share * rows.shape[1]), -1, 1).astype(np.int8)
+    flips = np.where(np.arange(rows.shape[1]) < round(share * rows.shape[1]), factor, 1).astype(np.int8)
     return rows * np.random.default_rng(seed).permuted(np.broadcast_to(flips, rows.shape), axis=1)
 
 

@@ -50,12 +50,12 @@ def tree(picture: Tree) -> Markup:
 def grid(picture: Grid) -> Markup:
     """A run of like cells is one dashed stroke, which keeps a page of images small."""
     columns, rows = max([1, *map(len, picture.rows)]), max(len(picture.rows), 1)
-    strokes = {"off": "", "on": ""}
+    strokes = {"off": "", "on": "", "unknown": ""}
     for i, row in enumerate(picture.rows):
         j = 0
-        for on, run in groupby(row, bool):
+        for kind, run in groupby(row, lambda on: "unknown" if on is None else "on" if on else "off"):
             length = len(list(run))
-            strokes["on" if on else "off"] += f"M{j} {i}h{length}"
+            strokes[kind] += f"M{j} {i}h{length}"
             j += length
     strokes["flip"] = _each(picture.flips, "m.06-.38h.76v.76h-.76z")
     strokes["tie"] = _each(picture.ties, "m.44 0h0")

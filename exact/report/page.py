@@ -98,12 +98,16 @@ class Tree:
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells that are on or off, in rows of any lengths. Flips and ties are (row, column) pairs."""
+    """Cells that are on, off or None (unknown), in any rows. Flips and ties are (row, column) pairs."""
 
     label: str
-    rows: Sequence[Sequence[bool]]
+    rows: Sequence[Sequence[bool | None]]
     flips: Sequence[tuple[int, int]] = ()
     ties: Sequence[tuple[int, int]] = ()
+
+    @property
+    def unknown(self) -> bool:
+        return any(on is None for row in self.rows for on in row)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ def _grid(grid: Grid) -> list[str]:
     flips = {tuple(cell) for cell in grid.flips}
     lines = [visible(grid.label)]
     for i, row in enumerate(grid.rows):
-        lines.append("".join(("-+" if (i, j) in flips else ".#")[bool(on)] for j, on in enumerate(row)))
+        letters = ("-+" if (i, j) in flips else "??" if on is None else ".#" for j, on in enumerate(row))
+        lines.append("".join(pair[bool(on)] for pair, on in zip(letters, row, strict=True)))
     if grid.ties:
         lines.append(numbers.count(len(grid.ties), "tie"))
     return [line.ljust(max(map(len, lines))) for line in lines]

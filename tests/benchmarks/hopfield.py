@@ -105,7 +105,21 @@ def cases():
         lambda: published(memories, states[:10]),
         2,
     )
-    yield Case("Margins and lowest degree: 2,000 memories, 784 neurons", cubic.stability)
+    tenfold = Hopfield(drawn(20_000, 784, 1)[0])
+    yield Case(
+        "Lockstep with ten times the memories: 20,000, 784 neurons, 100 states",
+        lambda: tenfold.step(far),
+        "our 2,000 memories",
+        lambda: cubic.step(far),
+        1 / 12,
+    )
+    yield Case(
+        "Margins and lowest degree: 2,000 memories, 784 neurons",
+        cubic.stability,
+        "one float32 step of every memory, as two products",
+        lambda: cube(memories @ memories.T) @ memories,
+        1 / 5,
+    )
     if find_spec("ortools"):
         ear = Hopfield(EAR_MEMORIES[:2], hit="X", miss="O")
         script = "update (0,1) (0,4) (1,0) (0,4); (0,4) comes on, then goes off"

@@ -113,3 +113,27 @@ def test_a_study_shows_the_first_runs_and_the_first_failed_recalls():
     record = study(Hopfield(memories, 9), memories[[0, 1, 2, 4, 4, 0, 0, 7]])
     assert (record.shown, record.returned) == ((0, 1, 3, 5), 5)
     assert [run.nearest for run in record.runs] == [0, 1, 4, 0]
+
+
+def test_cues_from_grids_numbers_and_hiding(run):
+    Path("cue.txt").write_text("????? ???? ??XX XXXX ???? ???? ???? ????")
+    said = run("ear.txt", "--cues", "cue.txt", "-o", "cue.json", "-o", "cue.html", "-o", "last.npy")
+    assert "the state is memory 0" in said and "cue, 27 unknown" in said and "??##" in said
+    assert 'class="unknown"' in Path("cue.html").read_text()
+    np.savetxt("cue.csv", report.load("cue.json").cues, "%d", ",")
+    assert run("ear.txt", "--cues", "cue.csv") in said
+    assert "3 at the one of the same number" in run("ear.txt", "--hide", 0.3, "--degree", 9)
+    Path("spoiled.txt").write_text("?" + EAR_START[1:])
+    assert "'?' is neither" in run("ear.txt", "--states", "spoiled.txt", code=2)
+    assert "either --states or --cues" in run("ear.txt", "--states", "start.txt", "--cues", "cue.txt", code=2)
+
+
+def test_a_continuous_memory_and_the_capacity(run):
+    memories = np.random.default_rng(0).standard_normal((5, 48)).round(2)
+    np.savetxt("real.csv", memories, "%.2f", ",")
+    said = run("real.csv", "--continuous", "--hide", 0.25, "--shape", "6x8", "--steps", 2, "-o", "last.npy")
+    assert "in 5 of 5 states" in said and np.allclose(np.load("last.npy").reshape(5, 48), memories)
+    assert "not --continuous" in run("real.csv", "--continuous", "--noise", 0, "--degree", 3, code=2)
+    curve = Hopfield.capacity_curve([20, 40], 2)
+    assert run("--capacity", "20,40", "--degree", 2) == " ".join(str(curve).split())
+    assert "random memories" in run("ear.txt", "--capacity", "20", code=2)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from exact.hopfield import network, rule
-from proofs.hopfield import hopfield_counts, hopfield_energy, hopfield_network
+from exact.hopfield import continuous, network, rule
+from proofs.hopfield import hopfield_attention, hopfield_counts, hopfield_energy, hopfield_network
 
 
 @pytest.mark.parametrize("theorem", [hopfield_counts, hopfield_network, hopfield_energy])
@@ -56,3 +56,10 @@ def test_a_broken_step_without_a_counterexample_is_unknown():
 def test_the_nodes_for_f_are_part_of_the_proof(monkeypatch):
     monkeypatch.setattr(network, "power", lambda degree, rectified: [("Pow", {"degree": degree})])
     assert hopfield_network().status == "refuted"
+
+
+def test_the_continuous_step_is_attention_at_every_size_and_not_without_its_beta():
+    assert hopfield_attention().status == "proved"
+    unscaled = [replace(n, inputs=("overlaps",)) if n.op == "Softmax" else n for n in continuous.STEP]
+    twin = hopfield_attention(unscaled)
+    assert twin.status == "refuted" and twin.counterexample

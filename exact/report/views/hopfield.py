@@ -58,6 +58,8 @@ def _study(study: Study) -> Page:
     layout, plan = study.layout, study.plan
     said = [] if plan is None else [_planned(plan)]
     said += map(_strayed, study.comparisons)
+    if study.cues is not None:
+        said.append("Unknown cells were decided first, from the known ones.")
     if study.endings:
         said.append(_ending(study.runs[0]) if len(study.endings) == 1 else _endings(study))
     if study.stability:
@@ -73,9 +75,11 @@ def _study(study: Study) -> Page:
     if plan is not None:
         blocks.append(Section("Plan", _plan(plan)))
     blocks += [Section(f"In {c.floats}", _comparison(c)) for c in study.comparisons if len(c.places)]
-    for i, run in zip(study.shown, study.runs, strict=True):
+    for k, (i, run) in enumerate(zip(study.shown, study.runs, strict=True)):
         title, lead = (f"State {i}", [Text(_ending(run))]) if len(study.endings) > 1 else ("The run", [])
-        blocks.append(Section(title, [*lead, *_run(run)], detail=i > 0))
+        blocks.append(
+            Section(title, [*lead, *_run(run, None if study.cues is None else study.cues[k])], detail=i > 0)
+        )
     if len(study.endings) > 1:
         blocks.append(Section("Recall", [_recall(study.endings)]))
     if study.updates:
@@ -119,10 +123,12 @@ def _endings(study: Study) -> str:
     return f"Of {len(endings):,} runs, {kinds['memory']:,} ended at a memory{own}{rest}."
 
 
-def _run(run: Run) -> list[Block]:
+def _run(run: Run, cue: Any = None) -> list[Block]:
     unit = "step" if run.schedule == "lockstep" else "sweep"
     sweeps = {sweep: list(steps) for sweep, steps in groupby(run.steps, lambda step: step.sweep)}
     grids, energy = [_grid(run.layout, "start", run.states[0])], run.start_energy
+    if cue is not None:
+        grids.insert(0, _grid(run.layout, f"cue, {(cue == 0).sum():,} unknown", cue))
     rows = [["start", "", "", _number(energy)]]
     for sweep in range(1, len(run.states)):
         steps = sweeps.get(sweep, [])
@@ -313,7 +319,7 @@ def _grid(
         drawn = Layout(tuple(min(width, layout.size - i) for i in range(0, layout.size, width)))
     else:
         drawn = layout
-    cells = (state > 0).tolist()
+    cells = [cell > 0 if cell else None for cell in state.tolist()]
     marks = ([drawn.place(layout.index(neuron)) for neuron in neurons] for neurons in (flips, ties))
     return Grid(label, [cells[a:b] for a, b in pairwise(drawn.starts)], *marks)
 
