@@ -76,7 +76,7 @@ class Floats(Arithmetic):
         overflow: Overflow | None = None,
         weights: "Scheme | str | None" = None,
         inputs: "Scheme | str | None" = None,
-        layers: Mapping[str, object] | Sequence[tuple[str, object]] = (),
+        layers: Mapping[str, object] | Sequence[tuple[str, object]] | None = None,
     ) -> None:
         if isinstance(format, str) and "," in format:
             raise ExactError(f"{format!r:.80} is a whole recipe, not a format; read it with Floats.parse")
@@ -97,7 +97,8 @@ class Floats(Arithmetic):
             self.__dict__[name] = (
                 None if scheme is None else import_module("exact.quantization").Scheme(scheme)
             )
-        named = layers.items() if isinstance(layers, Mapping) else layers
+        listed = layers if isinstance(layers, tuple | list) else [layers] * (layers is not None)
+        named = layers.items() if isinstance(layers, Mapping) else listed
         self.__dict__["layers"] = tuple(sorted(dict(map(_layer, named)).items()))
         text.check_cores(self)
 

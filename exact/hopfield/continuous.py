@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arguments import whole_number
-from exact.arithmetic import Arithmetic
 from exact.errors import ExactError, LimitError, located
+from exact.floats import Floats
 from exact.hopfield.functions import checked_beta
 from exact.nets.graph import Graph, Node
 from exact.nets.net import Net
@@ -72,11 +72,9 @@ class Continuous(Net):
         constants = {"memories": rows, "beta": array(self._beta)}
         super().__init__(Graph({"state": rows.shape[1:]}, STEP, constants, ("next",)))
 
-    def step(self, state: object, floats: Arithmetic | str | None = None) -> Any:
+    def step(self, state: object, floats: Floats | str | None = None) -> Any:
         """An enclosure of the next state; or that state as a recipe computes it."""
-        from exact.floats import Floats
-
-        return self.forward(state, Floats.parse(floats) if isinstance(floats, str) else floats)
+        return self.forward(state, Floats.of(floats, quantizing=True, layered=True) if floats else None)
 
     def weights(self, state: object) -> Any:
         """Each memory's share in the next state."""

@@ -4,7 +4,7 @@ Every string is plain text. Renderers escape it, so names from users' files need
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from exact.records import Outcome
@@ -52,7 +52,7 @@ class Series:
     name: str
     x: Sequence[float] | Sequence[str]
     y: Sequence[float]
-    dashed: bool = False
+    dashed: bool = field(default=False, kw_only=True)
     """A line from theory, in which a NaN is a place where it does not apply."""
 
 

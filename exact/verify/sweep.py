@@ -18,6 +18,7 @@ from exact.arguments import checked_seed, whole_number
 from exact.capture.functions import is_numpy
 from exact.capture.sources import is_code, load, with_inputs
 from exact.errors import ExactError, LimitError, located
+from exact.files.scripts import users_code
 from exact.floats import Floats
 from exact.floats.cores import CORES
 from exact.formats import Format
@@ -37,7 +38,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "norm": lambda x: np.sqrt(x @ x),
     "softmax": lambda x: (powers := np.exp(x - x.max())) / powers.sum(),
 }
-DISTRIBUTIONS = {"uniform": np.random.Generator.random, "normal": np.random.Generator.standard_normal}
+DISTRIBUTIONS = {"uniform": "random", "normal": "standard_normal"}
 RECIPES = (
     "float16",
     "float16,blocks:128",
@@ -110,7 +111,8 @@ def sweep(
         random, captured = np.random.default_rng([checked_seed(seed), n]), None
         for trial in range(trials):
             with located(f"size {n}"):
-                arguments = draw(n, random)
+                with users_code("inputs"):
+                    arguments = draw(n, random)
                 captured = captured or load(code, example=arguments)
                 errors[:, i, trial] = _errors(*with_inputs(captured, arguments), recipes, of_terms)
     # The bounds count on n terms, which only our own inputs are known to have.
@@ -142,7 +144,7 @@ def _vectors(code: Any, distribution: str, recipes: Sequence[Floats]) -> Callabl
         count = 1
     wide = any(recipe.format.precision > 24 for recipe in recipes)
     dtype = np.float64 if wide or is_numpy(code, (np.ones(2),) * count, None) else np.float32
-    return lambda n, random: tuple(DISTRIBUTIONS[distribution](random, (count, n)).astype(dtype))
+    return lambda n, random: tuple(getattr(random, DISTRIBUTIONS[distribution])((count, n)).astype(dtype))
 
 
 def _errors(net: Net, x: Any, recipes: Sequence[Floats], of_terms: bool) -> list[float]:

@@ -96,6 +96,7 @@ def test_a_training_step_runs_under_a_recipe():
         ({"sizes": [0]}, ExactError, "1 or more"),
         ({"sizes": 10**9}, LimitError, "sizes up to"),
         ({"floats": []}, ExactError, "empty"),
+        ({"inputs": lambda n: n}, ExactError, "size 2: inputs.*TypeError"),
         ({"inputs": "cauchy"}, ExactError, "uniform, normal"),
     ],
 )
