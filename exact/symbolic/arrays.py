@@ -125,7 +125,10 @@ class Entrywise(Arithmetic):
         return self.each(lambda y: self._partial(function, y, self.field.margins(y.value, domain)), x)
 
     def argmax(self, x: Value) -> NDArray[np.int64]:
-        return np.asarray(np.argmax(self.lift(x).entries, axis=-1), np.int64)
+        """In Python: NumPy's own goes on to the next row after a comparison has raised an error."""
+        rows = self.lift(x).entries
+        found = [max(range(rows.shape[-1]), key=rows[i].__getitem__) for i in np.ndindex(rows.shape[:-1])]
+        return np.array(found, np.int64).reshape(rows.shape[:-1])
 
     def join(self, parts: Sequence[Value], axis: int) -> Value:
         return Symbols(self.field, np.concatenate([self.lift(part).entries for part in parts], axis))

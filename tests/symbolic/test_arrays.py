@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import exact
 from exact import strategies
 from exact.symbolic.algebra import Algebra
-from exact.symbolic.arrays import Symbols
+from exact.symbolic.arrays import Symbols, symbols
+from exact.symbolic.field import Stuck
 from exact.symbolic.points import Points
 
 
@@ -28,3 +29,11 @@ def test_networks_give_the_same_rationals_on_symbols(data, net):
     x, algebra = data.draw(strategies.inputs(net)), Algebra()
     found = net.forward(Symbols.of(algebra, x)).to_sympy()
     assert found == net.forward(x, exact.fractions).to_sympy()
+
+
+def test_an_undecided_comparison_stops_at_its_own_row():
+    for _ in range(50):  # Python drops or keeps a pending error by how warm its code is
+        (x,) = symbols(x=(3, 2))
+        with pytest.raises(Stuck, match=r"x\[0, 1\]"):
+            x.arithmetic.argmax(x)
+        assert x.field.show(x.field.question[0]) == "-x[0, 0] + x[0, 1]"
