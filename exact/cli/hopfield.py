@@ -16,46 +16,30 @@ _READING = ("threshold", "label", "hit", "miss")
 _CONTINUOUS = ("continuous", "states", "cues", "noise", "hide", "beta", "steps", "shape", "first", "seed")
 
 
-@click.command("hopfield")
+@click.command("hopfield", context_settings={"show_default": True})
 @click.argument("memories", required=False)
 @click.option("--states", metavar="FILE", help="Start states, in the same forms as the memories.")
-@click.option(
-    "--noise", type=click.FloatRange(0, 1), help="Flip this share of each state, or else of each memory."
-)
+@click.option("--noise", type=click.FloatRange(0, 1), help="Flip this share of each state or memory.")
 @click.option("--cues", metavar="FILE", help="States with unknown cells: ? in a grid, or 0 among 1 and -1.")
 @click.option("--hide", type=click.FloatRange(0, 1), help="As --noise, but the cells become unknown.")
 @click.option("--continuous", is_flag=True, help="Keep real values, and step by softmax(beta·overlaps).")
-@click.option(
-    "--capacity", callback=sizes, metavar="N,N,...", help="Measure it, at these numbers of neurons."
-)
+@click.option("--capacity", callback=sizes, metavar="N,N,...", help="Measure it at these neuron counts.")
 @click.option("--degree", type=int, help="The degree of F.  [default: 3]")
 @click.option(
     "--function",
     type=click.Choice(["rectified", "polynomial", "exponential"]),
     default="rectified",
-    show_default=True,
     help="max(x, 0)^degree, x^degree or exp(beta·x).",
 )
-@click.option(
-    "--beta", metavar="NUMBER", help="The rate of the exponential, or of --continuous.  [default: 1]"
-)
-@click.option(
-    "--tie",
-    type=click.Choice(["hit", "miss", "keep"]),
-    default="hit",
-    show_default=True,
-    help="What a neuron does when its field is 0.",
-)
+@click.option("--beta", metavar="NUMBER", help="For the exponential or --continuous.  [default: 1]")
+@click.option("--tie", type=click.Choice(["hit", "miss", "keep"]), default="hit", help="For a field of 0.")
 @click.option(
     "--schedule",
     default="lockstep",
-    show_default=True,
     metavar="NAME",
     help='lockstep, sequential, random, or neurons such as "(0,4) (0,0)".',
 )
-@click.option(
-    "--sweeps", type=click.IntRange(1), default=1000, show_default=True, help="Stop a run after this many."
-)
+@click.option("--sweeps", type=click.IntRange(1), default=1000, help="Stop a run after this many.")
 @click.option(
     "--update",
     "updates",
@@ -63,62 +47,24 @@ _CONTINUOUS = ("continuous", "states", "cues", "noise", "hide", "beta", "steps",
     metavar="NEURONS",
     help='Explain these updates of the first state, in turn: "(0,1) (0,4)".',
 )
-@click.option(
-    "--floats",
-    multiple=True,
-    metavar="RECIPE",
-    help="Compare one lockstep update under this recipe. Can be repeated.",
-)
+@click.option("--floats", multiple=True, metavar="RECIPE", help="Compare one step under it. Can be repeated.")
 @click.option(
     "--stability/--no-stability",
     default=None,
     help="Find the fixed points and the lowest degree.  [default: when nothing else is asked]",
 )
-@click.option(
-    "--script",
-    metavar="FILE|TEXT",
-    help="Plan the fewest added memories that make this happen from the one state.",
-)
-@click.option(
-    "--most",
-    type=click.IntRange(0),
-    default=3,
-    show_default=True,
-    help="The most memories that a plan may add.",
-)
-@click.option(
-    "--margin",
-    default="0",
-    metavar="NUMBER",
-    help="The least size of every field in a plan; 1 rules out ties.",
-)
-@click.option(
-    "--time-limit", type=float, default=60, show_default=True, metavar="SECONDS", help="For the planner."
-)
-@click.option(
-    "--steps",
-    type=click.IntRange(1),
-    default=4,
-    show_default=True,
-    help="Updates for --continuous, or for a script that makes no moves.",
-)
+@click.option("--script", metavar="FILE|TEXT", help="Plan the fewest added memories that make this happen.")
+@click.option("--most", type=click.IntRange(0), default=3, help="The most memories that a plan may add.")
+@click.option("--margin", default="0", metavar="NUMBER", help="The least |field| in a plan; 1 bars ties.")
+@click.option("--time-limit", type=float, default=60, metavar="SECONDS", help="For the planner.")
+@click.option("--steps", type=click.IntRange(1), default=4, help="For --continuous; a script's default.")
 @click.option("--threshold", metavar="NUMBER", help="For grey values: the least that is a hit.")
 @click.option("--shape", callback=sizes, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
-@click.option(
-    "--label",
-    type=click.Choice(["first", "last"]),
-    help="Drop this column of labels from a table.",
-)
+@click.option("--label", type=click.Choice(["first", "last"]), help="Drop this column from a table.")
 @click.option("--first", type=click.IntRange(1), metavar="N", help="Keep only the first N memories.")
 @click.option("--hit", metavar="LETTER", help="A grid's letter for a hit.  [default: one of X # * + 1]")
 @click.option("--miss", metavar="LETTER", help="A grid's letter for a miss.  [default: one of O . - 0]")
-@click.option(
-    "--seed",
-    type=click.IntRange(0),
-    default=0,
-    show_default=True,
-    help="For --noise and the random schedule.",
-)
+@click.option("--seed", type=click.IntRange(0), default=0, help="For --noise and the random schedule.")
 @outputs_with(".npy")
 def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> None:
     """Run, explain and plan a Hopfield memory exactly.
@@ -152,17 +98,14 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
         _refuse((*_NEEDS_STATE, "continuous"), "a state, from --states, --cues, --noise or --hide")
         if arrays:
             raise ExactError(f"{arrays[0]}: there are no last states to save; give --states or --noise")
+    if sized := options["capacity"]:
+        if memories is not None:
+            raise ExactError("--capacity draws random memories; leave out the file")
+        _refuse(set(options) - {"capacity", "degree", "function", "seed"}, "a file of memories")
+        finish(Hopfield.capacity_curve(sized, **chosen("degree", "function", "seed")), reports, (), seed)
     if memories is None:
-        own = {name: options.pop(name) for name in ("degree", "function", "seed") if options["capacity"]}
-        _refuse(set(options) - {"capacity"}, "a file of memories")
-        own = {name: value for name, value in own.items() if value is not None}
-        finish(
-            Hopfield.capacity_curve(options["capacity"], **own) if own else ear(),
-            reports,
-            (),
-            own.get("seed"),
-        )
-    _refuse(["capacity"], "random memories, so no file of them")
+        _refuse(options, "a file of memories")
+        finish(ear(), reports)
     if continuous:
         _refuse(set(options) - {*_CONTINUOUS, *_READING}, "a memory that is not --continuous")
     elif script is None:
@@ -196,25 +139,18 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     script_file = script if script is not None and os.path.isfile(script) else None
     if script is not None and states is not None:
         if len(states) != 1:
-            raise ExactError(
-                f"a script starts from one state, but there are {len(states)}; give a file of one"
-            )
-        plan = memory.plan(
-            states[0] if unknown is None else memory.complete(states[0], 0),
-            _script(script),
-            **chosen(*_NEEDS_SCRIPT),
-        )
+            raise ExactError(f"a script starts from one state, but there are {len(states)}; give one")
+        start = states[0] if unknown is None else memory.complete(states[0], unknown)
+        plan = memory.plan(start, _script(script), **chosen(*_NEEDS_SCRIPT))
     stability = (
         not (has_states or options["floats"]) if options["stability"] is None else options["stability"]
     )
     record = study(
         memory.extended(plan) if plan else memory,
         states if plan is None or updates or options["floats"] else None,
+        **chosen("sweeps", "seed", "floats"),
         schedule=schedule,
-        sweeps=options["sweeps"],
-        seed=seed,
         updates=updates,
-        floats=options["floats"],
         stability=stability,
         plan=plan,
         unknown=unknown,

@@ -5,22 +5,15 @@ from typing import Any
 
 import click
 
-from exact.cli.common import finish, output_option
-from exact.cli.common import sizes as read_sizes
+from exact.cli.common import finish, output_option, sizes
 
 
 @click.command("sweep")
 @click.argument("function", default="sum")
 @click.option("--size", type=click.IntRange(1), help="Take the powers of two up to this.")
-@click.option("--sizes", callback=read_sizes, metavar="N,N,...", help="Take just these, at most eight.")
+@click.option("--sizes", callback=sizes, metavar="N,N,...", help="Take just these, at most eight.")
 @click.option("--floats", multiple=True, metavar="RECIPE", help="Can be repeated.  [default: 5 in float16]")
-@click.option(
-    "--inputs",
-    default="uniform",
-    show_default=True,
-    metavar="NAME",
-    help="uniform, normal, or FILE.py:NAME, a function of (n, random) that returns the arguments.",
-)
+@click.option("--inputs", default="uniform", metavar="NAME", help="uniform, normal, or your own function.")
 @click.option("--trials", type=click.IntRange(1), default=8, show_default=True, help="Inputs of each size.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For the inputs.")
 @output_option
@@ -28,7 +21,7 @@ def command(function: str, inputs: str, outputs: tuple[str, ...], **options: Any
     """Plot the rounding error of FUNCTION against the size of its input, under several recipes.
 
     FUNCTION is sum, dot, mean, variance, norm or softmax; or your own NumPy or PyTorch function, as
-    FILE.py:NAME or MODULE:NAME. Naming one runs its code.
+    FILE.py:NAME or MODULE:NAME. Naming one runs its code. --inputs may name a function of (n, random) too.
     """
     from exact.files.scripts import file_of, named_function
     from exact.verify.sweep import sweep
@@ -38,6 +31,6 @@ def command(function: str, inputs: str, outputs: tuple[str, ...], **options: Any
     names, seed = (function, inputs), options["seed"]
     with ExitStack() as stack:
         code, draw = (stack.enter_context(named_function(n)) if ":" in n[1:] else n for n in names)
-        sizes, floats = options["size"] or options["sizes"], options["floats"] or None
-        record = sweep(code, sizes, floats, inputs=draw, trials=options["trials"], seed=seed)
+        chosen, floats = options["size"] or options["sizes"], options["floats"] or None
+        record = sweep(code, chosen, floats, inputs=draw, trials=options["trials"], seed=seed)
     finish(record, outputs, map(file_of, names), seed)

@@ -11,7 +11,6 @@ from exact.arguments import whole_number
 from exact.errors import ExactError
 from exact.frozen import Frozen
 from exact.hopfield import rule
-from exact.hopfield.capacities import capacity_curve
 from exact.hopfield.cells import Cells, Signs
 from exact.hopfield.core import Core
 from exact.hopfield.explain import Row, Update, explain, roc
@@ -21,7 +20,14 @@ from exact.hopfield.patterns import Patterns
 from exact.hopfield.planner import Plan, extended, plan
 from exact.hopfield.rounded import RoundedUpdate, compare, decisions
 from exact.hopfield.runs import Trail, trails
-from exact.hopfield.stability import LowestDegree, Stability, capacity, lowest_degree, stability
+from exact.hopfield.stability import (
+    LowestDegree,
+    Stability,
+    capacity,
+    capacity_curve,
+    lowest_degree,
+    stability,
+)
 
 if TYPE_CHECKING:
     from exact.floats import Floats

@@ -129,11 +129,8 @@ def chart(picture: Chart) -> Plot:
         rule = axes.axhline if sideways else axes.axvline
         rule(place, color=_COLOURS[f"c{i % 8}"], ls="--", lw=1.5, clip_on=False)
     svg = _svg(axes)
-    legend = [
-        (f"c{i % 8}{' dashed' * s.dashed}", s.name)
-        for i, s in enumerate(series)
-        if len(series) > 1 and s.name
-    ]
+    keys = [(f"c{i % 8}{' dashed' * s.dashed}", s.name) for i, s in enumerate(series)]
+    legend = [(key, name) for key, name in keys if len(series) > 1 and name]
     legend += [(f"c{i % 8} mark", name) for i, (name, _) in enumerate(picture.marks, start=len(series))]
     titles = x_scale.title(picture.x_label), y_scale.title(picture.y_label)
     cause = "zero, negative or not finite" if y_scale.log else "not finite"

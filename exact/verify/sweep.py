@@ -39,13 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x: (powers := np.exp(x - x.max())) / powers.sum(),
 }
 DISTRIBUTIONS = {"uniform": "random", "normal": "standard_normal"}
-RECIPES = (
-    "float16",
-    "float16,blocks:128",
-    "float16,pairwise",
-    "float16,kahan",
-    "float16,rounding=stochastic",
-)
+WAYS = ("sequential", "blocks:128", "pairwise", "kahan", "rounding=stochastic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +93,8 @@ def sweep(
     code: Any = FUNCTIONS.get(str(function)) if named else function
     if not is_code(code):
         raise ExactError(f"function is {function!r:.80}; give a function or one of: {', '.join(FUNCTIONS)}")
-    given = RECIPES if floats is None else [floats] if isinstance(floats, Floats | str) else floats
+    floats = [f"float16,{way}" for way in WAYS] if floats is None else floats
+    given = [floats] if isinstance(floats, Floats | str) else floats
     if not (recipes := tuple(Floats.of(each, quantizing=True, layered=True).restarted() for each in given)):
         raise ExactError("floats is empty; give at least one recipe")
     chosen = _sizes((2**16 if named else 2**10) if sizes is None else sizes)

@@ -1,7 +1,7 @@
 """What a memory retrieves: a continuous memory's steps, and the capacity for random memories."""
 
-from exact.hopfield.capacities import CapacityCurve
 from exact.hopfield.continuous import Retrieval
+from exact.hopfield.stability import CapacityCurve
 from exact.report.numbers import count, measure
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Series, Table, Text
 
@@ -27,12 +27,7 @@ def _retrieval(run: Retrieval) -> Page:
     caption = f"The {_ROWS} most mixed of {states:,}." * (states > _ROWS)
     lines = [Series(f"state {i}", steps, own.tolist()) for i, own in enumerate(run.energies[:_LINES])]
     blocks: list[Block] = [
-        Facts(
-            [
-                ("Holds", size),
-                ("Step", f"softmax(β·memories·state)·memories, with β = {measure(run.beta, 6)}"),
-            ]
-        ),
+        Facts([("Holds", size), ("Step", "softmax(β·memories·state)·memories"), ("β", measure(run.beta, 6))]),
         Table(["State", "Heaviest memory", "Its weight", "Last move", "Energy"], rows, caption),
     ]
     for when, state in (("start", run.first[0]), ("end", run.last[0])):
@@ -48,6 +43,7 @@ def _curve(curve: CapacityCurve) -> Page:
         f"With F(x) = {curve.formula}, {count(neurons[-1], 'neuron')} hold about "
         f"{count(lines[0][-1], 'random memory', 'random memories')}. The formula allows {lines[1][-1]:,}."
     )
+    rows = [[f"{n:,}" for n in row] for row in zip(neurons, *lines, strict=True)]
     series = [Series("measured", neurons, lines[0]), Series("formula", neurons, lines[1], dashed=True)]
     blocks: list[Block] = [
         Text(
@@ -55,9 +51,6 @@ def _curve(curve: CapacityCurve) -> Page:
             "samples. The formula is N^(n−1) / (2·(2n−3)!!·ln N), at degree n, for many neurons N."
         ),
         Chart("lines", "Capacity", "neurons", "memories", series, log_y=True, log_x=True),
-        Table(
-            ["Neurons", "Measured", "Formula"],
-            [[f"{n:,}" for n in r] for r in zip(neurons, *lines, strict=True)],
-        ),
+        Table(["Neurons", "Measured", "Formula"], rows),
     ]
     return Page("Hopfield capacity", headline, blocks)

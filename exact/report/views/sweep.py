@@ -30,21 +30,13 @@ def view(record: Sweep | Bound) -> Page:
                     "as a sum does that stagnates or leaves its range."
                 )
     scale = "the sum of the terms' magnitudes" if record.of_terms else "each output's largest exact value"
-    facts = [
-        (
-            "Inputs",
-            f"{record.inputs}, rounded to each format; {count(record.errors.shape[-1], 'trial')} a size",
-        ),
-        ("Error", f"relative to {scale}; the root mean square over the trials"),
-    ]
+    inputs = f"{record.inputs}, rounded to each format; {count(record.errors.shape[-1], 'trial')} a size"
     shown = sorted({round(i) for i in np.linspace(0, len(sizes) - 1, 4)})
-    rows = [
-        [name, *map(_error, rms[i, shown]), _error(record.errors[i].max())] for i, name in enumerate(names)
-    ]
+    rows = [[name, *map(_error, (*rms[i, shown], record.errors[i].max()))] for i, name in enumerate(names)]
     series = [Series(name, sizes, own.tolist()) for name, own in zip(names, rms, strict=True)]
     series += [Series(_label(bound), sizes, bound.values.tolist(), dashed=True) for bound in record.bounds]
     blocks: list[Block] = [
-        Facts(facts),
+        Facts([("Inputs", inputs), ("Error", f"relative to {scale}; the root mean square over the trials")]),
         Chart("lines", "Error against size", "size n", "relative error", series, log_y=True, log_x=True),
         Table(["Recipe", *(f"n = {sizes[i]:,}" for i in shown), "Worst trial"], rows),
     ]

@@ -159,13 +159,8 @@ def _wrapper(given: Any) -> Callable[[NDArray[Any]], Any]:
 
 def as_tensor(a: NDArray[Any]) -> Any:
     """On the same memory. PyTorch does not read ml_dtypes' bfloat16."""
-    import torch
-
-    return (
-        torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
-        if a.dtype.kind == "V"
-        else torch.from_numpy(a)
-    )
+    from_numpy, bfloat16 = sys.modules["torch"].from_numpy, sys.modules["torch"].bfloat16
+    return from_numpy(a.view(np.int16)).view(bfloat16) if a.dtype.kind == "V" else from_numpy(a)
 
 
 def _twin(a: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,6 @@ each group's recipe is then tried on all of its outputs, and those that disagree
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +14,12 @@ from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import Format
 from exact.verify.reveal import random_calls
-from exact.verify.reveal.bench import Asker, Bench, Slot
+from exact.verify.reveal.bench import Bench, Slot
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.preflight import formats_of, starts_from_zero
 from exact.verify.reveal.recipes import order_of
 from exact.verify.reveal.records import Revealed, Variant
-from exact.verify.reveal.shape import Shape, count_ones, count_runs, find_shape
+from exact.verify.reveal.shape import find_shape
 from exact.verify.reveal.steps import Program, find_steps, tie
 
 _NOT_TREES = ("exact", "kahan", "ascending", "descending")
@@ -122,11 +121,8 @@ def _waves(jobs: list[_Job]) -> Iterator[list[_Job]]:
 
 
 def _probe(bench: Bench, wave: list[_Job], format: Format) -> list[Program | NotATreeError]:
-    def shape_of(slots: int) -> Asker[Shape]:
-        count = partial(count_runs, format, bench.terms, slots) if bench.narrow else count_ones
-        return find_shape(bench.terms, slots, count)
-
-    shapes = bench.ask([(job.slots, shape_of(len(job.slots))) for job in wave], 1, 0 if bench.narrow else 1)
+    askers = [(job.slots, find_shape(bench.terms, len(job.slots), format)) for job in wave]
+    shapes = bench.ask(askers, 1, 0 if bench.narrow else 1)
     tasks = [
         (job.slots, find_steps(shape, len(job.slots), format, bench.sums))
         for job, shape in zip(wave, shapes, strict=True)

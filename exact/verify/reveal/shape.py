@@ -12,9 +12,7 @@ tried against the leaf at the end of that child's heaviest path: each further mi
 A 16-bit result cannot count many ones, so there they are put in a run at a time, among zeros.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from exact.formats import Format
 from exact.threads import spans
@@ -38,18 +36,11 @@ class Shape:
         return len(self.pairs) + 1
 
 
-Pairs: TypeAlias = list[tuple[int, int]]
-Counter: TypeAlias = Callable[[Pairs], Asker[list[float]]]
-"""Asks how many of the other terms survive +M and −M at each pair of places."""
-
-
-def count_ones(pairs: Pairs) -> Asker[list[float]]:
-    """The background is ones."""
-    return (yield [((i, MASK), (j, -MASK)) for i, j in pairs])
-
-
-def count_runs(format: Format, n: int, slots: int, pairs: Pairs) -> Asker[list[float]]:
-    """The background is zeros. The format holds each run's count, and in float32 M absorbs a whole run."""
+def _survivors(pairs: list[tuple[int, int]], n: int, slots: int, format: Format) -> Asker[list[float]]:
+    """How many of the other terms survive +M and −M at each pair of places."""
+    if format.precision >= 24:
+        return (yield [((i, MASK), (j, -MASK)) for i, j in pairs])
+    # The format holds each run's count, and in float32 M absorbs a whole run.
     least = format.emin - (format.precision - 1) * format.subnormals
     mask, unit = (MASK, 1.0) if format.largest > MASK else (2.0**format.emax, 2.0**least)
     runs = list(spans(n, int(min(2**format.precision, mask / unit / 2**26))))
@@ -59,7 +50,7 @@ def count_runs(format: Format, n: int, slots: int, pairs: Pairs) -> Asker[list[f
     return [sum(answers[own]) / unit for own in spans(len(answers), len(runs))]
 
 
-def find_shape(n: int, slots: int, count: Counter) -> Asker[Shape]:
+def find_shape(n: int, slots: int, format: Format) -> Asker[Shape]:
     size, parent = [1] * n, [-1] * n
     children: list[list[int]] = [[] for _ in range(n)]
     # Real kernels repeat themselves. So a term is first tried at the distance that placed the last one,
@@ -71,8 +62,8 @@ def find_shape(n: int, slots: int, count: Counter) -> Asker[Shape]:
         while True:
             first, sums = known.get(distance, (0, []))
             if new - first >= len(sums):
-                ahead = range(new, min(n, new + slots))
-                first, sums = new, (yield from count([(k - distance, k) for k in ahead]))
+                ahead = [(k - distance, k) for k in range(new, min(n, new + slots))]
+                first, sums = new, (yield from _survivors(ahead, n, slots, format))
                 if slots > 1:
                     known[distance] = first, sums
             old = node = below = new - distance
