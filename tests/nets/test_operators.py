@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -97,3 +98,13 @@ def test_algebraic_operators_run_over_symbols():
     polynomial = net.forward(unknowns).to_sympy()[0, 0]
     point = {entry: int(x[entry.indices]) for entry in polynomial.free_symbols if entry.is_Indexed}
     assert polynomial.subs(point) == net.forward(x).to_sympy()[0, 0]
+
+
+@pytest.mark.parametrize("body", ["Conv(x, w)", "MaxPool<kernel_shape=[2,2]>(x)", "LRN<size=3>(x)"])
+def test_windows_in_a_format_whose_type_code_numpy_cannot_read(body):
+    net = exact.load(model("float[N,1,3,3] x", f"y = {body}", w=np.ones((1, 1, 2, 2), np.float32)))
+    x = np.arange(9.0).reshape(1, 1, 3, 3) / 4
+    y, wider = (
+        net.forward(x, exact.Floats(name)).astype(float) for name in ("float8_e5m2", "p3emin-20emax20")
+    )
+    assert y.tolist() == wider.tolist()

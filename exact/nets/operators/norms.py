@@ -6,14 +6,22 @@ With a `stash_type`, all but the scale and the bias is worked out in that type. 
 import math
 from collections.abc import Sequence
 
-from numpy.lib.stride_tricks import sliding_window_view
-
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
 from exact.errors import ExactError
 from exact.nets.operators.discrete import carried, in_type
 from exact.nets.operators.elementwise import ONE
 from exact.nets.operators.formulas import minus
-from exact.nets.operators.operands import EPSILON, aligned, memo, padded, position, scalar, single, view
+from exact.nets.operators.operands import (
+    EPSILON,
+    aligned,
+    memo,
+    padded,
+    position,
+    scalar,
+    single,
+    sliding,
+    view,
+)
 from exact.nets.operators.reductions import average, kept
 from exact.rational import Array, Rationals
 
@@ -134,6 +142,6 @@ def local_response_norm(
     ar: Arithmetic, x: Value, *, size: int, alpha: float = LRN_ALPHA, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     widths = [((size - 1) // 2, size // 2), *[(0, 0)] * (len(x.shape) - 3)]
-    near = arrange(ar.square(x), lambda a: sliding_window_view(padded(a, widths), size, 2))
+    near = arrange(ar.square(x), lambda a: sliding(padded(a, widths), [size], [2]))
     level = ar.add(ar.multiply(average(ar, near), scalar(alpha)), scalar(bias))
     return ar.store(ar.divide(x, ar.power(level, scalar(beta))))

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
@@ -130,6 +131,13 @@ def last(x: Value, axes: Sequence[int]) -> Value:
     if list(axes) == [len(kept)] and len(shape) == len(x.shape):
         return x
     return arrange(x, lambda a: a.transpose(*kept, *axes).reshape(shape))
+
+
+def sliding(a: NDArray[Any], sizes: Sequence[int], axes: Sequence[int]) -> NDArray[Any]:
+    """A view of each window. NumPy makes it by way of a type code, and cannot read that of float8_e5m2."""
+    plain = a.view(np.uint8) if a.itemsize == 1 else a
+    windows = sliding_window_view(plain, tuple(sizes), tuple(axes))
+    return windows if plain is a else windows.view(a.dtype)
 
 
 def padded(a: NDArray[Any], widths: Sequence[tuple[int, int]]) -> NDArray[Any]:

@@ -11,7 +11,6 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, arrange, reshape
@@ -25,6 +24,7 @@ from exact.nets.operators.operands import (
     memo,
     padded,
     scalar,
+    sliding,
 )
 from exact.rational import array
 from exact.threads import spans
@@ -120,7 +120,7 @@ def over_windows(
         def gather(a: Any) -> Any:
             a = padded(a[some, row, :, low:high], widths)
             a = a.reshape(*a.shape[:2], groups, channels // groups, *a.shape[3:])
-            a = sliding_window_view(a, [s.reach for s in axes], tuple(range(-n, 0)))
+            a = sliding(a, [s.reach for s in axes], range(-n, 0))
             moves = [slice(0, (s.count - 1) * s.stride + 1, s.stride) for s in axes]
             a = a[(..., *moves, *(slice(None, None, s.dilation) for s in axes))]
             # [group, tap, sample, window], so that whole lines of the image are copied at a time
