@@ -20,6 +20,8 @@ class Record:
 
     subject: ClassVar[str]
     """Names the module in `exact.report.views` that shows this record."""
+    effort: ClassVar[tuple[str, ...]] = ()
+    """Fields that tell how the work went, and vary from run to run. A recheck does not compare them."""
 
     def __init_subclass__(cls, subject: str) -> None:
         cls.subject = subject

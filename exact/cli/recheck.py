@@ -15,7 +15,7 @@ import click
 from exact.cli.common import Finished, check_output
 from exact.errors import ExactError, located
 from exact.files.rechecking import rechecking
-from exact.records import Record
+from exact.records import KINDS, Record
 from exact.report import Provenance, saved
 from exact.report.migrations import VERSION, migrated
 from exact.report.results import Recheck
@@ -98,7 +98,8 @@ def _command(name: str, arguments: dict[str, Any]) -> tuple[Record, Provenance]:
 def _differences(old: Any, new: Any, place: str, dot: str = ".") -> Iterator[tuple[str, str, str]]:
     """Each place where two JSON values part, with what both have there."""
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
+        effort = KINDS.get(str(new.get("$record")), Record).effort
+        for key in (key for key in old | new if key not in effort):
             yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{place}{dot}{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for i, pair in enumerate(zip(old, new, strict=True)):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flint import fmpq
 
 from exact.errors import LimitError
 from exact.files.paths import reading
@@ -21,6 +22,7 @@ from exact.files.tensors.archives import ARCHIVES
 from exact.files.tensors.texts import decoded
 from exact.nets.properties import Case, Conjunction, UnsafeSet
 from exact.rational import Array, array
+from exact.symbolic.polynomials import Row, contradictory
 
 _NUMBERED = re.compile(r"([XY])_(0|[1-9][0-9]{0,8})")
 _TENSOR = re.compile(r"([^\[]*)\[\s*((?:[0-9]{1,9}\s*,\s*)*[0-9]{1,9})?\s*\]")
@@ -132,8 +134,18 @@ def _cases(whole: Formula, inputs: int, outputs: int, top: Form) -> Iterator[Cas
         top.fail(
             "no input meets the assertions, so there is nothing to prove; check each lower and upper limit"
         )
+    if all(_contradictory([*asked, *own]) for _, options in boxes for own in options):
+        top.fail("the assertions on the outputs contradict each other, so any network passes; check each one")
     for (lower, upper, excluded), options in boxes:
         yield Case(lower, upper, tuple(_conjunction([*asked, *own], outputs) for own in options), excluded)
+
+
+def _contradictory(conditions: Sequence[Condition]) -> bool:
+    rows = list[Row]()
+    for terms, limit, strict in conditions:
+        slack = [((), limit), *(((i,), -weight) for (_, i), weight in terms)]
+        rows.append(({m: fmpq(c.numerator, c.denominator) for m, c in slack if c}, strict))
+    return contradictory(rows)
 
 
 def _box(conditions: Sequence[Condition], inputs: int, top: Form) -> tuple[Array, Array, Any] | None:

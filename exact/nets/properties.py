@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arguments import whole_number
-from exact.errors import ExactError, located
+from exact.errors import ExactError, LimitError, located
 from exact.frozen import Frozen
 from exact.nets.graph import Shape
 from exact.rational import Array, array, as_numpy, rationals
@@ -54,7 +54,10 @@ class Case:
     @property
     def ends(self) -> NDArray[np.float64]:
         """[lower or upper, input]: the least box of float64 numbers around it."""
-        return np.array([self.lower.round("float64", "down"), self.upper.round("float64", "up")])
+        ends = np.array([self.lower.round("float64", "down"), self.upper.round("float64", "up")])
+        if not np.isfinite(ends).all():
+            raise LimitError("a limit of the box is past float64's range; give a smaller box")
+        return ends
 
     def contains(self, x: Array) -> bool:
         room = np.array([(x - self.lower).sign(), (self.upper - x).sign()])
@@ -99,6 +102,15 @@ class Property(Frozen):
         self.weights = None if weights is None else _exact(weights, "weights").arrange(np.atleast_2d)
         self.decide, self.label = decide, None if label is None else whole_number(label, "label")
 
+    @property
+    def arguments(self) -> dict[str, object]:
+        """Those that make an equal one."""
+        limits = {
+            name: np.where(finite, np.array(own.tolist(), object), side * math.inf).tolist()
+            for name, side, own, finite in self._limits
+        }
+        return limits | {name: vars(self)[name] for name in ("lower", "upper", "weights", "decide", "label")}
+
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Property":
         """From a VNN-LIB file, which describes the unsafe inputs and outputs."""
@@ -114,7 +126,8 @@ class Property(Frozen):
             label = self.label
             if label is None:
                 y = forward((lower + upper) / 2)
-                label = int(rationals.argmax(y if side > 0 else rationals.negate(y)))
+                with located("with no label given, the decision at the box's centre is needed"):
+                    label = int(rationals.argmax(y if side > 0 else rationals.negate(y)))
             unsafe += _overtaken(label, side, outputs)
         return (Case(lower, upper, tuple(unsafe)),)
 
@@ -122,13 +135,13 @@ class Property(Frozen):
         if not self._limits:
             return []
         weights = array(np.eye(outputs)) if self.weights is None else self.weights
-        if weights.shape[1:] != (outputs,):
+        if weights.shape[1:] != (outputs,) or not weights.size:
             raise ExactError(
                 f"weights has shape {weights.shape}; give rows of {outputs}, one for each output"
             )
         found = []
         for name, side, limits, finite in self._limits:
-            limits = _spread(limits, name, weights.shape[:1])
+            limits = spread(limits, name, weights.shape[:1])
             for i in np.flatnonzero(np.broadcast_to(finite.ravel(), limits.shape)):
                 row = slice(i, i + 1)  # side·(weights·y) > side·limit
                 found.append(Conjunction(-side * weights[row], -side * limits[row], np.ones(1, bool)))
@@ -153,8 +166,8 @@ class UnsafeSet(Property):
 def box(lower: object, upper: object, shape: Shape) -> tuple[Array, Array]:
     """Flat limits. Each is given as a number, or as an array that broadcasts to one input."""
     low, high = (
-        _spread(_exact(lower, "lower"), "lower", shape),
-        _spread(_exact(upper, "upper"), "upper", shape),
+        spread(_exact(lower, "lower"), "lower", shape),
+        spread(_exact(upper, "upper"), "upper", shape),
     )
     if (low > high).any():
         raise ExactError("the box is empty, since a lower limit is above its upper one; swap them")
@@ -184,8 +197,10 @@ def _finite(values: object, name: str, side: int) -> tuple[Array, NDArray[np.boo
     return _exact(np.where(finite, given, 0), name), finite
 
 
-def _spread(values: Array, name: str, shape: Shape) -> Array:
-    if values.size == math.prod(shape):
+def spread(values: Array, name: str, shape: Shape) -> Array:
+    """Laid flat. The right count is not enough: an image with its channels last would be scrambled."""
+    given, wanted = ([n for n in own if n != 1] for own in (values.shape, shape))
+    if values.size == math.prod(shape) and (given == wanted or min(len(given), len(wanted)) <= 1):
         return values.reshape(-1)
     try:
         return values.arrange(lambda v: np.broadcast_to(v, shape).ravel())

@@ -4,7 +4,7 @@ A case is dropped only when its inequalities contradict each other with every mo
 so none that can occur is dropped. The one exception is the tie at a kink of a derivative.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -12,15 +12,12 @@ from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.field import Stuck
-from exact.symbolic.polynomials import ONE, Monomial, Polynomial
+from exact.symbolic.polynomials import ONE, Monomial, Polynomial, Row
 from exact.symbolic.ring import Ring
 
 MOST_PIECES, MOST_CASES = 32, 2000
 """The ReLUs and steps in one entry's residual, and the ways in which they can be on and off."""
-_MOST_ROWS = 400
 
-Row: TypeAlias = tuple[Polynomial, bool]
-"""p > 0 if the flag is set, and otherwise p ≥ 0."""
 Fact: TypeAlias = tuple[Polynomial, int]
 """p has one of these signs."""
 Values: TypeAlias = dict[int, Polynomial]
@@ -153,23 +150,7 @@ def _rows(ring: Ring, p: Polynomial, signs: int) -> list[Row]:
 
 
 def _impossible(ring: Ring, rows: list[Row]) -> bool:
-    """Fourier–Motzkin elimination: a positive combination of the rows says that 0 > 0, or worse."""
     monomials = sorted({m for p, _ in rows for m in p if m})
     known = [({m: ONE}, ring.signs_of(m)) for m in monomials]
     known += [fact for m in monomials if len(m) == 1 for fact in ring.bounds.get(m[0], ())]
-    rows = rows + [row for fact in known for row in _rows(ring, *fact)]
-    while len(rows) <= _MOST_ROWS:
-        if any(not any(p) and (p[()] < 0 if p else strict) for p, strict in rows):
-            return True
-        if not (uses := Counter(m for p, _ in rows for m in p if m)):
-            break
-        m = min(uses, key=uses.__getitem__)
-        above, below = ([(p, strict) for p, strict in rows if p.get(m, 0) * side > 0] for side in (1, -1))
-        rows = [row for row in rows if m not in row[0] and any(row[0])]
-        for p, p_strict in above:
-            for q, q_strict in below:
-                rows.append(
-                    (poly.total([poly.scale(p, 1 / p[m]), poly.scale(q, -1 / q[m])]), p_strict or q_strict)
-                )
-        rows = list({(poly.key(p), strict): (p, strict) for p, strict in rows}.values())
-    return False
+    return poly.contradictory(rows + [row for fact in known for row in _rows(ring, *fact)])

@@ -18,7 +18,11 @@ Polynomial: TypeAlias = dict[Monomial, fmpq]
 
 Key: TypeAlias = frozenset[tuple[Monomial, int, int]]
 
+Row: TypeAlias = tuple[Polynomial, bool]
+"""p > 0 if the flag is set, and otherwise p ≥ 0."""
+
 ONE = fmpq(1)
+_MOST_ROWS = 400
 
 
 def powers(m: Monomial) -> dict[int, int]:
@@ -113,3 +117,20 @@ def quotient(p: Polynomial, q: Polynomial) -> Polynomial | None:
 
 def key(p: Polynomial) -> Key:
     return frozenset((m, int(c.p), int(c.q)) for m, c in p.items())
+
+
+def contradictory(rows: list[Row]) -> bool:
+    """Fourier–Motzkin elimination: a positive combination of the rows says that 0 > 0, or worse."""
+    while len(rows) <= _MOST_ROWS:
+        if any(not any(p) and (p[()] < 0 if p else strict) for p, strict in rows):
+            return True
+        if not (uses := Counter(m for p, _ in rows for m in p if m)):
+            break
+        m = min(uses, key=uses.__getitem__)
+        above, below = ([(p, strict) for p, strict in rows if p.get(m, 0) * side > 0] for side in (1, -1))
+        rows = [row for row in rows if m not in row[0] and any(row[0])]
+        for p, p_strict in above:
+            for q, q_strict in below:
+                rows.append((total([scale(p, 1 / p[m]), scale(q, -1 / q[m])]), p_strict or q_strict))
+        rows = list({(key(p), strict): (p, strict) for p, strict in rows}.values())
+    return False

@@ -19,6 +19,7 @@ from exact.files import networks
 from exact.floats import Floats, Order
 from exact.formats.format import Format, dtype_named
 from exact.nets.net import Layer, Net
+from exact.nets.properties import Property
 from exact.rational import Array
 from exact.rational.reading import is_float
 
@@ -80,6 +81,8 @@ class _Holder:
             return {"exact": value, "stored": None if value.stored is None else value.stored.name}
         elif kind is Layer:
             return {"layer": self.held(value.constants)}
+        elif kind is Property:
+            return {"property": self.held(value.arguments)}
         elif kind is Net and not any(node.source for node in value.graph.nodes):
             constants = self.held(dict(value.graph.constants))
             return self and {"network": networks.structure(value.graph, {}), "constants": constants}
@@ -99,6 +102,8 @@ def _revived(value: Any) -> Any:
             )
         case {"layer": constants}:
             return Layer(*_revived(constants))
+        case {"property": arguments}:
+            return Property(**_revived(arguments))
         case {"network": document, "constants": constants}:
             return networks.loads(json.dumps(document), _revived(constants))
     return value

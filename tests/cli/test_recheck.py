@@ -35,6 +35,8 @@ def edit(change):
 
 def change_a_value(value):
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if key in ("boxes", "seconds"):
+            continue
         if type(item) in (int, float):
             value[key] += 1
             return True
@@ -67,6 +69,8 @@ def passes_until_edited(cli, code):
         "diff m.npz m.npz --activations relu --input-shape 4",
         "orders --terms 16777216,1,-16777216,1",
         "reveal numpy.sum -n 5 --save out.json",
+        "certify m.npz --activations relu --box 0 1 --at-most 99 --floats float16",
+        "certify m.npz --activations relu --box 0 0.01 --error --floats float16 --at-most 1",
         "hopfield",
         "prove collapse_all_sizes",
     ],
@@ -90,6 +94,11 @@ CALLS = {
         exact.Net([NARROW, NARROW]), exact.Net([NARROW, NARROW]).flatten(), X, box=(0, 1)
     ),
     "extremes": lambda: exact.extremes([2**24, 1, -(2**24), np.inf]),
+    "certify": lambda: exact.certify(
+        NET, exact.Property(0, "0.1", at_most=[np.inf, "1/3", -9, 9]), "float32"
+    ),
+    "replay": lambda: exact.replay(NET, exact.Property(-9, 9, decide="argmax"), X[0]),
+    "largest_error": lambda: exact.largest_error(NET, "float16", X[0], X[0]),
 }
 
 

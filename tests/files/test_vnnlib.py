@@ -122,6 +122,8 @@ def test_spellings_of_one_property(written, text, name):
             "input 1 has no lower limit",
         ),
         (HEAD + BOX + "(assert (> X_0 1)) (assert (<= Y_0 0))", "no input meets the assertions"),
+        (HEAD + BOX + "(assert (<= 1 Y_0 0.5))", "contradict each other"),
+        (HEAD + BOX + "(assert (or (< Y_0 Y_1 Y_0) (<= 1 Y_0 Y_1 0)))", "contradict each other"),
         (HEAD + BOX + "(declare-const Y_2 Real) (assert (<= Y_0 0))", "declares 2 inputs and 3 outputs"),
     ],
 )
@@ -171,3 +173,8 @@ def test_a_counterexample_is_called_what_it_is(written, answer, status, words):
 def test_a_bad_answer_is_refused(written, answer, message):
     with pytest.raises(ExactError, match=message):
         exact.replay(Layer(np.eye(2)), Property(0, 1, at_most=1), written(answer, "answer.txt"))
+
+
+def test_outputs_that_can_just_be_met_are_no_contradiction(written):
+    claim = written(HEAD + BOX + "(assert (or (< 1 Y_0 1) (<= 1 Y_0 Y_1 1)))")
+    assert exact.certify(Layer(np.eye(2)), claim).counterexample.tolist() == [1, 1]

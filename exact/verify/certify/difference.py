@@ -5,9 +5,10 @@ written as its partner in a plus their difference, f(z + d) − f(z) = s·d, whe
 loses only as much as d is large (ReluDiff, NeuroDiff). Each neuron takes the tighter way, box by box.
 """
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import EPSILON, Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.kernels import UNDERFLOW
-from exact.verify.certify.relaxation import Relaxation, derivative, relax, whole_range
+from exact.verify.certify.relaxation import PAUSE, Relaxation, derivative, relax, whole_range
 from exact.verify.certify.stages import Activation, Affine, Indices, Stage, Stages, span
 
 MOST_ENTRIES, SKETCHES = 2**22, 3
@@ -78,14 +79,16 @@ class Difference:
         return ends
 
     @quietly
-    def bound(self, known: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+    def bound(self, known: Doubles, deadline: float = math.inf) -> tuple[Doubles, Doubles, Doubles]:
         """For each box: a bound on every |b − a|, its slopes, and what each input's width costs.
 
-        It tightens `known` in place, which saves most of the work on a part of the box.
+        It tightens `known` in place, which saves most of the work on a part of the box. Once
+        `time.monotonic` passes the deadline, the neurons that are left get quick, loose bounds.
         """
         inputs, *arguments = np.split(known, np.cumsum([self.a.inputs, len(self._arguments[0])]), -1)
         lower, upper = inputs.swapaxes(0, 1)
-        first, second = map(partial(_relaxed, lower, upper), (self.a, self.b), self._arguments, arguments)
+        sides = zip((self.a, self.b), self._arguments, arguments, strict=True)
+        first, second = (_relaxed(lower, upper, *side, deadline) for side in sides)
         lines, sizes = np.zeros((len(lower), self.joint.size, 4)), np.zeros((len(lower), self.joint.size))
         for own, places in (second, self._places), (first, slice(self.a.size)):
             lines[:, places], sizes[:, places] = own.lines, np.maximum(-own.ends[:, 0], own.ends[:, 1])
@@ -99,7 +102,7 @@ class Difference:
         lines[:, : self.a.inputs, 1::2] += self.joint.tables.gamma * sizes[:, : self.a.inputs, None] * [-2, 2]
         for stage in self.joint.stages:
             if stage.start in links:
-                costs += _relax_link(links[stage.start], first, second, joint)
+                costs += _relax_link(links[stage.start], first, second, joint, deadline)
             _pad(stage, lines[:, span(stage)], sizes, self.joint.tables.gamma)
         rows = np.eye(len(self.joint.outputs))
         least, slopes = joint.lowest(self.joint.outputs, np.concatenate([rows, -rows]))
@@ -109,11 +112,11 @@ class Difference:
 
 
 def _relaxed(
-    lower: Doubles, upper: Doubles, stages: Stages, variables: Indices, known: Doubles
+    lower: Doubles, upper: Doubles, stages: Stages, variables: Indices, known: Doubles, deadline: float
 ) -> Relaxation:
     ends = whole_range(stages, lower, upper)
     ends[..., variables] = known
-    found = relax(stages, ends)
+    found = relax(stages, ends, deadline=deadline)
     known[found.bounded] = ends[..., variables][found.bounded]
     return found
 
@@ -139,13 +142,14 @@ def _pad(stage: Stage, lines: Doubles, sizes: Doubles, gamma: float) -> None:
     lines[..., 3] += spare
 
 
-def _range(joint: Relaxation, variables: Indices, wanted: NDArray[np.bool_]) -> Interval:
+def _range(joint: Relaxation, variables: Indices, wanted: NDArray[np.bool_], deadline: float) -> Interval:
     """Of the variables that are wanted in each box; the others get no bounds."""
     ends, boxes = np.full((2, *wanted.shape), -np.inf), np.arange(len(wanted))[:, None]
     order = np.argsort(~wanted, 1, kind="stable")[:, : wanted.sum(1).max()]
-    for part in spans(
-        order.shape[1], max(MOST_ENTRIES // max(wanted.size, len(wanted) * joint.stages.inputs), 1)
-    ):
+    held, work = max(len(variables), joint.stages.inputs), len(joint.stages.tables.spread)
+    for part in spans(order.shape[1], max(min(MOST_ENTRIES // held, PAUSE // work) // len(wanted), 1)):
+        if time.monotonic() >= deadline:
+            break
         picked = order[:, part]
         rows = np.zeros((*picked.shape, len(variables)))
         np.put_along_axis(rows, picked[..., None], wanted[boxes, picked, None], -1)
@@ -154,7 +158,9 @@ def _range(joint: Relaxation, variables: Indices, wanted: NDArray[np.bool_]) -> 
     return Interval(np.where(wanted, ends[0], -np.inf), np.where(wanted, -ends[1], np.inf))
 
 
-def _relax_link(link: _Link, first: Relaxation, second: Relaxation, joint: Relaxation) -> Doubles:
+def _relax_link(
+    link: _Link, first: Relaxation, second: Relaxation, joint: Relaxation, deadline: float
+) -> Doubles:
     """Sets the lines of the three parts, and returns how strongly each input moves the open neurons."""
     sides = (first, link.ours), (second, link.theirs)
     a, b = (Interval(r.ends[:, 0, stage.sources], r.ends[:, 1, stage.sources]) for r, stage in sides)
@@ -166,7 +172,7 @@ def _relax_link(link: _Link, first: Relaxation, second: Relaxation, joint: Relax
         slopes = Interval((either.lower >= 0).astype(float), (either.upper > 0).astype(float))
         wanted = (a.lower < 0) & (a.upper > 0) | (b.lower < 0) & (b.upper > 0)
     wanted &= joint.bounded[:, None]
-    d = _range(joint, _numbers(link.gap), wanted)
+    d = _range(joint, _numbers(link.gap), wanted, deadline)
     noise = first.noise[:, span(link.ours)] + second.noise[:, span(link.theirs)]
     together = _product_lines(slopes, d, noise)
     paired = (wanted & (_opening(together, d) < apart))[..., None]

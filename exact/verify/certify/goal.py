@@ -12,7 +12,7 @@ from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.bounds.sums import ball
-from exact.verify.certify.stages import Affine, Indices, Stages
+from exact.verify.certify.stages import LARGEST, Affine, Indices, Stages
 
 FEW_INPUTS = 12
 """Up to this many inputs that vary, they are what is split."""
@@ -35,7 +35,8 @@ class Goal:
         none = array(np.zeros((0, len(network.outputs))))
         rows = array(rationals.join([none, *(each.weights for each in case.unsafe)], 0))
         limits = array(rationals.join([none[:, 0], *(each.limits for each in case.unsafe)], 0))
-        (weights, spread), (bias, floor) = _ball(rows), _ball(-limits)
+        # A limit too far away to bound, such as the largest float, is moved nearer: more is then unsafe.
+        (weights, spread), (bias, floor) = _ball(rows), _ball(-limits.maximum(-LARGEST / 4))
         sources = np.broadcast_to(network.outputs, weights.shape)
         conditions = Affine(network.size, sources, weights, bias, spread, floor)
         counts = [len(each.strict) for each in case.unsafe]

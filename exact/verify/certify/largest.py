@@ -9,18 +9,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 from itertools import count
 
 import numpy as np
 from tqdm import tqdm
 
 from exact.arguments import checked_seed, checked_time_limit
-from exact.errors import ExactError, located
+from exact.errors import located
 from exact.floats import Floats
-from exact.nets.net import Net
+from exact.nets.net import Layer, Net
 from exact.nets.properties import Case, Property, box
 from exact.rational import array
 from exact.verify.bounds.interval import Doubles
+from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.difference import Difference
 from exact.verify.certify.problem import FlatNet, Problem, box_words
@@ -29,6 +31,7 @@ from exact.verify.certify.staging import stages_of
 from exact.verify.certify.worst_input import WorstInput
 from exact.verify.equivalence.boxes import BoxDifference, Nonlinear, over_box
 from exact.verify.equivalence.pair import Pair
+from exact.verify.repeatable import repeatable
 
 CLOSE = 1.01
 """Splitting ends this near to the bound at a single input, which no box around it can beat."""
@@ -36,6 +39,7 @@ BATCH, MOST_NUMBERS = 2**18, 2**26
 """Variables in the boxes that are bounded at once, and numbers in all that are kept."""
 
 
+@repeatable
 def largest_error(
     net: object,
     floats: object,
@@ -56,6 +60,7 @@ def largest_error(
     return _largest(flat, flat, recipe, cases_of(flat, lower, upper), at_most, time_limit, seed)
 
 
+@repeatable
 def largest_difference(
     a: object,
     b: object,
@@ -76,8 +81,8 @@ def largest_difference(
         with suppress(Nonlinear):
             return over_box(pair, lower, upper)
     first, second = (FlatNet.of(net, next(iter(pair.shapes.values())) or None) for net in (pair.a, pair.b))
-    if first.outputs != second.outputs:
-        raise ExactError(f"the networks have {first.outputs} and {second.outputs} outputs; give two alike")
+    zeros = np.zeros((1, pair.size))
+    pair.matched(pair.run(pair.a, zeros, Floats("float64")), pair.run(pair.b, zeros, Floats("float64")), 1)
     if (
         set(names := first.net.graph.outputs) == set(second.net.graph.outputs)
         and names != second.net.graph.outputs
@@ -106,17 +111,18 @@ def _largest(
     seconds: float,
     seed: int,
 ) -> Deviation:
-    start, seconds = time.monotonic(), checked_time_limit(seconds)
+    seconds = checked_time_limit(seconds)
     with located("at_most"):
         goal = None if at_most is None else array(at_most).item()
     worst = WorstInput(a, b, floats, cases, checked_seed(seed))
     boxes = _Boxes(Difference(stages_of(a, None), stages_of(b, floats)), cases, worst, goal)
-    history, stopped = list[tuple[float, float]](), ""
+    _compile()
+    start, history, stopped = time.monotonic(), list[tuple[float, float]](), ""
     hidden = sys.stderr is None or not sys.stderr.isatty()
     try:
         with tqdm(bar_format="{elapsed}{postfix}", delay=1, leave=False, disable=hidden) as bar:
             while not (boxes.finished or stopped or (boxes.count and worst.exceeds(goal))):
-                boxes.split()
+                boxes.split(start + seconds)
                 elapsed = time.monotonic() - start
                 if not history or elapsed > 1.2 * history[-1][0]:
                     history.append((elapsed, boxes.bound))
@@ -137,6 +143,13 @@ def _largest(
     return Deviation(boxes.bound, found, x, output, floats, way, box_words(cases), goal, *work)
 
 
+@cache
+def _compile() -> None:
+    """Runs each kernel once, so that compiling takes nothing from a time limit."""
+    stages = stages_of(FlatNet.of(Layer([[1]])), None)
+    (difference := Difference(stages, stages)).bound(difference.known([np.zeros((2, 1))]))
+
+
 class _Boxes:
     """Splits the boxes with the greatest bounds first. `bound` holds at every moment."""
 
@@ -150,7 +163,8 @@ class _Boxes:
         """A heap of: minus the bound, a tie-breaker, the known ends, and the input to halve (−1 for none)."""
         self.leaves = [(-math.inf, next(self._order), case.ends, None) for case in cases]
 
-    def split(self) -> None:
+    @quietly
+    def split(self, deadline: float) -> None:
         parts: list[tuple[Doubles, float]] = []
         most = min(BATCH // self.difference.joint.size, 512)
         while self.leaves and not self._settled() and len(parts) <= most:
@@ -164,9 +178,10 @@ class _Boxes:
         lower, upper = np.array([ends[:, :inputs] for ends in boxes]).swapaxes(0, 1)
         middles = lower / 2 + upper / 2
         known = self.difference.known([self.worst.point[None], middles[:1], *boxes])
-        bounds, slopes, costs = self.difference.bound(known)
+        bounds, slopes, costs = self.difference.bound(known, deadline)
         kept = known[2:] if self.count * self.difference.width < MOST_NUMBERS // 2 else known[2:, :, :inputs]
-        self._at_points = max(self._at_points, *bounds[:2])
+        if time.monotonic() < deadline:  # a bound that was cut short is no floor
+            self._at_points = max(self._at_points, *bounds[:2])
         divisible = (lower < middles) & (middles < upper)
         costs = np.where((costs[2:] > 0).any(1, keepdims=True), costs[2:], upper - lower)
         axes = np.where(divisible.any(1), np.where(divisible, costs, -1).argmax(1), -1).tolist()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, reshape
 from exact.capture.sources import as_net
-from exact.errors import ExactError, UndecidedError
+from exact.errors import ExactError, UndecidedError, located
 from exact.floats import Floats
 from exact.nets.graph import Shape
 from exact.nets.net import Net, outputs_of
@@ -49,6 +49,11 @@ class FlatNet:
                 "the captured code takes a path that depends on its input; write it with torch.where"
             )
         (shape,) = sample_shapes([net], input_shape).values()
+        if not net.separates(np.zeros((1, *shape))):
+            raise ExactError(
+                "one row's outputs may depend on the rest of its batch, so one row's box says too little; "
+                "give the model a fixed batch size, and a box for the whole batch"
+            )
         return cls(net, shape)
 
     @property
@@ -67,6 +72,11 @@ class FlatNet:
         if isinstance(parts[0], np.ndarray):
             return np.concatenate([part.astype(np.float64) for part in parts], -1)
         return parts[0] if len(parts) == 1 else (arithmetic or rationals).join(parts, len(lead))
+
+    def exactly(self, x: Array) -> Any:
+        """Of one flat input. The user did not choose it, so an error names it."""
+        with located(f"at {box_words([Case(x, x, ())])}"):
+            return self.forward(x)
 
     def in_orders(
         self, x: Array, floats: Floats, targets: Sequence[NDArray[np.float64]]
@@ -97,7 +107,7 @@ class Problem:
                 f"the property is {given!r:.80}; give an exact.Property or a VNN-LIB file's path"
             )
         flat = FlatNet.of(model, input_shape)
-        cases = claim.cases(flat.shape, flat.outputs, flat.forward)
+        cases = claim.cases(flat.shape, flat.outputs, flat.exactly)
         unsafe = list(dict.fromkeys(_words(each) for case in cases for each in case.unsafe[: MOST_WORDS + 1]))
         words = f"no input in the box gives {_some(unsafe, ', or ')}" if unsafe else "nothing is unsafe"
         words += f". The box is {box_words(cases)}"
@@ -110,7 +120,7 @@ class Problem:
         An output that is NaN or infinite breaks every property.
         """
         row = array(x).reshape(-1)
-        y, shown = self.flat.forward(row), row.reshape(self.flat.shape)
+        y, shown = self.flat.exactly(row), row.reshape(self.flat.shape)
         if not (inside := [case for case in self.cases if case.contains(row)]):
             return Replay("spurious", shown, y, "it lies outside the box")
         unsafe = [each for case in inside for each in case.unsafe]

@@ -57,6 +57,8 @@ class Certificate(Record, subject="certify"):
     """proved: no input in the box breaks the property, over the reals or in any order in `floats`.
     refuted: `replay` does. unknown: neither was shown."""
 
+    effort = "boxes", "seconds", "coverage"
+
     status: Status
     over_reals: Status
     """The same over the reals alone. It may be proved where `status` is not."""
@@ -92,6 +94,8 @@ class Certificate(Record, subject="certify"):
 @dataclass(frozen=True, eq=False)
 class Deviation(Record, subject="certify"):
     """The largest |float − exact| over a box, or without `floats` |b − a|: found ≤ it ≤ bound."""
+
+    effort = "boxes", "seconds", "coverage", "history"
 
     bound: float
     """Proved, for every output and every order. Infinite if a value may overflow or be undefined."""

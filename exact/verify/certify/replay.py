@@ -11,11 +11,14 @@ from exact.errors import ExactError, UndecidedError
 from exact.files.tensors import read_tensor
 from exact.files.vnnlib import is_answer, read_counterexample
 from exact.floats import Floats
+from exact.nets.properties import spread
 from exact.rational import Array, array
 from exact.verify.certify.problem import TOO_NEAR, Problem
 from exact.verify.certify.records import Replay
+from exact.verify.repeatable import repeatable
 
 
+@repeatable
 def replay(
     net: object,
     property: object,
@@ -34,9 +37,10 @@ def replay(
     if isinstance(counterexample, str | os.PathLike):
         path = Path(counterexample)
         counterexample = read_counterexample(path) if is_answer(path) else read_tensor(path)
-    x = array(counterexample).reshape(-1)
+    x = array(counterexample)
     if x.size != problem.flat.size:
         raise ExactError(f"the counterexample has {x.size:,} values; give one input of {problem.flat.size:,}")
+    x = spread(x, "the counterexample", problem.flat.shape)
     if (found := _in_box(problem, x, recipe)).reason == TOO_NEAR:
         raise UndecidedError(f"the counterexample is undecided: {TOO_NEAR}; give one farther from the limit")
     return found

@@ -25,12 +25,14 @@ from exact.verify.certify.search import MOST_HELD, Search
 from exact.verify.certify.stages import Stages
 from exact.verify.certify.staging import stages_of
 from exact.verify.jobs import client_of
+from exact.verify.repeatable import repeatable
 
 BAR, BAR_DELAY = "{percentage:.1f}% |{bar}| {elapsed}{postfix}", 1
 OUT_OF_TIME = "the time limit of {:g} s was reached"
 IN_DOUBT = "some inputs are too near a limit, or an overflow, to be proved; and no counterexample was found"
 
 
+@repeatable
 def certify(
     model: object,
     claim: object,
@@ -164,7 +166,7 @@ class _Pass:
     def _holds_at_only_point(self, case: Case) -> bool:
         if not (case.lower == case.upper).all():
             return False
-        y = self.problem.flat.forward(case.lower)
+        y = self.problem.flat.exactly(case.lower)
         return isinstance(y, Array) and not any(each.met_by(y) for each in case.unsafe)
 
     def _replay(self, case: Case, point: Doubles) -> None:

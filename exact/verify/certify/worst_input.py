@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from exact.errors import LimitError
 from exact.floats import Floats
 from exact.nets.net import Net
 from exact.nets.properties import Case
@@ -32,8 +31,6 @@ class WorstInput:
         self._untyped = [FlatNet(Net(own.net.graph.untyped()), own.shape) for own in (a, b)]
         self._rng = np.random.default_rng(seed)
         self._ends = np.array([case.ends for case in cases])
-        if not np.isfinite(self._ends).all():
-            raise LimitError("a limit of the box is past float64's range; give a smaller box")
         self.point, self.estimate, self.negligible = self._ends[0, 0], -1.0, 0.0
         """The best input so far; its difference, in floats; and one that our own rounding would hide."""
         lower, upper = self._ends[
@@ -57,10 +54,10 @@ class WorstInput:
     def confirmed(self) -> tuple[float, Array, int, Reached | None]:
         """A difference that is surely reached; its input, in the box; its output; and its order."""
         x = self._cases[self._case()].nearest(array(self.point))
-        low, high = bounds(self.a.forward(x))
+        low, high = bounds(self.a.exactly(x))
         targets = np.zeros((2, self.a.outputs))
         targets[:, np.abs(self._gaps(self.point[None])[0]).argmax()] = 1, -1
-        runs = self.b.in_orders(x, self.floats, list(targets)) if self.floats else [(self.b.forward(x), None)]
+        runs = self.b.in_orders(x, self.floats, list(targets)) if self.floats else [(self.b.exactly(x), None)]
         found = []
         for y, way in runs:
             if way is not None and not np.isfinite(y).all():

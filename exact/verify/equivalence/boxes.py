@@ -36,6 +36,11 @@ class BoxDifference(Record, subject="diff"):
         return float(bounds(self.value)[0].round("float64", "down"))
 
     @property
+    def status(self) -> str:
+        """Of the claim that there is a finite bound."""
+        return "proved"
+
+    @property
     def input(self) -> Any:
         return self.corner
 

@@ -17,6 +17,7 @@ from exact.verify.certify import largest
 from exact.verify.certify.difference import Difference
 from exact.verify.certify.problem import FlatNet
 from exact.verify.certify.staging import stages_of
+from tests.files.onnx.sketch import model
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 activations = st.sampled_from(["relu", "relu", "leaky_relu", "tanh", "sigmoid"])
@@ -153,3 +154,31 @@ def test_affine_networks_answer_in_the_same_words():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ExactError, match=message):
         largest_error(Layer([[1]]), "float32", **options)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_past_the_deadline_a_bound_is_loose_and_still_holds(activation):
+    net = network(rng := np.random.default_rng(0), activation)
+    half, (lower, upper, x) = net.stored(Floats("float16")), boxes(rng)
+    difference = Difference(*(stages_of(FlatNet.of(each), None) for each in (net, half)))
+    late, full = (
+        difference.bound(difference.known(np.stack([lower, upper], 1)), at)[0] for at in (0, math.inf)
+    )
+    gaps = np.abs(half.forward(x.reshape(-1, 2), DOUBLES) - net.forward(x.reshape(-1, 2), DOUBLES))
+    assert (gaps.reshape(len(x), -1).max(1) <= late).all() and late.max() > 10 * full.max()
+    hurried = largest_difference(net, half, time_limit=1e-9)
+    assert "time limit" in hurried.stopped and hurried.bound > largest_difference(net, half, at_most=1).bound
+
+
+def test_outputs_of_unlike_shapes_are_not_compared():
+    a, b = (
+        exact.load(model("float[1,6] x", "r = Relu(x) y = Reshape(r, s)", s=np.array(shape)))
+        for shape in ([1, 2, 3], [1, 3, 2])
+    )
+    with pytest.raises(ExactError, match="the networks give shapes"):
+        largest_difference(a, b)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_box_as_wide_as_float64_has_no_bound():
+    assert largest_error(Layer([[1]]), "float32", -1e308, 1e308).bound == math.inf

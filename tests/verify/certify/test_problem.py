@@ -11,6 +11,7 @@ import exact
 from exact import ExactError, Floats, Layer, Net, Property
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.problem import Problem
+from tests.files.onnx.sketch import model
 
 SAME = Layer(np.eye(3))
 POINTS = list(product([0, 1, 2], repeat=3))
@@ -50,6 +51,7 @@ def test_limits_hold_with_equality():
         ({"at_most": math.nan}, "at_most: .*finite"),
         ({"at_most": [1, 2]}, r"at_most has shape \(2,\)"),
         ({"at_most": 1, "weights": [[1, 2]]}, "rows of 3"),
+        ({"at_most": 1, "weights": np.zeros((0, 3))}, "rows of 3"),
         ({"decide": "sign"}, "choose from"),
         ({"decide": "argmax", "label": 3}, "count them from 0"),
         ({"at_most": 1, "label": 0}, "give decide"),
@@ -82,3 +84,34 @@ def test_the_picture_shows_the_part_that_was_settled():
     picture = tally.summary()
     assert picture.inputs == (0, 2)
     assert picture.settled.tolist() == [[1] * 8 + [0] * 8] * 16
+
+
+def test_a_box_or_an_input_with_its_axes_swapped_is_refused():
+    net, swapped = exact.load(model("float[1,1,2,3] x", "y = Flatten(x)")), np.zeros((3, 2, 1))
+    for shape in (6,), (2, 3), (1, 1, 2, 3):
+        assert exact.replay(net, Property(np.zeros(shape), 1, at_least=1), np.zeros(shape)).status == "real"
+    with pytest.raises(ExactError, match=r"lower has shape \(3, 2, 1\)"):
+        Problem.of(net, Property(swapped, 1, at_most=2))
+    with pytest.raises(ExactError, match=r"counterexample has shape \(3, 2, 1\)"):
+        exact.replay(net, Property(0, 1, at_most=2), swapped)
+
+
+def test_a_network_that_mixes_rows_is_not_proved_on_one_row():
+    claim, body = Property(0, 1, at_most="0.1"), "m = ReduceMean(x, axes) y = Sub(x, m)"
+    open_batch, fixed = (exact.load(model(f"float[{n},2] x", body, axes=np.array([0]))) for n in ("N", 4))
+    with pytest.raises(ExactError, match="the rest of its batch"):
+        exact.certify(open_batch, claim)
+    assert exact.certify(fixed, claim).status == "refuted"
+
+
+def test_the_ends_of_float64s_range():
+    largest = np.finfo(float).max
+    assert exact.certify(SAME, Property(0, 1, at_least=-largest, at_most=[2, largest, "1e400"]), time_limit=5)
+    assert exact.certify(SAME, Property(0, 1e200, at_most=1e199), time_limit=5).status == "refuted"
+    with pytest.raises(exact.LimitError, match="past float64's range"):
+        exact.certify(SAME, Property(0, "1e400", at_most=2))
+
+
+def test_an_undefined_value_is_reported_with_its_input():
+    with pytest.raises(ExactError, match=r"at X_0 = -1: .*log"):
+        exact.replay(exact.load(model("float[1,1] x", "y = Log(x)")), Property(-1, 1, at_most=2), [-1])
