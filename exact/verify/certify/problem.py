@@ -113,6 +113,20 @@ class Problem:
         words += f". The box is {box_words(cases)}"
         return cls(flat, cases, f"{claim.name}: {words}" if isinstance(claim, UnsafeSet) else words)
 
+    def before_softmax(self) -> FlatNet:
+        """Without a final softmax, if each condition compares two outputs: over the reals it keeps order."""
+        flat, graph = self.flat, self.flat.net.graph
+        last = next((node for node in graph.nodes if node.outputs == graph.outputs), None)
+        if last is None or last.op != "Softmax":
+            return flat
+        for each in (each for case in self.cases for each in case.unsafe):
+            signs, totals = each.weights.sign(), array(rationals.sum(each.weights)).sign()
+            if (np.count_nonzero(signs, axis=1) != 2).any() or totals.any() or each.limits.sign().any():
+                return flat
+        groups = flat.forward(np.zeros(flat.size), Floats("float64")).sum()  # each adds up to 1
+        scores = FlatNet(Net(replace(graph, outputs=last.inputs).pruned()), flat.shape)
+        return scores if abs(groups - 1) < 0.25 else flat
+
     @np.errstate(all="ignore")
     def replay(self, x: object, floats: Floats | None) -> Replay:
         """Whether this input breaks the property: over the reals, or else in an order that a search finds.

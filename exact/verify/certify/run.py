@@ -51,7 +51,7 @@ def certify(
     time_limit, seed = checked_time_limit(time_limit), checked_seed(seed)
     recipe = None if floats is None else Floats.of(floats).restarted()
     problem = Problem.of(model, claim, input_shape)
-    stages = stages_of(problem.flat, recipe, exact_too=True)
+    stages = stages_of(problem.flat if recipe else problem.before_softmax(), recipe, exact_too=True)
     _compile()
     start = time.monotonic()
     with nullcontext() if scheduler is None else client_of(scheduler) as client:

@@ -95,10 +95,14 @@ def _varies(*values: Value) -> bool:
     return any(isinstance(value, Variables) for value in values)
 
 
+def _unit(format: Format, mode: str) -> float:
+    return format.unit_roundoff * (1 if mode.startswith("nearest") else 2)
+
+
 def _refusal(step: str) -> ExactError:
     return ExactError(
         f"{step} has no linear relaxation here; certify a network of affine steps, maxima and scalar "
-        "functions, and leave out a final softmax"
+        "functions, and leave out a final softmax unless only a decision over the reals is asked"
     )
 
 
@@ -108,6 +112,7 @@ class Staging(Bounds):
     def __init__(self, draft: Draft, floats: Floats | None, exact_too: bool = False) -> None:
         super().__init__(floats or Floats("float64"))
         self.draft, self.rounds, self.exact_too = draft, floats is not None, exact_too or floats is None
+        self._unit = _unit(self.floats.accumulate, self.floats.rounding)
         for name in re.findall(r"[:@]([a-z][\w+-]*)", self.floats.order.text):
             if not Format.of(name).holds(self.floats.accumulate):
                 raise ExactError(f"the order takes partial sums in {name}; give accumulate={name} instead")
@@ -119,8 +124,7 @@ class Staging(Bounds):
         """bias + Σ w·x, rounded once: that is off by u·|result|, or by the least number if it underflows."""
         if not self.rounds:
             return self.draft.affine(x, w, bias)
-        unit = format.unit_roundoff * (1 if mode.startswith("nearest") else 2)
-        y = self.draft.affine(x, w, bias, relative=unit, limit=format.largest)
+        y = self.draft.affine(x, w, bias, relative=_unit(format, mode), limit=format.largest)
         self._add_noise(floor=format.smallest)
         return replace(y, formats=frozenset([format]))
 
@@ -216,7 +220,12 @@ class Staging(Bounds):
     def add(self, a: Value, b: Value) -> Value:
         if not _varies(a, b):
             return super().add(a, b)
-        return self._added(self._operand(a), self._operand(b), self.floats.accumulate, self.floats.rounding)
+        a, b = map(self._operand, (a, b) if _varies(a) else (b, a))
+        y = self._added(a, b, self.floats.accumulate, self.floats.rounding)
+        if self.rounds and not _varies(b):  # BatchNorm kernels take (x − μ)·α + β as x·α + (β − μα)
+            size, share = np.broadcast_to(b.magnitude, y.shape).ravel(), 2 * self._unit
+            self._add_noise(share * (size[:, None] > 0), share * size)
+        return y
 
     def negate(self, x: Value) -> Value:
         if not _varies(x):
@@ -241,11 +250,15 @@ class Staging(Bounds):
         if _varies(b):
             raise _refusal("division by a value that depends on the input")
         if not _varies(a):
-            return super().divide(a, b)
-        reciprocal = interval.quotient(ONE, self._operand(b)).widen(0.0)
+            return self._by_reciprocal(super().divide(a, b))
+        reciprocal = self._by_reciprocal(interval.quotient(ONE, self._operand(b)).widen(0.0))
         return self._elementwise(
             self._operand(a).numbers[..., None], reciprocal.map(lambda end: end[..., None])
         )
+
+    def _by_reciprocal(self, quotient: Interval) -> Interval:
+        """Kernels may divide by way of a rounded reciprocal, or reciprocal square root."""
+        return quotient.widen(4 * self._unit, self.floats.accumulate.smallest) if self.rounds else quotient
 
     def power(self, base: Value, exponent: Value) -> Value:
         if _varies(base, exponent) or self.rounds:

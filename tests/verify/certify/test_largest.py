@@ -17,7 +17,7 @@ from exact.verify.certify import largest
 from exact.verify.certify.difference import Difference
 from exact.verify.certify.problem import FlatNet
 from exact.verify.certify.staging import stages_of
-from tests.files.onnx.sketch import model
+from tests.files.onnx.sketch import model, runtime
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 activations = st.sampled_from(["relu", "relu", "leaky_relu", "tanh", "sigmoid"])
@@ -182,3 +182,14 @@ def test_outputs_of_unlike_shapes_are_not_compared():
 @pytest.mark.filterwarnings("error")
 def test_a_box_as_wide_as_float64_has_no_bound():
     assert largest_error(Layer([[1]]), "float32", -1e308, 1e308).bound == math.inf
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_onnxruntimes_batch_norm_keeps_to_the_bound(seed):
+    """It cancels x·α against μ·α, where the definition takes x − μ, which is exact."""
+    rng = np.random.default_rng(seed)
+    g, b, m, v = np.float32(rng.uniform(0.5, 2, (4, 1)) * [[1], [1], [700], [1]])
+    source = model("float[N,1] x", "y = BatchNormalization(x, g, b, m, v)", g=g, b=b, m=m, v=v)
+    net, x = exact.load(source), np.float32(m + rng.uniform(-1, 1, (200, 1)))
+    errors = np.abs(runtime(source, x=x)[0] - net.forward(x).round("float64"))
+    assert errors.max() <= largest_error(net, "float32", x.min(), x.max(), at_most=1).bound < 8 * errors.max()

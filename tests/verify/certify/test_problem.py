@@ -115,3 +115,19 @@ def test_the_ends_of_float64s_range():
 def test_an_undefined_value_is_reported_with_its_input():
     with pytest.raises(ExactError, match=r"at X_0 = -1: .*log"):
         exact.replay(exact.load(model("float[1,1] x", "y = Log(x)")), Property(-1, 1, at_most=2), [-1])
+
+
+def test_a_final_softmax_is_dropped_only_where_it_changes_nothing():
+    net, box = Net([SAME, "softmax"]), ([0, 2, 0], [1, 3, 1])
+    assert exact.certify(net, Property(*box, decide="argmax")).status == "proved"
+    assert exact.certify(net, Property(0, [1, 3, 1], decide="argmax")).status == "refuted"
+    in_pairs = exact.load(model("float[1,2,2] x", "y = Softmax(x)"))
+    for refused in (
+        (net, Property(*box, decide="argmax"), "float32"),
+        (net, Property(*box, weights=[-1, 1, 0], at_least=1)),
+        (net, Property(*box, weights=[-1.5, 1, 0], at_least=0)),
+        (net, Property(*box, weights=[-1, 2, -1], at_least=0)),
+        (in_pairs, Property([3, 2, 0, -9], [3, 2, 0, -9], decide="argmax", label=0)),
+    ):
+        with pytest.raises(ExactError, match="no linear relaxation"):
+            exact.certify(*refused)
