@@ -69,7 +69,7 @@ def test_a_guarded_graph_grounds_no_proof(tmp_path):
     ):
         assert exact.equivalent(guarded, lambda x: x, example=x).status != "proved"
         assert exact.diff(guarded, lambda x: x, x).verdict != "equal"
-    with pytest.raises(exact.ExactError, match="guard"):
+    with pytest.raises(exact.ExactError, match="path that depends on its input"):
         exact.largest_difference(saved, exact.load(lambda x: x, example=x))
     with pytest.raises(exact.ExactError, match="json"):
         exact.save(saved, tmp_path / "net.onnx")
