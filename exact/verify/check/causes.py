@@ -64,13 +64,8 @@ class Evidence:
 
     def explain(self, fits: Iterable[Fit]) -> dict[str, str]:
         off = int(self.off.sum())
+        scope = "the output that is off" if off == 1 else f"{{}} of the {off} outputs that were tested"
         return {
-            fit.guess.name: f"{fit.guess.detail}. That accounts for "
-            + (
-                "the output that is off"
-                if off == 1
-                else f"{fit.explained} of the {off} outputs that were tested"
-            )
-            + "."
+            fit.guess.name: f"{fit.guess.detail}. That accounts for {scope.format(fit.explained)}."
             for fit in fits
         }

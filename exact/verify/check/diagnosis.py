@@ -40,18 +40,15 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
     guesses = (
         guess for entry in catalogue.OF_SUMS for predictor in entry(site) for guess in predictor(terms)
     )
-    fits = evidence.rank(chain((Guess(g.name, g.detail, g.predicted[which]) for g in rivals), guesses))
+    fits = evidence.rank(chain((replace(g, predicted=g.predicted[which]) for g in rivals), guesses))
 
     def searched() -> Iterator[Guess]:
         first = np.arange(min(len(bad), 12))
         few, seen = terms[first], observed[first]
         # The second cast's error is left to the full test.
         near = reach[first] + cast[first] * 1.01
-        late = (
-            terms.floats.output.unit_roundoff
-            * np.abs(few.addend - np.nan_to_num(seen))
-            * (few.bias is not None)
-        )
+        unbiased = np.abs(few.addend - np.nan_to_num(seen))
+        late = terms.floats.output.unit_roundoff * unbiased * (few.bias is not None)
         own = _site(terms[evidence.off], Seen(observed[evidence.off], evidence.off[evidence.off]))
         for predictor in (predictor for entry in catalogue.OF_ORDERS for predictor in entry(own)):
             misses = [np.nan_to_num(np.abs(g.predicted - seen)) for g in predictor(few)]

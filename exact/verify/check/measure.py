@@ -25,6 +25,7 @@ from exact.verify.check.products import sole_product
 from exact.verify.check.quantized import NOT_LONE, try_product
 from exact.verify.check.records import SEVERITY, Check
 from exact.verify.check.shortcuts import with_shortcuts
+from exact.verify.check.verdicts import FLUSHED
 from exact.verify.reference import Reference
 
 
@@ -150,7 +151,7 @@ def _with_narrower(net: Net, x: object, observed: NDArray[Any], floats: Floats, 
     for home in containers.narrower_homes(observed, floats.output)[:2]:
         recipe = Floats(home, "float32")
         narrow = _measurement(net, x, observed, recipe).conclusion
-        if narrow.verdict != "rounding" or "flush to zero" in narrow.causes:  # flushing allows much
+        if narrow.verdict != "rounding" or FLUSHED in narrow.causes:  # flushing allows much
             continue
         option = recipe if is_fp8(home) else home
         words = (

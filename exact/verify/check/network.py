@@ -65,7 +65,7 @@ ALLOWED_CAUSES = {
         "one-pass variance",
         "The variance is taken as mean(x²) − mean(x)², which cancels when the mean is large.",
     ),
-    Allowance.FLUSH: ("flush to zero", verdicts.FLUSH),
+    Allowance.FLUSH: (verdicts.FLUSHED, verdicts.FLUSH),
     Allowance.TRANSFORM: ("fast convolution", verdicts.TRANSFORM),
     Allowance.FOLD: ("folded scale", "A scale or a BatchNorm is folded into the weights, which round again."),
 }

@@ -16,9 +16,9 @@ from exact.nets.operators.traits import within_images
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.findings import Finding
 from exact.verify.check.records import SEVERITY
+from exact.verify.edits.accumulators import ACCUMULATOR, PARTIALS, TENSOR_CORE
 
 Measured = tuple[Floats, Finding]
-SPLIT_K, ACCUMULATOR = "narrow split-k partial sums", "narrow accumulator"
 POSSIBLE = "only narrow partial sums could give it, and they do not fit it"
 
 
@@ -42,9 +42,9 @@ def _shortcuts(graph: Graph, floats: Floats, gpu: cuda.Gpu | None) -> Iterator[S
         flag = next((flag for flag in flags if flag in on), flags[0])
         yield Shortcut("format", "tf32", "tf32 inputs", flag, flag in on)
     if products and gpu and gpu.tensor_core and (format in cuda.NARROW_REDUCTIONS or on.intersection(flags)):
-        yield Shortcut("tensor_core", gpu.tensor_core, "tensor core", "", True)
+        yield Shortcut("tensor_core", gpu.tensor_core, TENSOR_CORE, "", True)
     if products and (flag := cuda.NARROW_REDUCTIONS.get(format, "")):
-        yield Shortcut("accumulate", format, SPLIT_K, flag, flag in on, wide=True)
+        yield Shortcut("accumulate", format, PARTIALS, flag, flag in on, wide=True)
         flag = cuda.NARROW_ACCUMULATOR if format == "float16" else ""
         yield Shortcut("accumulate", format, ACCUMULATOR, flag, flag in on, wide=True)
 

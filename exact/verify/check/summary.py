@@ -98,14 +98,15 @@ def distances(net: Net, x: object, first: NDArray[Any], second: NDArray[Any]) ->
     results = [doubles(first), doubles(second)]
     with np.errstate(all="ignore"):
         reference, rest = net.forward(x, Reference()).ravel(), np.zeros(())
-        if (
-            min(first.itemsize, second.itemsize) == 8 and np.isfinite(reference).all()
-        ):  # float64 cannot measure itself
+        # float64 cannot measure itself.
+        if min(first.itemsize, second.itemsize) == 8 and np.isfinite(reference).all():
             exact = bounds(net.forward(x))[0].reshape(-1)
             reference = doubles(exact.round("float64"))
             rest = rationals.add(exact, array(-reference)).round("float64")
         a, b = (np.where(same(r, reference), np.abs(rest), np.abs(r - reference - rest)) for r in results)
         a, b = (np.nan_to_num(errors, nan=np.inf, posinf=np.inf) for errors in (a, b))
-        return Distance(float(a.max()), float(rms(a)), int((a < b).sum())), Distance(
-            float(b.max()), float(rms(b)), int((b < a).sum())
-        )
+        return _distance(a, b), _distance(b, a)
+
+
+def _distance(errors: Doubles, others: Doubles) -> Distance:
+    return Distance(float(errors.max()), float(rms(errors)), int((errors < others).sum()))

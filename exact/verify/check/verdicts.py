@@ -18,6 +18,7 @@ from exact.verify.edits import thresholds
 from exact.verify.edits.sums import Guess
 from exact.verify.residuals import Mask, gaps, same, share
 
+FLUSHED = "flush to zero"
 FLUSH = "Values below the accumulator's normal range are flushed to zero, as many CPU and GPU kernels do."
 TRANSFORM = "The errors follow the largest nearby inputs, as those of a Winograd or FFT convolution do."
 AFTER_CAST = "The sum is cast to the output format before the bias is added, as `x @ w.T + b` does."
@@ -40,7 +41,7 @@ def rule(sample: Sample) -> Conclusion:
     ):
         return Conclusion("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
     off = outside | (sample.shares > 1)
-    flush = Conclusion("rounding", findings.CONSISTENT, {"flush to zero": FLUSH})
+    flush = Conclusion("rounding", findings.CONSISTENT, {FLUSHED: FLUSH})
     flushing = Yardstick.of(sample.terms, sample.strides, flush=True) if _may_flush(sample, outside) else None
     rivals = [] if flushing is None else _flushed(sample, flushing)
     if any(
@@ -51,7 +52,7 @@ def rule(sample: Sample) -> Conclusion:
 
     fits, causes = diagnose(sample, off if off.any() else sample.random, rivals)
     transformed = bool(sample.strides) and _is_transformed(sample)
-    if "flush to zero" in causes or not any(fit.bits > thresholds.CONVINCING for fit in fits):
+    if FLUSHED in causes or not any(fit.bits > thresholds.CONVINCING for fit in fits):
         normal = 2.0**sample.terms.floats.accumulate.emin
         if flushing and off.any() and (share(sample.gaps, 1.5 * flushing.reach + 4 * normal) <= 1).all():
             return flush
@@ -92,9 +93,8 @@ def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:
         return []
     telling = np.argsort(correct, kind="stable")[:16]
     few, floats = terms[telling], replace(terms.floats, format=terms.container)
-    thorough = needed or terms.length <= (
-        2**15 if sample.replays else 2**12
-    )  # each order takes time to build
+    longest = 2**15 if sample.replays else 2**12  # each order takes time to build
+    thorough = needed or terms.length <= longest
 
     def fits(recipe: Floats) -> bool:
         return bool(
@@ -138,7 +138,7 @@ def _flushed(sample: Sample, flushing: Yardstick) -> list[Guess]:
     if terms.bias is not None:
         bare = replace(terms, bias=None)
         results += [*(Yardstick.of(bare, flush=True).errors + bare.total + terms.bias)]
-    return [Guess("flush to zero", FLUSH.removesuffix("."), result) for result in results]
+    return [Guess(FLUSHED, FLUSH.removesuffix("."), result) for result in results]
 
 
 def _is_transformed(sample: Sample) -> bool:

@@ -15,7 +15,7 @@ from exact.verify.edits.sum_edits import narrower
 from exact.verify.edits.sums import Guess, Predictor, Site, Sums, lanes
 from exact.verify.residuals import Places, distinct, rms, same, spacing
 
-ACCUMULATOR, PARTIALS = "narrow accumulator", "narrow split-k partial sums"
+ACCUMULATOR, PARTIALS, TENSOR_CORE = "narrow accumulator", "narrow split-k partial sums", "tensor core"
 NARROW_SUMS = ("bfloat16", "float16", "float32")
 ORDERS = (
     *("reversed", "pairwise", "halving"),
@@ -49,17 +49,15 @@ def narrow_sums(site: Site) -> Iterator[Predictor]:
 def cut_sums(site: Site) -> Iterator[Predictor]:
     """Those that lose low bits toward zero, which errs only a little."""
     sums, wide, n = site.sums, site.sums.floats.accumulate, site.sums.length
-    if (
-        site.seen
-        and (np.abs(sums.gaps(site.seen.values)) > 8 * (n + 2) * wide.unit_roundoff * sums.size).any()
-    ):
+    reach = 8 * (n + 2) * wide.unit_roundoff
+    if site.seen and (np.abs(sums.gaps(site.seen.values)) > reach * sums.size).any():
         return
     if sums.floats.rounding != "nearest-even" or n < 2:
         return
     for core in [name for name, core in CORES.items() if sums.container.name in core.blocks]:
         detail = f"A tensor core cuts the low bits of the terms; declare it with tensor_core={core!r}"
         if wide.name == "float32":
-            yield partial(_replayed, "tensor core", detail, Floats(sums.container, wide, wide, core))
+            yield partial(_replayed, TENSOR_CORE, detail, Floats(sums.container, wide, wide, core))
     for fma in False, True:
         cut = Floats(sums.container, wide, wide, fma=fma, rounding="toward-zero")
         yield partial(_replayed, "truncating accumulator", "Each addition is cut toward zero", cut)
@@ -68,7 +66,8 @@ def cut_sums(site: Site) -> Iterator[Predictor]:
 def _replayed(name: str, detail: str, recipe: Floats, sums: Sums) -> Iterator[Guess]:
     for bias in ("first", "last")[: 1 + (sums.bias is not None)]:
         own = replace(recipe, bias=bias)
-        yield Guess(name, f"{detail}. The recipe is {own}", sums.run(own), 3)
+        guess = Guess(name, f"{detail}. The recipe is {own}", sums.run(own), 3)
+        yield replace(guess, about="tensor core") if recipe.order.text in CORES else guess
 
 
 def _with_bias(
@@ -86,10 +85,8 @@ def _with_bias(
 
 
 def _accumulated(format: Format, order: str, fma: bool, sums: Sums) -> Iterator[Guess]:
-    detail, cost = (
-        f"The sum is accumulated in {format}, in the order {order}",
-        2 + 3 * (order != "sequential"),
-    )
+    detail = f"The sum is accumulated in {format}, in the order {order}"
+    cost = 2 if order == "sequential" else 5
     narrow_too = order == "sequential" and not format.holds(sums.container)
     for inputs in [sums.container, *[format] * narrow_too]:
         recipe = Floats(inputs, format, format, order, fma)
@@ -102,9 +99,8 @@ def _neighbours(format: Format, sums: Sums) -> Iterator[Guess]:
     """The tree that adds neighbours, level by level, is the pairwise sum padded to a power of two."""
     padded = np.pad(sums.products, [(0, 0), (0, (1 << (sums.length - 1).bit_length()) - sums.length)])
     bare = doubles(Floats(format, order="pairwise").sum(padded))
-    yield from _with_bias(
-        ACCUMULATOR, f"The sum is accumulated in {format}, in a tree", format, bare, sums, 5
-    )
+    detail = f"The sum is accumulated in {format}, in a tree"
+    yield from _with_bias(ACCUMULATOR, detail, format, bare, sums, 5)
 
 
 def _running_total(size: int, format: Format, sums: Sums) -> Iterator[Guess]:
@@ -189,9 +185,12 @@ def by_size(sums: Sums, observed: Doubles) -> dict[str, str]:
         return {}
     size, format = min(found, key=lambda item: abs(np.log(item[0])))
     # A few roundings err by about u·‖terms‖/2 in all. One for every term errs by more.
-    names = [ACCUMULATOR, PARTIALS][: 1 if size > 3 else 2][:: 1 if size > 0.8 else -1]
     if not _ends_in(sums, observed, format):
         names = [PARTIALS]
+    elif size > 3:
+        names = [ACCUMULATOR]
+    else:
+        names = [ACCUMULATOR, PARTIALS] if size > 0.8 else [PARTIALS, ACCUMULATOR]
     detail = f"No order tried gives these bits, but the errors are like those of sums rounded to {format}."
     return dict.fromkeys(names, detail)
 

@@ -34,15 +34,10 @@ def narrow_inputs(site: Site) -> Iterator[Predictor]:
 
 
 def inputs_in(format: Format, declared: Format) -> Iterator[Predictor]:
-    modes = [
-        "nearest-even",
-        *["toward-zero"] * (format.emax == 127),
-        *["nearest-away"] * (format.name == "tf32"),
-    ]
-    for mode in modes:
-        yield partial(
-            _rounded_factors, format, mode, format_cost(format, declared) + (mode != "nearest-even")
-        )
+    tried = {"nearest-even": True, "toward-zero": format.emax == 127, "nearest-away": format.name == "tf32"}
+    for mode in filter(tried.get, tried):
+        cost = format_cost(format, declared) + (mode != "nearest-even")
+        yield partial(_rounded_factors, format, mode, cost)
 
 
 def _rounded_factors(format: Format, mode: str, cost: float, sums: Sums) -> Iterator[Guess]:
@@ -51,11 +46,10 @@ def _rounded_factors(format: Format, mode: str, cost: float, sums: Sums) -> Iter
     variants = {"inputs and weights are": (x, w), "inputs are": (x, sums.w), "weights are": (sums.x, w)}
     for place, (which, factors) in enumerate(variants.items()):
         total, detail = sums.dot(*factors), f"The {which} {verb} {format} before they are multiplied"
-        yield Guess(f"{format} inputs", detail, total + sums.addend, cost + (place > 0))
+        name, bits = f"{format} inputs", cost + (place > 0)
+        yield Guess(name, detail, total + sums.addend, bits)
         if sums.bias is not None:
-            yield Guess(
-                f"{format} inputs", f"{detail}, and so is the bias", total + bias, cost + (place > 0) + 1
-            )
+            yield Guess(name, f"{detail}, and so is the bias", total + bias, bits + 1)
 
 
 def truncation(total: Doubles, observed: Doubles, floats: Floats) -> Guess:
@@ -79,14 +73,18 @@ def _truncated(observed: Doubles, sums: Sums) -> Iterator[Guess]:
 def wrong_biases(site: Site) -> Iterator[Predictor]:
     if site.biases is None or (own := site.sums.bias) is None:
         return
-    yield partial(_biased, "missing bias", "The bias is left out", np.zeros(()), 0)
+    yield _unbiased
     estimated = () if site.seen is None else _estimated_biases(site.sums, site.biases, site.seen)
     for detail, addend, cost in (*_usual_biases(own, site.biases), *estimated):
-        yield partial(_biased, "misplaced bias", detail, addend, cost)
+        yield partial(_biased, detail, addend, cost)
 
 
-def _biased(name: str, detail: str, addend: Doubles, cost: float, sums: Sums) -> Iterator[Guess]:
-    yield Guess(name, detail, sums.total - sums.addend + addend, cost)
+def _unbiased(sums: Sums) -> Iterator[Guess]:
+    yield Guess("missing bias", "The bias is left out", sums.total - sums.addend + 0.0, about="no bias")
+
+
+def _biased(detail: str, addend: Doubles, cost: float, sums: Sums) -> Iterator[Guess]:
+    yield Guess("misplaced bias", detail, sums.total - sums.addend + addend, cost, about="bias")
 
 
 Misplaced = tuple[str, Doubles, float]
@@ -94,22 +92,16 @@ Misplaced = tuple[str, Doubles, float]
 
 
 def _repeated(times: int, own: Doubles) -> Misplaced:
-    return (
-        f"The bias is added {times} times, as if once for each partial sum",
-        times * own,
-        2 * math.log2(times),
-    )
+    detail = f"The bias is added {times} times, as if once for each partial sum"
+    return detail, times * own, 2 * math.log2(times)
 
 
 def _shifted(shift: int, biases: Biases) -> Misplaced:
     count = len(biases.values)
     near = shift if shift <= count // 2 else shift - count
     detail = f"Neuron j gets the bias of neuron j {'+−'[near < 0]} {abs(near)}"
-    return (
-        detail,
-        biases.values[(biases.column + shift) % count],
-        2 if abs(near) == 1 else 4 + math.log2(count),
-    )
+    cost = 2 if abs(near) == 1 else 4 + math.log2(count)
+    return detail, biases.values[(biases.column + shift) % count], cost
 
 
 def _usual_biases(own: Doubles, biases: Biases) -> Iterator[Misplaced]:
@@ -132,18 +124,14 @@ def _estimated_biases(sums: Sums, biases: Biases, seen: Seen) -> Iterator[Mispla
     added = seen.values - (sums.total - own)
     times = np.round(np.median(np.nan_to_num(added / own)[seen.off]))
     yield _repeated(int(np.clip(times, 2, max(sums.length, 2))), own)
-    yield (
-        "The bias is added to each input before the products",
-        own * sums.dot(np.ones_like(sums.x), sums.w),
-        4,
-    )
+    weight_totals = sums.dot(np.ones_like(sums.x), sums.w)
+    yield "The bias is added to each input before the products", own * weight_totals, 4
     if count < 2:
         return
     some = np.flatnonzero(seen.off)[:32]
     shifted = biases.values[(biases.column[some, None] + np.arange(1, min(count, 2**16))) % count]
-    yield _shifted(
-        1 + nearest_column(added[some], shifted, cast_error(seen.values, sums.floats)[some]), biases
-    )
+    blur = cast_error(seen.values, sums.floats)[some]
+    yield _shifted(1 + nearest_column(added[some], shifted, blur), biases)
     ranked = np.sort(biases.values)
     nearest = ranked[np.searchsorted(ranked[:-1] / 2 + ranked[1:] / 2, added)]
     yield "Neurons get the biases of other neurons", nearest, len(set(biases.column)) * (2 + math.log2(count))
@@ -163,15 +151,15 @@ def wrong_terms(site: Site) -> Iterator[Predictor]:
 def _miscounted(name: str, verb: str, sign: int, part: slice, cost: float, sums: Sums) -> Iterator[Guess]:
     n = sums.length
     start, stop, step = part.indices(n)
+    last = step == 1 and start + 1 >= stop == n
     if step > 1:
         words = f"The term at index {start}, and one in every {step} after it, is"
     elif stop > start + 1:
         words = f"The terms at indices {start} to {stop - 1} of {n:,} are"
     else:
-        words = f"The {'last ' * (stop == n)}term at index {start} of {n:,} is"
-    yield Guess(
-        name, f"{words} {verb}", sums.total + sign * sums.dot(sums.x[..., part], sums.w[..., part]), cost
-    )
+        words = f"The {'last ' * last}term at index {start} of {n:,} is"
+    total = sums.total + sign * sums.dot(sums.x[..., part], sums.w[..., part])
+    yield Guess(name, f"{words} {verb}", total, cost, about="last term" if last else "terms")
 
 
 def _one_in_each(observed: Doubles, sums: Sums) -> Iterator[Guess]:
@@ -179,7 +167,7 @@ def _one_in_each(observed: Doubles, sums: Sums) -> Iterator[Guess]:
     for name, verb, sign in MISCOUNTS:
         own = sign * t[np.arange(len(t)), np.abs(sign * t - error[:, None]).argmin(1)]
         detail = f"One term is {verb}, though not the same one in each output"
-        yield Guess(name, detail, sums.total + own, len(t) * (1 + math.log2(sums.length)) + 4)
+        yield Guess(name, detail, sums.total + own, len(t) * (1 + math.log2(sums.length)) + 4, about="terms")
 
 
 def _families(site: Site) -> Iterator[tuple[Doubles, Callable[[int], tuple[slice, float]]]]:

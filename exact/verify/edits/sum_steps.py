@@ -63,9 +63,9 @@ def of_step(
     fellows = _groups(tape, i) if summed else []
     for predictor in islice((predictor for entry in entries for predictor in entry(site)), most):
         for variant, guess in enumerate(predictor(site.sums)):
-            if guess.name.endswith("bias") or summed:
+            if summed or guess.about in ("bias", "no bias"):
                 effects = effects_of(gradient, guess.predicted.reshape(tape.values[i].shape) - tape.values[i])
-                shared = not guess.name.endswith(("bias", "core"))
+                shared = guess.about in ("rounding", "terms", "last term")
                 for group in fellows if shared else [(i,)]:
                     yield Scored(_edit(tape, group, predictor, variant, guess), effects)
 
@@ -109,8 +109,8 @@ def _edit(tape: Tape, group: tuple[int, ...], predictor: Predictor, variant: int
         *_, own = islice(predictor(_sums_of(bias_place, call)), variant + 1)
         return own.predicted.reshape(call.value.shape)
 
-    counts = guess.name.endswith("term")
-    origin = _last_origin(tape, group[0]) if counts and "last term" in guess.detail else ""
+    counts = guess.about in ("terms", "last term")
+    origin = _last_origin(tape, group[0]) if guess.about == "last term" else ""
     detail = guess.detail.replace(" is ", f", which comes from {origin}, is ") if origin else guess.detail
     return Edit(
         guess.name,
@@ -118,8 +118,8 @@ def _edit(tape: Tape, group: tuple[int, ...], predictor: Predictor, variant: int
         1 + guess.cost / (1 + counts) + 0.05 * (len(group) > 1),
         tuple(tape.steps[j].node for j in group),
         {j: partial(change, tape.bias_place(j)) for j in group},
-        rounds=not counts and not guess.name.endswith("bias"),
-        drops=guess.name == "missing bias",
+        rounds=guess.about in ("rounding", "tensor core"),
+        drops=guess.about == "no bias",
     )
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -72,11 +72,8 @@ class Sums:
     def gaps(self, observed: Doubles, predicted: Doubles | None = None) -> Doubles:
         """As `residuals.gaps`, whether the bias comes before the cast or after it."""
         predicted = self.total if predicted is None else predicted
-        least, output, mode = (
-            gaps(observed, predicted, self.floats),
-            self.floats.output,
-            self.floats.cast_mode,
-        )
+        least = gaps(observed, predicted, self.floats)
+        output, mode = self.floats.output, self.floats.cast_mode
         if self.bias is None or output.holds(self.floats.accumulate) or not least.any():
             return least
         bare = predicted - self.bias
@@ -110,11 +107,12 @@ class Guess:
     """The bits that it takes to pick this variant of the fault from among all that are tried."""
     noise: Doubles | None = None
     """The gap that rounding explains in the faulty sums, if the guess is to be held to that."""
+    about: Literal["rounding", "terms", "last term", "bias", "no bias", "tensor core"] = "rounding"
 
     @property
     def confining_cost(self) -> float:
         """The bits to say that it spares the other outputs. Edge tiles get indices wrong, seldom formats."""
-        return 10.0 if self.name.endswith(("term", "bias")) else 20.0
+        return 20.0 if self.about in ("rounding", "tensor core") else 10.0
 
 
 Predictor: TypeAlias = Callable[[Sums], Iterator[Guess]]
