@@ -29,7 +29,7 @@ from .verify.equivalence import equivalent as equivalent
 from .verify.equivalence.regions import region_map as region_map
 from .verify.gradients import gradient as gradient
 from .verify.network import compare as compare
-from .verify.orders import extremes as extremes
+from .verify.orders.study import extremes as extremes
 from .verify.reveal import reveal as reveal
 from .verify.run import run as run
 from .verify.sweep import sweep as sweep

@@ -23,9 +23,18 @@ def imported(node):
         yield from imported(child)
 
 
+def packages(name):
+    return {name[:i] for i, character in enumerate(name) if character == "."}
+
+
+def needed(name):
+    """To import a file runs the `__init__` of each package around it, but for those that have begun."""
+    files = set(imported(ast.parse(MODULES[name].read_bytes()))) & MODULES.keys()
+    return files | ({package for file in files for package in packages(file)} - packages(f"{name}."))
+
+
 def test_there_is_no_import_cycle():
-    graph = {
-        name: set(imported(ast.parse(path.read_bytes()))) & MODULES.keys() for name, path in MODULES.items()
-    }
+    graph = {name: needed(name) for name in MODULES}
+    assert "exact.nets" in graph["exact.verify.inputs"]
     assert "exact.nets.graph" in graph["exact.nets.net"]
     TopologicalSorter(graph).prepare()  # raises CycleError, with the files in the cycle

@@ -56,7 +56,8 @@ def command(
     from exact.errors import ExactError
     from exact.floats import Floats
     from exact.nets.net import Layer, Net
-    from exact.verify.orders import Stability, extremes
+    from exact.verify.orders.records import Stability
+    from exact.verify.orders.study import extremes
 
     if (file is None) == (terms is None):
         raise ExactError("give the sum or the model once: either FILE, or --terms 1e8,1,-1e8")

@@ -4,14 +4,55 @@ import heapq
 import math
 from fractions import Fraction
 from itertools import accumulate
+from typing import Any
 
+import numpy as np
+
+from exact.arithmetic import reshape
+from exact.errors import ExactError
 from exact.floats import BIAS, ZERO, Floats, Step
 from exact.formats import Format
-from exact.rational import array
+from exact.nets.net import constant
+from exact.rational import array, as_numpy
 from exact.threads import spans
 from exact.verify.orders.records import Line, Trace
 
 DRIFT_POINTS = 256
+
+
+def trace(terms: object, floats: object = "float32", x: object = None, *, bias: object = None) -> Trace:
+    """Every step of one sum, or of bias + terms·x, in the recipe's own order."""
+    recipe = Floats.of(floats).restarted()
+    return trace_of(recipe, *operands_of(recipe, terms, x, bias), None)
+
+
+def operands_of(floats: Floats, terms: object, x: object, bias: object) -> tuple[Any, Any, Any]:
+    """As inputs, weights and bias. A plain sum has weights of one."""
+    first = _numbers(floats, terms, "terms")
+    if len(first.shape) != 1 or not first.shape[0]:
+        raise ExactError(f"terms has shape {first.shape}; give one row of numbers, or a Layer for many rows")
+    if x is None and not floats.restarted().lift(1.0) == 1:
+        raise ExactError(f"{floats.format} cannot hold 1, the weight of a plain sum; use a format that can")
+    second = np.ones(first.shape) if x is None else _numbers(floats, x, "x")
+    if second.shape != first.shape:
+        raise ExactError(f"terms has shape {first.shape} but x has {second.shape}; give rows of one length")
+    if bias is not None:
+        if (own := _numbers(floats, bias, "bias")).size != 1:
+            raise ExactError(f"bias has shape {own.shape}; one sum takes one bias")
+        bias = reshape(own, ())
+    return (first, second, bias) if x is None else (second, first, bias)
+
+
+def _numbers(floats: Floats, values: object, place: str) -> Any:
+    """Exact values; or, if some are infinite or NaN, the floats that the recipe makes of them."""
+    try:
+        return constant(values, place)
+    except ExactError as error:
+        try:
+            format = floats.accumulate if place == "bias" else floats.format
+            return floats.restarted().rounded(as_numpy(values), format)
+        except ExactError:
+            raise error from None
 
 
 def trace_of(floats: Floats, x: object, w: object, bias: object, lines: int | None) -> Trace:
