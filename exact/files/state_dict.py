@@ -85,10 +85,8 @@ def shards(path: Path, layer: str | Sequence[str] | None = None) -> list[Path]:
     if layer is not None:
         stored = _layers(merged := open_quantized(path))
         chosen = [stored[_choice(path, merged, stored, text)[0]] for text in _names(layer)]
-        own, scales = (
-            {p.weight for p in chosen} | {p.bias for p in chosen},
-            tuple(f"{p.weight}_" for p in chosen),
-        )
+        own = {p.weight for p in chosen} | {p.bias for p in chosen}
+        scales = tuple(f"{p.weight}_" for p in chosen)
         names = [name for name in tensors if name in own or name.startswith(scales)]
     return sorted({tensors.home(name) for name in names if name})
 

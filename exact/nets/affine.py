@@ -138,9 +138,8 @@ class Merger:
         pads = any(layer.attributes.get("pads", ())) or "SAME" in layer.attributes.get("auto_pad", "")
         if not tweaks or (pads and "add" in dict(tweaks)):  # padding is not shifted
             return None
-        if self.shapes.get(x, ())[-1 - kernel :][:1] != w.shape[1:2] or (
-            kernel and len(self.shapes[x]) != kernel + 2
-        ):
+        shape = self.shapes.get(x, ())
+        if shape[-1 - kernel :][:1] != w.shape[1:2] or (kernel and len(shape) != kernel + 2):
             return None  # the constant widens x
         for operation, c in reversed(tweaks):
             c = reshape(c, (*c.shape, *[1] * kernel))

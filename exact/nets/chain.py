@@ -86,11 +86,7 @@ def _check_shapes(graph: Graph, needs: Mapping[int, tuple[str, Shape]]) -> None:
     shapes = outlines(graph) if any(needs) else {}  # step 0 has its own
     for i, (value, own) in needs.items():
         given = shapes.get(value, own)
-        if len(given) != len(own) or any(
-            isinstance(n, int) and n != m for n, m in zip(own, given, strict=True)
-        ):
-            raise ExactError(
-                f"step {i} takes shape {own} but is given {given}; load it for that shape".replace(
-                    "None", "any"
-                )
-            )
+        clashes = (isinstance(n, int) and n != m for n, m in zip(own, given, strict=True))
+        if len(given) != len(own) or any(clashes):
+            message = f"step {i} takes shape {own} but is given {given}; load it for that shape"
+            raise ExactError(message.replace("None", "any"))

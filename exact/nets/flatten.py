@@ -54,9 +54,8 @@ def _precomputed(graph: Graph, arithmetic: Arithmetic) -> Graph:
     """With the arithmetic on weights alone carried out, such as W + B·A."""
     constants, nodes = dict(graph.constants), []
     for node in graph.nodes:
-        if all(name in constants for name in node.inputs if name) and set(graph.outputs).isdisjoint(
-            node.outputs
-        ):
+        is_constant = all(name in constants for name in node.inputs if name)
+        if is_constant and set(graph.outputs).isdisjoint(node.outputs):
             results = zip(node.outputs, apply(node, constants, constants, arithmetic), strict=True)
             constants.update({name: held(reshape(value, value.shape[1:]), name) for name, value in results})
         else:

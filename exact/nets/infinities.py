@@ -186,10 +186,8 @@ class ExtendedReals(Arithmetic):
         outside, cause = special != 0, ""
         limits = np.where(outside, FUNCTIONS[function].float64(special.astype(np.float64)), 0)
         if (irrational := np.isfinite(limits) & (limits != np.floor(limits))).any():
-            limits[irrational], cause = (
-                np.nan,
-                f"the {function} of an infinity is not held; use finite numbers",
-            )
+            limits[irrational] = np.nan
+            cause = f"the {function} of an infinity is not held; use finite numbers"
         try:
             y = self.inner.apply(function, self._patched(x, outside, inside))
         except DomainError as error:

@@ -47,11 +47,7 @@ def restricted(graph: Graph, shapes: Mapping[str, Shape], picks: Picks) -> Graph
 
 def pregathered(graph: Graph, samples: Mapping[str, Value]) -> tuple[Graph, dict[str, Value]]:
     """With the gathers from inputs and constants done. `samples` has each input, with a sample axis of 1."""
-    inputs, constants, types = (
-        dict(samples),
-        dict(graph.constants),
-        dict(graph.types),
-    )
+    inputs, constants, types = dict(samples), dict(graph.constants), dict(graph.types)
     nodes = []
     for node in graph.nodes:
         given = inputs if node.inputs[0] in inputs else constants
@@ -239,9 +235,8 @@ def _origins(
         return (
             {p: own for p, own in aligned.items() if axis < 2 or p in (0, 3)} if plain and axis < 3 else None
         )
-    if operator.mixes is None or any(
-        node.inputs[i] not in graph.constants for i in operator.static if any(node.inputs[i : i + 1])
-    ):
+    static = (own for i, own in enumerate(node.inputs) if own and i in operator.static)
+    if operator.mixes is None or any(own not in graph.constants for own in static):
         return None
     integers = {
         i: graph.constants[own].ravel() for i, own in enumerate(node.inputs) if own and i in operator.static

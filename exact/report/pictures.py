@@ -51,9 +51,8 @@ def pruned(root: Branch, most: int) -> Branch:
     opened, leaves, queue = set(), 1, deque([(root, 0)])
     while queue:
         branch, depth = queue.popleft()
-        if branch.children and (
-            branch is root or (leaves + len(branch.children) - 1 <= most and depth < most)
-        ):
+        has_room = leaves + len(branch.children) - 1 <= most and depth < most
+        if branch.children and (branch is root or has_room):
             opened.add(id(branch))
             leaves += len(branch.children) - 1
             queue.extend((child, depth + 1) for child in branch.children)

@@ -82,10 +82,8 @@ class _Writer:
 
     def table(self, table: Table) -> list[str]:
         """Words wrap until the table fits. A number is never broken, so a table of numbers may not fit."""
-        rows, flush = (
-            [[*map(cells.visible, table.header)], *cells.rows_of(table)],
-            cells.numeric_columns(table),
-        )
+        rows = [[*map(cells.visible, table.header)], *cells.rows_of(table)]
+        flush = cells.numeric_columns(table)
         columns = list(zip(*rows, strict=True))
         widths = [max(map(len, column)) for column in columns]
         least = [

@@ -10,8 +10,7 @@ from exact.arithmetic import Arithmetic, Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
-from exact.rational import array
-from exact.verify.bounds.interval import Doubles, floats_of, rounded
+from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 
 
@@ -53,8 +52,7 @@ class Reference(Arithmetic):
         return np.asarray(result)
 
     def lift(self, values: object) -> Doubles:
-        given = values if floats_of(values) is not None or hasattr(values, "arrange") else array(values)
-        return rounded(given, self.format or "float64")
+        return rounded(values, self.format or "float64")
 
     def store(self, x: Value) -> Doubles:
         return rounded(x, self.format or "float64")

@@ -63,9 +63,8 @@ def from_shapes(function: Any, input_shape: Any) -> "Captured":
 def _rows(arguments: Arguments) -> dict[str, Shape] | None:
     """The shape of one row of each input, if they all have the same number."""
     shapes = {name: tuple(x.shape) for name, x in arguments.inputs.items()}
-    if len({shape[:1] for shape in shapes.values()}) != 1 or any(
-        len(s) < 2 or 0 in s for s in shapes.values()
-    ):
+    counts = {shape[:1] for shape in shapes.values()}
+    if len(counts) != 1 or any(len(shape) < 2 or 0 in shape for shape in shapes.values()):
         return None
     return {name: shape[1:] for name, shape in shapes.items()}
 

@@ -51,9 +51,8 @@ class Snapshot(State):
             yield
         finally:
             for storage, copy in copies:
-                if not torch.equal(
-                    dispatch.bytes_of(storage), dispatch.bytes_of(copy)
-                ):  # it may be read-only
+                # It may be read-only.
+                if not torch.equal(dispatch.bytes_of(storage), dispatch.bytes_of(copy)):
                     storage[: len(copy)].copy_(copy)
             self.restore()
 

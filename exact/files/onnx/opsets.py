@@ -154,9 +154,8 @@ def _prelu(draft: Draft, node: Node, version: int) -> None:
 
 def _batch_norm(draft: Draft, node: Node, version: int) -> None:
     attributes = dict(node.attributes)
-    if not attributes.get("is_test", version >= 7) or (
-        len(node.outputs) > 1 and not attributes.get("training_mode")
-    ):
+    gives_statistics = len(node.outputs) > 1 and not attributes.get("training_mode")
+    if gives_statistics or not attributes.get("is_test", version >= 7):
         raise Unsupported("BatchNormalization in training mode before opset 14")
     if not attributes.pop("spatial", 1) and np.ndim(draft.constants.get(node.inputs[1], [[]])) != 1:
         raise Unsupported("BatchNormalization with spatial=0")

@@ -113,10 +113,8 @@ def _masked(ar: Arithmetic, scores: Value, hidden: Value, mask: Value) -> tuple[
     """The scores plus the mask's finite part, and all that is hidden. A short mask hides the keys past it."""
     keys, width = scores.shape[-1], mask.shape[-1]
     if 1 < width < keys:
-        mask, hidden = (
-            arrange(mask, lambda a: padded(a, [(0, keys - width)])),
-            hidden | (np.arange(keys) >= width),
-        )
+        mask = arrange(mask, lambda a: padded(a, [(0, keys - width)]))
+        hidden = hidden | (np.arange(keys) >= width)
     if is_discrete(mask):
         if mask.dtype != bool:
             raise ExactError("its mask holds integers; cast it to bool or to a float type")

@@ -129,9 +129,8 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
     graph = net.graph
     by_values = graph.guarded or decided_values(graph) or any(node.operator.sizing for node in graph.nodes)
     wanted = tuple(net.forward(x, Reference() if by_values else BLANKS).shape)
-    if [n for n in wanted if n != 1] != [n for n in values.shape if n != 1] and values.shape != (
-        math.prod(wanted),
-    ):
+    alike = [n for n in wanted if n != 1] == [n for n in values.shape if n != 1]
+    if not alike and values.shape != (math.prod(wanted),):
         raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; match them")
 
 

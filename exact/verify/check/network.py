@@ -193,9 +193,8 @@ def _edits(
     if not off:
         least = thresholds.UNSEEN * floats.accumulate.unit_roundoff * (np.abs(rows.reference) + rows.level)
         beyond = np.abs(gaps(rows.observed, rows.reference, floats)) > least
-        if not beyond.any() or not all(
-            mode.startswith("nearest") for mode in (floats.rounding, floats.cast_mode)
-        ):
+        nearest = all(mode.startswith("nearest") for mode in (floats.rounding, floats.cast_mode))
+        if not (nearest and beyond.any()):
             return Diagnosis()
     return diagnose(
         problem(),
@@ -327,9 +326,8 @@ def _reproducing(rows: Rows) -> Iterator[Floats]:
     weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
     for recipe in recipes.candidates(rows.main, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
         with suppress(ExactError):  # it may take a decision that the graph does not hold for
-            if np.array_equal(
-                doubles(rows.net.forward(rows.x, recipe)).ravel(), rows.observed, equal_nan=True
-            ):
+            result = doubles(rows.net.forward(rows.x, recipe)).ravel()
+            if np.array_equal(result, rows.observed, equal_nan=True):
                 yield recipe
 
 

@@ -30,10 +30,8 @@ def record(
     given: tuple[float, float] | None,
 ) -> Check:
     worst, conclusion, flat = finding.worst, finding.conclusion, observed.reshape(-1)
-    value, reference = (
-        doubles(flat[worst.place : worst.place + 1]),
-        finding.reference[worst.place : worst.place + 1],
-    )
+    place = slice(worst.place, worst.place + 1)
+    value, reference = doubles(flat[place]), finding.reference[place]
     error = float(((value - reference) / spacing(reference, floats.output))[0])
     if worst.exact is not None:
         exact = worst.exact if hasattr(worst.exact, "arrange") else array(worst.exact)

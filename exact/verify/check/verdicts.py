@@ -36,18 +36,15 @@ def rule(sample: Sample) -> Conclusion:
     reason = findings.OUTSIDE if outside.any() else sample.anomaly()
     if reason is None:
         return _honest(sample)
-    if not outside.any() and any(
-        not sample.terms.gaps(sample.observed, v).any() for v in _by_sign(sample.terms)
-    ):
+    sorted_gaps = (sample.terms.gaps(sample.observed, sums) for sums in _by_sign(sample.terms))
+    if not outside.any() and any(not gap.any() for gap in sorted_gaps):
         return Conclusion("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
     off = outside | (sample.shares > 1)
     flush = Conclusion("rounding", findings.CONSISTENT, {FLUSHED: FLUSH})
     flushing = Yardstick.of(sample.terms, sample.strides, flush=True) if _may_flush(sample, outside) else None
     rivals = [] if flushing is None else _flushed(sample, flushing)
-    if any(
-        (np.abs(sample.terms.gaps(sample.observed, g.predicted)) <= sample.yardstick.reach).all()
-        for g in rivals
-    ):
+    rival_gaps = (sample.terms.gaps(sample.observed, guess.predicted) for guess in rivals)
+    if any((np.abs(gap) <= sample.yardstick.reach).all() for gap in rival_gaps):
         return flush if off.any() else Conclusion("suspect", reason, diagnose(sample, sample.random)[1])
 
     fits, causes = diagnose(sample, off if off.any() else sample.random, rivals)

@@ -156,8 +156,7 @@ def _turn(problem: Problem, join: Node) -> _Turn | None:
     for node in problem.graph.nodes:
         if node is join or not after.isdisjoint(node.inputs):
             after.update(node.outputs)
-            if shapes.get(node.outputs[0]) == shapes[x] and (
-                not ends or (len(ends) == 1 and node.op == "Add")
-            ):
+            is_next = not ends or (len(ends) == 1 and node.op == "Add")
+            if is_next and shapes.get(node.outputs[0]) == shapes[x]:
                 ends.append(node.outputs[0])
     return (join, x, halves, ends) if ends and shapes[x][-1] % 2 == 0 else None

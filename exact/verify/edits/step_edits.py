@@ -129,10 +129,8 @@ def _other_constant(tape: Tape, i: int, place: int) -> Edit:
     step, given = tape.steps[i], tape.values[tape.steps[i].operands[place]].item()
     own, divides = abs(given), step.op == "divide" and place == 1
     other = tape.steps[tape.source(step.operands[1 - place])]
-    name, role = (
-        "other constant",
-        {"maximum": "bound", "power": ("base", "exponent")[place]}.get(step.op, "constant"),
-    )
+    roles = {"maximum": "bound", "power": ("base", "exponent")[place]}
+    name, role = "other constant", roles.get(step.op, "constant")
     if _is_epsilon(tape, i, own):
         name, role = "other epsilon", "epsilon"
     elif is_count(tape, i, step.operands[place]):
@@ -256,10 +254,8 @@ def missing_steps(tape: Tape, i: int) -> Iterator[Edit]:
         if tape.values[kept].shape != shape or (step.op == "add" and tape.bias_place(i) == place):
             continue
         without, twice = partial(_operand, 1 - place), partial(_twice, place)
-        number, origin = (
-            tape.values[gone].item() if _is_number(tape, gone) else None,
-            nearest_input(tape, gone),
-        )
+        number = tape.values[gone].item() if _is_number(tape, gone) else None
+        origin = nearest_input(tape, gone)
         what = f"by {number:.6g}" if number is not None else f"by the value from {origin or 'the constants'}"
         if number is not None and _is_epsilon(tape, i, number):
             yield edit("other epsilon", f"The epsilon of {number:g} is left out", 2, without, drops=True)

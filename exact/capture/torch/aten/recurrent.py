@@ -39,12 +39,8 @@ def lstm(*args: Any) -> Any:
 
 @rows.formula("mkldnn_rnn_layer_backward")
 def lstm_back(*args: Any) -> Any:
-    tensors, results, grads, (reverse, mode, _, _, biased) = (
-        list(args[:7]),
-        args[7:10],
-        args[10:13],
-        args[13:18],
-    )
+    tensors, results, grads = list(args[:7]), args[7:10], args[10:13]
+    reverse, mode, _, _, biased = args[13:18]
     if not biased:
         tensors[3:5] = (args[1].new_zeros(len(args[1])) for _ in range(2))
     grads = tuple(

@@ -88,10 +88,8 @@ def _as_quantized(run: NodeRun, piece: Piece) -> Piece:
     """An integer product as a layer, which names causes; and a MatMulNBits with the int8 that it permits."""
     given, attributes = run.computed | run.fixed, {each.name: each.i for each in run.node.attribute}
     if piece.kind == "MatMulNBits" and attributes.get("accuracy_level") == 4:
-        scheme, note = (
-            Scheme("int8", block=attributes["block_size"]),
-            "Its accuracy_level=4 allows int8 inputs.",
-        )
+        scheme = Scheme("int8", block=attributes["block_size"])
+        note = "Its accuracy_level=4 allows int8 inputs."
         return replace(piece, format=Floats(piece.observed.dtype, "float32", inputs=scheme), note=note)
     a, b, a_zero, b_zero = (given.get(name, np.zeros((), int)) for name in (*run.node.input, "", "", "")[:4])
     if piece.kind != "MatMulInteger" or b.ndim != 2 or a_zero.size > 1 or b_zero.ndim > 1:
