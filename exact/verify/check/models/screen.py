@@ -141,7 +141,7 @@ class _Errors:
             gap = seen[rows] - exact[rows] if plain else None
             if gap is None or not np.isfinite(np.vdot(gap, gap)):
                 gap = gaps(doubles(seen[rows]), exact[rows], floats)
-            arrays = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
+            arrays: Any = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
             most, place, squares, count, upward, outward, telling = summary(
                 *arrays, (MARGIN * SIGMAS * unit) ** 2
             )
