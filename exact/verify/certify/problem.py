@@ -49,12 +49,22 @@ class FlatNet:
                 "the captured code takes a path that depends on its input; write it with torch.where"
             )
         (shape,) = sample_shapes([net], input_shape).values()
-        if not net.separates(np.zeros((1, *shape))):
+        flat = cls(net, shape)
+        if not net.separates(np.zeros((1, *shape))) and flat._mixes_rows():
             raise ExactError(
-                "one row's outputs may depend on the rest of its batch, so one row's box says too little; "
+                "one row's outputs depend on the rest of its batch, so one row's box says too little; "
                 "give the model a fixed batch size, and a box for the whole batch"
             )
-        return cls(net, shape)
+        return flat
+
+    def _mixes_rows(self) -> bool:
+        """By trial, for operators such as Resize and Einsum, whose traits do not say."""
+        rows = np.random.default_rng(0).normal(size=(3, self.size)) * [[0.1], [1], [10]]
+        alone = [self.forward(row, Floats("float64")) for row in rows]
+        try:
+            return not np.array_equal(self.forward(rows, Floats("float64")), alone, equal_nan=True)
+        except (ExactError, ValueError):  # the outputs have no rows
+            return True
 
     @property
     def size(self) -> int:

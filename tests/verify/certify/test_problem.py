@@ -102,6 +102,11 @@ def test_a_network_that_mixes_rows_is_not_proved_on_one_row():
     with pytest.raises(ExactError, match="the rest of its batch"):
         exact.certify(open_batch, claim)
     assert exact.certify(fixed, claim).status == "refuted"
+    for body in 'Einsum<equation="ni->i">(x)', 'Einsum<equation="ni->">(x)':
+        with pytest.raises(ExactError, match="the rest of its batch"):
+            exact.certify(exact.load(model("float[N,2] x", f"y = {body}")), claim)
+    doubled = exact.load(model("float[N,2] x", "y = Resize(x, , s)", s=np.float32([1, 2])))
+    assert exact.certify(doubled, Property(0, 1, at_most=2)).status == "proved"
 
 
 def test_the_ends_of_float64s_range():
