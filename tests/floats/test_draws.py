@@ -132,7 +132,7 @@ def test_what_the_study_of_a_sum_reached_replays_on_a_layer():
 
 def test_a_report_splits_the_error_at_the_weights_that_it_ran():
     """Products by 1 and a wide output are exact, so all the error is that of storing."""
-    layer = exact.Layer(W.reshape(-1, 1))
-    result = exact.compare(layer, np.ones((30, 1)), "bfloat16,output=float32,cast=stochastic")
+    net = exact.Net([exact.Layer(W.reshape(-1, 1)), "relu"])
+    result = exact.compare(net, np.ones((30, 1)), "bfloat16,output=float32,cast=stochastic")
     assert result.confirmed and result.recipes[0].arithmetic.worst.units == 0
-    assert result.recipes[0].storage.worst.units != 0 and result.details[0].by_layer == (0,)
+    assert result.recipes[0].storage.worst.units != 0 and result.details[0].by_layer == (0, 0)
