@@ -70,6 +70,10 @@ class Captured(Net):
     def inputs_in(self, example: object) -> dict[str, Any]:
         return with_arrays(Arguments.of(self._function, example)).inputs
 
+    def for_batches(self) -> Net:
+        """For callers that pass batches of `input_shape`, which the function would take as one input."""
+        return Net(self.graph) if self._sizes is None else self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Net, (self.graph,)
 

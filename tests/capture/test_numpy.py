@@ -34,6 +34,13 @@ def in_place(a, v):
     return view
 
 
+def a_chosen_view(a, v):
+    a = a.copy()
+    row = a[np.argmax(v[:2])]
+    a += 1
+    return row
+
+
 def scalars_are_copies(a, v):
     first = kept = v[0]
     first += 1
@@ -190,6 +197,9 @@ PROGRAMS = [
     lambda a, v: a * Fraction(1, 4) + np.full(3, v[0]) + np.full_like(a, 2) + np.broadcast_to(v, a.shape),
     lambda a, v: exact.Net([exact.Layer(a, ["1/3", 2]), "gelu", exact.Layer([[1, 2]])]).forward(v),
     lambda a, v: (a.astype(np.float32) * 2).astype(np.float16) + (v > 0).astype(np.uint8) * (a > 300),
+    lambda a, v: np.sum(a, 0, bool) * 1 + np.cumsum(np.sign(v[::-1]), dtype=bool),
+    lambda a, v: np.fmin((a > 0).astype(np.uint8), (v > 0).astype(np.uint8)),
+    lambda a, v: np.linalg.norm((v > 0) * np.int8(-128), np.inf),
 ]
 
 
@@ -236,6 +246,8 @@ def test_exact_numbers_stay_exact():
         lambda a, v: a if v[1] < 0 else -a,
         lambda a, v: a * float(v[0]),
         lambda a, v: a[a > 0][:2],
+        lambda a, v: a[a > 0],
+        a_chosen_view,
         lambda a, v: a * len(v[v < 1]),
         lambda a, v: (a[a > 1] + a[a < 0]).sum(),
         lambda a, v: TABLE[np.argmax(v)],
@@ -273,6 +285,9 @@ def counting(a, v, calls=[]):  # noqa: B006
     [
         (lambda a, v: np.linalg.pinv(a), r"test_numpy.py, line \d+\) calls linalg.pinv, which has no rule"),
         (lambda a, v: np.sum(a, where=a > 0), "calls sum with where="),
+        (lambda a, v: np.einsum("ij,k->k", a > 0, v, optimize=True), "calls einsum with optimize="),
+        (lambda a, v: np.mean(a > 0, dtype=bool), "calls mean with dtype="),
+        (lambda a, v: np.std(a, dtype=int), "calls std with dtype="),
         (lambda a, v: TABLE.dot(v), "cannot be followed"),
         (lambda a, v: a + 1j, "complex128"),
         (lambda a, v: a * (np.random.rand() < 2), "draws random"),
@@ -378,3 +393,9 @@ def test_recipes_and_equivalent_take_numpy_functions():
     found = exact.load(lambda x: x * x + x, example=x).forward(x, exact.Floats("float16"))
     np.testing.assert_array_equal(found, (half := x.astype(np.float16)) * half + half)
     assert exact.compare(layer, x, ["bfloat16"]).recipes
+
+
+def test_a_function_of_one_input_is_not_handed_a_batch_of_trials():
+    left, right = lambda x: x * np.exp(2 * x.mean()), lambda x: x * np.exp(x.sum() / 3) ** 2
+    assert exact.equivalent(left, right, example=V).status == "proved"
+    assert exact.equivalent(lambda x: x[x > 0], lambda x: x[::2], example=V).status == "unknown"

@@ -204,7 +204,9 @@ class Traced(Value):
         if type(self._example) in NUMBERS and self._trace.sizes:
             return function(self._trace.pin(self, f"a value by {function.__name__}()"))
         name = self._trace.node(op, self._trace.cast(self, np.dtype(np.float64)))
-        return self._trace.wrap(float(function(self._example)), name, is_fixed(self))
+        found = self._trace.wrap(float(function(self._example)), name, is_fixed(self))
+        found._memory.whole = True
+        return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if is_float(dtype_of(self)) and not is_fixed(self):

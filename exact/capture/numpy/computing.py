@@ -24,9 +24,11 @@ def _operands(t: Tracer, dtype: np.dtype[Any], *xs: Any) -> list[str]:
 
 def _computed(t: Tracer, out: Any, op: str, xs: Any, *more: Any, **attributes: Any) -> str:
     """In the result's dtype. NumPy's sums and products of truth values say whether the count is above 0."""
-    dtype = dtype_of(out)
-    name = t.node(op, *_operands(t, INTEGER if dtype.kind == "b" else dtype, *xs), *more, **attributes)
-    return t.converted(name, dtype) if dtype.kind == "b" else name
+    names = _operands(t, dtype := dtype_of(out), *xs)
+    if dtype.kind != "b":
+        return t.node(op, *names, *more, **attributes)
+    counts = (t.converted(name, INTEGER) for name in names)
+    return t.converted(t.node(op, *counts, *more, **attributes), dtype)
 
 
 def _node(op: str, on_truths: str = "", **attributes: Any) -> Rule:
@@ -70,6 +72,10 @@ def _array(t: Tracer, x: Any) -> Any:
     return x if type(x) in NUMBERS else t.lift(x)
 
 
+def _past_nans(join: np.ufunc) -> Rule:
+    return _formula(lambda a, b: join(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)))
+
+
 def _floor_divide(t: Tracer, out: Any, a: Any, b: Any) -> str:
     if is_float(dtype_of(out)):
         return t.node("Floor", _computed(t, out, "Div", (a, b)))
@@ -106,7 +112,9 @@ def _axes(t: Tracer, a: Any, axis: Any) -> tuple[int, ...]:
 def _reduction(op: str, default: int | None = None) -> Rule:
     def rule(
         t: Tracer, out: Any, a: Any, axis: Any = default, dtype: Any = None, *, keepdims: bool = False
-    ) -> str:
+    ) -> Any:
+        if op == "ReduceMean" and not is_float(dtype_of(out)):
+            return NotImplemented
         how = {"keepdims": int(keepdims), "noop_with_empty_axes": 1}
         if op in ("ReduceMax", "ReduceMin"):
             return t.node(op, *_operands(t, dtype_of(out), a), _axes(t, a, axis), **how)
@@ -164,6 +172,8 @@ def _sorted(result: int) -> Rule:
 def _var(
     t: Tracer, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
+    if not is_float(dtype_of(out)):
+        return NotImplemented
     a = a.astype(dtype_of(out))
     squares = np.square(a - a.mean(axis, keepdims=True))
     if not is_traced(ddof) and not ddof:
@@ -175,7 +185,8 @@ def _var(
 def _std(
     t: Tracer, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
-    return np.sqrt(_var(t, out, a, axis, ddof=ddof, keepdims=keepdims))
+    variance = _var(t, out, a, axis, ddof=ddof, keepdims=keepdims)
+    return variance if variance is NotImplemented else np.sqrt(variance)
 
 
 def _average(
@@ -195,7 +206,7 @@ def _norm(t: Tracer, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdi
     if len(_axes(t, x, axis)) == 1:
         orders |= {1: "ReduceL1", 2: "ReduceL2"}
         if ord == np.inf:
-            return abs(x).max(axis, keepdims=keepdims)
+            return abs(x.astype(dtype_of(out))).max(axis, keepdims=keepdims)
     return _reduction(orders[ord])(t, out, x, axis, keepdims=keepdims) if ord in orders else NotImplemented
 
 
@@ -217,7 +228,11 @@ def _softmax(op: str) -> Rule:
 
 
 def _einsum(t: Tracer, out: Any, equation: Any, *xs: Any, optimize: Any = False, dtype: Any = None) -> Any:
-    return _computed(t, out, "Einsum", xs, equation=equation) if isinstance(equation, str) else NotImplemented
+    """An optimized one takes its operands a few at a time, in their own dtypes, where a count may wrap."""
+    narrow = optimize and not all(is_float(own := dtype_of(t.lift(x))) or own == dtype_of(out) for x in xs)
+    if narrow or not isinstance(equation, str):
+        return NotImplemented
+    return _computed(t, out, "Einsum", xs, equation=equation)
 
 
 def _tensordot(t: Tracer, out: Any, a: Any, b: Any, axes: Any = 2) -> Any:
@@ -299,8 +314,7 @@ RULES: dict[str, Rule] = {
     "absolute": _node("Abs"), "fabs": _node("Abs"), "sign": _node("Sign"), "reciprocal": _node("Reciprocal"),
     "maximum": _node("Max", "Or"), "minimum": _node("Min", "And"),
     "square": _formula(lambda x: x * x),
-    "fmax": _formula(lambda a, b: np.maximum(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b))),
-    "fmin": _formula(lambda a, b: -np.fmax(-a, -b)),
+    "fmax": _past_nans(np.maximum), "fmin": _past_nans(np.minimum),
     "hypot": _formula(lambda a, b: np.sqrt(a * a + b * b)),
     "heaviside": _formula(lambda x, tie: np.where(x == 0, tie, x > 0)),
     "logaddexp": _log_add_exp,

@@ -77,8 +77,6 @@ def _sizes(t: Tracer, shape: Any) -> list[Any]:
 def _reshape(t: Tracer, out: Any, a: Any, shape: Any = -1, order: str = "C") -> Any:
     if order != "C":
         return NotImplemented
-    if t.sizes and not np.may_share_memory(out, a._example):
-        a._memory.loose = a._memory.shown = True
     return t.node("Reshape", a, _sizes(t, shape) if t.sizes else np.shape(out), allowzero=1)
 
 

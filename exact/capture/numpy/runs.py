@@ -52,7 +52,8 @@ def _run(
             for path, part in leaves(called(function, arguments.with_inputs(inputs))):
                 if is_traced(part) or isinstance(part, (np.ndarray, np.generic, Array, *NUMBERS)):
                     results[path] = np.array((y := tracer.lift(part))._example)
-                    step = ("Guard", y, tracer.guards) if tracer.guards else ("Identity", y)
+                    name = tracer.name(y)  # which adds a guard, for a selection or a view
+                    step = ("Guard", name, tracer.guards) if tracer.guards else ("Identity", name)
                     outputs.append(tracer.node(*step, outputs=[draft.name(result_name(path))]))
                 elif part is not None and not isinstance(part, str):
                     tracer.refuse(f"returns a {type(part).__name__}; return arrays or numbers")

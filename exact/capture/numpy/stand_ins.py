@@ -19,7 +19,7 @@ import numpy as np
 
 from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
-from exact.capture.numpy.trace import NUMPY, OURS, is_traced, shape_of
+from exact.capture.numpy.trace import NUMPY, OURS, is_surely_float, is_traced, shape_of
 from exact.capture.numpy.tracer import ACTIVE, example_of, leaves
 from exact.capture.state import State
 
@@ -68,7 +68,9 @@ def _extreme(original: Callable[..., Any], args: Any, options: dict[str, Any]) -
     scalars = all(not isinstance(x, list | tuple) and np.size(example_of(x)) == 1 for x in items)
     if options or not scalars or all(type(example_of(x)) is int for x in items):
         return original(*args, **options)
-    return reduce(np.maximum if original.__name__ == "max" else np.minimum, items)
+    found = reduce(np.maximum if original.__name__ == "max" else np.minimum, items)
+    found._memory.whole |= not all(map(is_surely_float, items))
+    return found
 
 
 def _is_traced_code(frame: Any) -> bool:

@@ -6,6 +6,7 @@ that Python read, or stops the trace: no value that depends on an input gets out
 
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -43,9 +44,9 @@ class Memory:
     """Whether they are the same for all inputs."""
     writes: int = 0
     shown: bool = False
-    """Whether a plain array may stand for them, and would miss a write."""
-    loose: bool = False
-    """Whether NumPy made a copy of them, or for them, where at other sizes it may make a view."""
+    """Whether another array may stand for them, here or at other sizes, and would miss a write."""
+    whole: bool = False
+    """Whether these floats may be integers in a real run, as `max(x, 0)` and `round(x)` are."""
     steering: list["Value"] = field(default_factory=list)
     """The integers that said where a view of them lies."""
 
@@ -73,6 +74,10 @@ def is_selection(x: Any) -> bool:
 
 def is_fixed(x: Any) -> bool:
     return not is_traced(x) or (x._fixed and x._memory.fixed)
+
+
+def is_surely_float(x: Any) -> bool:
+    return is_float(dtype_of(x)) and not (is_traced(x) and x._memory.whole)
 
 
 def dtype_of(x: Any) -> np.dtype[Any]:
@@ -191,9 +196,11 @@ class Trace:
         memory, name = target._memory, self.cast(values, dtype_of(target), store=True)
         if memory.shown or target._trace is not self:
             self.refuse("writes into an array that other code holds too; write into np.array(...) of it")
+        if memory.whole and is_surely_float(values):
+            self.refuse("writes floats into an array that may be of integers; give it a float dtype")
         if extra := max(len(shape_of(values)) - len(shape_of(target)), 0) * (index is None):
             name = self.node("Squeeze", name, range(extra))
-        if index is None and target._example is memory.example and not memory.loose:
+        if index is None and target._example is memory.example:
             memory.name = self.node("Expand", name, self.shape(target))
         else:
             places = np.asarray(self.places(target)[... if index is None else index])
@@ -235,6 +242,6 @@ def _addresses(x: NDArray[Any]) -> NDArray[np.int64]:
 def _source() -> Source | None:
     """The nearest line of the user's code."""
     frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith((OURS, NUMPY)):
+    while frame and frame.f_code.co_filename.startswith((OURS, NUMPY, threading.__file__)):
         frame = frame.f_back
     return frame and Source(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)

@@ -17,6 +17,7 @@ from exact.capture.numpy.trace import (
     dtype_of,
     is_fixed,
     is_selection,
+    is_surely_float,
     is_traced,
     shape_of,
 )
@@ -27,6 +28,8 @@ ACTIVE: "ContextVar[Tracer | None]" = ContextVar("tracer", default=None)
 """The trace that new arrays belong to, in this thread."""
 
 _signature = cache(inspect.signature)
+_VIEWING = ("reshape", "ravel", "asarray", "asanyarray", "ascontiguousarray")
+"""Where these copy an array for its layout, they may make a view of it at other sizes."""
 
 
 @contextmanager
@@ -100,7 +103,12 @@ class Tracer(Trace):
             return out
         if isinstance(out, list | tuple):
             return type(out)(self._result(y, own, operands) for y, own in zip(out, found, strict=True))
-        return self._result(out, found, operands)
+        result, source = self._result(out, found, operands), operands[0]
+        if self.sizes and (name in _VIEWING or "copy" in options) and is_traced(source):
+            copied = source._memory is not result._memory and type(source._example) is np.ndarray
+            if copied and not options.get("copy") and source.dtype == result.dtype:
+                source._memory.shown = result._memory.shown = True
+        return result
 
     def _by_rule(self, name: str, function: Any, out: Any, args: Any, options: dict[str, Any]) -> Any:
         rule = self.rules.get(name)
@@ -119,7 +127,11 @@ class Tracer(Trace):
         arrays = [x for x in operands if type(example_of(x)) is np.ndarray]
         base = next((x for x in arrays if np.may_share_memory(out, example_of(x))), None)
         if not is_traced(base):
-            return self.kind(self, out, name, fixed, Memory(out, name, fixed, shown=base is not None))
+            whole = any(is_traced(x) and x._memory.whole for x in operands) and not any(
+                is_surely_float(x) or type(x) in (type, str) or isinstance(x, np.dtype) for x in operands
+            )
+            memory = Memory(out, name, fixed, shown=base is not None, whole=whole)
+            return self.kind(self, out, name, fixed, memory)
         steering = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
         base._memory.steering += steering  # type: ignore[union-attr]
         return self.kind(self, out, name, base._fixed and not steering, base._memory)  # type: ignore[union-attr]

@@ -219,6 +219,15 @@ def test_what_fails_only_at_other_sizes_is_not_proved(left):
     assert obstacle(left, lambda x: x.sum(), {"x": "n"})
 
 
+@pytest.mark.parametrize("laid_out", [np.ravel, lambda a: a.reshape(-1), lambda a: np.asarray(a, order="C")])
+def test_a_copy_that_is_a_view_at_size_one_is_not_proved_harmless(laid_out):
+    def left(x):
+        laid_out(x.T)[...] = 0
+        return x
+
+    assert prove(left, lambda x: x, {"x": ("m", "n")}).status == "refuted"
+
+
 def test_a_gradient_holds_at_its_own_sizes_only():
     backward = exact.gradient(lambda x, s: s * (2 if x.shape[0] < 50 else 3))
     assert obstacle(lambda x, s, dy: backward(x, s, dy)[1], lambda dy: 2 * dy, {"x": "n", "s": (), "dy": ()})
