@@ -49,10 +49,12 @@ def capture(
     arguments = arguments.with_inputs(examples)
     with tracing(None):
         library = library or library_of(function, arguments)
-        with standing_in(function), inspected() as found, suppress(RunError):
+        with standing_in(function) as state, inspected() as found, suppress(RunError):
             _protected_run(function, arguments, library)
         if found.chance:
             raise Untraceable("draws random numbers or reads the clock; pass those in as arguments")
+        if found.advances and state.has_iterators:
+            raise Untraceable("keeps state in an iterator; pass its values in as arguments")
         if found.by_type and library == "NumPy":
             raise Untraceable(f"{found.type_test} tests a type, which could pick another path; remove that")
         graph, paths = (runs.confirmed if library == "NumPy" else _of_torch)(function, arguments, sizes)
@@ -64,7 +66,7 @@ def library_of(function: Function, arguments: Arguments) -> Library:
     try:
         with standing_in(function):
             results = runs.real_run(function, arguments).values()
-        tensors = any(is_array(y) and not isinstance(y, np.ndarray) for y in results)
+        tensors = any(is_array(y) and not (isinstance(y, np.ndarray) or is_traced(y)) for y in results)
     except RunError:
         tensors = "torch" in sys.modules and _runs_on_tensors(function, arguments)
     return "PyTorch" if tensors else "NumPy"

@@ -83,6 +83,8 @@ def fixed_parts(value: Any) -> list[tuple[Any, Any]]:
         return list(enumerate(value))
     if isinstance(value, types.MethodType):
         return [("", value.__self__), ("", value.__func__)]
+    if isinstance(value, types.BuiltinMethodType):
+        return [("", value.__self__)]
     if isinstance(value, partial):
         return [*(("", part) for part in (value.func, *value.args)), *value.keywords.items()]
     if isinstance(value, types.FunctionType):
@@ -198,8 +200,14 @@ def _variables(function: types.FunctionType) -> Iterator[Holder]:
 
 def _generator(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
     """How to read a random generator's state as a plain value, and how to set it."""
-    if isinstance(value, np.random.Generator):
-        return lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state")
+    value = value.bit_generator if isinstance(value, np.random.Generator) else value
+    if isinstance(value, np.random.BitGenerator):
+        return lambda: value.state, partial(setattr, value, "state")
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Generator):
+        return (
+            lambda: value.get_state().numpy().tobytes(),
+            lambda saved: value.set_state(torch.frombuffer(bytearray(saved), dtype=torch.uint8)),
+        )
     if isinstance(value, np.random.RandomState):
         return partial(_numpy_state, value), value.set_state
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):

@@ -5,7 +5,6 @@ import os
 import random
 import re
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,15 +14,22 @@ from typing import Any
 
 from exact.capture.holders import is_users_file
 
-_CHANCE = (os.urandom, time.time, time.time_ns, time.perf_counter, time.monotonic)
+_CHANCE = re.compile(
+    r"urandom|getrandom|(\w+_time|time|perf_counter|monotonic)(_ns)?|(c|gm|local|strf)time"
+    r"|date(time)?\.(now|utcnow|today)"
+)
 _ARRAYS = "ndarray|Tensor|generic|floating|float|float16|float32|float64|Real|Number"
 _TEST = re.compile(
     rf" (GLOBAL:type|isscalar|issubdtype|is_floating_point|is_tensor|GLOBAL:isinstance .*\b({_ARRAYS})"
-    r"|dtype (kind|char|name|str)|dtype (\S+ ){0,8}(COMPARE|IS|CONTAINS)_OP)\b"
+    r"|is_(cuda|cpu|mps|contiguous)|requires_grad POP_\w+"
+    r"|dtype (kind|char|name|str)|(dtype|device type) (\S+ ){0,8}(COMPARE|IS|CONTAINS)_OP)\b"
 )
+"""A tensor's device, its layout and whether it needs a gradient count as parts of its type."""
 _DTYPES = re.compile(
-    r"\b(dtype|itemsize|nbytes|element_size|finfo|result_type|can_cast|type|isinstance|__class__|is_floating_point)\b"
+    r"\b(dtype|itemsize|nbytes|element_size|finfo|result_type|can_cast|type|isinstance|__class__"
+    r"|is_floating_point|astype|as\w*array|to|half|bfloat16)\b"
 )
+"""A conversion is among them, since it gives an alias for one dtype and a copy for the others."""
 _ENDS = ("POP_", "STORE_", "RETURN_", "RAISE_", "JUMP_")
 
 
@@ -31,6 +37,8 @@ _ENDS = ("POP_", "STORE_", "RETURN_", "RAISE_", "JUMP_")
 class Findings:
     chance: bool = False
     """Whether it asked the system for entropy or the time, as an unseeded generator does."""
+    advances: bool = False
+    """Whether it called `next`."""
     type_test: str = ""
     """The place of one, unless it only decides whether to raise an error."""
     by_type: bool = False
@@ -46,8 +54,10 @@ def inspected() -> Iterator[Findings]:
     def profile(frame: Any, event: str, called: Any) -> None:
         if event == "call":
             codes[frame.f_code] = frame.f_globals.get("__file__") or frame.f_code.co_filename
-        elif event == "c_call" and any(called is source for source in _CHANCE):
-            code = frame.f_code
+        elif event == "c_call" and called is next:
+            found.advances |= is_users_file(frame.f_code.co_filename)
+        elif event == "c_call" and _CHANCE.fullmatch(called.__qualname__):
+            code = frame.f_back.f_code if frame.f_globals.get("__name__") == "uuid" else frame.f_code
             found.chance |= (
                 is_users_file(code.co_filename) or code is random.SystemRandom.getrandbits.__code__
             )

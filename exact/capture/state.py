@@ -1,6 +1,7 @@
 """What the user's code can reach and change, so that a run of it can be seen to keep state, and undone."""
 
 import random
+import sys
 import types
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ class State:
         generators = {
             "numpy.random": np.random.random.__self__,  # type: ignore[attr-defined]
             "random": random.random.__self__,  # type: ignore[attr-defined]
+            "torch": getattr(sys.modules.get("torch"), "default_generator", None),
         }
         for root in (*roots, generators):
             self._walk(root, "", 0)
@@ -37,6 +39,11 @@ class State:
     @property
     def functions(self) -> list[types.FunctionType]:
         return [value for value in self._seen.values() if isinstance(value, types.FunctionType)]
+
+    @property
+    def has_iterators(self) -> bool:
+        """Their places can be neither read nor put back."""
+        return any(hasattr(type(value), "__next__") for value in self._seen.values())
 
     def save(self) -> None:
         self._saved = [holder.read() for holder in self._holders]

@@ -24,7 +24,7 @@ class Snapshot(State):
         """Each module's, by its id."""
         self.tensors: dict[str, Tensor] = {}
         devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        super().__init__(*roots, {"torch": torch.default_generator, "torch.cuda": tuple(devices)})
+        super().__init__(*roots, {"torch.cuda": tuple(devices)})
 
     @property
     def held(self) -> list[Tensor]:
@@ -75,11 +75,6 @@ class Snapshot(State):
         return digest
 
     def _enter(self, value: Any, name: str) -> list[tuple[Any, Any]]:
-        if isinstance(value, torch.Generator):
-            self._holders.append(
-                Holder(name, partial(_generator_state, value), partial(_set_generator_state, value), True)
-            )
-            return []
         if isinstance(value, torch.Tensor):
             if is_plain(value):
                 self.tensors[name] = value.detach()
@@ -111,14 +106,6 @@ def _set_fields(tensor: Tensor, saved: dict[str, Any]) -> None:
     tensor.grad = None
     tensor.data = saved[""]
     tensor.requires_grad, tensor.grad = saved["requires_grad"], saved["grad"]
-
-
-def _generator_state(generator: Any) -> dict[str, bytes]:
-    return {"": generator.get_state().numpy().tobytes()}
-
-
-def _set_generator_state(generator: Any, saved: dict[str, bytes]) -> None:
-    generator.set_state(torch.frombuffer(bytearray(saved[""]), dtype=torch.uint8))
 
 
 class _Writes:

@@ -1,6 +1,10 @@
 """A verdict must be about what the functions do to real arrays: of any float dtype, on every call."""
 
+import datetime
+import itertools
 import random
+import time
+import uuid
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +16,7 @@ from exact.nets.graph import Graph, Node
 
 X = {"x": (2, 2)}
 RNG = np.random.default_rng(0)
+BITS, DRAW, STEPS = np.random.PCG64(0), random.Random(0).random, itertools.count()
 
 
 def written(start):
@@ -49,7 +54,27 @@ def by_a_kept_dtype(x):
     return {"float16": rarely(x)}.get(str(own), x)
 
 
+def through_a_conversion(x):
+    narrow = np.asarray(x, np.float32)  # x itself, if that is float32
+    narrow += 1
+    return x
+
+
+def into_a_list_of_maxima(x):
+    out = np.array([[max(v, -(10**15)) for v in row] for row in x])  # of integers, if each v loses
+    out[:] = x
+    return out
+
+
 MAY_DIFFER = {
+    "an alias": (through_a_conversion, "on float32 arrays"),
+    "an integer from max": (into_a_list_of_maxima, "may be of integers"),
+    "a counter": (lambda x: x + (next(STEPS) > 1000), "keeps state"),
+    "a bit generator": (lambda x: x + (np.random.Generator(BITS).random() < 0.01), "draws random"),
+    "a bound method": (lambda x: x + (DRAW() < 0.01), "draws random"),
+    "a uuid": (lambda x: x + (uuid.uuid4().int % 1000 == 0), "draws random"),
+    "the date": (lambda x: x + (datetime.datetime.now().year > 9000), "reads the clock"),
+    "CPU time": (lambda x: x + (time.process_time() > 1e9), "reads the clock"),
     "kind": (lambda x: x if x.dtype.kind == "f" else rarely(x), "tests a type"),
     "isinstance": (lambda x: x if isinstance(x, np.ndarray) else rarely(x), "tests a type"),
     "type": (lambda x: rarely(x) if type(x) is np.ndarray else x, "tests a type"),
@@ -69,6 +94,20 @@ MAY_DIFFER = {
 def test_what_could_pick_another_path_is_not_proved(name):
     proof = exact.prove(lambda x: x, MAY_DIFFER[name][0], X, floats=None)
     assert proof.status == "unknown" and MAY_DIFFER[name][1] in proof.reason, proof
+
+
+def test_the_device_the_layout_and_a_draw_by_pytorch_could_pick_another_path():
+    torch = pytest.importorskip("torch")
+    before = torch.get_rng_state()
+    for left, reason in [
+        (lambda x: x + 1 if x.is_cuda else x.clone(), "tests a type"),
+        (lambda x: x + 1 if x.device.type == "mps" else x.clone(), "tests a type"),
+        (lambda x: x + 1 if x.requires_grad else x.clone(), "tests a type"),
+        (lambda x: x + 1 if x.T.is_contiguous() else x.clone(), "tests a type"),
+        (lambda x: x + 1 if torch.rand([]) < 1e-6 else x, "draws random"),
+    ]:
+        assert reason in exact.prove(left, lambda x: x, X, floats=None).reason
+    assert torch.equal(before, torch.get_rng_state())
 
 
 def half_in_a_mask(x):
