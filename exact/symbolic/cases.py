@@ -101,8 +101,10 @@ def _cases(algebra: Algebra, g: int, rows: list[Row]) -> Iterator[tuple[Values, 
         cases[sign.NEGATIVE] = {g: {(): -ONE} if kind == "side" else {}}
         cases[sign.ZERO] = {g: {}, **_solved(ring, argument)}
     alike, possible = [argument, *_same_sign(algebra, argument)], False
+    # A floor is level between its jumps, so a tie that involves one may fill a region.
+    level = any(ring.generators[h].kind in ("floor", "round") for h in ring.reached(argument))
     for signs, values in cases.items():
-        if kind == "side" and signs == sign.ZERO and possible:
+        if kind == "side" and signs == sign.ZERO and possible and not level:
             return
         case = [*rows, *(row for q in alike for row in _rows(ring, q, signs))]
         if signs & ring.signs(argument) and not _impossible(ring, case):

@@ -26,6 +26,8 @@ from exact.symbolic.reals import real
 ULPS = 4
 """Twice this for 1 − β beside β, which holds all of the rounding of β."""
 _MOST_PARTNERS, _HALF_TURNS = 16, 16
+_FINEST_WRITTEN = 16
+"""A number of sixteenths, such as 1234567.25, is meant as it stands."""
 _PLAIN = 12
 """A formula of so few bits ends the search."""
 
@@ -66,6 +68,8 @@ def ulp(c: Fraction) -> float:
 
 def read(constants: Collection[Fraction], kept: Collection[Fraction] = ()) -> dict[Fraction, Rule]:
     """A formula for each positive constant that has one. It may refer to another constant, or a kept one."""
+    written = [c for c in constants if c.denominator <= _FINEST_WRITTEN]
+    constants, kept = [c for c in constants if c not in written], [*kept, *written]
     reach = {c: ULPS * (2 if c < 0.25 and (1 - c in constants or 1 - c in kept) else 1) for c in constants}
     alone = {c: _best(c, reach[c], _formulas(float(c))) for c in constants}
     partners = [Guess(0, float(c), partial(_number, c)) for c in kept]

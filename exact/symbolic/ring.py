@@ -105,6 +105,8 @@ class Ring:
     def narrow(self, g: int, signs: int) -> None:
         if not sign.within((old := self.generators[g]).signs, signs):  # a branch shares the old record
             self.generators[g] = replace(old, signs=old.signs & signs)
+            if old.kind == "sqrt":  # a root has the sign of its argument
+                self.learn(old.argument, old.signs & signs)
 
     def is_whole(self, p: Polynomial) -> bool:
         return all(c.q == 1 and self.whole.issuperset(m) for m, c in p.items())
@@ -212,6 +214,9 @@ class Ring:
                 found &= sign.PRODUCT[sign.of(lead)][sign.SUM[signs][sign.of(d - c)]]
             if len(q) == 1 and len(m := poly.leading(q)) > 1:
                 found &= sign.PRODUCT[sign.of(lead)][sign.SUM[self._against_one(m)][sign.of(d + 1)]]
+            elif len(q) == 1 and d < 0 and (root := self.generators.get(m[0])) and root.kind == "sqrt":
+                # √s − c has the sign of s − c², for c > 0
+                found &= sign.PRODUCT[sign.of(lead)][self.signs(poly.minus(root.argument, {(): d * d}))]
         return found
 
     def _against_one(self, m: Monomial) -> int:

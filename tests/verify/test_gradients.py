@@ -127,6 +127,16 @@ CLAIMS = {
         lambda x: x[(x * [1, 1e-30]).argmax()] + 0 * x, lambda x, dy: dy.sum() * np.eye(2)[0], "unknown"
     ),
     "no value": (lambda x: x + np.sign(np.log(x)), lambda x, dy: dy, "unknown"),
+    "no value below 0": (lambda x: x + 0 * np.log(x * x * x), lambda x, dy: dy, "unknown"),
+    "a power of 0": (lambda x: x ** np.arange(2), lambda x, dy: dy * [0, 1], "proved"),
+    "a chosen constant": (
+        lambda x: np.array([1.0, 2])[np.argmax(x)] * x, lambda x, dy: dy + dy * (x[1] > x[0]), "proved"
+    ),
+    "a tie along a step": (
+        lambda x: relu(x * (np.floor(x) - 77777)) * (x > 1),
+        lambda x, dy: dy * relu(np.floor(x) - 77777) + dy * (np.floor(x) * 977 == 977 * 77777),
+        "unknown",
+    ),
     "gelu": (
         lambda x: F.gelu(x),
         lambda x, dy: dy * ((1 + torch.erf(x / 2**0.5)) / 2 + x * torch.exp(-x * x / 2) / (2 * np.pi) ** 0.5),
@@ -145,6 +155,32 @@ def test_claims_about_gradients(name):
     assert proof.status == status, proof
     if "kink" in name:
         assert any("tie" in condition for condition in proof.conditions)
+
+
+def test_a_number_that_python_reads_is_not_taken_for_a_constant():
+    with pytest.raises(exact.ExactError, match=r"reads a value by float\(\)"):
+        exact.gradient(lambda x: x / float(x.sum()))(np.ones(2), np.ones(2))
+
+
+def test_the_backward_pass_of_normalize_holds_above_its_eps():
+    def backward(x, dy):
+        return (dy - x * (x @ dy) / (x @ x)) / x.norm()
+
+    slope, shapes = exact.gradient(lambda x: F.normalize(x, dim=0)), {"x": 2, "dy": 2}
+    for given in lambda x: x.norm() > 1e-12, lambda x: x @ x > 1:
+        assert exact.prove(slope, backward, shapes, given=given, floats=None).status == "proved"
+    assert not exact.prove(slope, backward, shapes, given=lambda x: x @ x > 0, floats=None)
+
+
+def test_a_side_that_it_cannot_be_part_of_is_told_why():
+    def among_tensors(x):
+        return exact.gradient(torch.tanh)(x, x) * torch.ones(2)
+
+    def closing_over(x):
+        return exact.gradient(lambda w: w @ x)(x)
+
+    for left, reason in (among_tensors, "among PyTorch's operators"), (closing_over, "its arguments only"):
+        assert reason in exact.prove(left, lambda x: x, {"x": 2}, floats=None).reason
 
 
 def test_it_composes_within_a_side():

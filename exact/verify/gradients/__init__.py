@@ -51,6 +51,11 @@ def gradient(function: Callable[..., Any], upstream: str = "dy") -> Callable[...
 
 def _gradients(function: Callable[..., Any], arguments: Arguments, dy: Any) -> Any:
     tensors = [x for x in arguments.inputs.values() if as_numpy(x) is not x]
+    if tensors:
+        from exact.capture.torch.dispatch import has_modes
+
+        if has_modes():
+            raise Untraceable("calls a gradient among PyTorch's operators; write the rest of it in NumPy")
     scalars = {path: np.asarray(x) for path, x in leaves(arguments.tree) if _is_numpy_scalar(x)}
     arguments = with_arrays(arguments.replacing(scalars))
     arrays = {name: _array(x) for name, x in arguments.inputs.items()}

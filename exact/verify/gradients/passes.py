@@ -39,6 +39,8 @@ class Recording(Recorder):
         """The graph's values that depend on an input."""
         self.choosing: Node | None = None
         """A node whose steps are those for this example only."""
+        self.equalities: set[str] = set()
+        """Of values with a slope. A guard on one stands for a number that Python read."""
         self.infinite = any(isinstance(x, Extended) for x in graph.constants.values())
         self.named: dict[str, Value] = dict(graph.constants)
         for name, x in examples.items():
@@ -54,9 +56,13 @@ class Recording(Recorder):
         varies = any(isinstance(x, Recorded) and x.index in self.varying for x in given.values())
         if self.moving.intersection(given) and not node.operator.measures:
             self.moving.update(node.outputs)
+        if node.op == "Equal" and varies:
+            self.equalities.update(node.outputs)
+        reads = node.attributes.get("reads")
+        if node.op == "Guard" and node.inputs[1] in self.equalities and reads != "a condition":
+            raise Untraceable(f"differentiates a function that reads {reads}; keep to operations on arrays")
         if node.op == "Sign" or graph.discrete.issuperset(node.outputs):
             results = apply(node, {n: plain_value(x) for n, x in given.items()}, graph.constants, PLAIN)
-            results = tuple(y if is_discrete(y) else self.lift(y) for y in results)
         elif varies and node.op in ("Mod", "Range"):
             raise Untraceable(f"differentiates {node.op}, which has no rule; write it with floor")
         else:
@@ -64,6 +70,8 @@ class Recording(Recorder):
             steered = self.moving & graph.discrete & given.keys() and node.op not in ("Where", "Guard")
             overflows = node.op in _SHIFTED and not self.infinite and np.isinf(plain_value(results[0])).any()
             self.choosing = node if varies and (steered or overflows) else self.choosing
+        if node.op == "Sign" or self.moving.intersection(node.outputs):  # a constant that is chosen, too
+            results = tuple(y if is_discrete(y) else self.lift(y) for y in results)
         self.named.update(zip(node.outputs, results, strict=True))
 
     def lift(self, values: object, name: str = "") -> Recorded:
@@ -116,6 +124,13 @@ class OnNumbers(Backward):
     def factor(self, x: Value) -> Doubles:
         return rounded(x, "float64")
 
+    def slope(self, i: int, place: int) -> Any:
+        step = self.steps[i]
+        if step.op != "power" or place or self.values[step.operands[1]].all():
+            return super().slope(i, place)
+        a, b = (self.factor(self.value(j)) for j in step.operands)
+        return b * a ** np.where(b == 0, 0, b - 1)  # a⁰ is level at a = 0 too
+
     def share(self, i: int) -> Any:
         """A tie is shared equally, but for a ReLU at 0, which passes nothing."""
         if (step := self.steps[i]).op == "select":
@@ -150,7 +165,7 @@ class OnTraced(OnNumbers):
     def returned(self, y: Any) -> Any:
         """It waits for the function's own results, so it has a value only where they have."""
         for name in self.traced.keys() & self.recording.graph.outputs:
-            y = np.where(True, y, self.traced[name].sum())
+            y = np.where(np.isnan(self.traced[name]).any(), y, y)
         return y
 
     def factor(self, x: Value) -> Any:

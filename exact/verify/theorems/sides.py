@@ -186,7 +186,10 @@ def _library(callee: Callee, example: Arrays) -> Library:
     with suppress(ValueError):  # a built-in function has no signature
         if "torch" in sys.modules and "Tensor" in str(inspect.signature(callee.function)):
             return "PyTorch"
-    return library_of(*_call(callee, example, "float64"))
+    try:
+        return library_of(*_call(callee, example, "float64"))
+    except Untraceable as obstacle:  # from a gradient that it takes
+        raise Stuck(f"{callee.label} {obstacle}") from None
 
 
 def _call(callee: Callee, arrays: Arrays, dtype: str = "") -> tuple[Function, Arguments]:

@@ -65,6 +65,7 @@ CLAIMS = {
     "a bug beside a rounding": (lambda x: x * (1 / 3) + (x > 2), lambda x: x / 3, "refuted"),
     "the edge itself": (lambda x: x * (x > 0.1), lambda x: x * (x >= 0.1), "refuted"),
     "meant as it stands": (lambda x: x * (1 + 2**-23), lambda x: x, "refuted"),
+    "written in full": (lambda x: x + 1234567.5, lambda x: x + 1234567.25, "unknown"),
     "blown up": (lambda x: (x * (1 + 2**-52) - x) * 2**52, lambda x: 0 * x, "refuted"),
     "too far, at any scale": (
         lambda x: softmax(x * x * 0.333333333333333),
