@@ -22,6 +22,7 @@ from exact.nets.rounded import Roles, rounded
 from exact.nets.typesetting import graph_latex
 from exact.rational import Array, array, rationals
 from exact.rational.reading import holds_expressions, is_float
+from exact.rational.tiled import Tiled, is_large
 from exact.rational.typesetting import Typeset
 
 if TYPE_CHECKING:
@@ -307,6 +308,14 @@ def _lifted(values: Value, arithmetic: Arithmetic) -> Value:
     if exact and (values == -np.inf).any() and (values < np.inf).all():
         return extended(values, arithmetic.lift)
     return arithmetic.lift(values)
+
+
+def in_tiles(net: Net) -> Net:
+    """The same network, but that its runs keep no converted copy of a large matrix."""
+    large = {name: Tiled(w.floats, w.stored) for name, w in net.graph.constants.items() if is_large(w)}
+    if not large or type(net) is not Net or net.origin:
+        return net
+    return Net(replace(net.graph, constants={**net.graph.constants, **large}))
 
 
 def outputs_of(net: Net, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:

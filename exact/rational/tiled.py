@@ -1,6 +1,6 @@
 """`Tiled`: large weights that products take some rows at a time, so that no copy of them all is made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact import threads
-from exact.arithmetic import Move, Value
+from exact.arithmetic import Move
 from exact.rational.arrays import Array
 
 Step: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
@@ -46,13 +46,6 @@ class Tiled(Array):
         return self.then(np.abs)
 
 
-def tiled(constants: Mapping[str, Value]) -> dict[str, Value]:
-    """The same values, with each large matrix of floats as `Tiled`."""
-
-    def large(value: Value) -> bool:
-        return type(value) is Array and value.ndim == 2 and value.size > threads.TILE
-
-    return {
-        name: Tiled(value.floats, value.stored) if large(value) and value.floats is not None else value
-        for name, value in constants.items()
-    }
+def is_large(value: object) -> bool:
+    """Whether it is a plain matrix of floats, of more than one tile."""
+    return type(value) is Array and value.floats is not None and len(threads.tiles(value.shape)) > 1

@@ -1,6 +1,7 @@
 """`exact check` of a layer with 4096 inputs and 14336 outputs, on 16 rows. The int4 layer is a MatMulNBits
 node with blocks of 32, and should take under 1 GB. The float32 layer has 235 MB of weights,
-and should take at most 8 bytes for each beyond its file: 705 MB in all."""
+and should take at most 8 bytes for each beyond its file: 705 MB in all. So should its report, and its diff
+against a float16 copy."""
 
 import numpy as np
 import onnx
@@ -21,7 +22,10 @@ def cases():
     for name, values in (results | {"x": x}).items():
         np.save(folder / f"{name}.npy", values)
     np.savez(folder / "float32.npz", weight=w)
+    np.savez(folder / "float16.npz", weight=w.astype(np.float16))
     yield Case("Honest int4 layer", command("check", "int4.onnx", "x.npy", "int4.npy"))
     yield Case("Faulty int4 layer", command("check", "int4.onnx", "x.npy", "faulty.npy"))
     yield Case("Honest float32 layer", command("check", "float32.npz", "x.npy", "float32.npy"))
     yield Case("Faulty float32 layer", command("check", "float32.npz", "x.npy", "int4.npy"))
+    yield Case("`exact report` on the float32 layer", command("report", "float32.npz", "--inputs", "x.npy"))
+    yield Case("`exact diff` against float16", command("diff", "float32.npz", "float16.npz"))

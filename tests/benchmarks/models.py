@@ -2,7 +2,8 @@
 float32. The peer is python-flint, with its weights converted beforehand: `fmpq_mat` for rational models, and
 `arb_mat` at 128 bits for irrational ones; it is not timed on convolutions. The commands start a new process,
 load the model and read the inputs from a file. In the "tenfold" rows the peer is ten runs on a tenth of the
-inputs, so a ratio near 1 means linear time.
+inputs, so a ratio near 1 means linear time. Exact numbers lengthen with each layer, so ten times the depth
+may cost a hundred times as much.
 """
 
 from functools import partial
@@ -31,9 +32,13 @@ MODELS = {
 IRRATIONAL = {"BatchNormalization", "Sigmoid", "Softmax"}
 
 
+def is_irrational(net):
+    return any(node.op in IRRATIONAL for node in net.graph.nodes)
+
+
 def flint(net):
     """The network's function on FLINT's matrices, a row for each input."""
-    irrational = any(node.op in IRRATIONAL for node in net.graph.nodes)
+    irrational = is_irrational(net)
     matrix, number = (arb_mat, arb) if irrational else (fmpq_mat, lambda value: value)
     rational = np.frompyfunc(lambda value: number(fmpq(*value.as_integer_ratio())), 1, 1)
     zero = rational(0)
@@ -84,7 +89,18 @@ def run(net, x):
     return net.forward(x).round("float32")
 
 
+def depths():
+    rng = np.random.default_rng(0)
+    x, *weights = rng.normal(size=(101, 64, 64)).astype("f4") / 6
+    deep, shallow = (
+        exact.Net([s for w in some for s in (exact.Layer(w), "relu")]) for some in (weights, weights[:10])
+    )
+    runs = lambda: [shallow.forward(x) for _ in range(100)]  # noqa: E731
+    return Case("100 ReLU layers of 64, 64 inputs", partial(deep.forward, x), "100 runs of 10", runs, 1)
+
+
 def cases():
+    yield depths()
     if not (folder := data()):
         return
     ctx.threads = workers()
@@ -105,7 +121,7 @@ def cases():
         else:
             peer = flint(net)
             assert np.allclose(peer(x[:2]), run(net, x[:2]).ravel(), 1e-6, 0), name
-            yield Case(label, ours, "FLINT", partial(peer, x), 10)
+            yield Case(label, ours, "FLINT", partial(peer, x), 20 if is_irrational(net) else 10)
         np.save(inputs := scratch() / f"{name}.npy", x)
         flags = [f"--{key}={value}" for key, value in options.items()]
         yield Case(f"`exact run` {label}", command("run", path, "--inputs", inputs, *flags))
@@ -115,6 +131,9 @@ def cases():
             whole = partial(run, net, np.concatenate([part] * 10))
             yield Case(f"{name}, {len(part):,} inputs", partial(run, net, part))
             yield Case(f"{name}, tenfold: {10 * len(part):,} inputs", whole, "ten runs", tenths, 0.8)
+            if is_irrational(net):  # an exact array is not copied, so only the outputs take memory
+                held = exact.array(whole.args[1])
+                yield Case(f"{name}, {len(held):,} inputs as an exact array", partial(run, net, held))
     for name in ("mnist_bn_affine.onnx", "dronet.onnx"):
         yield Case(f"flatten {name}", exact.load(folder / "models" / name).flatten)
     yield Case(

@@ -18,7 +18,7 @@ from exact.capture.sources import with_other_inputs
 from exact.errors import ExactError, RunError
 from exact.floats import Floats
 from exact.formats import Format
-from exact.nets.net import Net
+from exact.nets.net import Net, in_tiles
 from exact.quantization import Scheme
 from exact.verify.diff import quantization
 from exact.verify.diff.alignment import After
@@ -96,6 +96,7 @@ def _compare(
     box: tuple[object, object] | None,
     seed: int,
 ) -> Diff:
+    whole = replace(whole, a=in_tiles(whole.a), b=in_tiles(whole.b))
     pair = whole.scores()
     first, second = (
         Floats.of(floats or recipe_for(*side)).restarted() for side in ((pair.a,), (pair.b, declared))

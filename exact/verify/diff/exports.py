@@ -18,7 +18,7 @@ def with_infinite_masks(net: Net) -> Net:
     masks = {}
     for name, value in real_constants(net).items():
         floats, format = floats_of(value), dtype_of(value)
-        least = floats.astype(float) <= -(format.largest if format.name == "float16" else HUGE)
+        least = floats <= -np.float64(format.largest if format.name == "float16" else HUGE)
         if least.any():
             masks[name] = extended(np.where(least, -np.inf, floats).astype(floats.dtype))
     return Net(replace(net.graph, constants={**net.graph.constants, **masks})) if masks else net

@@ -19,7 +19,7 @@ from exact.formats import Format
 from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
-from exact.rational import Array, array, rationals
+from exact.rational import Array, rationals
 from exact.verify.diff.outputs import chunks, gap
 from exact.verify.diff.storage import Storage, changed_entries, floats_of, real_constants, working
 from exact.verify.equivalence.pair import Pair, in_order
@@ -35,11 +35,15 @@ MOST_TRIALS = 64
 
 def leeway(values: Reals, format: Format) -> Reals:
     """How far a rewrite's roundings move a weight. A small one may be what is left of typical ones."""
-    sizes = np.abs(values.astype(float))
-    typical = sizes.max() * np.sqrt(np.mean(np.nan_to_num(sizes / sizes.max()) ** 2))
-    cast = format.unit_roundoff * sizes * (working(format) != format)
-    step = ROUNDINGS * working(format).unit_roundoff
-    return np.asarray(step * np.maximum(sizes, typical) + cast + format.smallest)
+    sizes = np.abs(values)
+    moves = np.asarray(np.divide(sizes, sizes.max() or 1, dtype=float))  # in place from here, to save memory
+    typical = np.float64(sizes.max()) * np.sqrt(np.mean(np.square(moves, out=moves)))
+    np.maximum(sizes, typical, out=moves)
+    moves *= ROUNDINGS * working(format).unit_roundoff
+    if working(format) != format:
+        moves += format.unit_roundoff * sizes.astype(float)
+    moves += format.smallest
+    return moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +174,13 @@ def _moved(graph: Graph, moves: Mapping[str, Reals], rng: np.random.Generator) -
     constants = real_constants(Net(graph))
     shared = [name for name in moves if name in constants and constants[name].shape == moves[name].shape]
     for _ in range(DRAWS):
-        steps = {name: moves[name] * rng.choice([-1, 1], moves[name].shape) for name in shared}
-        for side in (1, -1):
-            new = {name: floats_of(constants[name]).astype(float) + side * steps[name] for name in steps}
-            yield _with(graph, {name: array(np.nan_to_num(values)) for name, values in new.items()})
+        ups = {name: rng.integers(2, size=moves[name].shape) == 1 for name in shared}
+        for side in (True, False):
+            yield _with(graph, {n: _stepped(constants[n], moves[n], ups[n] == side) for n in shared})
+
+
+def _stepped(weights: Value, move: Reals, up: np.ndarray) -> Array:
+    moved = np.array(move, float)
+    np.negative(moved, out=moved, where=~up)
+    moved += floats_of(weights)
+    return Array(np.nan_to_num(moved, copy=False), moved.dtype)

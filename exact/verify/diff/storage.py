@@ -96,7 +96,7 @@ def changed_entries(net: Net, other: Net) -> dict[str, NDArray[np.bool_]]:
         differs, sample = np.ones(values.shape, bool), _sample(values)
         if alike := layouts.get(values.size):
             _, nearest = max(alike, key=lambda candidate: (candidate[0] == sample).sum())
-            differs = np.asarray(values.astype(float) != nearest.astype(float).reshape(values.shape))
+            differs = np.asarray(values != nearest.reshape(values.shape))
         if differs.any():
             changed[name] = differs
     return changed

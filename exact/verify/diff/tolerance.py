@@ -51,6 +51,25 @@ class Tracked:
         return Tracked(value, size, error, origin, self.additions, base, spread)
 
 
+class _Stored(Tracked):
+    """Large stored weights, which are lifted only when a field is read, so that a tile can be."""
+
+    def __init__(self, values: Array, origin: Origins, lift: Callable[[Array], Tracked]) -> None:
+        vars(self).update(_values=values, origin=origin, _lift=lift)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._values.shape  # type: ignore[no-any-return]
+
+    def arrange(self, move: Move) -> Tracked:
+        return _Stored(self._values.arrange(move), arrange(self.origin, move), self._lift)
+
+    def __getattr__(self, field: str) -> Any:
+        whole = self._lift(self._values)
+        vars(self).update(value=whole.value, size=whole.size, error=whole.error)
+        return object.__getattribute__(self, field)
+
+
 def approximately(value: Value) -> Reals:
     return np.asarray(value.round("float64") if isinstance(value, Array) else value)
 
@@ -91,8 +110,10 @@ class Tolerances(Arithmetic):
         return error * MARGIN
 
     def stored(self, name: str, values: Value) -> Tracked:
-        x = self.lift(values)
-        return replace(x, origin=self.numbering.enter(x.shape, (name,), stored=True))
+        origin = self.numbering.enter(values.shape, (name,), stored=True)
+        if getattr(values, "in_tiles", False):
+            return _Stored(values, origin, self.lift)
+        return replace(self.lift(values), origin=origin)
 
     def lift(self, values: object) -> Tracked:
         if isinstance(values, Tracked):
@@ -143,7 +164,7 @@ class Tolerances(Arithmetic):
     def multiply(self, a: Tracked, b: Tracked) -> Tracked:
         shape = np.broadcast_shapes(a.shape, b.shape)
         ones = [
-            self._free(x) & (approximately(x.value) == 1) if x.origin.min(initial=0) == NOWHERE else np.False_
+            np.False_ if x.origin.size and x.origin.all() else self._free(x) & (approximately(x.value) == 1)
             for x in (a, b)
         ]
         for x, other in ((a, ones[1]), (b, ones[0])):

@@ -1,9 +1,15 @@
 """Compares AFTER's coefficients with the exact fold of BEFORE, each under its bound."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
+from exact.arithmetic import arrange
+from exact.threads import tiles
 from exact.verify.diff.per_format import Coefficients, PerFormat
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
 from exact.verify.diff.weight_origins import Origins
@@ -31,6 +37,21 @@ def compare(
     tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
 ) -> WeightComparison:
     """Each weight under the bound of its own format."""
+    if len(parts := tiles(after.shape)) == 1:
+        return _by_format(tolerances, before, after, scale, rescaled)
+    whole: dict[str, Any] = defaultdict(partial(np.zeros, after.shape))
+    for rows in parts:
+        a, b, factors = (arrange(x, itemgetter(rows)) for x in (before, after, scale))
+        for name, values in vars(_by_format(tolerances, a, b, factors, rescaled)).items():
+            if name != "origin" and values is not None and any(values.strides):
+                whole[name][rows] = values
+    absent = {"update": None, "allowance": np.broadcast_to(0.0, after.shape)}
+    return WeightComparison(after.origin, **absent | whole)
+
+
+def _by_format(
+    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
+) -> WeightComparison:
     first, *others = zip(tolerances.each, before.each, after.each, strict=True)
     found = _compare(*first, scale, rescaled)
     for other in others:

@@ -11,8 +11,7 @@ from exact.capture.sources import with_inputs
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
-from exact.nets.net import Net, by_name
-from exact.rational.tiled import tiled
+from exact.nets.net import Net, by_name, in_tiles
 from exact.verify.flattening import flattening
 from exact.verify.inputs import draw_inputs
 from exact.verify.jobs import run_jobs
@@ -67,7 +66,7 @@ def compare(
         raise ExactError("the batch is empty; give at least one input")
 
     if not any(recipe.stochastic for recipe in recipes):  # a tile must round the same way each time
-        net = Net(replace(net.graph, constants=tiled(net.graph.constants)))
+        net = in_tiles(net)
     collapse = flattening(net)
     collapses = bool(collapse.merged)
     prepared = prepare(net, recipes, collapses)
