@@ -42,14 +42,13 @@ class Geometry(NamedTuple):
     biased: int
 
 
-def _seconds(code: Any, _: Any, x: Any, w: Any, __: Any, geometry: Any, job: Any, *rest: Any) -> float:
+def _seconds(code: Any, _: Any, x: Any, w: Any, __: Any, ___: Any, job: Any, *rest: Any) -> float:
     """A sixth of the time uncompiled, as this is slow to compile. The larger build has no such form."""
     if rest[2] is not None or max(x.size, w.size) > 1 << 20:
         return math.inf
     stacks, rows, lanes = (job[i + 1] - job[i] for i in (0, 2, 4))
     one_by_one = x.itemsize == 8 and (code[:, 0] == I.FUSED).any()
-    turns = lanes if one_by_one else -(-lanes // Geometry(*geometry).tile_lanes)
-    return float(1e-6 * len(code) * stacks * (rows + 4) * turns)
+    return float(len(code) * stacks * (5e-6 + (1e-6 if one_by_one else 1e-8) * rows * max(lanes, 16)))
 
 
 @lazy(_seconds)

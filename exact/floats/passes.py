@@ -35,7 +35,7 @@ def _term(f: Factors, row: int, term: int) -> tuple[Any, Any]:
 
 @inline
 def products(action: int, slot: Any, f: Factors, term: int) -> None:
-    for row in range(f.rows):
+    for row in each(f.rows):
         (x, w), run = _term(f, row, term), at(slot, row * f.lanes)
         first = x[0]
         if action == I.MULTIPLY_ADD:

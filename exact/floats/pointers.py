@@ -3,8 +3,10 @@
 The caller keeps the array alive and stays within it.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from exact.compiled import instruction
@@ -29,6 +31,20 @@ def _words(context: Any, pointer: Any) -> Any:
     return result(pointer), lambda target, code, _, args: code.bitcast(args[0], target.get_value_type(result))
 
 
+@dataclass
+class _Several:
+    """Uncompiled, the pointers that all the turns of an `each` loop make. They index a row each."""
+
+    array: Any
+    offsets: Any
+
+    def __getitem__(self, i: Any) -> Any:
+        return self.array[self.offsets[:, None] + i]
+
+    def __setitem__(self, i: Any, values: Any) -> None:
+        self.array[self.offsets[:, None] + i] = values
+
+
 address = instruction(_address, lambda array: array.reshape(-1))
-at = instruction(_at, lambda pointer, offset: pointer[offset:])
+at = instruction(_at, lambda array, offset: _Several(array, offset) if np.ndim(offset) else array[offset:])
 words = instruction(_words, lambda pointer: pointer.view("u4"))
