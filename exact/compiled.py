@@ -92,14 +92,11 @@ def lazy(seconds: Callable[..., float]) -> Callable[[F], F]:
 def uncompiled(compiled: Any) -> Callable[..., Any]:
     """The kernel as Python runs it. Like machine code it gives no warnings, and returns Python numbers."""
     function = np.errstate(all="ignore")(_in_python(compiled))
+    return lambda *arguments: _plain(function(*arguments))
 
-    def run(*arguments: Any) -> Any:
-        result = function(*arguments)
-        if isinstance(result, tuple):
-            return tuple(np.asarray(part).item() for part in result)
-        return np.asarray(result).item()
 
-    return run
+def _plain(result: Any) -> Any:
+    return tuple(map(_plain, result)) if isinstance(result, tuple) else np.asarray(result).item()
 
 
 _ELEMENTWISE = {

@@ -38,11 +38,8 @@ def dot(floats: "Floats", x: Any, w: Any, bias: Any) -> Values:
     shape = (*x.shape[:-1], w.shape[0])
     # Random draws, and an order for each output, go by the place in the whole product.
     if getattr(w, "in_tiles", False) and not floats.stochastic and floats.order.table is None:
-        whole = None if bias is None else _spread_bias(bias, shape)
-        parts = [
-            dot(floats, x, w[rows].floats, None if whole is None else whole[..., rows])
-            for rows in tiles(w.shape)
-        ]
+        each = None if bias is None else _spread_bias(bias, shape)
+        parts = [dot(floats, x, w[r].floats, each if each is None else each[..., r]) for r in tiles(w.shape)]
         return np.concatenate(parts, -1)
     rows = math.prod(shape[:-1])
     if bias is not None and bias.shape != shape[-1:]:

@@ -42,13 +42,14 @@ class Geometry(NamedTuple):
     biased: int
 
 
-def _seconds(code: Any, _: Any, x: Any, w: Any, __: Any, ___: Any, job: Any, *rest: Any) -> float:
+def _seconds(code: Any, _: Any, x: Any, w: Any, __: Any, geometry: Any, job: Any, *rest: Any) -> float:
     """A sixth of the time uncompiled, as this is slow to compile. The larger build has no such form."""
     if rest[2] is not None or max(x.size, w.size) > 1 << 20:
         return math.inf
-    stacks, rows, lanes = (job[i + 1] - job[i] for i in (0, 2, 4))
+    g, (stacks, rows, lanes) = Geometry(*geometry), (job[i + 1] - job[i] for i in (0, 2, 4))
+    tiles = stacks * -(-rows // g.tile_rows) * -(-lanes // g.tile_lanes)
     one_by_one = x.itemsize == 8 and (code[:, 0] == I.FUSED).any()
-    return float(len(code) * stacks * (5e-6 + (1e-6 if one_by_one else 1e-8) * rows * max(lanes, 16)))
+    return float(len(code) * (1e-5 * tiles + 1e-6 * one_by_one * stacks * rows * max(lanes, 16)))
 
 
 @lazy(_seconds)
@@ -123,12 +124,12 @@ def _pack(source: Any, lane_step: int, term_step: int, terms: int, used: int, la
     """panel[term, lane], padded with zeros. Reading sixteen lanes at a time keeps them in cache."""
     width = used if lane_step == 1 else 16
     for lane in range(0, used, width):
-        for term in range(terms):
+        for term in each(terms):
             first = at(source, lane * lane_step + term * term_step)
             _copy(first, lane_step, at(panel, term * lanes + lane), 1, min(width, used - lane))
-    for term in range(terms if used < lanes else 0):
+    for term in each(terms if used < lanes else 0):
         for i in each(lanes - used):
-            panel[term * lanes + used + i] = 0
+            at(panel, term * lanes + used)[i] = 0
 
 
 @inline

@@ -46,5 +46,5 @@ class _Several:
 
 
 address = instruction(_address, lambda array: array.reshape(-1))
-at = instruction(_at, lambda array, offset: _Several(array, offset) if np.ndim(offset) else array[offset:])
+at = instruction(_at, lambda array, i: _Several(array, i) if isinstance(i, np.ndarray) else array[i:])
 words = instruction(_words, lambda pointer: pointer.view("u4"))

@@ -73,10 +73,8 @@ def _fma_of_doubles(a: float, b: float, c: float) -> float:
     if not math.isfinite(c):
         return c
     total = Fraction(a) * Fraction(b) + Fraction(c)
-    return float(total) if abs(total) < _OVERFLOW else math.inf if total > 0 else -math.inf
+    return float(total) if abs(total) < 2**1024 - 2**970 else math.inf if total > 0 else -math.inf
 
-
-_OVERFLOW = 2**1024 - 2**970
 
 bits_of = instruction(_bits_of, lambda x: np.float64(x).view(np.int64))
 from_bits = instruction(_from_bits, lambda bits: np.int64(bits).view(np.float64))

@@ -22,8 +22,9 @@ from exact.nets.rounded import Roles, rounded
 from exact.nets.typesetting import graph_latex
 from exact.rational import Array, array, rationals
 from exact.rational.reading import holds_expressions, is_float
-from exact.rational.tiled import Tiled, is_large
+from exact.rational.tiled import Tiled
 from exact.rational.typesetting import Typeset
+from exact.threads import tiles
 
 if TYPE_CHECKING:
     from exact.floats import Floats
@@ -312,7 +313,8 @@ def _lifted(values: Value, arithmetic: Arithmetic) -> Value:
 
 def in_tiles(net: Net) -> Net:
     """The same network, but that its runs keep no converted copy of a large matrix."""
-    large = {name: Tiled(w.floats, w.stored) for name, w in net.graph.constants.items() if is_large(w)}
+    held = {name: w for name, w in net.graph.constants.items() if type(w) is Array and tiles(w.shape)[1:]}
+    large = {name: Tiled(w.floats, w.stored) for name, w in held.items() if w.floats is not None}
     if not large or type(net) is not Net or net.origin:
         return net
     return Net(replace(net.graph, constants={**net.graph.constants, **large}))

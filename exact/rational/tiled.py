@@ -44,8 +44,3 @@ class Tiled(Array):
 
     def __abs__(self) -> "Tiled":
         return self.then(np.abs)
-
-
-def is_large(value: object) -> bool:
-    """Whether it is a plain matrix of floats, of more than one tile."""
-    return type(value) is Array and value.floats is not None and len(threads.tiles(value.shape)) > 1

@@ -1,6 +1,8 @@
 """Whole reports, with the six default recipes and seeded inputs, and the start-up of the command. No other
 tool makes such a report, so most rows have no peer."""
 
+from pathlib import Path
+
 import numpy as np
 
 import exact
@@ -13,21 +15,15 @@ x, w = (np.random.default_rng(n).normal(size=(n, 300)).astype("f4") for n in (16
 assert exact.check(exact.Layer(w), x, x @ w.T)
 assert exact.check(exact.Layer(w), x, x[:, :-1] @ w[:, :-1].T).causes == ("missing term",)
 """
-ATTENTION = """
-import torch, exact
-from torch.nn.functional import scaled_dot_product_attention as kernel
-reference = lambda q, k, v: torch.softmax(q @ k.mT / 8, -1) @ v
-args = tuple(torch.randn(3, 2, 32, 64, generator=torch.manual_seed(0)))
-assert exact.check(reference, args, kernel(*args))
-assert exact.check(reference, args, kernel(*args, scale=0.126)).causes == ("other scale",)
-"""
+README = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
 COMPILED = "import exact.compiled, exact.cli; exact.compiled.PATIENCE = 0; exact.cli.main(['report'])"
 
 
 def cold_starts():
     torch = "`import torch`", Process("-c", "import torch"), 1 / 3
     yield Case("Two checks of a small layer, empty kernel cache", Cold("-c", LAYER), *torch)
-    yield Case("Two checks of a small PyTorch attention, empty kernel cache", Cold("-c", ATTENTION), *torch)
+    example = README.split("```python\n")[1].split("```")[0]
+    yield Case("The README's two checks of attention, empty kernel cache", Cold("-c", example), *torch)
     warm = "a full cache", Process("-c", COMPILED), 1 / 2
     yield Case("`exact report`, the tour, empty kernel cache", Cold("-m", "exact", "report"), *warm)
 

@@ -89,15 +89,12 @@ def _same_weights(a: Net, b: Net) -> bool:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return a.keys() == b.keys() and all(
-        a[name] is b[name]
-        or (isinstance(a[name], Array) and isinstance(b[name], Array) and _equal(a[name], b[name]))
-        for name in a
-    )
+    return a.keys() == b.keys() and all(a[name] is b[name] or _equal(a[name], b[name]) for name in a)
 
 
-def _equal(a: Array, b: Array) -> bool:
-    return all((a[rows] == b[rows]).all() for rows in tiles(a.shape))
+def _equal(a: Any, b: Any) -> bool:
+    exact = isinstance(a, Array) and isinstance(b, Array)
+    return exact and all((a[rows] == b[rows]).all() for rows in tiles(a.shape))
 
 
 class ExactRuns:

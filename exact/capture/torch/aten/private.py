@@ -1,8 +1,8 @@
 """All that the table uses of PyTorch's private API: decompositions, and tensors that hold no data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ __all__ = ["tree_leaves", "tree_map_only"]
 
 Operator = Any
 """One overload, such as torch.ops.aten.add.Tensor."""
+_PLAIN = {"mm", "bmm", "addmm", "_softmax", "sum", "mean", "amax"}
 
 
 class _Blank(torch.Tensor):  # type: ignore[misc]
@@ -75,14 +76,22 @@ def mutates(op: Operator) -> bool:
 
 
 def outline(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The results, as tensors that have only shapes and dtypes."""
+    """The results, as tensors of which only the shapes and dtypes count."""
     with untraced():
-        args, kwargs = tree_map_only(
-            torch.Tensor, lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), (args, kwargs)
-        )
+        # Meta kernels import the compiler, which takes seconds. So a small, plain step is run on ones.
+        small = all(x.numel() <= 1 << 15 for x in tree_leaves(args) if isinstance(x, torch.Tensor))
+        if small and not kwargs and (torch.Tag.pointwise in op.tags or op._opname in _PLAIN):
+            with suppress(RuntimeError):  # the CPU lacks it for this dtype
+                return op(*tree_map_only(torch.Tensor, partial(_ones, "cpu"), args))
+        args, kwargs = tree_map_only(torch.Tensor, partial(_ones, "meta"), (args, kwargs))
         if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
             kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
         return op(*args, **kwargs)
+
+
+def _ones(device: str, like: Any) -> Any:
+    made = torch.empty(like.shape, dtype=like.dtype, device=device)
+    return made if made.is_meta else made.fill_(1)
 
 
 def decomposition(op: Operator) -> Callable[..., Any] | None:
