@@ -93,10 +93,9 @@ _RAGGED = "the rows differ in length; give every row the same number of values"
 def _from_numpy(values: NDArray[Any]) -> NDArray[Any]:
     if is_float(values.dtype):
         with np.errstate(invalid="ignore"):
-            finite = np.isfinite(values)
-        if not finite.all():
-            place = np.unravel_index(finite.argmin(), values.shape)
-            raise ExactError(f"{_at(place)}{values[place]} has no exact value; give finite numbers")
+            if not np.isfinite(values).all():
+                place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
+                raise ExactError(f"{_at(place)}{values[place]} has no exact value; give finite numbers")
         wide = values.itemsize > 4
         return values.astype(np.float64 if wide else np.float32, order="K")
     if values.dtype.kind in "biu" or "int" in values.dtype.name:

@@ -183,4 +183,5 @@ def _stepped(weights: Value, move: Reals, up: np.ndarray) -> Array:
     moved = np.array(move, float)
     np.negative(moved, out=moved, where=~up)
     moved += floats_of(weights)
-    return Array(np.nan_to_num(moved, copy=False), moved.dtype)
+    np.nan_to_num(moved, copy=False)
+    return Array(moved, moved.dtype)

@@ -45,7 +45,7 @@ def compare(
         for name, values in vars(_by_format(tolerances, a, b, factors, rescaled)).items():
             if name != "origin" and values is not None and any(values.strides):
                 whole[name][rows] = values
-    absent = {"update": None, "allowance": np.broadcast_to(0.0, after.shape)}
+    absent: dict[str, Any] = {"update": None, "allowance": np.broadcast_to(0.0, after.shape)}
     return WeightComparison(after.origin, **absent | whole)
 
 
