@@ -191,7 +191,7 @@ def test_labels_are_compared_through_their_scores(rng):
     w = normal(rng, 3, 3)
     a, b = (chain((3,), *steps, "ArgMax") for steps in ([("Dense", w), ("Mul", 2.0)], [("Dense", 2 * w)]))
     assert equivalent(a, b).status == "proved"
-    assert equivalent(a, chain((3,), ("Dense", 4 * w), "ArgMax")).status == "unknown"
+    assert equivalent(a, chain((3,), ("Dense", 4 * w), "ArgMax")).status == "proved"
     assert_refuted(a, chain((3,), ("Dense", 2 * w), "ArgMin"))
     ties = chain((3,), ("Dense", 2 * w), ("ArgMax", {"select_last_index": 1}))
     assert equivalent(a, ties).status != "proved"

@@ -141,10 +141,9 @@ class _Errors:
             gap = seen[rows] - exact[rows] if plain else None
             if gap is None or not np.isfinite(np.vdot(gap, gap)):
                 gap = gaps(doubles(seen[rows]), exact[rows], floats)
-            arrays: Any = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
-            most, place, squares, count, upward, outward, telling = summary(
-                *arrays, (MARGIN * SIGMAS * unit) ** 2
-            )
+            gap, values, noise = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
+            margin = (MARGIN * SIGMAS * unit) ** 2
+            most, place, squares, count, upward, outward, telling = summary(gap, values, noise, margin)
             if not (greatest := math.sqrt(most) / unit) <= SIGMAS:
                 return None
             errors.greatest, errors.place = max(
