@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from exact.cli.common import finish, output_option
@@ -34,5 +36,6 @@ def command(
         for theorem in find(targets):
             click.echo(f"{theorem.name}: {theorem.statement}".removesuffix(": "))
         return
-    files = [file for target in targets if (file := target.partition("::")[0]).endswith(".py")]
+    paths = [Path(target.partition("::")[0]) for target in targets]
+    files = [own for path in paths for own in (path, *sorted(path.glob("[!_]*.py"))) if own.suffix == ".py"]
     finish(run_theorems(targets, time_limit, exact_constants), outputs, inputs=files)

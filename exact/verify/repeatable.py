@@ -20,6 +20,7 @@ from exact.floats import Floats, Order
 from exact.formats.format import Format, dtype_named
 from exact.nets.net import Layer, Net
 from exact.nets.properties import Property
+from exact.quantization import Scheme
 from exact.rational import Array
 from exact.rational.reading import is_float
 
@@ -79,6 +80,8 @@ class _Holder:
             return {"items": {key: self.held(item) for key, item in value.items()}}
         elif kind is Array:
             return {"exact": value, "stored": None if value.stored is None else value.stored.name}
+        elif kind is Scheme:
+            return {"scheme": str(value)}
         elif kind is Layer:
             return {"layer": self.held(value.constants)}
         elif kind is Property:
@@ -100,6 +103,8 @@ def _revived(value: Any) -> Any:
             return Array(
                 numbers.cells if numbers.floats is None else numbers.floats, stored and dtype_named(stored)
             )
+        case {"scheme": text}:
+            return Scheme(text)
         case {"layer": constants}:
             return Layer(*_revived(constants))
         case {"property": arguments}:

@@ -72,6 +72,10 @@ def passes_until_edited(cli, code):
         "certify m.npz --activations relu --box 0 1 --at-most 99 --floats float16",
         "certify m.npz --activations relu --box 0 0.01 --error --floats float16 --at-most 1",
         "hopfield",
+        "certify m.npz --activations relu --box 0 1 --at-most 100",
+        "certify m.npz --activations relu --box 0 1 --error --floats float32 --at-most 1",
+        "sweep sum --size 4 --trials 1 --floats float16",
+        "check int8 x.npy y.npy",
         "prove collapse_all_sizes",
     ],
     ids=lambda command: command.split()[0],
@@ -93,6 +97,7 @@ CALLS = {
     "diff": lambda: exact.diff(
         exact.Net([NARROW, NARROW]), exact.Net([NARROW, NARROW]).flatten(), X, box=(0, 1)
     ),
+    "quantizer": lambda: exact.check(exact.Scheme("int8,block=row"), X, X),
     "extremes": lambda: exact.extremes([2**24, 1, -(2**24), np.inf]),
     "certify": lambda: exact.certify(
         NET, exact.Property(0, "0.1", at_most=[np.inf, "1/3", -9, 9]), "float32"
@@ -157,6 +162,17 @@ def test_an_input_that_changed_fails_and_one_that_is_gone_is_refused(cli):
     os.remove("x.npy")
     gone = cli("show", "r.json", "--recheck")
     assert gone.exit_code == 2 and "x.npy is not here" in gone.stderr
+
+
+def test_a_folder_of_theorems_is_hashed(cli):
+    Path("own").mkdir()
+    theorem = (
+        "import exact\nf = lambda x: x\n@exact.theorem\ndef t():\n    return exact.prove(f, f, {'x': (2,)})\n"
+    )
+    Path("own/t.py").write_text(theorem)
+    assert cli("prove", "own", "-o", "r.json").exit_code == 0
+    Path("own/t.py").write_text(f"{theorem}# changed\n")
+    assert cli("show", "r.json", "--recheck", "--code", "own").exit_code == 1
 
 
 @pytest.mark.parametrize("kernel", ["k.py:kernel", "k:kernel"])

@@ -101,13 +101,13 @@ def _deviation(record: Deviation) -> Page:
         Section("The worst input found", [Facts([*worst, *(_way(record.way) if record.way else [])])]),
     ]
     if len(steps := [step for step in record.history if math.isfinite(step[1])]) > 2:
-        seconds, bounds = zip(*steps, strict=True)
+        boxes, bounds = zip(*steps, strict=True)
         series = [
-            Series("proved bound", seconds, bounds),
-            Series("found", seconds, [record.found] * len(steps)),
+            Series("proved bound", boxes, bounds),
+            Series("found", boxes, [record.found] * len(steps)),
         ]
         blocks.append(
-            Chart("lines", "The bound as the box is split", "seconds", "absolute value", series, True)
+            Chart("lines", "The bound as the box is split", "boxes", "absolute value", series, True)
         )
     if record.coverage is not None and record.boxes > 1:
         blocks.append(_effort(record.coverage))

@@ -124,8 +124,8 @@ def _largest(
             while not (boxes.finished or stopped or (boxes.count and worst.exceeds(goal))):
                 boxes.split(start + seconds)
                 elapsed = time.monotonic() - start
-                if not history or elapsed > 1.2 * history[-1][0]:
-                    history.append((elapsed, boxes.bound))
+                if not history or boxes.count > 1.2 * history[-1][0]:
+                    history.append((boxes.count, boxes.bound))
                 bar.set_postfix_str(f"at most {boxes.bound:.3g}, found {worst.estimate:.3g}", refresh=False)
                 bar.update()
                 if not boxes.finished and elapsed >= seconds:
@@ -135,7 +135,8 @@ def _largest(
     except KeyboardInterrupt:
         stopped = "it was interrupted"
     found, x, output, way = worst.confirmed()
-    history.append((elapsed := time.monotonic() - start, boxes.bound))
+    history.append((boxes.count, boxes.bound))
+    elapsed = time.monotonic() - start
     tally, leaves = Tally(cases), np.array([ends[:, : a.size] for _, _, ends, _ in boxes.leaves])
     if len(leaves) > 1:  # only their number is pictured: the bound holds in every one
         tally.add(leaves[:, 0], leaves[:, 1], np.ones(len(leaves)))

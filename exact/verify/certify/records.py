@@ -115,7 +115,7 @@ class Deviation(Record, subject="certify"):
     """Why the work ended while the bound could still tighten."""
     assumptions: tuple[str, ...]
     history: tuple[tuple[float, float], ...]
-    """Seconds, and the bound by then."""
+    """A count of boxes, and the bound by then."""
     coverage: Coverage | None
 
     @property

@@ -214,8 +214,9 @@ class Comparison(Record, subject="network"):
 
     @property
     def own(self) -> Errors | None:
-        """The first recipe in the model's own format."""
-        return next((errors for errors in self.recipes if errors.floats.format.name == self.format), None)
+        """The first recipe in the model's own format, which quantizes nothing."""
+        plain = (each for each in self.recipes if not (each.floats.weights or each.floats.inputs))
+        return next((errors for errors in plain if errors.floats.format.name == self.format), None)
 
     @property
     def riskiest(self) -> Errors:
