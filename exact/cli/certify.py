@@ -48,7 +48,7 @@ def command(model: str, property: str | None, outputs: tuple[str, ...], **given:
     import exact
 
     question = _question(given, property)
-    loading = {name: given[name] for name in ("activations", "layer", "normalise")}
+    loading = {name: given[name] for name in ("activations", "layer", "quantization", "normalise")}
     net, floats, shape = load_model(model, **loading), given["floats"], given["input_shape"]
     work = {"time_limit": given["time_limit"], "seed": given["seed"], "input_shape": shape}
     region = (exact.Property.load(property),) if property else _box(net, given)

@@ -174,3 +174,27 @@ def test_gguf_refuses_other_types_and_damage(tmp_path):
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(ExactError, match="GGUF"):
         Quantized.load(path)
+
+
+FP8, WORDS, ONE = np.ones((4, 32), ml_dtypes.float8_e4m3fn), np.zeros((4, 4), np.int32), np.ones(1, "f")
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"": FP8}, "scales are missing"),
+        ({"": FP8, "_scale": ONE, "_shape": np.array([32, 4])}, "the file says"),
+        ({"": FP8, "_scale": ONE, "_scale_2": ONE * 0}, "global scale is zero"),
+        ({"_packed": WORDS, "_scale": ONE, "_shape": np.array([4, np.nan])}, "as integers"),
+    ],
+)
+def test_an_inconsistent_checkpoint_is_refused(tmp_path, parts, message):
+    save_file({f"fc.weight{end}": part for end, part in parts.items()}, path := tmp_path / "m.safetensors")
+    with pytest.raises(ExactError, match=message):
+        exact.load(path, quantization="modelopt")
+
+
+def test_certify_takes_the_stated_layout(cli):
+    save_file({"fc.weight": FP8, "fc.weight_scale": ONE * 2}, "m.safetensors")
+    command = "certify m.safetensors --quantization modelopt --box 0 1 --at-most"
+    assert [cli(*command.split(), limit).exit_code for limit in (65, 63)] == [0, 1]

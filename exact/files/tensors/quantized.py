@@ -116,6 +116,9 @@ def open_quantized(path: Path, quantization: object = None) -> Tensors:
             read = partial(_gpt_oss, tensors, names)
             used.update(names.values())
         else:
+            if name.endswith(".weight") and name not in merged:
+                read = partial(_unscaled, tensors, name, declared)
+                merged[name] = Reader(read, partial(tensors.shape, name), tensors.home(name))
             continue
         home = tensors.home(names.get("_packed", weight))
         merged[weight] = Reader(partial(_at, f"{path}:{weight}", read), partial(_shape, tensors, names), home)
@@ -136,11 +139,19 @@ def _at(place: str, read: Any) -> Any:
 
 def _shape(tensors: Tensors, names: dict[str, str]) -> tuple[int, ...]:
     if "_shape" in names:
-        return tuple(map(int, tensors[names["_shape"]].ravel()))
+        if (sizes := tensors[names["_shape"]]).dtype.kind not in "iu":
+            raise ExactError(f"{names['_shape']} is of type {sizes.dtype}; store the sizes as integers")
+        return tuple(map(int, sizes.ravel()))
     shape = tensors.shape(name := names.get("_packed") or names[""])
     if name.endswith("blocks") and len(shape) > 1:
         return (*shape[:-2], 2 * shape[-2] * shape[-1])
     return (*shape[:-1], 2 * shape[-1]) if shape and names.keys() & {"_packed", "_scale_2"} else shape
+
+
+def _unscaled(tensors: Tensors, name: str, declared: _Declared) -> NDArray[Any]:
+    if isinstance(values := tensors[name], np.ndarray) and values.itemsize == 1 and declared.known:
+        raise ExactError(f"{tensors.home(name)}: {name} holds codes, but its scales are missing; add them")
+    return values
 
 
 def _gpt_oss(tensors: Tensors, names: dict[str, str]) -> Quantized:
@@ -175,6 +186,10 @@ def _weight(tensors: Tensors, names: dict[str, str], declared: _Declared, inputs
         raise ExactError(
             f"nothing says what its scales mean; add its config.json, or {_ASK}: {listed(LAYOUTS)}"
         )
+    if "_shape" in names and codes.shape != (shape := _shape(tensors, names)):
+        raise ExactError(f"its codes have shape {codes.shape}, but the file says {shape}; save it again")
+    if not all(parts[end].all() for end in names.keys() & {"_scale_2", "_global_scale"}):
+        raise ExactError("its global scale is zero; quantize it again")
     if "_scale_2" in names:
         options["global_scale"] = parts["_scale_2"]
     elif "_global_scale" in names:  # compressed-tensors stores the reciprocal of what ModelOpt does
@@ -198,7 +213,7 @@ def _integers(
         return (fields - np.uint8(2 ** (fits[0] - 1))).view(np.int8)
 
     if zeros is not None and zeros.dtype == np.int32 and zeros.ndim == 2:
-        zeros = signed(zeros.T, len(scales)).T
+        zeros = signed(zeros.T, len(np.atleast_1d(scales))).T
     return signed(words, shape[1]), zeros, f"int{fits[0]}"
 
 
