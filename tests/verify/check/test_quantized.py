@@ -3,6 +3,7 @@
 import re
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -161,3 +162,30 @@ def test_a_16_bit_kernel_may_round_its_weights_by_way_of_float32():
     q, x = exact.Quantized(np.tile(row, (len(scales), 1)), scales[:, None]), np.float16(normal(4, 64))
     y = f32(x) @ f32(np.float16(q.round("float32"))).T
     assert len(scales) > 8 and exact.check(exact.Layer(q), x, y, "float16,accumulate=float32,output=float32")
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+@pytest.mark.parametrize("scheme", ["int8,block=row", "nvfp4"])
+def test_a_16_bit_kernel_may_scale_in_steps_of_its_own(scheme, dtype):
+    def narrow(values):
+        return np.asarray(values).astype(dtype).astype(np.float32)
+
+    random = np.random.default_rng(3)
+    w, x, bias = (narrow(random.normal(size=shape)) for shape in [(16, 96), (8, 96), 16])
+    q = exact.Scheme(scheme).quantize(w)
+    layer, scales = exact.Layer(q, bias), q.spread(q.scales).astype(np.float32)
+    inner, outer = q.codes.astype(np.float32), scales[:, :1]
+    if scheme == "nvfp4":
+        inner, outer = inner * scales, np.float32(q.global_scale)
+
+    def verdict(y):
+        return exact.check(layer, x.astype(dtype), y.astype(dtype)).verdict
+
+    assert verdict(x @ narrow(inner * narrow(outer)).T + bias) == "rounding"
+    sums = 0
+    for i in range(0, 96, 8):  # but its accumulator may not be narrow
+        sums = narrow(sums + x[:, i : i + 8] @ inner[:, i : i + 8].T)
+    assert verdict(sums * outer.T + bias) != "rounding"
+    for factor in 1, 1.01:
+        y = narrow(narrow(x @ inner.T) * narrow(outer.T * factor)) + bias
+        assert (verdict(y) == "rounding") == (factor == 1)
