@@ -92,7 +92,7 @@ def _scales(
     scheme: Settings, rows: NDArray[Any], low: Doubles, high: Doubles, factor: Fraction, given: Any
 ) -> tuple[NDArray[Any], Doubles, NDArray[Any] | None]:
     """For each block: the stored scale, the divisor or factor of its elements, and the zero point."""
-    work, rule = _rounder(scheme.working), _rounder(scheme.scale_working)
+    work, rule = rounder(scheme.working), rounder(scheme.scale_working)
     if not Format.of(scheme.scale_working).holds(Format.of(rows.dtype)):
         low, high = rule(low), rule(high)
     extent, steps = _extent(scheme, rows, low, high, rule)
@@ -118,7 +118,7 @@ def _scales(
     return stored, factors, _zero_points(scheme, low, raw, rule)
 
 
-def _rounder(format: str) -> Rounder:
+def rounder(format: str) -> Rounder:
     return lambda values: widen(round_floats(np.asarray(values, np.float64), format)).astype(np.float64)
 
 
@@ -176,7 +176,7 @@ def _global_scale(scheme: Settings, amax: float, given: object) -> Fraction:
         return factor
     if scheme.global_scale == "none":
         return Fraction(1)
-    element, rule = scheme.element, _rounder(scheme.scale_working)
+    element, rule = scheme.element, rounder(scheme.scale_working)
     top, reach = rule(amax), 448 * (element.largest - getattr(element, "middle", 0))
     divides = scheme.global_scale == "divides"
     # PyTorch divides a number by a tensor as a product with the reciprocal.

@@ -14,7 +14,7 @@ from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import known
 from exact.files.onnx.known import NARROW_INTEGERS, options, unpacked
 from exact.formats import Format
-from exact.nets.graph import Node
+from exact.nets.graph import Graph, Node
 from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES, TYPE_NUMBERS
 from exact.nets.operators.traits import is_real_type
 from exact.quantization import Quantized, blocks
@@ -168,6 +168,13 @@ def _dynamic(draft: Draft, x: str, outputs: Outputs = ()) -> tuple[str, str, str
     offset = _to_integers(draft, draft.add("Div", draft.add("Neg", least), scale), "", "uint8", outputs[2:])
     draft.scalars.update((scale, offset))
     return _to_integers(draft, draft.add("Div", x, scale), offset, "uint8", outputs[:1]), scale, offset
+
+
+def dynamic_steps() -> Graph:
+    """What DynamicQuantizeLinear loads as, up to its codes less their zero point, and its scale."""
+    draft = Draft({"x": (None,)}, {"x": "float32"})
+    codes, scale, zero = _dynamic(draft, "x")
+    return draft.graph([_centred(draft, codes, zero), scale])
 
 
 def _dynamic_quantize(draft: Draft, node: Node, version: int) -> None:

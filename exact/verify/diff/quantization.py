@@ -12,11 +12,12 @@ import numpy as np
 
 from exact.errors import ExactError, listed
 from exact.floats import Floats
-from exact.formats import Format, round_floats
-from exact.formats.integers import Integers
+from exact.formats import round_floats
+from exact.formats.integers import Integers, element_of
 from exact.nets.net import Net
 from exact.quantization import Quantized, Scheme
 from exact.quantization.quantizer import floats_of as stored_floats
+from exact.quantization.quantizer import rounder
 from exact.quantization.settings import CHOICES, SCHEMES
 from exact.rational import Array
 from exact.verify.diff import quantizers
@@ -25,11 +26,13 @@ from exact.verify.diff.outputs import split
 from exact.verify.diff.records import Diff, QuantizedTensor, Verdict
 from exact.verify.diff.storage import floats_of, real_constants, recipe_for
 from exact.verify.equivalence.pair import Pair
-from exact.verify.quantizers import check_quantizer, conventions
+from exact.verify.quantizers import check_quantizer, conventions, erased
 from exact.verify.quantizers.trials import Trials
 
 CLIPPED, USED = 0.01, 1 / 8
 """A stored range suits an activation if it clips no more of the values, and they reach that much of it."""
+LOST = 0.5
+"""Scales that lose this share of a tensor are not taken on trust."""
 
 
 @np.errstate(all="ignore")
@@ -37,12 +40,16 @@ def compare(
     whole: Pair, fold: Callable[[Pair], Diff], scheme: Scheme | None, calibrated: bool, floats: Any, seed: int
 ) -> Diff | None:
     """None if AFTER quantizes nothing that BEFORE does not. `fold` compares two unquantized networks."""
-    before, after = whole.a.graph, whole.b.graph
-    partners = quantizers.originals(whole.a, whole.b)
-    if not partners and quantizers.integer_products(after) <= quantizers.integer_products(before):
+    before, after, dynamic = whole.a.graph, whole.b.graph, list[str]()
+    if not (rounds := quantizers.counts(before, "Round")):
+        after, dynamic = quantizers.without_dynamic(after)
+    partners = quantizers.originals(whole.a, after)
+    same_products = quantizers.integer_products(after) <= quantizers.integer_products(before)
+    saturates = all(quantizers.counts(after, op) > quantizers.counts(before, op) for op in ("Round", "Clip"))
+    if not partners and same_products and not saturates:
         return None
     weights = {name: w for name, w in partners.items() if w is not None}
-    steps = [] if quantizers.counts(before, "Round") else quantizers.activations(after)
+    steps = [] if rounds else quantizers.activations(after)
     plain = Net(quantizers.restored(before, after, weights, steps))
     pair = whole.scores()
     trials = given(pair) if pair.example else drawn(pair, seed)
@@ -50,17 +57,25 @@ def compare(
 
     judged, repairs, known = [], dict[str, Quantized](), list[Scheme]()
     for name, w in weights.items():
-        tensor, repair = _weight(name, w, after.constants[name], scheme if w.ndim > 1 else None, known)
+        declared = scheme if w.ndim > 1 else None
+        tensor, repair = _weight(name, w, after.constants[name], declared, calibrated, known)
         judged.append(_bias(tensor, after.constants, steps))
         repairs |= {name: repair} if tensor.status == "off" else {}
-    values = plain.trace(trials[0].fed(plain, trials[1]), recipe) if steps else {}
-    judged += [_activation(each, values[each.output]) for each in steps if each.output in values]
+    values = plain.trace(trials[0].fed(plain, trials[1]), recipe) if steps or dynamic else {}
+    judged += [
+        _activation(s, values[s.output], s.input in after.constants) for s in steps if s.output in values
+    ]
+    for name in dynamic:
+        loss = _loss(Scheme("uint8").quantize(values[name]), values[name])
+        judged.append(QuantizedTensor(name, "uint8", "right", "DynamicQuantizeLinear", loss))
 
     opaque = ""
     if lone := [name for name in partners if name not in weights]:
         opaque = f"BEFORE has no tensor of the shape of {listed(lone)}"
-    elif quantizers.counts(plain.graph, "Round") > quantizers.counts(before, "Round"):
-        opaque = "AFTER has integer products, or quantizers that are dynamic, of floats or by channel"
+    elif quantizers.counts(plain.graph, "Round") > rounds:
+        opaque = "AFTER has integer products, or quantizers of floats or by channel"
+    elif calibrated and repairs:
+        opaque = f"the codes of {listed(list(repairs), 3)} are not the nearest, as after GPTQ or AWQ"
     rest = None if opaque else fold(replace(whole, b=plain))
     folded = not rest and len(real_constants(plain)) < len(real_constants(whole.a)) and bool(repairs)
     ours, theirs = (quantizers.counts(graph, "Relu", "Clip") for graph in (plain.graph, before))
@@ -68,13 +83,15 @@ def compare(
         opaque = "AFTER seems to be folded as well as quantized; compare one step at a time"
     elif steps and not rest and ours < theirs:
         opaque = "AFTER has fewer Relus or Clips, whose work its quantizers may be doing"
-    verdict, reason = _verdict([] if folded else judged, rest, opaque, calibrated)
+    blamed = [t for t in judged if not (folded or (calibrated and t.name in repairs))]
+    verdict, reason = _verdict(blamed, rest, opaque, calibrated)
+    reason += " If it was moved on purpose, declare calibrated." * (bool(repairs) and verdict == "wrong")
 
     def scored(net: Net) -> Net:
         return replace(whole, b=net).scores().b
 
     repaired = scored(Net(replace(after, constants={**after.constants, **repairs}))) if repairs else pair.b
-    mended = not opaque and not any(t.status == "off" and t.name not in repairs for t in judged)
+    mended = not opaque and not any(t.status == "off" and (dynamic or t.name not in repairs) for t in judged)
     parts = None
     with suppress(*() if pair.example else (ExactError,)):
         base = None if rest or not mended else scored(plain)
@@ -96,37 +113,50 @@ def _verdict(
     if free and not calibrated:
         names = listed([t.name for t in free], 3)
         return "inconclusive", f"{names}: {free[0].detail}. If that is meant, declare calibrated."
+    if lost := [t.name for t in free if t.loss >= LOST]:
+        return "inconclusive", f"{listed(lost, 3)}: half of it or more is lost; check its scales."
     return "quantization", ""
 
 
+def _loss(values: Any, x: Any) -> float:
+    values, x = (np.asarray(each, float) for each in (values, x))
+    return float(np.nan_to_num(np.linalg.norm(values - x) / np.linalg.norm(x)))
+
+
 def _weight(
-    name: str, w: Array, q: Quantized, declared: Scheme | None, known: list[Scheme]
+    name: str, w: Array, q: Quantized, declared: Scheme | None, calibrated: bool, known: list[Scheme]
 ) -> tuple[QuantizedTensor, Quantized]:
     """With what should stand there if it is off. `known` collects the schemes found, to try them first."""
-    x, values = np.atleast_1d(stored_floats(w)), floats_of(q).astype(float)
+    x, loss = np.atleast_1d(stored_floats(w)), _loss(floats_of(q), floats_of(w))
     q = q if q.ndim else cast(Quantized, q[None])
-    loss = float(np.nan_to_num(np.linalg.norm(values - x.astype(float)) / np.linalg.norm(x.astype(float))))
 
     def judged(status: Any, detail: str, scheme: Scheme) -> tuple[QuantizedTensor, Any]:
         repair = scheme.quantize(w) if status == "off" else q
         return QuantizedTensor(name, str(q.element), status, detail, loss), repair
 
     if scheme := declared or q.scheme:
-        result = check_quantizer(scheme, x, q)
+        if not (result := check_quantizer(scheme, x, q)).differing:
+            return judged("right", str(scheme), scheme)
+        if calibrated and any(cause.startswith("calibrated") for cause in result.causes) and not erased(x, q):
+            return judged("calibrated", f"{scheme}, with scales of its own", scheme)
         hint = f"; {result.convention} reproduces them" * bool(result.convention)
-        return judged(*("off", result.reason + hint) if result.differing else ("right", str(scheme)), scheme)
-    guesses = [*(own for own in known if own.element == q.element), *_guesses(q)]
-    if far := int((~_nearest(x, q)).sum()):
-        detail = f"{far:,} of {q.size:,} codes are not the nearest to BEFORE's weights, for their own scales"
-        return judged("off", detail, Scheme(guesses[0], block=q.block))
-    trials = Trials(x, q, [], {})
-    found = next(filter(trials.reproduces, guesses), None)
-    if found := found or next(filter(None, (conventions.search(own, trials) for own in _guesses(q))), None):
+        return judged("off", result.reason + hint, scheme)
+    guesses = [*known, *(kin := _guesses(q))]
+    trials, usual = Trials(x, q, [], {}), Scheme(kin[0], block=q.block)
+    if not (found := next(filter(trials.reproduces, guesses), None)):
+        if lost := erased(x, q):  # any scheme whose scales underflow would fit
+            return judged("off", f"{lost:,} of {q.size:,} weights are lost to a scale of zero", usual)
+        searched = filter(None, (conventions.search(own, trials) for own in kin))
+        found = next((own for own in searched if own.rounding.startswith(("nearest", "add"))), None)
+    if found:
         known += [found] * (found not in known)
         return judged("right", str(found), found)
+    if far := _not_nearest(x, q):
+        detail = f"{far:,} of {q.size:,} codes are not the nearest to BEFORE's weights, for their own scales"
+        return judged("off", detail, usual)
     if (q == w).all():
-        return judged("right", "nothing is lost", guesses[0])
-    return judged("calibrated", "the codes are the nearest, but no known rule gives the scales", guesses[0])
+        return judged("right", "nothing is lost", usual)
+    return judged("calibrated", "the codes are the nearest, but no known rule gives the scales", usual)
 
 
 def _guesses(q: Quantized) -> list[Scheme]:
@@ -137,23 +167,42 @@ def _guesses(q: Quantized) -> list[Scheme]:
     plain = Scheme(
         q.element.name if isinstance(q.element, Integers) else "fp8", element=q.element, scale_format=usual
     )
-    return list(dict.fromkeys([*(own for own in named if own.scale_format == held), plain]))
+    found = [*(own for own in named if own.scale_format == held or q.global_scale != 1), plain]
+    if isinstance(q.element, Integers):  # narrow codes are often held in a wider dtype
+        ends = int(q.codes.min()), int(q.codes.max())
+        narrow = (
+            element_of(f"{sign}int{n}") for n in (2, 3, 4, 8) if n < q.element.bits for sign in ("", "u")
+        )
+        fitting = [own for own in narrow if own.least <= ends[0] and ends[1] <= own.largest]
+        found += [Scheme(own.name, scale_format=usual) for own in fitting[:1]]
+    return list(dict.fromkeys(found))
 
 
-def _nearest(x: Any, q: Quantized) -> Any:
-    """Where a code is the nearest, to within a few roundings of the quotient in the formats at hand."""
-    wide = [Format.of(own) for own in (x.dtype, q.scales.dtype) if own.name in ("float16", "bfloat16")]
-    u = max(own.unit_roundoff for own in (Format.of("float32"), *wide))
+def _not_nearest(x: Any, q: Quantized) -> int:
+    """How many codes are not the nearest, by the way to divide that fits best. One way serves them all."""
     zeros, offsets = (0 if part is None else q.spread(part.astype(float)) for part in (q.zeros, q.offsets))
-    steps = (x.astype(float) / float(q.global_scale) - offsets) / q.spread(q.scales.astype(float))
-    slack, element = 4 * u * (np.abs(steps) + np.abs(zeros)), q.element
-    low, high = (
-        np.clip(np.rint(end), element.least, element.largest)
-        if isinstance(element, Integers)
-        else round_floats(np.nan_to_num(end), element.variant(overflow="saturate")).astype(float)
-        for end in (steps + zeros - slack, steps + zeros + slack)
-    )
-    return ((low <= q.codes.astype(float)) & (q.codes.astype(float) <= high)) | ~np.isfinite(steps)
+    values, scales = x.astype(float) / float(q.global_scale) - offsets, q.spread(q.scales.astype(float))
+    element, codes, steps = q.element, q.codes.astype(float), values / scales
+
+    def count(places: Any, slack: Any = 0) -> int:
+        slack = slack + 2.0**-22 * (np.abs(steps) + np.abs(zeros))  # four roundings in float32
+        low, high = (
+            np.clip(np.rint(end), element.least, element.largest)
+            if isinstance(element, Integers)
+            else round_floats(np.nan_to_num(end), element.variant(overflow="saturate")).astype(float)
+            for end in (places - slack, places + slack)
+        )
+        return int((~((low <= codes) & (codes <= high)) & (scales != 0)).sum())
+
+    counts = [count(steps + zeros)]
+    for dtype in {x.dtype.name, q.scales.dtype.name} & {"float16", "bfloat16"} if counts[0] else ():
+        narrow = rounder(dtype)
+        for own in narrow(steps), narrow(values * narrow(1 / scales)):
+            counts += [count(own + zeros), count(narrow(own + zeros))]
+        if dtype == q.scales.dtype.name:  # the codes may come from the scale before it was rounded
+            gaps = np.spacing(np.abs(q.scales)).astype(float) / np.abs(q.scales.astype(float))
+            counts.append(count(steps + zeros, np.abs(steps) * q.spread(gaps) / 2))
+    return min(counts)
 
 
 def _bias(tensor: QuantizedTensor, constants: Any, steps: list[quantizers.Activation]) -> QuantizedTensor:
@@ -167,13 +216,13 @@ def _bias(tensor: QuantizedTensor, constants: Any, steps: list[quantizers.Activa
     return tensor
 
 
-def _activation(each: quantizers.Activation, values: Any) -> QuantizedTensor:
-    """`values` are those of the network without its quantizers."""
+def _activation(each: quantizers.Activation, values: Any, stored: bool) -> QuantizedTensor:
+    """`values` are those of the network without its quantizers. A range says too little of stored weights."""
     steps = np.asarray(values, float) / each.divisor
     kept = np.clip(np.rint(steps), each.low, each.high)
-    loss = float(np.nan_to_num(np.linalg.norm(kept - steps) / np.linalg.norm(steps)))
+    loss = _loss(kept, steps)
     clipped, used = (kept != np.rint(steps)).mean(), np.abs(kept).max(initial=0) / max(-each.low, each.high)
-    status: Any = "right" if clipped <= CLIPPED and used >= USED else "calibrated"
+    status: Any = "right" if clipped <= CLIPPED and used >= USED and not stored else "calibrated"
     detail = (
         f"its stored range clips {clipped:.2%} of the values on these inputs, which reach {used:.0%} of it"
     )

@@ -1,13 +1,16 @@
 """Finds a network's quantizers and takes them out, so that what is left can be compared as any rewrite is."""
 
 from dataclasses import replace
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from exact.files.onnx.quantized import dynamic_steps
 from exact.formats.integers import element_of
 from exact.nets.graph import Graph, Node, fresh
 from exact.nets.net import Net
+from exact.nets.simplify import with_dense_layers
 from exact.quantization import Quantized
 from exact.rational import Array
 from exact.verify.diff.storage import SAMPLE, floats_of, real_constants
@@ -25,19 +28,19 @@ class Activation(NamedTuple):
     shift: float
 
 
-def originals(before: Net, after: Net) -> dict[str, Array | None]:
+def originals(before: Net, after: Graph) -> dict[str, Array | None]:
     """For each quantized tensor of AFTER that BEFORE lacks, the most like it there, in the same shape.
 
     Likeness goes by direction first, so that a tensor with a wrong scale still finds its own.
     """
     found: dict[str, Array | None] = {}
     offered = [w for w in real_constants(before).values() if isinstance(w, Array)]
-    for name, q in after.graph.constants.items():
+    for name, q in after.constants.items():
         if isinstance(q, Quantized) and q.size:
             alike = [w for w in offered if w.size == q.size]
             layouts = [own for w in alike for own in ([w, w.T] if w.ndim == 2 else [w]) if _fits(own, q)]
             best = max(layouts, key=lambda w: _likeness(w, q), default=None)
-            if not isinstance(best, Quantized) or best.element != q.element:
+            if not isinstance(best, Quantized) or (best.element, best.block) != (q.element, q.block):
                 found[name] = best if best is None or best.shape == q.shape else best.reshape(q.shape)
     return found
 
@@ -61,6 +64,11 @@ def integer_products(graph: Graph) -> int:
     return sum(bool(node.operator.factors) and node.outputs[0] in graph.discrete for node in graph.nodes)
 
 
+def _number(graph: Graph, name: str) -> float | None:
+    value: Any = graph.constants.get(name)
+    return float(value.item()) if isinstance(value, Array | np.ndarray) and value.size == 1 else None
+
+
 def activations(graph: Graph) -> list[Activation]:
     """Each run of steps that quantizes a value to integers with one stored scale, and at once undoes that."""
     makers = {node.outputs[0]: node for node in graph.nodes}
@@ -68,8 +76,7 @@ def activations(graph: Graph) -> list[Activation]:
     def number(name: str) -> float | None:
         while (node := makers.get(name)) and node.op in ("Cast", "Reshape", "Identity"):
             name = node.inputs[0]
-        value: Any = graph.constants.get(name)
-        return float(value.item()) if isinstance(value, Array | np.ndarray) and value.size == 1 else None
+        return _number(graph, name)
 
     found = []
     for last in (node for node in graph.nodes if node.op == "Mul"):
@@ -96,6 +103,59 @@ def activations(graph: Graph) -> list[Activation]:
             low, high = ends.tolist()
             found.append(Activation(first.inputs[0], last.outputs[0], divisor, scale, low, high, shift))
     return found
+
+
+def without_dynamic(graph: Graph) -> tuple[Graph, list[str]]:
+    """Each (DynamicQuantizeLinear's codes × stored codes)·(both scales), as x × `Quantized`; and those x."""
+    steps = dynamic_steps()
+    makers, models = ({node.outputs[0]: node for node in each.nodes} for each in (graph, steps))
+
+    def same(model: str, name: str, inputs: set[str]) -> bool:
+        if (wanted := models.get(model)) is None:
+            inputs.update([name] * (model in steps.inputs))
+            return model in steps.inputs or _number(graph, name) == _number(steps, model)
+        node = makers.get(name, replace(wanted, op=""))
+        forms = ((each.op, each.attributes, len(each.inputs)) for each in (node, wanted))
+        return eq(*forms) and all(
+            same(*pair, inputs) for pair in zip(wanted.inputs, node.inputs, strict=True)
+        )
+
+    nodes, constants, types, found = [*graph.nodes], {**graph.constants}, {**graph.types}, {}
+    for i, last in enumerate(graph.nodes):
+        cast, both = (makers.get(name) for name in (last.inputs if last.op == "Mul" else ("", "")))
+        if not (cast and both and (cast.op, both.op) == ("Cast", "Mul")):
+            continue
+        product, x = makers.get(cast.inputs[0]), set[str]()
+        if not product or product.op not in ("MatMul", "Conv") or len(product.inputs) != 2:
+            continue
+        codes, scales = (constants.get(node.inputs[1]) for node in (product, both))
+        given = zip(steps.outputs, (product.inputs[0], both.inputs[0]), strict=True)
+        fits = (
+            all(same(*pair, x) for pair in given) and len(x) == 1 and types.get(both.inputs[1]) == "float32"
+        )
+        if fits and (q := _from_centred(codes, scales, product.op)) is not None:
+            name = fresh(both.inputs[1].removesuffix("_scale"), {*graph.names, *constants})
+            constants[name], types[name], found[x.copy().pop()] = q, "float32", None
+            nodes[i] = replace(product, inputs=(*x, name), outputs=last.outputs)
+    plain = replace(graph, nodes=tuple(nodes), constants=constants, types=types)
+    return with_dense_layers(plain.pruned()) if found else graph, list(found)
+
+
+def _from_centred(codes: Any, scales: Any, op: str) -> Quantized | None:
+    """Loading has subtracted the zero points. Any that bring the codes into 8 bits give the same values."""
+    if not isinstance(codes, np.ndarray) or not isinstance(scales, Array) or not codes.size:
+        return None
+    if scales.shape and (op, codes.ndim, scales.shape) != ("MatMul", 2, codes.shape[1:]):
+        return None
+    scales, block = scales.round("float32"), "column" if scales.shape else "tensor"
+    if np.abs(codes).max() <= 127:
+        return Quantized(codes, scales, None, block, element="int8")
+    zeros = -codes.min(0 if scales.shape else None, initial=0)
+    return (
+        Quantized(codes + zeros, scales, zeros, block, element="uint8")
+        if (codes + zeros).max() < 256
+        else None
+    )
 
 
 def restored(before: Graph, after: Graph, weights: dict[str, Array], found: list[Activation]) -> Graph:

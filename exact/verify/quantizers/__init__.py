@@ -45,6 +45,8 @@ def check_quantizer(
     verdict: Any = "wrong"
     if not examples:
         doubt = _doubt(scheme, expected, way.format)
+        if calibrated == "scales" and (lost := erased(x, observed)):
+            doubt = f"{lost:,} elements are lost to a scale of zero, which fits any code"
         given = f", for the observed {calibrated.replace('_', ' ')}" if calibrated else ""
         verdict, reason = (
             ("inconclusive", doubt) if doubt else ("equal", f"every element is what {scheme} gives{given}")
@@ -57,6 +59,15 @@ def check_quantizer(
     )
     causes = conventions.causes(found, scheme, x.shape)
     return QuantizerCheck(verdict, reason, *facts, str(found), named, alike, causes, str(way))
+
+
+def erased(x: NDArray[Any], q: Quantized) -> int:
+    """The elements that a scale of zero loses, though even the tensor's greatest scale would keep them."""
+    if (scales := q.scales.astype(float)).all():
+        return 0
+    offsets = 0 if q.offsets is None else q.spread(q.offsets.astype(float))
+    sizes = np.abs(x.astype(float) - offsets * float(q.global_scale))
+    return int((q.spread(scales == 0) & (sizes > np.abs(scales * float(q.global_scale)).max() / 2)).sum())
 
 
 def _doubt(scheme: Scheme, expected: Any, decoded: Format | None) -> str:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
 import exact
@@ -103,15 +104,13 @@ def scaled(model, name, factor, only=None):
 
 
 def test_onnxruntime_s_graphs(models):
-    original, static, dynamic = models
+    original, static, _ = models
     result = exact.diff(original, static, X)
     assert result.verdict == "quantization" and len(result.quantized) == 6, result
     assert exact.diff(original, scaled(static, "w_scale", 1.02), X).verdict == "wrong"
     assert exact.diff(original, scaled(static, "r_scale", 1.02, "DequantizeLinear"), X).verdict == "wrong"
     for factor in 0.1, 20:
         assert exact.diff(original, scaled(static, "y_scale", factor), X).verdict == "inconclusive"
-    result = exact.diff(original, dynamic, X)
-    assert result.verdict == "inconclusive" and result.split.total.largest > 0
 
 
 def test_a_quantizer_that_wraps_is_not_taken_for_one_that_saturates(models):
@@ -120,3 +119,113 @@ def test_a_quantizer_that_wraps_is_not_taken_for_one_that_saturates(models):
     wider = {name: np.int32(900) for name, v in graph.constants.items() if v.size == 1 and v.item() == 127}
     changed = Net(replace(graph, constants={**graph.constants, **{n: np.array(v) for n, v in wider.items()}}))
     assert wider and exact.diff(original, changed, X[:4], calibrated=True).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("scheme", ["int8,block=row", "uint8,block=row", "fp8,block=row", "nvfp4"])
+def test_no_declaration_passes_a_plain_fault(scheme):
+    w = W[:4].astype(bfloat16)
+    q = Scheme(scheme).quantize(w)
+    scales, first = q.scales.astype(np.float32), np.arange(4)[:, None] == 0
+    faults = [q.replaced(scales=scales * 0), q.replaced(scales=scales * ~first)]
+    assert not any(exact.check(Scheme(scheme), w, fault, calibrated="scales") for fault in faults)
+    if "int" in scheme:
+        codes = q.codes.copy()
+        codes[codes == codes.max()] -= 1
+        faults += [
+            q.replaced(codes=codes),
+            q.replaced(zeros=np.ones((4, 1)) + (0 if q.zeros is None else q.zeros)),
+        ]
+    for fault in map(bare, faults):
+        assert exact.diff(Layer(w), Layer(fault), X[:2]).verdict == "wrong"
+        assert not exact.diff(Layer(w), Layer(fault), X[:2], calibrated=True)
+
+
+def test_a_scale_that_loses_the_tensor_is_not_taken_on_trust():
+    inverted = Scheme("int8").quantize(W, scales=1 / Scheme("int8").quantize(W).scales)
+    assert exact.diff(network(), network(inverted), X[:2], calibrated=True).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize(
+    "options", ["working=input", "working=input,division=reciprocal,zero_point=before", ""]
+)
+def test_calibrated_codes_may_come_from_narrow_arithmetic(dtype, options):
+    w, scheme = W.astype(dtype), Scheme(f"uint8,block=row,{options}".rstrip(","))
+    own = scheme.quantize(w)
+    scales = own.scales * np.float32(0.93)
+    q = scheme.quantize(w, scales=scales.astype(dtype) if options else scales, zeros=own.zeros)
+    q = q.replaced(scales=scales.astype(dtype))
+    assert exact.diff(Layer(w), Layer(q), X[:2], calibrated=True).verdict == "quantization"
+    if options:
+        assert exact.diff(Layer(w), Layer(q), X[:2], scheme=scheme, calibrated=True).verdict == "quantization"
+
+
+def test_weights_that_were_moved_on_purpose_get_their_cost():
+    """As AWQ does: the columns of one layer are scaled up, and the rows of the one before it down."""
+    s = np.linspace(1, 3, 32, dtype=np.float32)
+    moved = network(W / s[:, None], bare(Scheme("uint4,block=32").quantize(V * s)), B / s)
+    assert "declare calibrated" in exact.diff(network(), moved, X[:2]).reason
+    result = exact.diff(network(), moved, X[:2], calibrated=True)
+    assert (
+        result.verdict == "inconclusive" and 0 < result.split.total.largest < result.split.largest_output / 4
+    )
+
+
+def test_right_quantizations_are_not_taken_for_faults():
+    q = Scheme("q8_0").quantize(W[:4])
+    assert exact.diff(Layer(q), Layer(Scheme("int8,block=row").quantize(q)), X[:2]).verdict == "quantization"
+    tiny = W[:4] * np.float32(1e-5)  # the scales are subnormal
+    assert (
+        exact.diff(Layer(tiny), Layer(bare(Scheme("q8_0").quantize(tiny))), X[:2]).verdict == "quantization"
+    )
+
+
+@pytest.mark.parametrize("kind", ["QInt8", "QUInt8"])
+def test_dynamic_quantization_is_split(models, tmp_path, kind):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    original, path = models[0], tmp_path / "own.onnx"
+    quantize_dynamic(original, path, weight_type=QuantType[kind], per_channel=kind == "QUInt8")
+    result = exact.diff(original, path, X[:4])
+    assert result.verdict == "quantization" and len(result.quantized) == 4, result
+    cost = abs(exact.load(path).forward(X[:4]) - exact.load(original).forward(X[:4])).round("float64").max()
+    assert (result.split.weight_rounding.largest, result.split.algebra.largest) == (cost, 0)
+
+
+def test_faults_in_dynamic_quantization(models):
+    original, _, dynamic = models
+    assert exact.diff(original, scaled(dynamic, "v_scale", 1.02), X[:4]).verdict == "wrong"
+    assert exact.diff(original, scaled(dynamic, "b", -1), X[:4]).verdict == "wrong"
+    for old, new in ("r_zero_point", "x_zero_point"), ("r_scale", "x_scale"):
+        model = type(dynamic).FromString(dynamic.SerializeToString())
+        for node in model.graph.node:
+            node.input[:] = [new if name == old else name for name in node.input]
+        assert exact.diff(original, model, X[:4], calibrated=True).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("scheme", ["int4,block=32,scale=half-range", "uint8,block=row", "nvfp4"])
+def test_parts_may_be_held_in_wider_dtypes(scheme):
+    q = Scheme(scheme).quantize(W[:4])
+    codes = q.codes.astype(np.int32) if "int" in scheme else q.codes
+    held = Quantized(codes, q.scales.astype(np.float32), q.zeros, q.block, global_scale=q.global_scale)
+    assert exact.diff(Layer(W[:4]), Layer(held), X[:2]).verdict == "quantization"
+
+
+def test_a_graph_may_quantize_its_own_weights_or_only_its_activations():
+    onnx = pytest.importorskip("onnx")
+
+    def model(body, scale=1):
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[n, 32] x) => (float[n, 64] y)'
+        made, values = onnx.parser.parse_model(f"{text}{{{body}}}"), (W, np.float32(scale), np.int8(0))
+        made.graph.initializer.extend(map(onnx.numpy_helper.from_array, map(np.asarray, values), "wsz"))
+        return made
+
+    def verdict(source, product, scale=0.03, **options):
+        steps = f"q = QuantizeLinear<axis=0>({source}, s) d = DequantizeLinear<axis=0>(q, s)"
+        steps = steps if np.ndim(scale) else steps.replace(", s)", ", s, z)")
+        after = model(f"{steps} y = MatMul({product})", scale)
+        return exact.diff(model("y = MatMul(x, w)"), after, V[:2], **options).verdict
+
+    assert verdict("x", "d, w") == verdict("w", "x, d", calibrated=True) == "quantization"
+    assert verdict("w", "x, d") == verdict("w", "x, d", np.full(32, 0.03)) == "inconclusive"
+    assert verdict("w", "x, d", 30, calibrated=True) == "inconclusive"
