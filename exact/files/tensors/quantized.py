@@ -117,8 +117,8 @@ def open_quantized(path: Path, quantization: object = None) -> Tensors:
             used.update(names.values())
         else:
             if name.endswith(".weight") and name not in merged:
-                read = partial(_unscaled, tensors, name, declared)
-                merged[name] = Reader(read, partial(tensors.shape, name), tensors.home(name))
+                plain = partial(_unscaled, tensors, name, declared)
+                merged[name] = Reader(plain, partial(tensors.shape, name), tensors.home(name))
             continue
         home = tensors.home(names.get("_packed", weight))
         merged[weight] = Reader(partial(_at, f"{path}:{weight}", read), partial(_shape, tensors, names), home)

@@ -169,10 +169,8 @@ def _guesses(q: Quantized) -> list[Scheme]:
     )
     found = [*(own for own in named if own.scale_format == held or q.global_scale != 1), plain]
     if isinstance(q.element, Integers):  # narrow codes are often held in a wider dtype
-        ends = int(q.codes.min()), int(q.codes.max())
-        narrow = (
-            element_of(f"{sign}int{n}") for n in (2, 3, 4, 8) if n < q.element.bits for sign in ("", "u")
-        )
+        ends, bits = (int(q.codes.min()), int(q.codes.max())), q.element.bits
+        narrow: Any = (element_of(f"{u}int{n}") for n in (2, 3, 4, 8) if n < bits for u in ("", "u"))
         fitting = [own for own in narrow if own.least <= ends[0] and ends[1] <= own.largest]
         found += [Scheme(own.name, scale_format=usual) for own in fitting[:1]]
     return list(dict.fromkeys(found))

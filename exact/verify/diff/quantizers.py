@@ -120,7 +120,7 @@ def without_dynamic(graph: Graph) -> tuple[Graph, list[str]]:
             same(*pair, inputs) for pair in zip(wanted.inputs, node.inputs, strict=True)
         )
 
-    nodes, constants, types, found = [*graph.nodes], {**graph.constants}, {**graph.types}, {}
+    nodes, constants, types, found = [*graph.nodes], {**graph.constants}, {**graph.types}, list[str]()
     for i, last in enumerate(graph.nodes):
         cast, both = (makers.get(name) for name in (last.inputs if last.op == "Mul" else ("", "")))
         if not (cast and both and (cast.op, both.op) == ("Cast", "Mul")):
@@ -135,10 +135,11 @@ def without_dynamic(graph: Graph) -> tuple[Graph, list[str]]:
         )
         if fits and (q := _from_centred(codes, scales, product.op)) is not None:
             name = fresh(both.inputs[1].removesuffix("_scale"), {*graph.names, *constants})
-            constants[name], types[name], found[x.copy().pop()] = q, "float32", None
+            constants[name], types[name] = q, "float32"
+            found += x.difference(found)
             nodes[i] = replace(product, inputs=(*x, name), outputs=last.outputs)
     plain = replace(graph, nodes=tuple(nodes), constants=constants, types=types)
-    return with_dense_layers(plain.pruned()) if found else graph, list(found)
+    return with_dense_layers(plain.pruned()) if found else graph, found
 
 
 def _from_centred(codes: Any, scales: Any, op: str) -> Quantized | None:
