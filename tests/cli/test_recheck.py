@@ -72,8 +72,6 @@ def passes_until_edited(cli, code):
         "certify m.npz --activations relu --box 0 1 --at-most 99 --floats float16",
         "certify m.npz --activations relu --box 0 0.01 --error --floats float16 --at-most 1",
         "hopfield",
-        "certify m.npz --activations relu --box 0 1 --at-most 100",
-        "certify m.npz --activations relu --box 0 1 --error --floats float32 --at-most 1",
         "sweep sum --size 4 --trials 1 --floats float16",
         "check int8 x.npy y.npy",
         "prove collapse_all_sizes",
@@ -162,6 +160,15 @@ def test_an_input_that_changed_fails_and_one_that_is_gone_is_refused(cli):
     os.remove("x.npy")
     gone = cli("show", "r.json", "--recheck")
     assert gone.exit_code == 2 and "x.npy is not here" in gone.stderr
+
+
+@pytest.mark.parametrize("field", ["boxes", "history", "coverage"])
+def test_a_guarantees_counts_and_pictures_are_compared(cli, field):
+    net = exact.Net([exact.Layer(W), "relu", exact.Layer(V)])
+    exact.largest_error(net, "float32", 0, 1, at_most=1).save("r.json")
+    assert cli("show", "r.json", "--recheck").exit_code == 0
+    edit(lambda document: document["record"].update({field: 7}))
+    assert cli("show", "r.json", "--recheck").exit_code == 1
 
 
 def test_a_folder_of_theorems_is_hashed(cli):

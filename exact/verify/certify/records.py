@@ -57,7 +57,7 @@ class Certificate(Record, subject="certify"):
     """proved: no input in the box breaks the property, over the reals or in any order in `floats`.
     refuted: `replay` does. unknown: neither was shown."""
 
-    effort = "boxes", "seconds", "coverage"
+    effort = ("seconds",)
 
     status: Status
     over_reals: Status
@@ -95,7 +95,7 @@ class Certificate(Record, subject="certify"):
 class Deviation(Record, subject="certify"):
     """The largest |float − exact| over a box, or without `floats` |b − a|: found ≤ it ≤ bound."""
 
-    effort = "boxes", "seconds", "coverage", "history"
+    effort = ("seconds",)
 
     bound: float
     """Proved, for every output and every order. Infinite if a value may overflow or be undefined."""
