@@ -83,7 +83,7 @@ def fixed_parts(value: Any) -> list[tuple[Any, Any]]:
         return list(enumerate(value))
     if isinstance(value, types.MethodType):
         return [("", value.__self__), ("", value.__func__)]
-    if isinstance(value, types.BuiltinMethodType):
+    if isinstance(value, types.BuiltinMethodType) and _generator(value.__self__):
         return [("", value.__self__)]
     if isinstance(value, partial):
         return [*(("", part) for part in (value.func, *value.args)), *value.keywords.items()]

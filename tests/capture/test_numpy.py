@@ -200,6 +200,7 @@ PROGRAMS = [
     lambda a, v: np.sum(a, 0, bool) * 1 + np.cumsum(np.sign(v[::-1]), dtype=bool),
     lambda a, v: np.fmin((a > 0).astype(np.uint8), (v > 0).astype(np.uint8)),
     lambda a, v: np.linalg.norm((v > 0) * np.int8(-128), np.inf),
+    lambda a, v: np.add.outer(big := (v > 0) * np.uint8(200), 100) + np.round(big, 1),
 ]
 
 
@@ -219,10 +220,13 @@ def test_scipy_is_followed():
 
     def program(a, v):
         smooth = special.softmax(a, 1) + special.softmax(a) + special.log_softmax(v) + logsumexp(a, 0)
+        smooth += special.ndtr((v > 0) * np.uint8(2))
         return smooth + special.erf(a) + special.expit(v) + special.ndtr(v) + logsumexp(v, b=TABLE[1])
 
     (found,) = call(graph_of(program), {"a": OTHER_A, "v": OTHER_V})
     np.testing.assert_allclose(found, program(OTHER_A, OTHER_V), 1e-12)
+    with pytest.raises(ExactError, match="calls softmax"):
+        graph_of(lambda a, v: special.softmax((v > 0) * np.uint8(2)))
 
 
 def test_dtypes_are_promoted_as_numpy_promotes_them():
@@ -296,6 +300,7 @@ def counting(a, v, calls=[]):  # noqa: B006
         (lambda a, v: np.clip(a, -9, 9, a), "calls clip"),
         (lambda a, v: max(a), "raises ValueError: The truth value"),
         (counting, "keeps state"),
+        (lambda a, v: max(v[:1], v[1:2]).fill(0) or v, "other code holds too"),
     ],
 )
 def test_what_no_graph_holds_is_refused(program, message):

@@ -84,9 +84,11 @@ def _floor_divide(t: Tracer, out: Any, a: Any, b: Any) -> str:
 
 
 def _round(t: Tracer, out: Any, a: Any, decimals: Any = 0) -> Any:
-    if not (decimals := t.plain(decimals)):
-        return np.rint(a) if is_float(dtype_of(a)) else a
-    return np.rint(a * 10**decimals) / 10**decimals if decimals > 0 else NotImplemented
+    if (decimals := t.plain(decimals)) < 0:
+        return NotImplemented
+    if not is_float(dtype_of(a)):
+        return a
+    return np.rint(a * 10**decimals) / 10**decimals if decimals else np.rint(a)
 
 
 def _where(t: Tracer, out: Any, condition: Any, yes: Any, no: Any) -> str:
@@ -218,7 +220,9 @@ def _log_sum_exp(t: Tracer, out: Any, a: Any, axis: Any = None, b: Any = None, k
 
 def _softmax(op: str) -> Rule:
     def rule(t: Tracer, out: Any, x: Any, axis: Any = None) -> Any:
-        if len(axes := _axes(t, x := t.lift(x), axis)) == 1:
+        if not is_float(dtype := dtype_of(x := t.lift(x))) and dtype != INTEGER:
+            return NotImplemented  # SciPy subtracts the maximum in that dtype, where it may wrap
+        if len(axes := _axes(t, x, axis)) == 1:
             return _computed(t, out, op, [x], axis=axes[0])
         shifted = x - x.max(axes, keepdims=True)
         total = np.exp(shifted).sum(axes, keepdims=True)
@@ -257,14 +261,14 @@ def _kron(a: Any, b: Any) -> Any:
     return pairs.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
 
-def _convolve(t: Tracer, out: Any, a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(t: Tracer, out: Any, a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = sorted((np.ravel(t.lift(x)) for x in (a, v)), key=len, reverse=True)
     k = len(v) - 1
     ends = {"full": (k, k), "same": (k - k // 2, k // 2), "valid": (0, 0)}[mode]
     return np.lib.stride_tricks.sliding_window_view(np.pad(a, ends), k + 1) @ v[::-1]
 
 
-def _correlate(t: Tracer, out: Any, a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(t: Tracer, out: Any, a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = t.lift(a), t.lift(v)
     return np.convolve(a, v[::-1], mode) if len(a) >= len(v) else np.convolve(v, a[::-1], mode)[::-1]
 
@@ -291,11 +295,14 @@ def _log_add_exp(t: Tracer, out: Any, a: Any, b: Any) -> Any:
 
 
 def _normal_cdf(t: Tracer, out: Any, x: Any) -> str:
-    return t.node("Div", t.node("Erfc", -x / np.sqrt(t.lift(2).astype(out.dtype))), t.exactly(2.0))
+    x = _array(t, x)
+    return t.node(
+        "Div", t.node("Erfc", -x.astype(out.dtype) / np.sqrt(t.lift(2).astype(out.dtype))), t.exactly(2.0)
+    )
 
 
 def _outer(ufunc: np.ufunc) -> Rule:
-    return lambda t, out, a, b: ufunc(t.lift(a)[(..., *[None] * len(shape_of(t.lift(b))))], b)
+    return lambda t, out, a, b: ufunc(t.lift(a)[(..., *[None] * len(shape_of(t.lift(b))))], t.lift(b))
 
 
 _SPELLINGS = {

@@ -70,6 +70,8 @@ def _extreme(original: Callable[..., Any], args: Any, options: dict[str, Any]) -
         return original(*args, **options)
     found = reduce(np.maximum if original.__name__ == "max" else np.minimum, items)
     found._memory.whole |= not all(map(is_surely_float, items))
+    for x in (x for x in items if is_traced(x) and type(x._example) is np.ndarray and len(items) > 1):
+        x._memory.shown = found._memory.shown = True  # Python's result may be that very array
     return found
 
 
