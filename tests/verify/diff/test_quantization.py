@@ -229,3 +229,8 @@ def test_a_graph_may_quantize_its_own_weights_or_only_its_activations():
     assert verdict("x", "d, w") == verdict("w", "x, d", calibrated=True) == "quantization"
     assert verdict("w", "x, d") == verdict("w", "x, d", np.full(32, 0.03)) == "inconclusive"
     assert verdict("w", "x, d", 30, calibrated=True) == "inconclusive"
+
+
+def test_a_recipe_that_quantizes_is_not_the_models_own_format():
+    result = exact.compare(Layer(V), W[:, :2].T, ["float32,weights=q4_0", "float32"])
+    assert str(result.own.floats) == "float32"
