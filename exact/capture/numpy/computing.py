@@ -77,6 +77,8 @@ def _past_nans(join: np.ufunc) -> Rule:
 
 
 def _floor_divide(t: Tracer, out: Any, a: Any, b: Any) -> str:
+    if np.isinf(example_of(b)).any():
+        t.refuse("divides by an infinity with //, which gives 0 or −1; divide by a finite number")
     if is_float(dtype_of(out)):
         return t.node("Floor", _computed(t, out, "Div", (a, b)))
     x, y = _operands(t, dtype_of(out), a, b)

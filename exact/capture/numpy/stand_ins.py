@@ -19,7 +19,7 @@ import numpy as np
 
 from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
-from exact.capture.numpy.trace import NUMPY, OURS, is_surely_float, is_traced, shape_of
+from exact.capture.numpy.trace import NUMBERS, NUMPY, OURS, is_surely_float, is_traced, shape_of
 from exact.capture.numpy.tracer import ACTIVE, example_of, leaves
 from exact.capture.state import State
 
@@ -70,6 +70,7 @@ def _extreme(original: Callable[..., Any], args: Any, options: dict[str, Any]) -
         return original(*args, **options)
     found = reduce(np.maximum if original.__name__ == "max" else np.minimum, items)
     found._memory.whole |= not all(map(is_surely_float, items))
+    found._memory.plain |= any(x._memory.plain if is_traced(x) else type(x) in NUMBERS for x in items)
     for x in (x for x in items if is_traced(x) and type(x._example) is np.ndarray and len(items) > 1):
         x._memory.shown = found._memory.shown = True  # Python's result may be that very array
     return found

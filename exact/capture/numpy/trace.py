@@ -47,6 +47,8 @@ class Memory:
     """Whether another array may stand for them, here or at other sizes, and would miss a write."""
     whole: bool = False
     """Whether these floats may be integers in a real run, as `max(x, 0)` and `round(x)` are."""
+    plain: bool = False
+    """Whether it may be one of Python's own numbers in a real run, as `max(x, 0)` and its comparisons may."""
     steering: list["Value"] = field(default_factory=list)
     """The integers that said where a view of them lies."""
 

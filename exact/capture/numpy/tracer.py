@@ -89,6 +89,10 @@ class Tracer(Trace):
             return selected
         for x in filter(is_selection, operands):
             self.name(x)
+        if name in ("add", "invert") and type(out) is np.bool_ and _are_plain(operands):
+            self.refuse(
+                "adds or inverts truth values that may be Python's integers; use np.maximum or np.minimum"
+            )
         found = NotImplemented
         if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in leaves(out)):
             found = self._by_rule(name, function, out, args, options)
@@ -130,7 +134,7 @@ class Tracer(Trace):
             whole = any(is_traced(x) and x._memory.whole for x in operands) and not any(
                 is_surely_float(x) or type(x) in (type, str) or isinstance(x, np.dtype) for x in operands
             )
-            memory = Memory(out, name, fixed, shown=base is not None, whole=whole)
+            memory = Memory(out, name, fixed, shown=base is not None, whole=whole, plain=_are_plain(operands))
             return self.kind(self, out, name, fixed, memory)
         steering = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
         base._memory.steering += steering  # type: ignore[union-attr]
@@ -152,6 +156,11 @@ class Tracer(Trace):
         ):
             self.refuse(f"computes with a {type(x).__name__}; give it NumPy's plain arrays")
         return x
+
+
+def _are_plain(operands: list[Any]) -> bool:
+    traced = [x for x in operands if is_traced(x)]
+    return bool(traced) and all(x._memory.plain for x in traced)
 
 
 def example_of(x: Any) -> Any:

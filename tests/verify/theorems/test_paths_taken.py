@@ -221,3 +221,16 @@ def test_a_ufunc_is_not_given_an_argument_as_out():
 def test_plain_numpy_is_accepted(left):
     proof = exact.prove(lambda x: np.maximum(left(x), 0), lambda x: np.maximum(x, 0), X, floats=None)
     assert proof.status == "proved", proof
+
+
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        (lambda x: (max(x, -100) <= -100) + (max(x, -100) <= -100), lambda x: x <= -100),
+        (lambda x: ~(max(x, -100) > -100), lambda x: x <= -100),
+        (lambda x: np.minimum(x + 100, 0) // np.inf, lambda x: 0 * x),
+    ],
+)
+def test_python_s_own_numbers_and_floor_division_by_infinity(left, right):
+    assert left(np.float64(-200)) != right(np.float64(-200))
+    assert not exact.prove(lambda x: left(x) * 1.0, lambda x: right(x) * 1.0, {"x": ()}, floats=None)
