@@ -141,7 +141,8 @@ class _Errors:
             gap = seen[rows] - exact[rows] if plain else None
             if gap is None or not np.isfinite(np.vdot(gap, gap)):
                 gap = gaps(doubles(seen[rows]), exact[rows], floats)
-            gap, values, noise = map(np.ascontiguousarray, (gap, exact[rows], variance[rows]))
+            gap, values = np.ascontiguousarray(gap), np.ascontiguousarray(exact[rows])
+            noise = np.ascontiguousarray(variance[rows])
             margin = (MARGIN * SIGMAS * unit) ** 2
             most, place, squares, count, upward, outward, telling = summary(gap, values, noise, margin)
             if not (greatest := math.sqrt(most) / unit) <= SIGMAS:
