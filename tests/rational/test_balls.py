@@ -96,7 +96,7 @@ def test_large_weights_give_the_same_values_and_keep_no_digits(monkeypatch, orde
     x, w = rationals.apply("tanh", sample("float32", (2, 9), 0)), sample("rare", (50, 9), 1)
     whole = rationals.dot(x, w)
     monkeypatch.setattr(balls, "KEPT", 20)
-    monkeypatch.setattr(balls, "PIECE", 100)
+    monkeypatch.setattr("exact.threads.TILE", 100)
     pieces = rationals.dot(x, weights := exact.array(w.copy(order)))
     assert (pieces.round("float64") == whole.round("float64")).all()
     assert not {"digits", "cells"} & set(vars(weights)) and not weights._memo
