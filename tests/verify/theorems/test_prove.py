@@ -314,7 +314,7 @@ def test_floats_are_searched_within_the_conditions():
 
 @pytest.mark.parametrize("format", ["float64", "float16", "bfloat16"])
 def test_sides_that_are_equal_in_floats_are_said_to_be(format):
-    proof = prove(lambda x: x + x, lambda x: 2 * x, floats=format)
+    proof = prove(lambda x: x + x, lambda x: x - -x, floats=format)
     assert proof.floats.gap == 0 and f"In {format}  both sides gave the same" in str(proof)
 
 
