@@ -1,8 +1,8 @@
 """The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. It gives no
 bound, cause or exact value, so the target is to cost at most 4× as much. Every result is
 PyTorch's own, and a dense layer is built from its tensors inside the timed call. An honest result of modest
-size is timed to its verdict, before its details are read. The command's peer is a script that compares the same files.
-A whole model may cost 3× its float64 copy."""
+size is timed to its verdict, before its details are read. The command's peer is a script that compares
+the same files. A whole model may cost 3× its float64 copy."""
 
 from contextlib import suppress
 from copy import deepcopy
