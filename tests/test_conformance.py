@@ -19,6 +19,7 @@ import exact
 from exact.errors import UndecidedError
 from exact.functions import FUNCTIONS
 from exact.nets.evaluate import evaluate
+from exact.nets.float_balls import Declined, FloatBalls
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import ExtendedReals
 from exact.nets.operators import OPERATORS
@@ -179,6 +180,7 @@ ARITHMETICS = {
         (),
     ),
     "balls": (through(Balls(), lambda y: floats(np.vectorize(float, otypes=[float])(y))), ()),
+    "float balls": (through(FloatBalls(), lambda y: [end.floats for end in y.bounds()]), Declined),
     "float32": (through(FLOAT32, floats), ()),
     "float64, stochastic": (
         through(exact.Floats("float64", order="pairwise", rounding="stochastic"), floats),
@@ -213,6 +215,7 @@ def test_every_arithmetic_runs_every_operator(op, name):
             "balls",
             "deferred",
             "expressions",
+            "float balls",
             "symbols",
             "normal forms",
             "slopes",

@@ -16,6 +16,8 @@ from exact.formats.pairs import EXP_ROWS, LN2_ROW
 from exact.formats.rule import round_double, rule_of
 
 MARGIN = 2.0**-38
+EXP_MARGIN = 2.0**-48
+"""Where the argument is exact, its reduction adds under 2^−52 to the error of `_taylor`."""
 
 
 @inline
@@ -26,14 +28,25 @@ def _taylor(table: Any, row: int, h: float) -> float:
     return total
 
 
-@kernel
-def _exp(z: float, table: Any) -> float:
-    if not abs(z) < 128:
-        return math.nan
+@inline
+def _normal_exp(z: float, table: Any) -> float:
+    """For |z| ≤ 700."""
     twos = np.rint(z * (1 / math.log(2)))
     rest = fma(-twos, table[LN2_ROW, 0, 0], z) - twos * table[LN2_ROW, 0, 1]
     node = np.rint(32 * rest)
     return _taylor(table, EXP_ROWS + 12 + int(node), rest - node / 32) * two_to(int(twos))
+
+
+@kernel
+def _exp(z: float, table: Any) -> float:
+    return _normal_exp(z, table) if abs(z) < 128 else math.nan
+
+
+@kernel
+def exp_each(xs: Any, table: Any) -> None:
+    """Of finite arguments clipped to ±700, each within EXP_MARGIN."""
+    for i in range(xs.size):
+        xs[i] = _normal_exp(min(max(xs[i], -700.0), 700.0), table)
 
 
 @inline
@@ -73,6 +86,12 @@ def estimate(which: int, x: float, y: float, table: Any) -> float:
     if which == E.SIGMOID:
         return 1 / (1 + _exp(-x, table))
     return x / (1 + _exp(-x * (table[E.CONSTANTS, 1, 0] + table[E.CONSTANTS, 2, 0] * x * x), table))
+
+
+@kernel
+def estimate_each(which: int, xs: Any, table: Any) -> None:
+    for i in range(xs.size):
+        xs[i] = estimate(which, xs[i], 0.0, table)
 
 
 @kernel

@@ -44,6 +44,17 @@ def apply(
     return _from_record(function, x, format, rounding, salted(seed, rounding, x))
 
 
+def estimated(function: str, x: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+    """A function with a kernel, in float64 or else NaN, and its relative error. exp stops at e^±700."""
+    which, values = _COMPILED.index(function), np.array(x, order="C")
+    table = _table(which in (estimates.ERF, estimates.GELU))
+    if which == estimates.EXP:
+        approx_float64.exp_each(values.reshape(-1), table)
+        return values, approx_float64.EXP_MARGIN
+    approx_float64.estimate_each(which, values.reshape(-1), table)
+    return values, approx_float64.MARGIN
+
+
 @np.errstate(all="ignore")
 def _from_record(
     function: ScalarFunction, x: NDArray[Any], format: Format, rounding: str, seed: int

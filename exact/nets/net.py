@@ -14,6 +14,7 @@ from exact.frozen import Frozen
 from exact.nets.batches import Batch, Batching, as_vector, with_progress
 from exact.nets.chain import ACTIVATIONS, chain
 from exact.nets.evaluate import in_format, steps
+from exact.nets.first_pass import FirstPass
 from exact.nets.graph import Graph, Shape
 from exact.nets.infinities import Extended, extended, real_numbers
 from exact.nets.operators.operands import is_discrete, joined
@@ -112,6 +113,7 @@ class Net(Frozen, Typeset):
         self.origin: Graph | None = None
         """The graph that `flatten` collapsed, exactly, to make this one."""
         self._batching = Batching(self.graph)
+        self._first_pass = FirstPass(self._batching)
 
     @classmethod
     def from_flat(cls, numbers: object, sizes: Sequence[int]) -> "Net":
@@ -164,8 +166,13 @@ class Net(Frozen, Typeset):
         Several inputs go in as a dict by name, or in order, and several outputs come back as a dict. An
         output of integers or labels is a NumPy array under every arithmetic.
         """
-        arithmetic = self._arithmetic(arithmetic, x)
-        batch = self._bound(x, arithmetic)
+        chosen = self._arithmetic(arithmetic, x)
+        batch = self._bound(x, chosen)
+        by_default = arithmetic is None and chosen is rationals
+        estimates = self._first_pass.outputs(batch, self._outputs) if by_default else None
+        return alone(estimates or self._outputs(batch, chosen))
+
+    def _outputs(self, batch: Batch, arithmetic: Arithmetic) -> dict[str, Any]:
         # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
         chunks = [None] if getattr(arithmetic, "positional", False) else self._batching.spans(batch)
         parts = []
@@ -175,12 +182,9 @@ class Net(Frozen, Typeset):
             named = zip(self.graph.outputs, results, strict=True)
             parts.append([self._collected(name, y, count, arithmetic) for name, y in named])
         pieces = zip(self.graph.outputs, zip(*parts, strict=True), strict=True)
-        return alone(
-            {
-                name: self._returned(name, joined(arithmetic, own, 0), batch, arithmetic)
-                for name, own in pieces
-            }
-        )
+        return {
+            name: self._returned(name, joined(arithmetic, own, 0), batch, arithmetic) for name, own in pieces
+        }
 
     def trace(self, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:
         """The inputs and every computed value, by name and in order, each as `forward` would return it.

@@ -69,7 +69,9 @@ class Enclosure(Typeset):
         return self.arrange(lambda a: a[index])
 
     def __len__(self) -> int:
-        return len(self.lower)
+        if not self.shape:
+            raise TypeError("a single number has no length")
+        return self.shape[0]
 
     def __iter__(self) -> Iterator["Real"]:
         return (self[i] for i in range(len(self)))
@@ -88,16 +90,12 @@ class Enclosure(Typeset):
         seed = seed_for(rounding, seed)  # one for both bounds
 
         def decide(x: Bounds) -> NDArray[Any]:
-            low, high = (bound.round(format, rounding, seed) for bound in x)
-            a, b = low.astype(np.float64), high.astype(np.float64)
-            # An upper bound of exactly zero leaves a tiny negative value or zero itself; both compare as −0.
-            same = (a == b) & ((np.signbit(a) == np.signbit(b)) | (x[1].sign() == 0)) | np.isnan(
-                a
-            ) & np.isnan(b)
+            values, same = rounded_alike(x, format, rounding, seed)
             if not same.all():
                 at = np.unravel_index(same.argmin(), same.shape)
-                raise TooWide(f"the rounding of element {list(map(int, at))} ({a[at]} or {b[at]})")
-            return low
+                ends = " or ".join(str(float(bound.round(format, rounding, seed)[at])) for bound in x)
+                raise TooWide(f"the rounding of element {list(map(int, at))} ({ends})")
+            return values
 
         return settle(decide, self)
 
@@ -140,6 +138,17 @@ def bounds(values: object) -> Bounds:
         return values.lower, values.upper
     exact = array(values)
     return exact, exact
+
+
+def rounded_alike(
+    x: Bounds, format: "str | Format", rounding: str = "nearest-even", seed: int | None = None
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The lower bounds rounded, and where the upper bounds round to the same."""
+    values, others = (bound.round(format, rounding, seed) for bound in x)
+    low, high = values.astype(np.float64), others.astype(np.float64)
+    # An upper bound of exactly zero leaves a tiny negative value or zero itself; both compare as −0.
+    same_sign = (np.signbit(low) == np.signbit(high)) | (x[1].sign() == 0)
+    return values, np.asarray((low == high) & same_sign | np.isnan(low) & np.isnan(high))
 
 
 def settle(decide: Callable[..., T], *operands: Real) -> T:
