@@ -1,15 +1,16 @@
 """The arithmetic that float results are measured against, where float64 is near enough to exact."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Value
+from exact.arithmetic import Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
+from exact.nets.by_numpy import ByNumPy
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 
@@ -19,7 +20,7 @@ def narrowest(floats: Floats) -> Format:
     return min(floats.format, floats.output, key=lambda format: format.precision)
 
 
-class Reference(Arithmetic):
+class Reference(ByNumPy):
     """Plain float64. With a format, it rounds its operands and each operator's result to that."""
 
     revise: Callable[..., tuple[Value, ...]] | None = None
@@ -33,10 +34,6 @@ class Reference(Arithmetic):
         self.dtypes: set[str] = set()
         """The float types that steps have been taken in, other than the main one."""
 
-    @property
-    def holds_infinities(self) -> bool:
-        return True
-
     def typed(self, dtype: str) -> "Reference":
         self.dtypes.add(dtype)
         own = copy(self)
@@ -48,29 +45,20 @@ class Reference(Arithmetic):
             return x
         return rounded(x, self.format or "float64")
 
-    def _step(self, result: Doubles) -> Doubles:
-        return np.asarray(result)
-
     def lift(self, values: object) -> Doubles:
         return rounded(values, self.format or "float64")
 
     def store(self, x: Value) -> Doubles:
         return rounded(x, self.format or "float64")
 
-    def lower(self, x: Value) -> Doubles:
-        return self._operand(x)
-
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
         self.used.add("dot")
-        total = self._contract(self._operand(x), self._operand(w))
+        total = contract(self._operand(x), self._operand(w))
         return self.store(total if bias is None else total + self._operand(bias))
-
-    def _contract(self, x: Doubles, w: Doubles) -> Doubles:
-        return contract(x, w)
 
     def sum(self, x: Value) -> Doubles:
         self.used.add("sum")
-        return np.asarray(self._operand(x).sum(-1))
+        return super().sum(x)
 
     def prefix_sums(self, x: Value) -> Doubles:
         self.used.add("sum")
@@ -79,38 +67,17 @@ class Reference(Arithmetic):
     def greatest(self, x: Value) -> Doubles:
         return np.asarray(self._operand(x).max(-1))
 
-    def add(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) + self._operand(b))
-
-    def negate(self, x: Value) -> Doubles:
-        return np.asarray(-self._operand(x))
-
-    def multiply(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) * self._operand(b))
-
     def square(self, x: Value) -> Doubles:
         self.used.add("square")
         return self.multiply(x, x)
 
-    def divide(self, a: Value, b: Value) -> Doubles:
-        return self._step(self._operand(a) / self._step(self._operand(b)))
-
     def power(self, base: Value, exponent: Value) -> Doubles:
         self.used.add("power")
-        return self._step(self._step(self._operand(base)) ** self._operand(exponent))
-
-    def maximum(self, a: Value, b: Value) -> Doubles:
-        return np.asarray(np.maximum(self._operand(a), self._operand(b)))
+        return super().power(base, exponent)
 
     def apply(self, function: str, x: Value) -> Doubles:
         self.used.add(function)
         return self._step(function_named(function).float64(self._operand(x)))
 
-    def argmax(self, x: Value) -> NDArray[np.int64]:
-        return np.asarray(np.argmax(self._operand(x), -1), np.int64)
-
     def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Doubles:
         return np.where(condition, self._operand(a), self._operand(b))
-
-    def join(self, parts: Sequence[Value], axis: int) -> Doubles:
-        return np.concatenate([self._operand(part) for part in parts], axis)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Move
-from exact.capture.numpy.arithmetic import ByNumPy
+from exact.capture.numpy.arithmetic import OnArrays
 from exact.capture.numpy.trace import (
     NUMBERS,
     OURS,
@@ -25,6 +25,7 @@ from exact.capture.numpy.trace import (
 )
 from exact.capture.numpy.tracer import Tracer, example_of, mapped
 from exact.functions import FUNCTIONS
+from exact.nets.operators.guard import CONDITION
 from exact.rational.reading import is_float
 
 _METHODS = {
@@ -110,7 +111,7 @@ class Traced(Value):
     __deepcopy__ = __copy__
 
     @property
-    def arithmetic(self) -> ByNumPy:
+    def arithmetic(self) -> OnArrays:
         """For `Layer` and `Net`, which then add their own steps to the trace."""
 
         def applied(function: str, x: Any) -> Any:
@@ -119,7 +120,7 @@ class Traced(Value):
             out = np.asarray(record.float64(np.asarray(x._example, np.float64))).astype(dtype_of(x))
             return self._trace.wrap(out, self._trace.node(record.operator or "Gelu", x, **how), is_fixed(x))
 
-        return ByNumPy(self._trace.lift, applied)
+        return OnArrays(self._trace.lift, applied)
 
     def arrange(self, move: Move) -> Any:
         if self._trace.sizes:
@@ -188,7 +189,7 @@ class Traced(Value):
 
     def __bool__(self) -> bool:
         bool(self._example)
-        return bool(self._trace.pin(self if is_bool(self) else np.not_equal(self, 0), "a condition"))
+        return bool(self._trace.pin(self if is_bool(self) else np.not_equal(self, 0), CONDITION))
 
     def __round__(self, digits: Any = None) -> Any:
         return self._whole("Round", round) if digits is None else np.round(self, digits)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from exact.capture.arguments import is_same
-from exact.capture.numpy.arithmetic import ByNumPy
+from exact.capture.numpy.arithmetic import OnArrays
 from exact.capture.numpy.trace import NUMBERS, is_traced
 from exact.functions import FUNCTIONS
 from exact.nets.evaluate import evaluate
@@ -56,7 +56,7 @@ def call(graph: Graph, arrays: Mapping[str, Any]) -> list[Any]:
     """A graph's outputs. On traced arrays its nodes join the trace, and on real ones it runs in float64."""
     tracer = next((x._trace for x in arrays.values() if is_traced(x)), None)
     examples = {name: np.asarray(x._example if is_traced(x) else x)[None] for name, x in arrays.items()}
-    doubles = ByNumPy(
+    doubles = OnArrays(
         lambda x: np.asarray(as_floats(x), np.float64), lambda name, x: FUNCTIONS[name].float64(x)
     )
     with np.errstate(all="ignore"):

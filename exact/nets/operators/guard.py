@@ -4,6 +4,9 @@ from exact.arithmetic import Arithmetic, Value
 from exact.errors import GuardError
 from exact.nets.operators.operands import is_blank
 
+CONDITION = "a condition"
+"""What a guard `reads` if the code only branched on it, and took no number from it."""
+
 
 def guard(ar: Arithmetic, x: Value, condition: Value, *, reads: str = "a value") -> Value:
     """x, if the condition is true throughout."""

@@ -112,7 +112,7 @@ def _headline(record: Check) -> str:
     parts = [f"{opening}{verdict}: {record.reason}.", f"The worst output, {_position(worst)}, {error}."]
     if record.verdict in ("wrong", "suspect") and not record.causes:
         parts.append("No known cause fits.")
-    elif named := [cause for cause in record.causes if " " in cause or cause == "overflow"]:  # not recipes
+    elif named := record.causes_without_recipes:
         parts.append(f"Cause: {named[0]}." if len(named) == 1 else f"Candidates: {', '.join(named)}.")
     if record.given and record.given.passes_zeros:
         parts.append("Zeros would pass the given tolerance.")

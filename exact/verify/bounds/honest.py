@@ -7,6 +7,7 @@ difference out; take a variance in one pass; and miss a function by its limit.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +57,11 @@ def typed_kernel(floats: Floats, dtype: str) -> Floats:
     typed = floats.typed(dtype)
     enough = typed.format if typed.format.precision >= 24 else Format.of("float32")
     return replace(typed, accumulate=enough) if typed.accumulate.precision > enough.precision else typed
+
+
+def step_recipes(main: Floats, dtypes: Iterable[str]) -> list[Floats]:
+    """The main recipe, and that of each of the model's own dtypes."""
+    return [main, *(typed_kernel(main, dtype) for dtype in sorted(set(dtypes)) if dtype)]
 
 
 class Honest(Bounds):

@@ -1,7 +1,7 @@
 """Turns what users pass to `check` into a network and arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,11 @@ def inputs_of(x: object, count: int = 1) -> Any:
     return constant(x, "x")
 
 
+def arrays_of(x: object) -> list[Any]:
+    """Those that `inputs_of` gave."""
+    return list(x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x])
+
+
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
     """The observed values of each output that was given: by name, or nested as the reference returns them."""
     outputs = net.graph.outputs
@@ -53,6 +58,11 @@ def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
         f"the model's outputs are {listed(outputs, 12)}, and {name} has {given}; "
         "give it as the model returns them, or as a dict of one or more"
     )
+
+
+def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Axes of size 1 do not count."""
+    return [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
 def whole_values(observed: object, name: str) -> NDArray[Any]:

@@ -26,6 +26,7 @@ from exact.verify.bounds.interval import rounded
 from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import has_convolution
 from exact.verify.reference import Reference, narrowest
+from exact.verify.residuals import same
 
 JUMPS = {"Mod", "Sign", *(function.operator for function in FUNCTIONS.values() if function.whole)}
 """The operators whose results are real, and jump."""
@@ -69,6 +70,12 @@ class Decider:
     def __post_init__(self) -> None:
         self.names = decided_values(self.graph)
 
+    @classmethod
+    def following(cls, graph: Graph, observed: NDArray[Any]) -> "Decider":
+        """It sorts equal elements as the result has them, if that is a sort's places."""
+        hint = observed if observed.dtype.kind in "iu" else None
+        return cls(graph, ties=np.random.default_rng(0), hint=hint)
+
     def run(self, net: Net, x: object, arithmetic: Reference) -> NDArray[Any]:
         if self.names:
             arithmetic.revise, arithmetic.positional = self._revised, True
@@ -106,7 +113,7 @@ class Decider:
         self.tied |= not np.array_equal(backward, places)
         if self.hint is not None and self.hint.size == places.size:
             hint = self.hint.reshape(places.shape).astype(np.int64).clip(0, x.shape[axis] - 1)
-            equal = np.take_along_axis(x, hint, axis) == np.take_along_axis(x, places, axis)
+            equal = same(np.take_along_axis(x, hint, axis), np.take_along_axis(x, places, axis))
             unique = np.diff(np.sort(hint, axis), axis=axis).all(axis, keepdims=True)
             return np.where(unique & equal.all(axis, keepdims=True), hint, places)
         order = self.ties.permutation(x.shape[axis])
@@ -134,19 +141,14 @@ def proved(net: Net, x: object, floats: Floats) -> Any:
 
 
 def outcomes(
-    net: Net,
-    x: object,
-    floats: Floats,
-    first: Decisions,
-    result: NDArray[Any],
-    hint: NDArray[Any] | None = None,
+    net: Net, x: object, floats: Floats, first: Decisions, result: NDArray[Any], observed: NDArray[Any]
 ) -> tuple[list[Decisions], NDArray[Any]]:
     """The sets of decisions that honest kernels take, and the reference under each, as [set, output].
 
-    They begin with the reference's own, which give `result`. `hint` may be the places that a sort returned.
+    They begin with the reference's own, which give `result`.
     """
     graph, ties = net.graph, np.random.default_rng(0)
-    runs = [(Decider(graph, {}, ties, hint), Reference()), (Decider(graph), Reference(narrowest(floats)))]
+    runs = [(Decider.following(graph, observed), Reference()), (Decider(graph), Reference(narrowest(floats)))]
     for seed in range(RUNS):
         imitation = Imitation(floats, Allowance.STEPS, seed, gain=GAIN if seed % 4 else 1)
         runs.append((Decider(graph, {}, ties), imitation))

@@ -16,6 +16,7 @@ from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
+from exact.verify.check.arguments import arrays_of
 from exact.verify.residuals import same
 
 FLOAT32, TF32 = FORMATS["float32"], FORMATS["tf32"]
@@ -94,8 +95,7 @@ class Declaration:
         """The recipe where the output's dtype says nothing of the steps before it."""
         if recipe := self._recipe():
             return _narrowest_sums(recipe)
-        given = x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x]
-        dtypes = [value.dtype for value in given if isinstance(value, np.ndarray) and is_float(value.dtype)]
+        dtypes = [v.dtype for v in arrays_of(x) if isinstance(v, np.ndarray) and is_float(v.dtype)]
         main = Format.of(self.format or net.graph.format or next(iter(dtypes), FLOAT32))
         return self._floats(main, FLOAT32 if main == TF32 else main)
 

@@ -10,7 +10,9 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.net import Net
+from exact.rational.reading import is_float
 from exact.verify.check import findings
+from exact.verify.check.arguments import arrays_of
 from exact.verify.check.codes import possible
 from exact.verify.check.decisions import TURNED, Decider, is_between, outcomes, proved
 from exact.verify.check.findings import Conclusion
@@ -26,27 +28,37 @@ EMPTY = "it is empty, as the exact result is"
 
 
 def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
-    plain, decider = Reference(), Decider(net.graph)
+    plain, sorts = Reference(), observed.dtype.kind in "iu" and _sorts_given_values(net, x, floats)
+    decider = Decider.following(net.graph, observed) if sorts else Decider(net.graph)
     whole = decider.run(net, x, plain)
     seen, reference = observed.ravel(), whole.ravel()
     off, conclusion = seen != reference, Conclusion("rounding", EQUAL)
     choices = possible(net, x, floats) if off.any() else None
-    if choices is not None and (outside := (seen != choices).all(0)).any():
+    if sorts and off.any():
+        conclusion = Conclusion("wrong", DIFFERS)
+    elif choices is not None and (outside := (seen != choices).all(0)).any():
         off, conclusion = outside, Conclusion("wrong", DIFFERS)
     elif choices is not None and _is_sharp(choices, plain, floats):
         conclusion = Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
     elif off.any():
         results = reference[None]
         if decider.names and proved(net, x, floats) is None:
-            results = outcomes(
-                net, x, floats, decider.taken, whole, seen if seen.dtype.kind in "iu" else None
-            )[1]
+            results = outcomes(net, x, floats, decider.taken, whole, seen)[1]
         unexplained = (seen != results).all(0)
         off = unexplained if unexplained.any() else off
         conclusion = _rule(seen, results, unexplained)
         if unexplained.any() and is_algebraic(plain.used) and _is_settled(net, x, floats, off):
             conclusion = Conclusion("wrong", DIFFERS)
     return record_of(conclusion, floats, observed, reference, off)
+
+
+def _sorts_given_values(net: Net, x: object, floats: Floats) -> bool:
+    """Whether it is one sort of inputs that nothing rounds, so that only the order of equal ones is free."""
+    steps = [node for node in net.graph.nodes if node.op != "Identity"]
+    if [node.op for node in steps] != ["TopK"] or not isinstance(given := arrays_of(x)[0], np.ndarray):
+        return False
+    unrounded = not is_float(given.dtype) or narrowest(floats).holds(Format.of(given.dtype))
+    return unrounded and len(net.graph.inputs) == 1 and steps[0].inputs[0] not in net.graph.constants
 
 
 def _is_sharp(choices: NDArray[Any], plain: Reference, floats: Floats) -> bool:

@@ -16,6 +16,7 @@ from exact.quantization import Quantized
 from exact.rational import array, as_numpy
 from exact.verify.bounds.interval import floats_of
 from exact.verify.check import discrete
+from exact.verify.check.arguments import arrays_of
 from exact.verify.check.findings import Conclusion
 from exact.verify.check.layer import try_layer
 from exact.verify.check.products import sole_product, survey
@@ -29,9 +30,8 @@ def is_integer_product(net: Net, x: object, observed: object) -> bool:
     values = as_numpy(observed)
     if not (isinstance(values, np.ndarray) and values.dtype.kind in "iu" and sole_product(net)):
         return False
-    given = x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x]
     plain = not any(map(net.graph.own_format, net.graph.dtypes))
-    return plain and all(map(_is_whole, (*given, *net.graph.constants.values())))
+    return plain and all(map(_is_whole, (*arrays_of(x), *net.graph.constants.values())))
 
 
 def _is_whole(value: Value) -> bool:

@@ -110,8 +110,7 @@ def _under_any_reading(net: Net, x: object, observed: NDArray[Any], floats: Floa
 
 
 def _is_finite(net: Net, x: object) -> bool:
-    given = x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x]
-    finite = all(np.isfinite(value).all() for value in given if isinstance(value, np.ndarray))
+    finite = all(np.isfinite(v).all() for v in arguments.arrays_of(x) if isinstance(v, np.ndarray))
     return finite and not any(isinstance(value, Extended) for value in net.graph.constants.values())
 
 
@@ -129,8 +128,7 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
     graph = net.graph
     by_values = graph.guarded or decided_values(graph) or any(node.operator.sizing for node in graph.nodes)
     wanted = tuple(net.forward(x, Reference() if by_values else BLANKS).shape)
-    alike = [n for n in wanted if n != 1] == [n for n in values.shape if n != 1]
-    if not alike and values.shape != (math.prod(wanted),):
+    if not arguments.same_shape(wanted, values.shape) and values.shape != (math.prod(wanted),):
         raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; match them")
 
 

@@ -170,7 +170,7 @@ def _examined(
             finding, places, reach, off = measured(own, (decider.taken,), np.zeros(len(seen), np.intp))
     if finding.conclusion.verdict in ("rounding", "wrong") or not decider.names:
         return finding, places, reach
-    decisions, results = outcomes(net, x, whole.main, decider.taken, result)
+    decisions, results = outcomes(net, x, whole.main, decider.taken, result, seen)
     misses = np.abs(np.array([gaps(seen, each, floats) for each in results]))
     used, choice = np.unique(misses.argmin(0), return_inverse=True)
     if used.any():

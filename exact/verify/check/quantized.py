@@ -23,6 +23,7 @@ from exact.nets.graph import Node
 from exact.nets.net import Net
 from exact.quantization import Quantized, Scheme
 from exact.verify.bounds.interval import doubles, rounded
+from exact.verify.check.arguments import arrays_of
 from exact.verify.check.findings import CONSISTENT, FAR, Conclusion, Finding
 from exact.verify.check.layer import USUAL, try_layer
 from exact.verify.check.products import fed_input, read, survey
@@ -106,11 +107,7 @@ def _inputs(
     if scheme is not None:
         if (name := fed_input(net, node)) is None:
             raise ExactError(NOT_LONE)
-        named = (
-            x
-            if isinstance(x, dict)
-            else dict(zip(net.graph.inputs, x if isinstance(x, list) else [x], strict=True))
-        )
+        named = x if isinstance(x, dict) else dict(zip(net.graph.inputs, arrays_of(x), strict=True))
         for q in _quantized(named[name], floats, scheme):
             yield named | {name: q}, {QUANTIZED_ACTIVATIONS: f"The inputs are quantized to {q.scheme}."}
     yield x, {}

@@ -11,10 +11,11 @@ from exact.nets.net import Net
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
 from exact.threads import spans, spread
+from exact.verify.check.arguments import arrays_of
 from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, main_recipe
 from exact.verify.check.measure import measure
-from exact.verify.check.models.screen import screen
+from exact.verify.check.models.screen import screen, screen_recipe
 from exact.verify.check.parts import Whole
 from exact.verify.check.records import Check
 
@@ -26,17 +27,16 @@ PART = 2**17
 
 
 def quickly(net: Net, x: object, observed: object, declaration: Declaration) -> Check | None:
-    """None leaves the question to `measure`, and so does any option beyond the formats."""
+    """None leaves the question to `measure`."""
     values, graph = as_numpy(observed), net.graph
-    given = [values, *(x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x])]
+    given = [values, *arrays_of(x)]
     if not all(type(each) is np.ndarray for each in given) or not is_float(values.dtype):
         return None
     size = sum(math.prod(each.shape) for each in (*given, *graph.constants.values()))
-    plain = declaration.intermediates is None and graph.outputs[0] not in graph.discrete
-    if size > MANY or not plain or decided_values(graph):
+    if size > MANY or (floats := screen_recipe(net, x, values, declaration, "observed")) is None:
         return None
-    floats = declaration.read(net, x, values, "observed")[1]
-    if floats.quantizes:
+    # The details come later from `measure`, which may refuse a quantizing recipe or leave a decision open.
+    if floats.quantizes or decided_values(graph):
         return None
     parts = [(x, values)]
     if size > FEW:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -125,6 +126,12 @@ class Check(Record, subject="check"):
     def causes(self) -> tuple[str, ...]:
         """The names of the causes that fit the evidence, best first."""
         return tuple(self.explanations)
+
+    @property
+    def causes_without_recipes(self) -> tuple[str, ...]:
+        """The recipes that reproduce the bits come last, and begin with `recipe`."""
+        first_recipe = None if self.recipe is None else str(self.recipe)
+        return tuple(takewhile(lambda cause: cause != first_recipe, self.explanations))
 
     @property
     def closer(self) -> Literal["observed", "other", "neither"] | None:

@@ -10,7 +10,7 @@ from exact.floats import Floats
 from exact.nets.net import Net
 from exact.threads import spread
 from exact.verify import residuals
-from exact.verify.bounds.honest import typed_kernel
+from exact.verify.bounds.honest import step_recipes
 from exact.verify.bounds.interval import Doubles
 from exact.verify.check import findings
 from exact.verify.check.decisions import Decider, Decisions
@@ -71,8 +71,8 @@ class Rows:
 
     @cached_property
     def candidates(self) -> list[Allowance]:
-        typed = (typed_kernel(self.main, dtype) for dtype in self.dtypes)
-        narrow = not all(f.holds(r.accumulate) for r in (self.main, *typed) for f in (r.format, r.output))
+        recipes = step_recipes(self.main, self.dtypes)
+        narrow = not all(f.holds(r.accumulate) for r in recipes for f in (r.format, r.output))
         folds = narrow and _scales_a_product(self.net)
         relevant = True, narrow, narrow, "square" in self.used, True, has_convolution(self.net), folds
         return [allowance for allowance in Allowance if relevant[allowance]]

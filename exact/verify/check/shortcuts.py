@@ -13,10 +13,11 @@ from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.graph import Graph
 from exact.nets.operators.traits import within_images
-from exact.verify.check.declaration import Declaration
+from exact.verify.check.declaration import TF32, Declaration
 from exact.verify.check.findings import Finding
 from exact.verify.check.records import SEVERITY
 from exact.verify.edits.accumulators import ACCUMULATOR, PARTIALS, TENSOR_CORE
+from exact.verify.edits.sum_edits import inputs_cause
 
 Measured = tuple[Floats, Finding]
 POSSIBLE = "only narrow partial sums could give it, and they do not fit it"
@@ -40,7 +41,7 @@ def _shortcuts(graph: Graph, floats: Floats, gpu: cuda.Gpu | None) -> Iterator[S
     flags = sorted({cuda.CONV_TF32 if own.mixes is within_images else cuda.MATMUL_TF32 for own in products})
     if products and format == "float32":
         flag = next((flag for flag in flags if flag in on), flags[0])
-        yield Shortcut("format", "tf32", "tf32 inputs", flag, flag in on)
+        yield Shortcut("format", "tf32", inputs_cause(TF32), flag, flag in on)
     if products and gpu and gpu.tensor_core and (format in cuda.NARROW_REDUCTIONS or on.intersection(flags)):
         yield Shortcut("tensor_core", gpu.tensor_core, TENSOR_CORE, "", True)
     if products and (flag := cuda.NARROW_REDUCTIONS.get(format, "")):

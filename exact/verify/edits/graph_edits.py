@@ -13,7 +13,7 @@ from exact.nets.graph import Node
 from exact.nets.operators.operands import is_discrete
 from exact.verify.bounds.interval import rounded
 from exact.verify.edits.edit import Edit, Problem, of_node
-from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, narrower
+from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, inputs_cause, narrower
 
 OFF_BY_ONE = "mask off by one"
 COMPARISONS = {"Less": "<", "LessOrEqual": "≤", "Greater": ">", "GreaterOrEqual": "≥"}
@@ -196,7 +196,7 @@ def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
     for format in narrower(NARROW_INPUTS, own) if node is problem.graph.nodes[0] and names else ():
         cost, make = 2.5 + format_cost(format, own), partial(loaded, format)
         yield Edit(
-            f"{format} inputs",
+            inputs_cause(format),
             f"Every input is rounded to {format}",
             cost,
             (),

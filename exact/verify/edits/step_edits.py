@@ -16,7 +16,7 @@ from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Edit, Fitted
 from exact.verify.edits.noise import has_complement, is_count
 from exact.verify.edits.slopes import finite
-from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, narrower
+from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, inputs_cause, narrower
 from exact.verify.edits.tape import ROUNDING, Call, Change, Tape
 
 _GELU, _SIGMOID = FUNCTIONS["gelu"].float64, FUNCTIONS["sigmoid"].float64
@@ -157,7 +157,8 @@ def _other_constant(tape: Tape, i: int, place: int) -> Edit:
     def change(call: Call) -> Doubles:
         return call.given(place, math.copysign(1, given) * value(call.number))
 
-    others = tuple(own * factor for factor in (0.01, 0.1, 0.5, 2, 5, 10, 50, 100)) if role == "base" else ()
+    is_base = step.op == "power" and place == 0
+    others = tuple(own * factor for factor in (0.01, 0.1, 0.5, 2, 5, 10, 50, 100)) if is_base else ()
     fitted = Fitted(start, own or 1.0, words, others)
     cost = 5 + 0.1 * divides + 0.2 * flipped
     line = str(step.node.source) if step.node else ""
@@ -325,13 +326,14 @@ def narrow_values(tape: Tape, i: int) -> Iterator[Edit]:
     if not (tape.given[i] or step.op in ROUNDING - {"cast"}) or tape.is_last(i):
         return
     own = tape.steps[tape.source(i)].format if tape.given[i] else step.format
-    kind = "constant" if not tape.varies[i] else "inputs" if tape.given[i] else "intermediate"
+    kind = "intermediate" if tape.varies[i] else "constant"
     # A scalar in fp8 would only be a coarse stand-in for a fitted number.
     for format in narrower(NARROW_INPUTS[: 4 if _is_number(tape, i) else None], own):
         cost = (
             2 + format_cost(format, own) + (not tape.given[i]) + (not step.stored) / 4 + _is_number(tape, i)
         )
         change, subtle = partial(_rounded, format, "nearest-even"), can_hide(tape, i, format)
-        name, detail = f"{format} {kind}", f"{what} is rounded to {format}"
+        name = inputs_cause(format) if tape.varies[i] and tape.given[i] else f"{format} {kind}"
+        detail = f"{what} is rounded to {format}"
         families = (name,) * (step.stored or tape.given[i])
         yield _edit(tape, i, name, detail, cost, change, rounds=True, subtle=subtle, families=families)

@@ -28,6 +28,10 @@ def format_cost(format: Format, declared: Format) -> float:
     return min(narrower(NARROW_INPUTS, declared).index(format), 3) * 0.7
 
 
+def inputs_cause(format: Format) -> str:
+    return f"{format} inputs"
+
+
 def narrow_inputs(site: Site) -> Iterator[Predictor]:
     for format in narrower(NARROW_INPUTS, site.sums.floats.format):
         yield from inputs_in(format, site.sums.floats.format)
@@ -46,7 +50,7 @@ def _rounded_factors(format: Format, mode: str, cost: float, sums: Sums) -> Iter
     variants = {"inputs and weights are": (x, w), "inputs are": (x, sums.w), "weights are": (sums.x, w)}
     for place, (which, factors) in enumerate(variants.items()):
         total, detail = sums.dot(*factors), f"The {which} {verb} {format} before they are multiplied"
-        name, bits = f"{format} inputs", cost + (place > 0)
+        name, bits = inputs_cause(format), cost + (place > 0)
         yield Guess(name, detail, total + sums.addend, bits)
         if sums.bias is not None:
             yield Guess(name, f"{detail}, and so is the bias", total + bias, bits + 1)

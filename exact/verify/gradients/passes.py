@@ -15,6 +15,7 @@ from exact.floats import Floats
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended
+from exact.nets.operators.guard import CONDITION
 from exact.nets.operators.operands import is_discrete
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.edits.recording import Recorded, Recorder, plain_value
@@ -59,7 +60,7 @@ class Recording(Recorder):
         if node.op == "Equal" and varies:
             self.equalities.update(node.outputs)
         reads = node.attributes.get("reads")
-        if node.op == "Guard" and node.inputs[1] in self.equalities and reads != "a condition":
+        if node.op == "Guard" and node.inputs[1] in self.equalities and reads != CONDITION:
             raise Untraceable(f"differentiates a function that reads {reads}; keep to operations on arrays")
         if node.op == "Sign" or graph.discrete.issuperset(node.outputs):
             results = apply(node, {n: plain_value(x) for n, x in given.items()}, graph.constants, PLAIN)

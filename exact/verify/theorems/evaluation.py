@@ -18,7 +18,7 @@ from exact.errors import DomainError, ExactError, GuardError
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended, special_of
-from exact.nets.operators.guard import guard
+from exact.nets.operators.guard import CONDITION, guard
 from exact.nets.operators.operands import aligned, is_discrete, view
 from exact.symbolic.algebra import Algebra
 from exact.symbolic.arrays import Entrywise, Symbols
@@ -109,7 +109,7 @@ def node_results(node: Node, values: Mapping[str, Value], graph: Graph, field: F
 
 def _guarded(ar: Entrywise, x: Value, condition: Value, reads: str) -> Value:
     conditions = ar.lift(condition).entries.ravel()
-    if reads != "a condition" and None in (c.decided() for c in conditions):
+    if reads != CONDITION and None in (c.decided() for c in conditions):
         ar.field.stuck(f"reads {reads}; keep to operations on arrays")
     return guard(ar, x, np.array([bool(c) for c in conditions]), reads=reads)
 

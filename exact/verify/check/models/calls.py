@@ -9,7 +9,7 @@ import torch
 
 from exact.capture.torch import kinds
 from exact.capture.torch.aten.private import Operator, names
-from exact.capture.torch.dispatch import Storage, Tensor, by_name, storage_of, tensors_in
+from exact.capture.torch.dispatch import Storage, Tensor, storage_of, tensors_in
 from exact.capture.torch.drafting import net_of
 from exact.capture.torch.examples import tensor_of
 from exact.capture.torch.nesting import Visit
@@ -27,11 +27,7 @@ NO_INPUT = {"nothing": np.zeros(1, np.int64)}
 
 def examine_call(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
     """`stored` has the names of the model's own tensors."""
-    for each in _untied(_of_fixed_shape(call)):
-        _examine(each, visit, tally, stored)
-
-
-def _examine(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
+    call = _of_fixed_shape(call)
     operands = tensors_in((call.args, call.kwargs))
     where = (
         f"{'.'.join(names(call.op)[:2])} at {call.place}"
@@ -149,21 +145,3 @@ def _of_fixed_shape(call: Call) -> Call:
         ]
         return changed(call.op, args[0], indices, *args[2:])
     return call
-
-
-def _untied(call: Call) -> list[Call]:
-    """Unless it is stable, a sort's indices need only be distinct, and pick its values."""
-    if names(call.op)[1] not in ("sort", "topk") or not call.args[0].ndim:
-        return [call]
-    options = by_name(call.op, call.args, call.kwargs)
-    if options.get("stable"):
-        return [call]
-    (values, indices), axis = call.results, options.get("dim", -1)
-    ordered = np.sort(as_numpy(indices), axis)
-    outside = (ordered < 0) | (ordered >= call.args[0].shape[axis])
-    if outside.any() or (np.diff(ordered, axis=axis) == 0).any():
-        return [call]
-    picks = replace(
-        call, op=aten.gather.default, args=(call.args[0], axis, indices), kwargs={}, results=values
-    )
-    return [replace(call, wanted=1), picks]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from exact.capture.arguments import Arguments
+from exact.capture.arguments import Arguments, signature_of
 from exact.capture.torch.aten.private import tree_map_only, untraced
 from exact.capture.torch.dispatch import Storage, is_plain, original_of, storage_of, tensors_in
 from exact.capture.torch.nesting import Nesting, Visit, takes_hooks
@@ -70,6 +70,10 @@ class _Layer:
         if self.observer.is_paused or not (self.overridden or _differ(own, result)):
             return
         self.observer.verify(result, read=False)
+        if self.plain is torch.nn.Embedding and not _differ(own, result):
+            with self.observer.paused(), untraced():
+                if _is_lookup(module, *given, result):
+                    return
         visit = self.nesting.current
         stock = self.plain is not type(module)
         extended = self.overridden and stock and not self.observer.read.isdisjoint(_extra_state(module))
@@ -105,6 +109,27 @@ class _Layer:
             feed = {name: as_numpy(x) for name, x in arguments.inputs.items()}
             pairs = zip(net.graph.outputs, map(as_numpy, results), strict=True)
             return [Piece(visit.name, visit.kind, only(net, output), feed, y, note) for output, y in pairs]
+
+
+def _is_lookup(module: Any, args: Any, kwargs: Any, result: Any) -> bool:
+    """Whether an Embedding's subclass gave, bit for bit, one of the two things that such classes are for.
+
+    Those are the rows at its argument times a number that it holds, as in Gemma and BART; and rows of its
+    table at positions that it works out from several arguments, as in OPT. Its operators are judged as ever.
+    """
+    table = module.weight
+    if not (torch.is_tensor(result) and is_plain(result) and result.shape[-1:] == table.shape[1:]):
+        return False
+    if len(signature_of(module.forward).parameters) > 1:
+        rows = {row.tobytes() for row in as_numpy(result).reshape(-1, table.shape[1])}
+        return not rows.difference(row.tobytes() for row in as_numpy(table))
+    indices = next(iter((*args, *kwargs.values())), None)
+    if not torch.is_tensor(indices) or indices.dtype not in (torch.int32, torch.int64):
+        return False
+    numbers = [x for name, x in vars(module).items() if type(x) is float and name not in module.__constants__]
+    tensors = [x.to(table.dtype) for x in (*module.parameters(), *module.buffers()) if x.numel() == 1]
+    looked_up = table[indices.clamp(0, len(table) - 1)]
+    return any(scale and torch.equal(looked_up * scale, result) for scale in (*numbers, *tensors))
 
 
 def _extra_state(module: Any) -> list[Storage]:

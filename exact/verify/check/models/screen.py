@@ -5,6 +5,7 @@ must be well within the accumulator's rounding noise, one by one and together, a
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +14,19 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.floats import Floats
-from exact.formats import round_floats, widen
+from exact.formats import Format, round_floats, widen
 from exact.nets.net import Net
 from exact.rational.reading import is_float
 from exact.threads import spans
+from exact.verify.bounds.honest import step_recipes
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import discrete, findings
+from exact.verify.check.arguments import arrays_of, only, same_shape
+from exact.verify.check.decisions import Decider
+from exact.verify.check.declaration import Declaration, main_recipe
 from exact.verify.check.imitation import is_algebraic
 from exact.verify.check.models.spread import Singles, Spreads
+from exact.verify.check.products import sole_product
 from exact.verify.check.records import Check, Element, Tolerance
 from exact.verify.reference import Reference
 from exact.verify.residuals import gaps, same, spacing
@@ -33,30 +39,53 @@ LEAN = 0.25
 """The greatest share by which the errors of one sign may outnumber the others, beyond chance."""
 MARGIN = 256
 """Some result must be this many times the greatest error allowed there, or else zeros might pass too."""
+LARGE_WEIGHTS = 2**25
+"""A product with a larger factor skips the screen, since the full measurement takes that in tiles."""
+
+
+def screen_recipe(
+    net: Net, x: object, observed: NDArray[Any], declaration: Declaration, name: str
+) -> Floats | None:
+    """The recipe to screen a result under, or None if the screen does not apply to it."""
+    if declaration.intermediates is not None or not observed.size:
+        return None
+    if not is_float(observed.dtype):
+        floats = declaration.for_steps(net, x)
+    elif net.graph.outputs[0] in net.graph.discrete or _is_large_product(net, x):
+        return None
+    else:
+        floats = declaration.read(net, x, observed, name)[1]
+    return floats if floats.rounding == floats.cast_mode == "nearest-even" else None
+
+
+def _is_large_product(net: Net, x: object) -> bool:
+    operands = (*arrays_of(x), *net.graph.constants.values())
+    return any(math.prod(each.shape) > LARGE_WEIGHTS for each in operands) and bool(sole_product(net))
 
 
 def screen(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
-    """The record of a result that plainly holds. None leaves the question open."""
-    if {floats.rounding, floats.cast_mode} != {"nearest-even"} or not observed.size:
-        return None
+    """The record of a result that plainly holds under its `screen_recipe`. None leaves the question open."""
     try:
         with np.errstate(all="ignore"):
             if not is_float(observed.dtype):
                 return _equal(net, x, observed, floats)
-            if net.graph.outputs[0] in net.graph.discrete:
-                return None
             stepwise = all(node.operator.kind != "other" for node in net.graph.nodes)
             found = _reproduced(net, x, observed, floats) if stepwise else None
-            hasty = Spreads(hasty=True)
-            found = found or _within_noise(net, x, observed, floats, hasty)
-            return found or (_within_noise(net, x, observed, floats, Spreads()) if hasty.skimped else None)
+            sampling = Spreads(sampling=True)
+            found = found or _within_noise(net, x, observed, floats, sampling)
+            return found or (_within_noise(net, x, observed, floats, Spreads()) if sampling.sampled else None)
     except ExactError:
         return None
 
 
+def _most_precise(formats: Iterable[Format]) -> Format:
+    """The screen takes all steps in one format, so that must be one which every step may use."""
+    return max(formats, key=lambda format: format.precision)
+
+
 def _equal(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
-    exact = net.forward(x, Reference())
-    if not (_fits(exact, observed) and np.array_equal(exact.ravel(), observed.ravel())):
+    exact = Decider.following(net.graph, observed).run(net, x, Reference())
+    if not (same_shape(exact.shape, observed.shape) and np.array_equal(exact.ravel(), observed.ravel())):
         return None
     first = float(observed.flat[0]) if observed.dtype.kind in "biu" else 0.0
     worst = Element((0,) * observed.ndim, first, None, 0.0, (first, first), 0.0)
@@ -67,7 +96,7 @@ def _equal(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
 def _reproduced(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
     plain = Reference()
     exact = net.forward(x, plain)
-    if not _fits(exact, observed):
+    if not same_shape(exact.shape, observed.shape):
         return None
     exact, flat = exact.ravel(), observed.ravel()
     if found := _correct(floats, observed, exact):
@@ -78,7 +107,11 @@ def _reproduced(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> 
     ulps = np.abs(doubles(flat) - exact) / spacing(exact, floats.output)
     if not (ulps <= 2).all():
         return None
-    for format in dict.fromkeys([floats.accumulate, floats.output]):
+    graph = only(net, net.graph.outputs[0]).graph
+    recipes = step_recipes(main_recipe(graph, floats), map(graph.working_format, graph.nodes))
+    fused = _most_precise(recipe.accumulate for recipe in recipes)
+    unfused = _most_precise(recipe.output for recipe in recipes)
+    for format in dict.fromkeys([fused, unfused]):
         if _is_rounded(net.forward(x, _Stepwise(format)).ravel(), flat, floats):
             place = int(ulps.argmax())
             reach = 2 * spacing(exact, floats.output)
@@ -102,15 +135,17 @@ def _within_noise(
     net: Net, x: object, observed: NDArray[Any], floats: Floats, arithmetic: Spreads
 ) -> Check | None:
     result = arithmetic.lift(net.forward(x, arithmetic))
-    if not _fits(result.value, observed):
+    if not same_shape(result.shape, observed.shape):
         return None
     width = observed.shape[-1] if observed.ndim and observed.shape[-1] >= 8 else 1
     exact, variance = result.value.reshape(-1, width), result.filled().reshape(-1, width)
     seen = observed.reshape(-1, width)
-    errors = _Errors.of(seen, exact, variance, floats) if arithmetic.roomy else None
+    wide = _most_precise(recipe.accumulate for recipe in step_recipes(floats, arithmetic.dtypes))
+    finest = floats if wide is floats.accumulate else floats.derived(accumulate=wide)
+    errors = _Errors.of(seen, exact, variance, finest) if arithmetic.roomy else None
     if errors is None or not errors.are_noise:
         return _correct(floats, observed, exact.ravel())
-    unit = floats.accumulate.unit_roundoff
+    unit = wide.unit_roundoff
     variances = variance.flat[errors.place], np.fmax.reduce(variance, None)
     reach, atol = (SIGMAS * unit * math.sqrt(np.nan_to_num(each)) for each in variances)
     return _passed(floats, observed, exact.ravel(), errors.place, reach, atol)
@@ -172,10 +207,6 @@ def _correct(floats: Floats, observed: NDArray[Any], exact: Doubles) -> Check | 
         return None
     ulps = np.abs(doubles(flat[some]) - exact[some]) / spacing(exact[some], floats.output)
     return _passed(floats, observed, exact, int(some[np.fmax(ulps, 0).argmax()]), 0.0, 0.0)
-
-
-def _fits(exact: NDArray[Any], observed: NDArray[Any]) -> bool:
-    return [n for n in exact.shape if n != 1] == [n for n in observed.shape if n != 1]
 
 
 def _passed(

@@ -78,15 +78,21 @@ def _passed(x: Spread, slope: Any) -> Singles | None:
 
 
 class Spreads(Arithmetic):
-    def __init__(self, hasty: bool = False) -> None:
-        """`hasty` sizes a large product's errors by a third of its terms, which gives less than all do."""
-        self.hasty, self.skimped = hasty, False
+    def __init__(self, sampling: bool = False) -> None:
+        """`sampling` sizes a large product's errors by a third of its terms, which gives less than all do."""
+        self.sampling, self.sampled = sampling, False
+        self.dtypes: set[str] = set()
+        """The float types that steps have been taken in, other than the main one."""
         self.roomy = False
         """Whether it has met a long sum or a library function, for which the full test has room to spare."""
 
     @property
     def holds_infinities(self) -> bool:
         return True
+
+    def typed(self, dtype: str) -> "Spreads":
+        self.dtypes.add(dtype)
+        return self
 
     def lift(self, values: object) -> Spread:
         if isinstance(values, Spread):
@@ -98,8 +104,8 @@ class Spreads(Arithmetic):
         x, w = self.lift(x), self.lift(w)
         total, terms = contract(x.value, w.value), x.shape[-1]
         factors = x.value, w.value
-        if self.hasty and len(w.shape) == 2 and total.size * terms > LARGE and terms >= 16 * LONG:
-            factors, self.skimped = _weightiest(*factors), True
+        if self.sampling and len(w.shape) == 2 and total.size * terms > LARGE and terms >= 16 * LONG:
+            factors, self.sampled = _weightiest(*factors), True
         variance = self._summed(contract(*map(_squares, factors)), total, terms, terms / 8)
         if x.variance is not None:
             variance += contract(x.variance, _squares(w.value))

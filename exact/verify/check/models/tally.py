@@ -14,12 +14,10 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.nets.net import Net, alone
-from exact.rational.reading import is_float
 from exact.threads import spread
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
-from exact.verify.check.models.screen import screen
-from exact.verify.check.products import sole_product
+from exact.verify.check.models.screen import screen, screen_recipe
 from exact.verify.check.records import SEVERITY, Against, Check, LayerChecks
 from exact.verify.jobs import run_jobs
 
@@ -27,8 +25,6 @@ Feed: TypeAlias = dict[str, NDArray[Any]]
 
 WAVE_ELEMENTS, WAVE_PIECES = 2**23, 256
 """A wave ends once it holds this many elements, or this many pieces."""
-LARGE_WEIGHTS = 2**25
-"""A product with a larger factor skips the screen, since the full measurement takes that in tiles."""
 
 
 @dataclass(frozen=True)
@@ -159,18 +155,9 @@ def _declared(declaration: Declaration, piece: Piece) -> Declaration:
 
 
 def _screened(declaration: Declaration, piece: Piece) -> Check | None:
-    declaration, x = _declared(declaration, piece), alone(piece.x)
-    largest = max(
-        math.prod(value.shape) for value in (*piece.x.values(), *piece.net.graph.constants.values())
-    )
-    tiled = largest > LARGE_WEIGHTS and is_float(piece.observed.dtype) and sole_product(piece.net)
-    if tiled or declaration.intermediates is not None:
-        return None
-    if is_float(piece.observed.dtype):
-        floats = declaration.read(piece.net, x, piece.observed, piece.name)[1]
-    else:
-        floats = declaration.for_steps(piece.net, x)
-    return screen(piece.net, x, piece.observed, floats)
+    x = alone(piece.x)
+    floats = screen_recipe(piece.net, x, piece.observed, _declared(declaration, piece), piece.name)
+    return floats and screen(piece.net, x, piece.observed, floats)
 
 
 def _measured(declaration: Declaration, piece: Piece) -> Check | str:

@@ -202,23 +202,59 @@ def test_a_subclass_is_judged_as_its_base(extra):
 
 
 def test_a_subclass_that_uses_tensors_of_its_own_is_left_open():
-    class Scaled(nn.Embedding):
+    class Scaled(nn.Linear):
         def forward(self, x):
             return super().forward(x) * self.scale
 
     model = nn.Sequential(Scaled(5, 4))
     model[0].register_buffer("scale", torch.tensor(3.0))
-    result = exact.check(model, torch.arange(5))
+    result = exact.check(model, normal(5))
     assert result.verdict == "inconclusive" and "give a reference" in result.unchecked["0"]
-    assert exact.check(model, torch.arange(5), reference=model)
+    assert exact.check(model, normal(5), reference=model)
+
+
+@pytest.mark.parametrize("scale", [0.3, nn.Parameter(torch.tensor(0.3))], ids=type)
+def test_an_embedding_may_scale_its_rows_by_a_number_that_it_holds(scale):
+    class Scaled(nn.Embedding):
+        def forward(self, x):
+            return super().forward((x + self.shift) % 5) * self.scale * self.stray[0]
+
+    model, x = nn.Sequential(Scaled(5, 4)), torch.arange(5)
+    model[0].scale, model[0].shift, model[0].stray = scale, 0, [1]
+    assert exact.check(model, x)
+    with Spoiling("mul", lambda y: y * 1.01):
+        assert not exact.check(model, x)
+    for model[0].shift, model[0].stray in (1, [1]), (0, [1.01]):
+        assert not exact.check(model, x)
+
+
+def test_an_embedding_may_work_out_its_positions():
+    class Positions(nn.Embedding):
+        def forward(self, mask, gain):
+            return super().forward(mask.cumsum(0) + 1) * gain
+
+    table, mask = Positions(9, 4), torch.tensor([0, 1, 1, 1])
+    assert exact.check(Custom(lambda x, table: table(x, 1), table), mask)
+    assert not exact.check(Custom(lambda x, table: table(x, 1.01), table), mask)
+
+
+def test_a_recipe_that_quantizes_does_not_excuse_a_fault_where_it_cannot_apply():
+    def attention(x):
+        return functional.scaled_dot_product_attention(x, x, x)
+
+    x, recipe = normal(1, 2, 20, 16), "float32,inputs=int8"
+    assert exact.check(attention, x, format=recipe)
+    with Spoiling("attention", lambda y: y * 1.0001):
+        assert not exact.check(attention, x, format=recipe)
 
 
 def test_a_sort_may_order_equal_elements_in_any_way():
     x = torch.arange(40) * 7 % 4
     assert exact.check(lambda x: x.sort().indices, x)
-    for spoil in lambda i: i.flip(0), lambda i: i[torch.arange(40) // 2 * 2]:
+    swapped = [*range(9), 10, 9, *range(11, 40)]
+    for spoil in lambda i: i[swapped], lambda i: i[torch.arange(40) // 2 * 2]:
         with Spoiling("sort", spoil, place=1):
-            assert not exact.check(lambda x: x.sort().indices, x)
+            assert exact.check(lambda x: x.sort().indices, x).verdict == "wrong"
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)

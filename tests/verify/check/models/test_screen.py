@@ -8,13 +8,13 @@ from exact.capture.sources import with_inputs
 from exact.rational import as_numpy
 from exact.verify.check.arguments import inputs_of
 from exact.verify.check.declaration import Declaration
-from exact.verify.check.models.screen import screen
+from exact.verify.check.models.screen import screen, screen_recipe
 from tests.verify.check import bank
 
 
 def screened(net, x, observed):
     observed = as_numpy(observed)
-    return screen(net, x, observed, Declaration().read(net, x, observed, "observed")[1])
+    return screen(net, x, observed, screen_recipe(net, x, observed, Declaration(), "observed"))
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,22 @@ def test_the_greatest_errors_that_pass_the_screen_pass_the_full_test(name, dtype
         else:
             assert np.abs(passing - wide).max() < 2.0**-8 * np.abs(wide).max()
         assert passing is None or exact.check(net, inputs, passing)
+
+
+@pytest.mark.parametrize("case", ["narrow", "fp8", "float32 steps", "float64 sums", "wide"])
+def test_no_step_may_round_narrower_than_the_reference_has_it(case):
+    torch = pytest.importorskip("torch")
+    a, b = torch.randn(2, 4, 32, generator=torch.Generator().manual_seed(0))
+    p, q, fp8 = a.bfloat16(), b.bfloat16(), torch.float8_e4m3fn
+    reference, x, y = {
+        "narrow": (lambda a, b: (a * b).bfloat16(), (a, b), p * q),
+        "fp8": (lambda a, b: (a * b).to(fp8), (a, b), (a.to(fp8).float() * b.to(fp8).float()).to(fp8)),
+        "float32 steps": (lambda p, q: (p.float() * q * q).bfloat16(), (p, q), p * q * q),
+        "float64 sums": (lambda a, b: (a.double() @ b.double().T).float(), (a, b), a @ b.T),
+        "wide": (lambda a, b: a.double() @ b.double().T, (a, b), (a @ b.T).double()),
+    }[case]
+    net, inputs = with_inputs(reference, x)
+    assert screened(net, inputs_of(inputs), reference(*x)) and not screened(net, inputs_of(inputs), y)
 
 
 def test_what_zeros_would_pass_is_left_open():
