@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from exact.report import cells, diagrams
+from exact.report import cells, diagrams, plots
 from exact.report.page import Block, Chart, Formula, Heatmap, Page, Section
 from exact.report.provenance import Provenance
 
@@ -69,9 +68,7 @@ def _breakable(cell: str) -> Markup:
     return Markup("<wbr>").join(re.split(r"(?<=[,./])(?=[a-zA-Z])", cell))
 
 
-def _plot(picture: Chart | Heatmap) -> Any:
-    from exact.report import plots
-
+def _plot(picture: Chart | Heatmap) -> plots.Plot:
     return plots.chart(picture) if isinstance(picture, Chart) else plots.heatmap(picture)
 
 

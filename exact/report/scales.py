@@ -1,7 +1,6 @@
 """Where values go on an axis, and what its ticks say.
 
-Results that differ only in their last bit, or that reach 1e308, are beyond a plotting library's own scaling.
-So values are moved and scaled to be near 1 before it sees them.
+Values are moved and scaled to be near 1, so that results may differ only in their last bit, or reach 1e308.
 """
 
 import math
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from exact.report import numbers
@@ -51,11 +49,16 @@ def linear(values: Values, zero: bool = False, bar: float = 0) -> Scale:
     room = (end - start) * 0.04 + bar / 2 / 10.0**power if end > start else 1
     limits = (start if zero and not start else start - room), end + room
     whole = power == 0 and bool((finite == np.round(finite)).all())
-    found = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1).tick_values(*limits)
-    exact = {
-        float(t): Fraction(f"{t:.8f}") * Fraction(10) ** power for t in found if limits[0] <= t <= limits[1]
-    }
-    return Scale(limits, {t: numbers.measure(value, 7) for t, value in exact.items()}, origin, 10.0**power)
+    ticks = {float(t): numbers.measure(t * Fraction(10) ** power, 7) for t in _round_numbers(*limits, whole)}
+    return Scale(limits, ticks, origin, 10.0**power)
+
+
+def _round_numbers(low: float, high: float, whole: bool) -> list[Fraction]:
+    """The multiples of 1, 2 or 5 times a power of ten that cut the range into at most five parts."""
+    least = max((high - low) / 5, whole)
+    power = Fraction(10) ** math.floor(math.log10(least))
+    step = next(digit * power for digit in (1, 2, 5, 10, 20) if digit * power >= least)
+    return [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def logarithmic(values: Values) -> Scale:

@@ -78,15 +78,6 @@ def test_latex_cannot_carry_markup():
     assert mathml.typeset(r"\frac{") is mathml.typeset(r"\nonsense") is None
 
 
-def test_the_same_page_gives_the_same_bytes_whatever_matplotlibs_settings():
-    import matplotlib
-
-    first = html.render(every_block())
-    with matplotlib.rc_context({"font.size": 30, "text.usetex": True, "svg.image_inline": False}):
-        assert html.render(every_block()) == first
-        assert matplotlib.rcParams["font.size"] == 30
-
-
 def test_a_million_values_make_a_small_page():
     values = np.random.default_rng(0).normal(size=1_000_000)
     blocks = [
