@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
+from safetensors.numpy import save_file
 
 import exact
 from exact import report
@@ -236,3 +237,25 @@ def test_a_result_that_lacks_the_data_is_refused(cli):
 
 def test_a_stored_result_can_be_rechecked(cli):
     assert cli("show", Path(__file__).parents[1] / "stored" / "result-3-run.json", "--recheck").exit_code == 0
+
+
+def test_a_checkpoints_quantization_config_is_an_input(cli):
+    def declare(**config):
+        Path("config.json").write_text(json.dumps(config))
+
+    def recheck():
+        return cli("show", "r.json", "--recheck")
+
+    codes, scales = np.ones((1, 6)).astype(float8_e4m3fn), np.float32([[1, 2]])
+    save_file({"weight": codes, "weight_scale_inv": scales}, "q.safetensors")
+    declare(quantization_config={"quant_method": "fp8", "weight_block_size": [1, 4]})
+    cli("run", "q.safetensors", "-x", "1,0,0,0,0,0", "-o", "r.json")
+    assert recheck().exit_code == 0
+    declare(quantization_config={"quant_method": "fp8", "weight_block_size": [1, 3]})  # the same output
+    assert recheck().exit_code == 1 and "input files are not those" in recheck().stdout
+    assert "would overwrite" in cli("run", "q.safetensors", "-x", "1", "-o", "config.json").stderr
+
+    declare(editor="anyone's")
+    assert cli("run", "m.npz", "--layer", "fc1", "--inputs", "x.npy", "-o", "r.json").exit_code == 0
+    declare()
+    assert recheck().exit_code == 0
