@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from exact.report import numbers
 from exact.report.cells import visible
 from exact.report.page import Branch
+from exact.verify.summaries import error_map
 
 
 def floats(values: Any) -> NDArray[np.float64]:
@@ -19,9 +20,8 @@ def floats(values: Any) -> NDArray[np.float64]:
         return np.asarray(values, dtype=np.float64)
     except OverflowError:
         exact = np.array(values, object)
-        return np.where(exact > 2**1023, math.inf, np.where(exact < -(2**1023), -math.inf, exact)).astype(
-            float
-        )
+        clipped = np.where(exact > 2**1023, math.inf, np.where(exact < -(2**1023), -math.inf, exact))
+        return clipped.astype(float)
 
 
 def distinct_labels(places: Sequence[float] | Sequence[str]) -> list[str]:
@@ -38,12 +38,8 @@ def pooled(cells: Sequence[Sequence[float]], rows: int, columns: int) -> NDArray
     values = floats(cells)
     if not values.size:
         return np.empty((0, 0))
-    low = high = values
-    for axis, most in enumerate((rows, columns)):
-        if (size := values.shape[axis]) > most:
-            starts = np.arange(most) * size // most
-            low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
-    return np.where(-low > high, low, high)
+    below, above = (error_map(side, (rows, columns)) for side in (-values, values))
+    return np.where(below > above, -below, above)
 
 
 def pruned(root: Branch, most: int) -> Branch:

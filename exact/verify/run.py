@@ -1,22 +1,20 @@
 """`run`: a network's outputs as a record, with the working of its dense neurons on request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from exact.capture.sources import with_inputs
 from exact.errors import ExactError, LimitError
+from exact.floats import Floats
 from exact.nets.net import Net, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals
 from exact.records import Record
 from exact.verify.jobs import run_jobs
 from exact.verify.repeatable import repeatable
-
-if TYPE_CHECKING:
-    from exact.floats import Floats
 
 MOST_PRODUCTS = 20_000
 
@@ -41,7 +39,7 @@ class Working(Record, subject="run"):
 class Run(Record, subject="run"):
     outputs: dict[str, Any]
     """By name, with a first axis over the inputs."""
-    floats: "Floats | None"
+    floats: Floats | None
     rounded: str | None
     working: tuple[Working, ...]
 
@@ -50,7 +48,7 @@ class Run(Record, subject="run"):
 def run(
     net: object,
     x: object,
-    floats: "Floats | str | None" = None,
+    floats: Floats | str | None = None,
     *,
     round: str | None = None,
     working: bool | Sequence[tuple[int, int]] = False,
@@ -63,10 +61,7 @@ def run(
     if floats is not None and (round is not None or working):
         raise ExactError("a recipe has neither exact working nor a single rounding; ask for one or the other")
     net, x = with_inputs(net, x)
-    if floats is not None:
-        from exact.floats import Floats
-
-        floats = Floats.of(floats, quantizing=True, layered=True).restarted()
+    floats = None if floats is None else recipes_of([floats])[0]
     shown = _working(net, x, working) if working else ()
     chunks = [net.batch(x)] if floats is not None and floats.positional else net.chunks(x)
     parts = list(run_jobs(_outputs, (net, floats, round), chunks, scheduler))
@@ -78,7 +73,15 @@ def run(
     return Run(outputs, floats, round, shown)
 
 
-def _outputs(job: tuple[Net, "Floats | None", str | None], x: Any) -> dict[str, Any]:
+def recipes_of(floats: Floats | str | Sequence[Floats | str]) -> tuple[Floats, ...]:
+    """One recipe or several, for whole networks, each at the start of its random draws."""
+    given = [floats] if isinstance(floats, str) or not isinstance(floats, Iterable) else floats
+    if not (recipes := tuple(Floats.of(each, quantizing=True, layered=True).restarted() for each in given)):
+        raise ExactError("floats is empty; give at least one recipe")
+    return recipes
+
+
+def _outputs(job: tuple[Net, Floats | None, str | None], x: Any) -> dict[str, Any]:
     net, floats, format = job
     named = outputs_of(net, x, floats and floats.restarted())
     return {name: v if format is None or is_discrete(v) else v.round(format) for name, v in named.items()}

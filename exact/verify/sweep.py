@@ -4,7 +4,6 @@ Inputs are rounded to each recipe's format before the exact result is taken, so 
 of an error. A bound is given only for the functions and recipes that it is derived for.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -21,12 +20,14 @@ from exact.errors import ExactError, LimitError, located
 from exact.files.scripts import users_code
 from exact.floats import Floats
 from exact.floats.cores import CORES
+from exact.floats.stages import Choice, Explicit, Stage
 from exact.formats import Format
 from exact.nets.net import Net, by_name, outputs_of
 from exact.rational import Array, array
 from exact.rational.enclosure import Bounds, TooWide, settle
 from exact.records import Record
 from exact.verify.repeatable import repeatable
+from exact.verify.run import recipes_of
 
 MOST_SIZE, MOST_TRIALS = 2**22, 10_000
 SUMS = ("sum", "dot")
@@ -93,10 +94,7 @@ def sweep(
     code: Any = FUNCTIONS.get(str(function)) if named else function
     if not is_code(code):
         raise ExactError(f"function is {function!r:.80}; give a function or one of: {', '.join(FUNCTIONS)}")
-    floats = [f"float16,{way}" for way in WAYS] if floats is None else floats
-    given = [floats] if isinstance(floats, Floats | str) else floats
-    if not (recipes := tuple(Floats.of(each, quantizing=True, layered=True).restarted() for each in given)):
-        raise ExactError("floats is empty; give at least one recipe")
+    recipes = recipes_of([f"float16,{way}" for way in WAYS] if floats is None else floats)
     chosen = _sizes((2**16 if named else 2**10) if sizes is None else sizes)
     if chosen[-1] > MOST_SIZE or whole_number(trials, "trials", 1) > MOST_TRIALS:
         raise LimitError(f"a sweep takes sizes up to {MOST_SIZE:,} and {MOST_TRIALS:,} trials; ask for less")
@@ -183,9 +181,7 @@ def _bounds(recipes: Sequence[Floats], n: NDArray[np.int64]) -> tuple[Bound, ...
     """
     users: dict[tuple[Any, float, float], list[int]] = {}
     for i, floats in enumerate(recipes):
-        # Compensation, tensor cores, and steps or partial sums in a format of their own are other sums.
-        special = re.search("|".join(["kahan", "minus", "@", r":\d+:", *CORES]), floats.order.text)
-        if special or floats.quantizes or floats.layers:
+        if floats.quantizes or floats.layers or not _is_plain_tree(floats.order.meaning):
             continue
         modes = {floats.rounding, floats.cast_mode}
         u = floats.accumulate.unit_roundoff
@@ -200,3 +196,17 @@ def _bounds(recipes: Sequence[Floats], n: NDArray[np.int64]) -> tuple[Bound, ...
         values = np.expm1(np.minimum(n * np.log1p(u**power) + np.log1p(cast**power), 1)) ** (1 / power)
         bounds.append(Bound(kind, u, tuple(own), np.where(values < 1, values, np.nan)))
     return tuple(bounds)
+
+
+def _is_plain_tree(stage: Stage | Choice | None) -> bool:
+    """Not so for compensation, a tensor core, a value that is added twice, or a format of a step's own."""
+    if stage is None:
+        return True
+    if isinstance(stage, Choice):
+        return all(map(_is_plain_tree, stage.choices))
+    if isinstance(stage, Explicit):
+        read = [operand for step in stage.steps for operand in step.operands if operand >= 0]
+        plain = all(step.op in ("add", "round", "exact") and step.format is None for step in stage.steps)
+        return plain and len(set(read)) == len(read)
+    special = stage.name in ("kahan", *CORES) or stage.format or stage.partial
+    return not special and _is_plain_tree(stage.combine) and _is_plain_tree(stage.inner)

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 import exact
 from exact import ExactError, Floats, LimitError, report
 from exact.cli import main
+from exact.floats import Step
 
 U = 2.0**-11
 
@@ -54,6 +55,12 @@ def test_bounds_hold_and_go_only_to_the_recipes_that_they_are_derived_for(functi
     for bound in worst:
         errors = found.errors[bound.recipes[0]].max(-1)
         assert (errors <= bound.values).all() and (errors > bound.values / 20).any()
+
+
+def test_an_order_that_adds_a_value_twice_gets_no_bound():
+    steps = [Step("add", (0, 1)), Step("add", (2, 2))]
+    once, twice = (exact.Floats("float32", order=exact.Order.from_steps(steps[:n], 2)) for n in (1, 2))
+    assert {bound.recipes for bound in exact.sweep("sum", [2], [once, twice], trials=1).bounds} == {(0,)}
 
 
 @pytest.mark.parametrize("name", ["mean", "variance", "norm", "softmax"])

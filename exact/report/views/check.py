@@ -14,6 +14,7 @@ from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
 from exact.report.paging import page_of
 from exact.verify.check.records import Check, Distance, Element, LayerChecks, Tolerance
+from exact.verify.summaries import BINS, histogram
 
 ROWS = 200
 SCOPES = {
@@ -183,9 +184,7 @@ def _tolerance(tolerance: Tolerance) -> str:
 def _pictures(record: Check) -> list[Block]:
     pictures: list[Block] = []
     if len(ulps := record.ulps[np.isfinite(record.ulps)]) >= 16:
-        edges = [0.5, 1, 2, 4, 16, 256, 4096]
-        counts = np.bincount(np.searchsorted(edges, np.abs(ulps)), minlength=len(edges) + 1)
-        series = Series("outputs", [*(f"≤{edge:g}" for edge in edges), "more"], counts.tolist())
+        series = Series("outputs", BINS, histogram(ulps))
         pictures.append(Chart("bars", f"Errors of {len(ulps)} sampled outputs", "ulps", "outputs", [series]))
     if record.errors.size >= 16:
         grid = math.prod(record.shape[:-1]), record.shape[-1]

@@ -9,7 +9,8 @@ from exact.report.numbers import count, measure
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
 from exact.report.paging import page_of
 from exact.report.views.results import folded
-from exact.verify.network.records import EDGES, Comparison, Detail, Element, Errors, Summary, Tally, Tour
+from exact.verify.network.records import Comparison, Detail, Element, Errors, Summary, Tally, Tour
+from exact.verify.summaries import BINS
 
 UNIT = "u·Σ|w·x|"
 
@@ -211,9 +212,8 @@ def _remarks(record: Comparison) -> Iterator[Block]:
 
 
 def _pictures(record: Comparison) -> Iterator[Block]:
-    bins = [f"≤{edge:g}" for edge in EDGES] + ["more"]
     shares = [
-        Series(str(e.floats), bins, [100 * n / e.own.count for n in e.own.histogram]) for e in record.recipes
+        Series(str(e.floats), BINS, [100 * n / e.own.count for n in e.own.histogram]) for e in record.recipes
     ]
     yield Chart("bars", "Arithmetic errors in ulps", "|error| in ulps", "% of outputs", shares)
     if len(record.layers) > 1:

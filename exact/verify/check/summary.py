@@ -18,6 +18,7 @@ from exact.verify.check.findings import Finding
 from exact.verify.check.records import Check, Distance, Element, Tolerance
 from exact.verify.reference import Reference
 from exact.verify.residuals import rms, same, spacing
+from exact.verify.summaries import error_map
 from exact.verify.ulps import ulps
 
 MAP_SIZE = 32
@@ -87,9 +88,7 @@ def _assess(observed: NDArray[Any], reference: Doubles, atol: float, rtol: float
 def _map(scores: NDArray[Any], shape: tuple[int, ...]) -> Doubles:
     """The greatest score in each cell of a coarse grid, with the last axis across."""
     grid = scores.reshape(-1, shape[-1] if shape else 1)
-    rows = np.array([grid[span].max(0) for span in spans(len(grid), -(-len(grid) // MAP_SIZE))])
-    starts = [span.start for span in spans(grid.shape[1], -(-grid.shape[1] // MAP_SIZE))]
-    return np.minimum(np.maximum.reduceat(rows, starts, 1), 1e30).astype(np.float64)
+    return np.minimum(error_map(grid, (MAP_SIZE, MAP_SIZE)), 1e30).astype(np.float64)
 
 
 def distances(net: Net, x: object, first: NDArray[Any], second: NDArray[Any]) -> tuple[Distance, Distance]:

@@ -18,9 +18,10 @@ from exact.verify.jobs import run_jobs
 from exact.verify.network.details import details
 from exact.verify.network.recheck import recheck
 from exact.verify.network.records import Comparison, Errors, Rule, riskiest_of
-from exact.verify.network.runs import Chunk, ExactRuns, measure, merge, prepare
+from exact.verify.network.runs import Chunk, Runs, measure, merge, prepare
 from exact.verify.network.tallies import demands
 from exact.verify.repeatable import repeatable
+from exact.verify.run import recipes_of
 
 RECIPES = (
     "float64",
@@ -36,7 +37,7 @@ RECIPES = (
 def compare(
     net: object,
     x: object = None,
-    floats: "Floats | str | Sequence[Floats | str] | None" = None,
+    floats: Floats | str | Sequence[Floats | str] | None = None,
     *,
     decide: Rule | None = None,
     same_decision: bool = False,
@@ -56,10 +57,7 @@ def compare(
     run there, and the result is the same. It fails if one of `floats` loses an output to NaN or infinity.
     """
     net, x = with_inputs(net, x)
-    given = RECIPES if floats is None else [floats] if isinstance(floats, Floats | str) else floats
-    recipes = [Floats.of(each, quantizing=True, layered=True).restarted() for each in given]
-    if not recipes:
-        raise ExactError("floats is empty; give at least one recipe")
+    recipes = recipes_of(RECIPES if floats is None else floats)
     batch = by_name(net.graph.inputs, net.batch(draw_inputs(net, count, seed) if x is None else x))
     total = batch_size(batch)
     if not total:
@@ -70,8 +68,8 @@ def compare(
     collapse = flattening(net)
     collapses = bool(collapse.merged)
     prepared = prepare(net, recipes, collapses)
-    few = max(1, min(16, 20_000 // max(_input_size(batch), 1))) if net.separates(batch) else total
-    first = ExactRuns(prepared, rows_of(batch, slice(few)), Net.trace)
+    few = _traced_rows(batch, collapse.before.numbers) if net.separates(batch) else total
+    first = Runs(net, rows_of(batch, slice(few)), Net.trace)
     shape = next((shape for name in prepared.outputs if all(shape := first.written[name].shape)), ())
     asked = demands(shape, decide, same_decision, max_error=max_error, max_ulps=max_ulps)
     if same_decision and asked.decide is None and net.graph.discrete.isdisjoint(net.graph.outputs):
@@ -113,8 +111,10 @@ def _own_format(net: Net) -> str:
     return net.graph.format or (str(stored.pop()) if len(stored) == 1 else "")
 
 
-def _input_size(batch: dict[str, Any]) -> int:
-    return sum(math.prod(value.shape[1:]) for value in batch.values())
+def _traced_rows(batch: dict[str, Any], weights: int) -> int:
+    """The inputs for which every step's values are kept. Beside large weights those take little room."""
+    size = sum(math.prod(value.shape[1:]) for value in batch.values())
+    return max(1, min(16, max(20_000, weights // 512) // max(size, 1)))
 
 
 def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
@@ -124,7 +124,7 @@ def _chunks(net: Net, batch: dict[str, Any], total: int) -> Iterator[Chunk]:
         start += batch_size(x)
 
 
-def _recheck(net: Net, batch: dict[str, Any], first: ExactRuns, errors: Errors) -> tuple[Any, bool]:
+def _recheck(net: Net, batch: dict[str, Any], first: Runs, errors: Errors) -> tuple[Any, bool]:
     element = errors.total.largest or errors.total.worst
     if not net.separates(batch):
         return recheck(net, batch, element, element.index)

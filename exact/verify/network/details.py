@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.formats import Format
-from exact.nets.net import Net, outputs_of
 from exact.nets.operators import OPERATORS
 from exact.rational import array, bounds
 from exact.verify.network.records import Detail, Route
-from exact.verify.network.runs import ExactRuns, Prepared
+from exact.verify.network.runs import Prepared, Runs
 from exact.verify.network.summary import detached
 from exact.verify.ulps import step_distance, ulps_between
 
@@ -21,9 +20,7 @@ KEPT = 1000
 """Exact values that a report keeps of each output."""
 
 
-def details(
-    prepared: Prepared, runs: ExactRuns
-) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
+def details(prepared: Prepared, runs: Runs) -> tuple[dict[str, Any], tuple[str, ...], tuple[Detail, ...]]:
     """The exact outputs, the steps' labels, and a Detail for each recipe. The runs are traces."""
     net, output = prepared.net, prepared.outputs[0]
     live, discrete = set(net.graph.inputs), net.graph.discrete
@@ -38,13 +35,13 @@ def details(
         steps = {}
     found = []
     for variant in prepared.variants:
-        format, observed = variant.floats.output, runs.emulated(variant, Net.trace)
+        format, observed = variant.floats.output, runs.emulated(variant)
         stored = runs.stored(variant) or runs.written
         by_layer = tuple(_relative_error(observed[name], stored[name], format) for name in steps)
         exact = _first(runs.written[output]), _first(stored[output])
         layered, collapsed, apart = _route(observed[output], *exact, format), None, ()
         if variant.collapsed is not None:
-            other = runs.emulated(variant, outputs_of, variant.collapsed)
+            other = runs.emulated(variant, variant.collapsed)
             collapsed = _route(other[output], *exact, format)
             if np.isfinite([layered.observed, collapsed.observed]).all():
                 apart = tuple(step_distance(layered.observed, collapsed.observed, format).tolist())

@@ -12,9 +12,6 @@ from exact.records import Outcome, Record, combined
 if TYPE_CHECKING:
     from exact.floats import Floats
 
-EDGES = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
-"""The histogram counts |ulps| up to each edge in turn, and then beyond the last."""
-
 Rule: TypeAlias = Literal["argmax", "argmin", "sign"]
 
 

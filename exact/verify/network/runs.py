@@ -1,6 +1,6 @@
 """A network prepared for several recipes, and its errors on one chunk of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError, LimitError, UndecidedError
 from exact.floats import Floats
+from exact.formats import Format
 from exact.nets.batches import batch_size
 from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
@@ -21,6 +22,7 @@ from exact.verify.network.records import Demands, Errors, Gap, Summary
 from exact.verify.network.scales import scale_net
 from exact.verify.network.summary import summarise
 from exact.verify.network.tallies import tallies
+from exact.verify.summaries import error_map
 from exact.verify.ulps import step_distance
 
 MAP = (40, 64)
@@ -97,105 +99,101 @@ def _equal(a: Any, b: Any) -> bool:
     return exact and all((a[rows] == b[rows]).all() for rows in tiles(a.shape))
 
 
-class ExactRuns:
-    """Exact results on one chunk. Recipes that store the same numbers share one run."""
+class Runs:
+    """A chunk's exact and float results, each computed once. Recipes that store the same numbers share a run.
 
-    def __init__(self, prepared: Prepared, x: Any, run: Any) -> None:
-        graph = prepared.net.graph
-        self.given, self._whole, self._run = by_name(graph.inputs, x), graph.discrete, run
-        held = {name: v if name in self._whole else array(v) for name, v in self.given.items()}
-        self.written: dict[str, Any] = run(prepared.net, held)
-        self._net = prepared.net
-        self._done: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [
-            (prepared.net, held, self.written)
-        ]
+    `run` is `outputs_of`, or `Net.trace` for every value.
+    """
+
+    def __init__(self, net: Net, x: Any, run: Callable[..., dict[str, Any]]) -> None:
+        self._net, self._run, self.given = net, run, by_name(net.graph.inputs, x)
+        held = {name: v if name in net.graph.discrete else array(v) for name, v in self.given.items()}
+        self.written = run(net, held)
+        """Exact, for the weights and inputs as given."""
+        self._exact: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [(net, held, self.written)]
+        self._emulated: dict[tuple[Net, Floats], dict[str, Any]] = {}
 
     def stored(self, variant: Variant) -> dict[str, Any] | None:
-        """For the weights and inputs as the recipe stores them; None if one of them overflows."""
-        x = stored_inputs(self.given, self._whole, variant.floats)
+        """Exact, for the weights and inputs as the recipe stores them; None if one of them overflows."""
+        x = self._stored_inputs(variant.floats)
         if variant.stored is None or x is None:
             return None
-        for net, inputs, results in self._done:
+        for net, inputs, results in self._exact:
             if net is variant.stored and _same(inputs, x):
                 return results
-        self._done.append((variant.stored, x, _unless_overflow(self._run, variant.stored, x)))
-        return self._done[-1][2]
+        results = _unless_overflow(self._run, variant.stored, x)
+        self._exact.append((variant.stored, x, results))
+        return results
 
-    def emulated(self, variant: Variant, run: Any, collapsed: Net | None = None) -> dict[str, Any]:
+    def emulated(self, variant: Variant, collapsed: Net | None = None) -> dict[str, Any]:
         """The recipe's own results, on the very numbers that `stored` takes."""
-        net, x = self._net, self.given
-        if variant.floats.cast_mode == "stochastic":  # rounding them again would give others
-            net, x = variant.stored or net, stored_inputs(x, self._whole, variant.floats) or x
-        return dict(run(collapsed or net, x, variant.floats.restarted()))
+        net, x, floats = self._net, self.given, variant.floats
+        if floats.cast_mode == "stochastic":  # rounding them again would give others
+            net, x = variant.stored or net, self._stored_inputs(floats) or x
+        net = collapsed or net
+        if (net, floats) not in self._emulated:
+            self._emulated[net, floats] = self._run(net, x, floats.restarted())
+        return self._emulated[net, floats]
+
+    def _stored_inputs(self, floats: Floats) -> dict[str, Any] | None:
+        floats, discrete = floats.restarted(), self._net.graph.discrete
+        lifted = {name: floats.lift(value) for name, value in self.given.items() if name not in discrete}
+        if not all(np.isfinite(value).all() for value in lifted.values()):
+            return None
+        return self.given | {name: array(value) for name, value in lifted.items()}
 
 
-def stored_inputs(x: dict[str, Any], whole: frozenset[str], floats: Floats) -> dict[str, Any] | None:
-    floats = floats.restarted()
-    lifted = {name: floats.lift(value) for name, value in x.items() if name not in whole}
-    if not all(np.isfinite(value).all() for value in lifted.values()):
-        return None
-    return x | {name: array(value) for name, value in lifted.items()}
-
-
-def measure(prepared: Prepared, chunk: Chunk, runs: ExactRuns | None = None) -> list[Errors]:
-    runs = runs or ExactRuns(prepared, chunk.x, outputs_of)
-    rows = batch_size(chunk.x)
+def measure(prepared: Prepared, chunk: Chunk, runs: Runs | None = None) -> list[Errors]:
+    """Each recipe's errors on the chunk."""
+    runs = runs or Runs(prepared.net, chunk.x, outputs_of)
     # An emulated pass gives the same bits however the batch is cut, which BLAS does not promise.
     estimates = outputs_of(prepared.scales, chunk.x, Floats("float64", fma=True)).values()
     scales = {}
     for name, estimate in zip(prepared.outputs, estimates, strict=True):
         size = abs(bounds(runs.written[name])[0].round("float64", "toward-zero"))
-        scales[name] = np.where(np.isfinite(estimate), np.maximum(estimate, size), size)
-    names = [name for name in prepared.outputs if scales[name].size]
-    if not names:
+        if size.size:
+            scales[name] = np.where(np.isfinite(estimate), np.maximum(estimate, size), size)
+    if not scales:
         raise ExactError("the outputs are empty, so there is nothing to measure; give at least one input")
-
-    def first(name: str) -> int:
-        return int(chunk.start and chunk.start * len(scales[name]) // rows)
-
-    results = []
-    for variant in prepared.variants:
-        floats = variant.floats
-
-        def summary(values: Any, exact: Any, floats: Floats = floats) -> tuple[Summary, NDArray[np.float64]]:
-            parts = [summarise(values[n], exact[n], scales[n], floats.output, n, first(n)) for n in names]
-            return reduce(Summary.merge, [part for part, _ in parts]), parts[0][1]
-
-        observed, stored = runs.emulated(variant, outputs_of), runs.stored(variant)
-        total, units = summary(observed, runs.written)
-        arithmetic, storage = None if stored is None else total, None
-        if stored is not None and stored is not runs.written:
-            (arithmetic, units), storage = summary(observed, stored), summary(stored, runs.written)[0]
-        gap = None
-        if variant.collapsed is not None:
-            other = runs.emulated(variant, outputs_of, variant.collapsed)
-            gap = _widest(*(_gap(observed[n], other[n], floats, n, first(n)) for n in names))
-        changed = sum(int((v != runs.written[n]).sum()) for n, v in observed.items() if is_discrete(v))
-        counts = tallies(
-            prepared.demands, floats.output, observed, runs.written, {n: first(n) for n in names}
-        )
-        table = abs(units).reshape(len(np.atleast_1d(units)), -1)
-        mapped = chunk.total * len(table) // rows, table.shape[1]
-        patches = _map(table, first(names[0]), mapped[0])
-        results.append(Errors(floats, total, arithmetic, storage, changed, counts, patches, mapped, gap))
-    return results
+    return [_errors(prepared, variant, chunk, runs, scales) for variant in prepared.variants]
 
 
-def _map(table: NDArray[np.float64], first: int, rows: int) -> NDArray[np.float64]:
-    down, across = min(rows, MAP[0]), min(table.shape[1], MAP[1])
-    patches = np.zeros((down, across))
-    strips = np.maximum.reduceat(table, -(-np.arange(across) * table.shape[1] // across), 1)
-    np.maximum.at(patches, (first + np.arange(len(table))) * down // rows, strips)
-    return patches
+def _errors(prepared: Prepared, variant: Variant, chunk: Chunk, runs: Runs, scales: dict[str, Any]) -> Errors:
+    """`scales` has Σ|w·x| for each float output that is not empty."""
+    format, rows = variant.floats.output, batch_size(chunk.x)
+    firsts = {name: chunk.start and chunk.start * len(scale) // rows for name, scale in scales.items()}
+
+    def summary(values: Any, exact: Any) -> tuple[Summary, NDArray[np.float64]]:
+        parts = [summarise(values[n], exact[n], scales[n], format, n, first) for n, first in firsts.items()]
+        return reduce(Summary.merge, [part for part, _ in parts]), parts[0][1]
+
+    observed, stored = runs.emulated(variant), runs.stored(variant)
+    total, units = summary(observed, runs.written)
+    arithmetic = storage = gap = None
+    if stored is runs.written:
+        arithmetic = total
+    elif stored is not None:
+        arithmetic, units = summary(observed, stored)
+        storage = summary(stored, runs.written)[0]
+    if variant.collapsed is not None:
+        other = runs.emulated(variant, variant.collapsed)
+        gap = _widest(*(_gap(observed[n], other[n], format, n, first) for n, first in firsts.items()))
+    labels = [name for name in prepared.net.graph.outputs if is_discrete(observed[name])]
+    changed = sum(int((observed[name] != runs.written[name]).sum()) for name in labels)
+    counts = tallies(prepared.demands, format, observed, runs.written, firsts)
+    table = abs(units).reshape(len(np.atleast_1d(units)), -1)
+    mapped = chunk.total * len(table) // rows, table.shape[1]
+    patches = error_map(table, MAP, next(iter(firsts.values())), mapped[0])
+    return Errors(variant.floats, total, arithmetic, storage, changed, counts, patches, mapped, gap)
 
 
-def _gap(a: NDArray[Any], b: NDArray[Any], floats: Floats, output: str, first: int) -> Gap | None:
+def _gap(a: NDArray[Any], b: NDArray[Any], format: Format, output: str, first: int) -> Gap | None:
     with np.errstate(invalid="ignore", over="ignore"):
         sizes = abs(a.astype(np.float64) - b.astype(np.float64))
     if not np.isfinite(sizes).any():
         return None
     at = place_of_greatest(np.where(np.isfinite(sizes), sizes, -1))
-    steps = int(step_distance(a[at], b[at], floats.output))
+    steps = int(step_distance(a[at], b[at], format))
     return Gap(float(sizes[at]), output, (at[0] + first, *at[1:]) if at else (), steps)
 
 

@@ -11,7 +11,8 @@ from exact.errors import UndecidedError
 from exact.formats import Format
 from exact.rational import Enclosure, array, bounds
 from exact.rational.enclosure import Real
-from exact.verify.network.records import EDGES, Element, Summary
+from exact.verify.network.records import Element, Summary
+from exact.verify.summaries import histogram
 from exact.verify.ulps import quotient, ulps_between
 
 
@@ -55,7 +56,7 @@ def summarise(
         undecided,
         int((~finite).sum()),
         _exact_sum(units[measured]),
-        tuple(np.bincount(np.searchsorted(EDGES, abs(ulps[finite])), minlength=len(EDGES) + 1).tolist()),
+        histogram(ulps[finite]),
         0 if finite.all() else int((~finite & _fits(exact, format)).sum()),
         greatest(errors),
     )
