@@ -1,5 +1,6 @@
 """Takes users' numbers without loss: floats stay floats, and everything else becomes cells."""
 
+import mmap
 import numbers
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.rational import cells
 from exact.rational.text import parse_cell
+from exact.threads import tiles
 
 
 def as_numpy(values: object) -> Any:
@@ -92,18 +94,30 @@ _RAGGED = "the rows differ in length; give every row the same number of values"
 
 def _from_numpy(values: NDArray[Any]) -> NDArray[Any]:
     if is_float(values.dtype):
-        with np.errstate(invalid="ignore"):
-            if not np.isfinite(values).all():
-                place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
-                raise ExactError(f"{_at(place)}{values[place]} has no exact value; give finite numbers")
-        wide = values.itemsize > 4
-        return values.astype(np.float64 if wide else np.float32, order="K")
+        copy = np.empty_like(values, np.float64 if values.itemsize > 4 else np.float32)
+        for rows in tiles(values.shape) if values.flags.c_contiguous else [...]:
+            with np.errstate(invalid="ignore"):
+                copy[rows] = values[rows]
+                if not np.isfinite(copy[rows]).all():
+                    place = np.unravel_index(np.isfinite(values).argmin(), values.shape)
+                    raise ExactError(f"{_at(place)}{values[place]} has no exact value; give finite numbers")
+            if rows is not ...:
+                _release_pages(values)
+        return copy
     if values.dtype.kind in "biu" or "int" in values.dtype.name:
         floats = values.astype(np.float64)
         return floats if np.abs(floats).max(initial=0) < 2**53 else cells.each(fmpq, values)
     if values.dtype.kind == "f":
         return read(np.array(list(values.flat), object).reshape(values.shape))
     raise ExactError(f"the values have type {values.dtype}; give real numbers")
+
+
+def _release_pages(values: Any) -> None:
+    """The pages of a mapped file count as this process's memory until then. They can be read again."""
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    if isinstance(values, np.memmap) and values.mode == "r" and hasattr(values.base, "madvise"):
+        values.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
 
 def _cell(value: Any) -> fmpq:
