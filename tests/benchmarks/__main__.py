@@ -12,11 +12,8 @@ from tests.benchmarks.harness import Process
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "benchmarks.md"
 SUBJECTS = sorted({path.stem for path in HERE.glob("[a-z]*.py")} - {"harness"})
-HEADER = (
-    "| Job | First call | Warm | Peak memory | Peer | Peer's time | Speed-up | Target |\n"
-    + "| --- " * 8
-    + "|"
-)
+HEADER = "| Job | Time | Memory | Peer | Speed-up | Target |\n" + "| --- " * 6 + "|"
+MISSED = " **missed**"
 
 
 def seconds(function):
@@ -33,31 +30,42 @@ def best(function, first):
     return min(times)
 
 
-def peak(function):
-    if isinstance(function, Process):
-        return function.peak
+def measured(job):
+    """Seconds and bytes. A long job has nothing to gain from a second call."""
+    if isinstance(job, Process):
+        start, memory = time.perf_counter(), job.peak()
+        first = time.perf_counter() - start
+        return best(job, first if first > 8 else seconds(job)), memory
+    first = seconds(job)
+    least = best(job, first if first > 8 else seconds(job))
     tracemalloc.start()
-    function()
-    most = tracemalloc.get_traced_memory()[1]
+    job()
+    memory = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return most
+    return least, memory
 
 
 def duration(t):
     return f"{t:.3g} s" if t >= 0.9995 else f"{t * 1e3:.3g} ms" if t >= 0.9995e-3 else f"{t * 1e6:.3g} µs"
 
 
+def times(ratio):
+    return f"{ratio:,.0f}×" if ratio >= 9.95 else f"{ratio:.2g}×"
+
+
 def row(case):
-    first = seconds(case.ours)
-    warm = best(case.ours, seconds(case.ours))
-    cells = [case.name, duration(first), duration(warm), f"{peak(case.ours) / 1e6:.0f} MB", "", "", "", ""]
+    ours, memory = measured(case.ours)
+    peer, speed_up, targets = "", "", []
     if case.theirs:
         theirs = best(case.theirs, seconds(case.theirs))
-        ratio = theirs / warm
-        cells[4:7] = case.peer, duration(theirs), f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
-    if case.theirs and case.target:
-        cells[7] = f"{case.target:.2g}×" if case.target < 10 else f"{case.target:.0f}×"
-        cells[7] += " **missed**" if ratio < case.target else ""
+        peer, speed_up = f"{case.peer}: {duration(theirs)}", times(theirs / ours)
+        if case.target:
+            targets.append(times(case.target) + MISSED * (theirs / ours < case.target))
+    if case.most_seconds:
+        targets.append(duration(case.most_seconds) + MISSED * (ours > case.most_seconds))
+    if case.most_bytes:
+        targets.append(f"{case.most_bytes / 1e6:,.0f} MB" + MISSED * (memory > case.most_bytes))
+    cells = case.name, duration(ours), f"{memory / 1e6:,.0f} MB", peer, speed_up, ", ".join(targets)
     return "| " + " | ".join(cells) + " |"
 
 
@@ -73,8 +81,9 @@ def main():
         print(lines[0])
         for case in module.cases():
             if options.k in case.name:
-                lines.append(row(case))
-                print(lines[-1], flush=True)
+                print(line := row(case), flush=True)
+                if case.main or MISSED in line:
+                    lines.append(line)
         if options.write and not options.k:
             head, *sections = re.split(r"(?m)^(?=## )", PAGE.read_text())
             kept = [text for text in sections if not text.startswith(f"## {subject.capitalize()}\n")]

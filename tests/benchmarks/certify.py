@@ -20,4 +20,4 @@ def cases():
         return
     python = os.environ.get("MARABOU_PYTHON")
     theirs = (lambda: [marabou(python, instance, LIMIT) for instance in ANSWERS]) if python else None
-    yield Case("`certify`: ACAS Xu, properties 1 to 7", all_ours, "Marabou", theirs, target=10)
+    yield Case("`certify`: ACAS Xu, properties 1 to 7", all_ours, "Marabou", theirs, target=10, main=True)

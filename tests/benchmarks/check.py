@@ -1,8 +1,6 @@
-"""The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. It gives no
-bound, cause or exact value, so the target is to cost at most 4× as much. Every result is
-PyTorch's own, and a dense layer is built from its tensors inside the timed call. An honest result of modest
-size is timed to its verdict, before its details are read. The command's peer is a script that compares
-the same files. A whole model may cost 3× its float64 copy."""
+"""The peer is what a test does today: a float64 reference and `torch.testing.assert_close`. That gives no
+bound, cause or exact value, so a verdict may cost 4× as much, a cause 20×, and a whole model 3× its float64
+copy. An honest result of modest size is timed to its verdict, before its details are read."""
 
 from contextlib import suppress
 from copy import deepcopy
@@ -41,16 +39,22 @@ def dense(rows, length, outputs, dtype, fault=False):
         assert exact.check(exact.Layer(w, b), x, y).verdict == ("wrong" if fault else "rounding")
 
     name = f"{'Faulty' if fault else 'Honest'} {rows}×{length}×{outputs}, {str(dtype).removeprefix('torch.')}"
-    return Case(
-        name, ours, PEER, lambda: compare(y, nn.functional.linear(x.double(), w.double(), b.double())), COST
-    )
+
+    def theirs():
+        compare(y, nn.functional.linear(x.double(), w.double(), b.double()))
+
+    if rows < 10:  # fixed costs decide, and no user would weigh them against a peer
+        return Case(name, ours, main=True, most_seconds=1e-3)
+    return Case(name, ours, PEER, theirs, COST, main=rows == 512 and dtype == torch.float32)
 
 
 def module(name, model, shape):
     x = torch.randn(shape)
     y, wide = model.requires_grad_(False)(x), deepcopy(model).double()
     net = exact.load(model, input_shape=shape[1:])
-    return Case(name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())), COST)
+    return Case(
+        name, lambda: exact.check(net, x, y), PEER, lambda: compare(y, wide(x.double())), COST, main=True
+    )
 
 
 def language_model():
@@ -62,7 +66,9 @@ def language_model():
         assert exact.check(model, ids)
 
     name = "Every operator of SmolLM2-135M, 256 tokens"
-    return Case(name, ours, "a float64 copy, run once", lambda: deepcopy(model).double()(ids), 1 / 3)
+    return Case(
+        name, ours, "a float64 copy, run once", lambda: deepcopy(model).double()(ids), 1 / 3, main=True
+    )
 
 
 def written_out(q, k, v, scale=0.125):
@@ -89,6 +95,7 @@ def attention(reference, dtype, fault=False):
         PEER,
         lambda: compare(y, reference(*(x.double() for x in args))),
         1 / 20 if fault else COST,
+        main=True,
     )
 
 
@@ -125,4 +132,5 @@ def cases():
         PEER,
         Process("-c", SCRIPT),
         COST,
+        main=True,
     )

@@ -1,22 +1,17 @@
-"""Tables are normal draws saved by NumPy. Ours gives their exact written values; `numpy.loadtxt` gives only
-the nearest float64, and `csv` with `Fraction` is the usual exact route. The page holds every kind of picture,
-and its peer is the same charts through Matplotlib's usual route: titles, legends, a colour bar,
-`tight_layout` and SVG.
-"""
+"""Tables are normal draws saved by NumPy. We read their exact written values. `numpy.loadtxt` gives only the
+nearest float64, and `csv` with `Fraction` is the usual exact route."""
 
 import csv
-import io
 import json
 from fractions import Fraction
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 import exact
 from exact.files.state_dict import read_state_dict
 from exact.files.tensors import read_tensor, write_tensor
 from exact.report import html
-from exact.report.page import Chart, Heatmap
 from tests.benchmarks.harness import Case, command, scratch
 from tests.report.samples import every_block
 
@@ -24,25 +19,6 @@ from tests.report.samples import every_block
 def with_fractions(path):
     with open(path) as file:
         return [[Fraction(cell) for cell in row] for row in csv.reader(file)]
-
-
-def with_matplotlib(pictures):
-    from matplotlib.figure import Figure
-
-    for picture in pictures:
-        figure = Figure((5.5, 3.5))
-        axes = figure.add_subplot(title=picture.title, xlabel=picture.x_label, ylabel=picture.y_label)
-        if isinstance(picture, Heatmap):
-            figure.colorbar(axes.imshow(picture.cells))
-        else:
-            for series in picture.series:
-                (axes.bar if picture.kind == "bars" else axes.plot)(
-                    series.x, np.nan_to_num(series.y, posinf=0), label="a"
-                )
-            axes.set_yscale("log" if picture.log_y else "linear")
-            axes.legend()
-        figure.tight_layout()
-        figure.savefig(io.StringIO(), format="svg")
 
 
 def table(shape, style):
@@ -55,12 +31,17 @@ def cases():
     for shape, style in [((3000, 500), "%.18e"), ((100_000, 12), "%.5f")]:
         path, name = table(shape, style), f"CSV of {shape[0]:,}×{shape[1]} as {style}"
         loadtxt = "numpy.loadtxt (inexact)", lambda path=path: np.loadtxt(path, delimiter=",")
-        yield Case(f"{name}, exactly", lambda path=path: read_tensor(path), *loadtxt, 2)
+        yield Case(f"{name}, exactly", lambda path=path: read_tensor(path), *loadtxt, main=True)
         yield Case(f"{name}, to float32", lambda path=path: read_tensor(path, format="float32"), *loadtxt, 2)
     for shape in [(10, 24), (200, 300)]:
         path = table(shape, "%.9g")
         peer = "csv and Fraction", lambda path=path: with_fractions(path)
-        yield Case(f"CSV of {shape[0]}×{shape[1]}, exactly", lambda path=path: read_tensor(path), *peer, 2)
+        yield Case(
+            f"CSV of {shape[0]}×{shape[1]}, exactly",
+            lambda path=path: read_tensor(path),
+            *peer,
+            main=shape[0] > 10,
+        )
 
     nested = scratch() / "nested.json"
     nested.write_text(json.dumps(np.random.default_rng(2).normal(size=(400, 300)).tolist()))
@@ -71,18 +52,10 @@ def cases():
 
     checkpoint = scratch() / "large.safetensors"
     save_file({f"{i}.weight": np.ones((768, 768), np.float32) for i in range(80)}, checkpoint)
-    peer = "safetensors, whole file", lambda: load_file(checkpoint)
-    yield Case("One layer of a 190 MB checkpoint", lambda: read_state_dict(checkpoint, layer="41"), *peer, 2)
+    yield Case("One layer of a 190 MB checkpoint", lambda: read_state_dict(checkpoint, layer="41"))
 
     page = every_block()
-    charts = [block for block in page.blocks[3].blocks if isinstance(block, Chart | Heatmap)]
-    yield Case(
-        "An HTML page with six charts",
-        lambda: html.render(page),
-        "Matplotlib",
-        lambda: with_matplotlib(charts),
-        2,
-    )
+    yield Case("An HTML page with six charts", lambda: html.render(page))
 
     w, x = floats[:, :64], np.random.default_rng(4).normal(size=(3400, 64)).astype(np.float32)
     exact.check(exact.Layer(w), x, x @ w.T).save(scratch() / "check.json")

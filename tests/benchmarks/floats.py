@@ -1,8 +1,6 @@
-"""Layers are rows × terms × outputs, on seeded normal data, with the weights given once as an exact array.
-The NumPy loop adds one outer product at a time, in place, from operands that were rounded and transposed
-beforehand; for narrow formats its arrays are ml_dtypes'. Each result is then checked against its peer's,
-except where the peer is another order, or ml_dtypes' cast (which rounds a float64 twice). Tensor-core rows
-have no peer unless `mmasim` is installed.
+"""Layers are rows × terms × outputs. The NumPy loop adds one outer product at a time, from operands that
+were rounded and transposed beforehand, and in ml_dtypes' arrays for narrow formats. Its bits must equal ours.
+Another order of addition may cost 3× the plain one. Tensor cores have a peer only if `mmasim` is installed.
 """
 
 import importlib.util
@@ -39,7 +37,7 @@ def numpy_loop(x_terms, w_terms, start):
 
 
 def checked(name, ours, peer, theirs, target):
-    yield Case(name, ours, peer, theirs, target)
+    yield Case(name, ours, peer, theirs, target, main=name.endswith(size(MAIN)) or name.startswith("exp"))
     assert np.array_equal(np.ravel(ours()).astype(float), np.ravel(np.asarray(theirs())).astype(float)), name
 
 
@@ -81,6 +79,7 @@ def orders():
                     "sequential",
                     plain,
                     1 / 3,
+                    main=(name, order) == ("float32", "random:1"),
                 )
     for recipe in "float32,kahan", "float32,exact", "float32,rounding=up", "bfloat16,rounding=stochastic":
         yield Case(f"{recipe}, {size(MAIN)}", layer(recipe, MAIN)[0])
@@ -105,7 +104,7 @@ def tensor_cores():
         ours, x, w, bias = layer("float16,accumulate=float32,output=float32,h100", shape)
         name = f"H100 float16 layer, {size(shape)}"
         if not importlib.util.find_spec("mmasim"):
-            yield Case(name, ours)
+            yield Case(name, ours, main=shape == MAIN)
             continue
         import torch
         from mmasim.nv_ptx.sim import WGMMA
@@ -120,9 +119,8 @@ def elementwise():
         for count in 10**5, 10**7:
             values = normal(count)
             cast = partial(values.astype, Format.of(name).dtype)
-            yield Case(
-                f"{count:,} float64 to {name}", partial(round_floats, values, name), "ml_dtypes", cast, 2
-            )
+            ours, main = partial(round_floats, values, name), (name, count) == ("bfloat16", 10**7)
+            yield Case(f"Round {count:,} float64 to {name}", ours, "ml_dtypes", cast, main=main)
     values = normal(20_000)
     for function in "exp", "erf":
         ours = partial(Floats("float64").apply, function, values)

@@ -16,6 +16,7 @@ class Case:
     """`ours` and `theirs` do the same job. The ratio is their time over ours, and should reach `target`.
 
     "At most 3× the cost of" is a target of 1/3. A peer that is only there for scale has none.
+    The page lists the `main` cases, and any other that misses a target.
     """
 
     name: str
@@ -23,41 +24,49 @@ class Case:
     peer: str = ""
     theirs: Callable[[], object] | None = None
     target: float | None = 2
+    main: bool = False
+    most_seconds: float | None = None
+    most_bytes: float | None = None
+
+
+GO_BETWEEN = """
+import resource, subprocess, sys
+code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 class Process:
-    """A fresh Python process to time, such as Process("-m", "exact", "--help")."""
+    """A fresh Python process to time, such as Process("-m", "exact", "--help"). It must exit with `code`."""
 
-    def __init__(self, *args):
-        self.args = [sys.executable, *map(str, args)]
+    def __init__(self, *args, code=0):
+        self.args, self.code = [sys.executable, *map(str, args)], code
 
     def __call__(self):
-        done = subprocess.run(
-            self.args, cwd=scratch(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        if done.returncode not in (0, 1, 3) or "Traceback" in done.stderr:
-            raise RuntimeError(f"{self.args} failed: {done.stderr}")
+        self.run(self.args)
 
-    @property
     def peak(self):
         """Measured through a small go-between, since a child starts with its parent's peak as its own."""
-        script = (
-            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], capture_output=True);"
-            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        )
-        return 1024 * int(subprocess.check_output([sys.executable, "-c", script, *self.args], cwd=scratch()))
+        return 1024 * int(self.run([sys.executable, "-c", GO_BETWEEN, *self.args]))
+
+    def run(self, args):
+        done = subprocess.run(args, cwd=scratch(), capture_output=True, text=True)
+        if done.returncode != self.code or "Traceback" in done.stderr:
+            raise RuntimeError(f"{self.args} exited with {done.returncode}: {done.stderr}")
+        return done.stdout
 
 
 class Cold(Process):
     """Each run starts with an empty kernel cache."""
 
-    def __call__(self):
+    def run(self, args):
         with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
-            super().__call__()
+            return super().run(args)
 
 
-def command(*args):
-    return Process("-m", "exact", *args)
+def command(*args, code=0):
+    return Process("-m", "exact", *args, code=code)
 
 
 @cache

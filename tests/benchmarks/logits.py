@@ -1,7 +1,5 @@
-"""The logits of SmolLM2-135M-Instruct for 8 tokens, correctly rounded to float32. The peer is PyTorch's
-forward pass in float64, which proves nothing. The last job is a new process that also imports the libraries,
-loads the model and captures it, so its peak memory counts the weights. The model comes from Hugging Face.
-"""
+"""The logits of SmolLM2-135M-Instruct, from Hugging Face, correctly rounded to float32. PyTorch's float64
+forward pass proves nothing, and is there for scale. The cold start also loads and captures the model."""
 
 from copy import deepcopy
 from importlib.util import find_spec
@@ -35,8 +33,8 @@ def cases():
     model, ids, net = loaded()
     wide = deepcopy(model).double().requires_grad_(False)
     assert np.allclose(true_logits(net, ids), wide(ids).logits, rtol=0, atol=1e-3)
-    yield Case("Logits of 8 tokens", lambda: true_logits(net, ids), "float64", lambda: wide(ids), None)
-    yield Case("The same from a cold start", Process("-P", __file__))
+    yield Case("Logits of 8 tokens", lambda: true_logits(net, ids), "float64", lambda: wide(ids), None, True)
+    yield Case("The same from a cold start", Process("-P", __file__), main=True)
 
 
 if __name__ == "__main__":

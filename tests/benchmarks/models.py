@@ -1,10 +1,7 @@
-"""Exact evaluation of each published model in EXACT_TEST_DATA, from float32 inputs to outputs rounded to
-float32. The peer is python-flint, with its weights converted beforehand: `fmpq_mat` for rational models, and
-`arb_mat` at 128 bits for irrational ones; it is not timed on convolutions. The commands start a new process,
-load the model and read the inputs from a file. In the "tenfold" rows the peer is ten runs on a tenth of the
-inputs, so a ratio near 1 means linear time. Exact numbers lengthen with each layer, so ten times the depth
-may cost a hundred times as much.
-"""
+"""Exact runs of published models, from float32 inputs to outputs rounded to float32. The peer is python-
+flint, with its weights converted beforehand: `fmpq_mat`, or `arb_mat` at 128 bits for an irrational model.
+An irrational run keeps a copy of a NumPy input, and none of an exact array. Exact numbers lengthen with
+each layer, so ten times the depth may cost a hundred times as much."""
 
 from functools import partial
 
@@ -29,6 +26,7 @@ MODELS = {
     "mnist_cntk_opt.onnx": 100,
     "dronet.onnx": 2,
 }
+MAIN = "acasxu_1_1.onnx", "mnist_bn_affine.onnx", "mnist_keras_sigmoid.onnx", "mnist_softmax.onnx"
 IRRATIONAL = {"BatchNormalization", "Sigmoid", "Softmax"}
 
 
@@ -96,7 +94,9 @@ def depths():
         exact.Net([s for w in some for s in (exact.Layer(w), "relu")]) for some in (weights, weights[:10])
     )
     runs = lambda: [shallow.forward(x) for _ in range(100)]  # noqa: E731
-    return Case("100 ReLU layers of 64, 64 inputs", partial(deep.forward, x), "100 runs of 10", runs, 1)
+    return Case(
+        "100 ReLU layers of 64, 64 inputs", partial(deep.forward, x), "100 runs of 10", runs, 1, main=True
+    )
 
 
 def cases():
@@ -121,19 +121,21 @@ def cases():
         else:
             peer = flint(net)
             assert np.allclose(peer(x[:2]), run(net, x[:2]).ravel(), 1e-6, 0), name
-            yield Case(label, ours, "FLINT", partial(peer, x), 20 if is_irrational(net) else 10)
-        np.save(inputs := scratch() / f"{name}.npy", x)
-        flags = [f"--{key}={value}" for key, value in options.items()]
-        yield Case(f"`exact run` {label}", command("run", path, "--inputs", inputs, *flags))
+            yield Case(label, ours, "FLINT", partial(peer, x), 20 if is_irrational(net) else 10, name in MAIN)
         if name in ("acasxu_1_1.onnx", "mnist_keras_sigmoid.onnx"):
+            np.save(inputs := scratch() / f"{name}.npy", x)
+            yield Case(f"`exact run` {label}", command("run", path, "--inputs", inputs), main=name == MAIN[0])
             part = np.resize(x, (2000, *x.shape[1:]))
             tenths = lambda net=net, part=part: [run(net, part) for _ in range(10)]  # noqa: E731
             whole = partial(run, net, np.concatenate([part] * 10))
-            yield Case(f"{name}, {len(part):,} inputs", partial(run, net, part))
             yield Case(f"{name}, tenfold: {10 * len(part):,} inputs", whole, "ten runs", tenths, 0.8)
             if is_irrational(net):  # an exact array is not copied, so only the outputs take memory
-                held = exact.array(whole.args[1])
-                yield Case(f"{name}, {len(held):,} inputs as an exact array", partial(run, net, held))
+                for held in exact.array(part), exact.array(whole.args[1]):
+                    yield Case(
+                        f"The same, {len(held):,} inputs as an exact array",
+                        partial(run, net, held),
+                        main=True,
+                    )
     for name in ("mnist_bn_affine.onnx", "dronet.onnx"):
         yield Case(f"flatten {name}", exact.load(folder / "models" / name).flatten)
     yield Case(

@@ -1,7 +1,5 @@
-"""Seeded normal data, m×k times k×n. Each of our calls starts from NumPy arrays, so cutting them into digits
-and carrying the result are timed too. "`fmpz_mat` product alone" leaves out FLINT's conversions. "Through
-FLINT" includes them, and ends with the same correctly rounded array. FLINT gets as many threads as BLAS.
-"""
+"""Exact products of normal data, m×k times k×n. Our time includes converting the NumPy arrays. FLINT's does
+so only in the rows that end with a rounded array. FLINT gets as many threads as BLAS."""
 
 from fractions import Fraction
 
@@ -37,14 +35,15 @@ def ours(a, b):
 
 def against_flint(label, a, b, rounded):
     x, y = integers(a)[0], integers(b)[0]
-    yield Case(f"Exact product, {label}", ours(a, b), "`fmpz_mat` product alone", lambda: x * y, 2)
+    yield Case(f"Exact product, {label}", ours(a, b), "`fmpz_mat`", lambda: x * y, main=len(a) == 512)
     if rounded:
         yield Case(
             f"Arrays in, rounded array out, {label}",
             lambda: ours(a, b)().round("float64"),
-            "through FLINT",
+            "`fmpz_mat`",
             lambda: through_flint(a, b),
             10,
+            main=a.shape[0] == 512 and a.dtype == np.float32,
         )
 
 

@@ -1,9 +1,5 @@
-"""Each job proves that two affine layers equal their collapse, entry by entry, from making the symbols to the
-verdict. Ours runs the library's `forward` and `flatten`, rechecks one exact point and writes the steps. The
-peer multiplies SymPy matrices of symbols and expands their difference. SymPy's cache is cleared for both. The
-theorem for all sizes, which reports rest on, does not depend on the network. Each other bundled theorem for
-all sizes should take under 2 s, with its checks and any float search.
-"""
+"""A collapse is the proof that two affine layers equal their product. The peer multiplies SymPy matrices of
+symbols and expands their difference; SymPy's cache is cleared for both."""
 
 import sympy
 
@@ -52,11 +48,18 @@ def cases():
     for sizes, target in [((4, 3, 2), 2), ((24, 12, 6), 2), ((64, 32, 10), 10), ((13, 50, 17), 10)]:
         name = f"Collapse, entry by entry, {'-'.join(map(str, sizes))}"
         ours = proved(collapse.collapse_entries, *sizes)
-        yield Case(name, ours, "SymPy `expand`", lambda sizes=sizes: peer["expand"](*sizes), target)
+        yield Case(
+            name, ours, "SymPy `expand`", lambda sizes=sizes: peer["expand"](*sizes), target, sizes[0] == 64
+        )
     yield Case("A wrong collapse at 64-32-10, refuted and shrunk", refuted)
     yield Case("Collapse, all sizes", proved(collapse.collapse_all_sizes))
     for theorem in ALL_SIZES:
-        yield Case(f"`{theorem.name}`, all sizes", proved(theorem))
+        yield Case(
+            f"`{theorem.name}`, all sizes",
+            proved(theorem),
+            main=theorem is attention.online_softmax,
+            most_seconds=2,
+        )
     yield Case(
         "BatchNorm fold, 64 inputs and 32 channels, with the float search",
         proved(rewrites.batchnorm_fold, 64, 32),
@@ -67,4 +70,4 @@ def cases():
         "SymPy script",
         Process("-c", PEER + "expand(4, 3, 2)"),
     )
-    yield Case("`exact prove`, every bundled theorem", command("prove"))
+    yield Case("`exact prove`, every bundled theorem", command("prove"), main=True)

@@ -15,7 +15,6 @@ def cases():
     x = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
     mxfp4, q4_0 = (partial(exact.Scheme(name).quantize, x) for name in ("mxfp4", "q4_0"))
     theirs = partial(to_mx, torch.from_numpy(x), torch.float4_e2m1fn_x2, 32)
-    yield Case("Quantize 4096×4096 to MXFP4", mxfp4, "torchao", theirs)
-    yield Case(
-        "Quantize 4096×4096 to Q4_0", q4_0, "gguf", partial(gguf.quantize, x, gguf.GGMLQuantizationType.Q4_0)
-    )
+    yield Case("Quantize 4096×4096 to MXFP4", mxfp4, "torchao", theirs, main=True)
+    theirs = partial(gguf.quantize, x, gguf.GGMLQuantizationType.Q4_0)
+    yield Case("Quantize 4096×4096 to Q4_0", q4_0, "gguf", theirs, main=True)

@@ -20,11 +20,11 @@ COMPILED = "import exact.compiled, exact.cli; exact.compiled.PATIENCE = 0; exact
 
 
 def cold_starts():
-    torch = "`import torch`", Process("-c", "import torch"), 1 / 3
+    torch = "`import torch`", Process("-c", "import torch"), 1 / 3, True
     yield Case("Two checks of a small layer, empty kernel cache", Cold("-c", LAYER), *torch)
     example = README.split("```python\n")[1].split("```")[0]
     yield Case("The README's two checks of attention, empty kernel cache", Cold("-c", example), *torch)
-    warm = "a full cache", Process("-c", COMPILED), 1 / 2
+    warm = "a full cache", Process("-c", COMPILED), 1 / 2, True
     yield Case("`exact report`, the tour, empty kernel cache", Cold("-m", "exact", "report"), *warm)
 
 
@@ -39,6 +39,7 @@ def convolution(channels, rng):
         "its exact and float runs",
         lambda: (net.forward(x), net.forward(x, exact.Floats("float32"))),
         1 / 10,
+        main=channels == 64,
     )
 
 
@@ -57,9 +58,8 @@ def cases():
     if folder := data():
         model = folder / "models" / "acasxu_1_1.onnx"
         for count in (100, 10_000, 100_000):
-            yield Case(
-                f"`exact report`, acasxu_1_1, {count:,} inputs", command("report", model, "--count", count)
-            )
+            job = command("report", model, "--count", count)
+            yield Case(f"`exact report`, acasxu_1_1, {count:,} inputs", job, main=count != 10_000)
         np.save(scratch() / "x.npy", rng.random((10_000, 5), np.float32))
         yield Case("`exact run`, acasxu_1_1, one input", command("run", model, "-x", "0.1,0.2,0.3,0.4,0.5"))
         yield Case(

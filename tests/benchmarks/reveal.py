@@ -43,5 +43,7 @@ def cases():
     }
     for name, job in jobs.items():
         calls = f"{examine(*job).calls:,} calls against {fprev(*job):,}"
-        yield Case(f"{name}: {calls}", partial(examine, *job), "FPRev", partial(fprev, *job), 2)
+        yield Case(
+            f"{name}: {calls}", partial(examine, *job), "FPRev", partial(fprev, *job), main="768" in name
+        )
     yield Case("`exact reveal numpy.sum -n 8192`", command("reveal", "numpy.sum", "-n", 8192))
