@@ -1,3 +1,6 @@
+from . import report as report
+from . import strategies as strategies
+from . import testing as testing
 from .capture.sources import load as load
 from .capture.sources import save as save
 from .errors import ExactError as ExactError
