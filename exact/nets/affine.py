@@ -20,7 +20,7 @@ from exact.nets.operators.operands import broadcast, is_discrete, scalar
 from exact.nets.shapes import outlines
 from exact.rational import array
 
-Tweak: TypeAlias = tuple[Literal["add", "multiply", "divide"], Value]
+ChannelStep: TypeAlias = tuple[Literal["add", "multiply", "divide"], Value]
 """One operation with a constant for each channel."""
 
 
@@ -43,9 +43,7 @@ class Merger:
         """For each node, by its first output, the labels of the steps that went into it."""
         for node in graph.nodes:
             self.sources[node.outputs[0]] = [node.label]
-            while (
-                merged := self._after(node) or self._before(node) or self._chained(node) or self._joined(node)
-            ):
+            while merged := self._merged(node):
                 node = merged
             self.nodes[node.outputs[0]] = node
 
@@ -55,6 +53,9 @@ class Merger:
     @cached_property
     def shapes(self) -> dict[str, Shape]:
         return outlines(self.graph)
+
+    def _merged(self, node: Node) -> Node | None:
+        return self._after(node) or self._before(node) or self._chained(node) or self._joined(node)
 
     def _is_layer(self, node: Node) -> bool:
         real = (name in self.constants and not is_discrete(self.constants[name]) for name in node.inputs[1:])
@@ -87,9 +88,8 @@ class Merger:
         (w1, b1), (w2, b2) = self._parts(first), self._parts(node)
         # (x·W₁ᵀ + b₁)·W₂ᵀ + b₂ = x·(W₂W₁)ᵀ + (b₁·W₂ᵀ + b₂)
         w = self.ar.dot(w2, arrange(w1, np.transpose))
-        return self._layer(
-            node, node, [first], first.inputs[0], w, b2 if b1 is None else self.ar.dot(b1, w2, b2)
-        )
+        b = b2 if b1 is None else self.ar.dot(b1, w2, b2)
+        return self._layer(node, node, [first], first.inputs[0], w, b)
 
     def _joined(self, node: Node) -> Node | None:
         """The sum of two dense layers on one value, as in LoRA, or of a layer and that value."""
@@ -117,9 +117,9 @@ class Merger:
         if not layer or not self._is_layer(layer):
             return None
         w, b = self._parts(layer)
-        if not (tweaks := self._tweaks(node, w.shape[0], len(w.shape) - 2)):
+        if not (steps := self._channel_steps(node, w.shape[0], len(w.shape) - 2)):
             return None
-        for operation, c in tweaks:
+        for operation, c in steps:
             run = getattr(self.ar, operation)
             if operation != "add":
                 w = run(w, reshape(c, (*c.shape, *[1] * (len(w.shape) - 1))))
@@ -134,14 +134,14 @@ class Merger:
             return None
         w, b = self._parts(layer)
         kernel = len(w.shape) - 2
-        tweaks = self._tweaks(first, w.shape[1], kernel)
+        steps = self._channel_steps(first, w.shape[1], kernel)
         pads = any(layer.attributes.get("pads", ())) or "SAME" in layer.attributes.get("auto_pad", "")
-        if not tweaks or (pads and "add" in dict(tweaks)):  # padding is not shifted
+        if not steps or (pads and "add" in dict(steps)):  # padding is not shifted
             return None
         shape = self.shapes.get(x, ())
         if shape[-1 - kernel :][:1] != w.shape[1:2] or (kernel and len(shape) != kernel + 2):
             return None  # the constant widens x
-        for operation, c in reversed(tweaks):
+        for operation, c in reversed(steps):
             c = reshape(c, (*c.shape, *[1] * kernel))
             if operation == "add":
                 taps = arrange(broadcast(c, w.shape[1:]), np.ravel)
@@ -160,15 +160,13 @@ class Merger:
         if any(isinstance(self.constants.get(name), Extended) for name in node.inputs):
             return None
         computed = [name for name in node.inputs if name not in self.constants]
-        either = node.op in ("Add", "Mul", "Neg", "Sub")
-        first = node.op in ("BatchNormalization", "Div") and not node.attributes.get("training_mode")
-        return (
-            computed[0]
-            if len(computed) == 1 and (either or (first and computed[0] == node.inputs[0]))
-            else None
-        )
+        if len(computed) != 1:
+            return None
+        on_either_side = node.op in ("Add", "Mul", "Neg", "Sub")
+        as_first = node.op in ("BatchNormalization", "Div") and not node.attributes.get("training_mode")
+        return computed[0] if on_either_side or (as_first and computed[0] == node.inputs[0]) else None
 
-    def _tweaks(self, node: Node, channels: int, kernel: int) -> list[Tweak]:
+    def _channel_steps(self, node: Node, channels: int, kernel: int) -> list[ChannelStep]:
         """What the node does to each channel, which has `kernel` axes after it. Empty if it does more."""
         ar, x = self.ar, self._operand(node) or ""
         given = [self.constants[name] for name in node.inputs if name != x]
@@ -182,7 +180,7 @@ class Merger:
                 ("multiply", ar.divide(scale, root(ar, variance, epsilon))),
                 ("add", bias),
             ]
-        turn: Tweak = ("multiply", broadcast(scalar(-1), (channels,)))
+        turn: ChannelStep = ("multiply", broadcast(scalar(-1), (channels,)))
         if node.op == "Neg":
             return [turn]
         (c,) = given

@@ -63,9 +63,8 @@ def pregathered(graph: Graph, samples: Mapping[str, Value]) -> tuple[Graph, dict
     read = {name for node in nodes for name in node.inputs}
     inputs = {name: value for name, value in inputs.items() if name in read} or inputs
     shapes = {name: tuple(value.shape[1:]) for name, value in inputs.items()}
-    return replace(
-        graph, inputs=shapes, nodes=tuple(nodes), constants=constants, types=types
-    ).pruned(), inputs
+    rest = replace(graph, inputs=shapes, nodes=tuple(nodes), constants=constants, types=types)
+    return rest.pruned(), inputs
 
 
 def with_plain_attention(graph: Graph, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Shape]]:
@@ -93,9 +92,8 @@ def _written_out(builder: "_Builder", node: Node, shapes: dict[str, Shape]) -> N
     if _is_banded(node) and not any(inputs[3:]):
         left, right = (attributes.pop(f"{side}_window_size", -1) for side in ("left", "right"))
         right = 0 if attributes.pop("is_causal", 0) else keys if right < 0 else right
-        seen = np.tri(queries, keys, right, bool) & ~np.tri(
-            queries, keys, -(queries if left < 0 else left) - 1, bool
-        )
+        left = queries if left < 0 else left
+        seen = np.tri(queries, keys, right, bool) & ~np.tri(queries, keys, -left - 1, bool)
         inputs[3:] = [builder.constant(seen)]
     return replace(node, inputs=tuple(inputs), attributes=attributes)
 
@@ -225,31 +223,24 @@ def _origins(
     if node.op in ("MatMul", "Gemm"):
         if min(ranks[0], ranks[1]) < 2 or attributes.get("transA") or attributes.get("transB"):
             return None
-        return {place: own for place, own in aligned.items() if (place, rank - axis) not in ((0, 1), (1, 2))}
+        lacking = {rank - 1: 0, rank - 2: 1}.get(axis)  # columns are the second's alone, and rows the first's
+        return {place: own for place, own in aligned.items() if place != lacking}
     if node.op == "Attention":
-        plain = (
-            _is_unpacked(graph, node, shapes)
-            and not _is_banded(node)
-            and first[1] == shapes[node.inputs[1]][1]
-        )
-        return (
-            {p: own for p, own in aligned.items() if axis < 2 or p in (0, 3)} if plain and axis < 3 else None
-        )
-    static = (own for i, own in enumerate(node.inputs) if own and i in operator.static)
-    if operator.mixes is None or any(own not in graph.constants for own in static):
+        shares_heads = first[1] != shapes[node.inputs[1]][1]
+        if axis > 2 or not _is_unpacked(graph, node, shapes) or _is_banded(node) or shares_heads:
+            return None
+        queries_and_mask = {place: own for place, own in aligned.items() if place in (0, 3)}
+        return aligned if axis < 2 else queries_and_mask
+    static = {i: own for i, own in enumerate(node.inputs) if own and i in operator.static}
+    if operator.mixes is None or any(own not in graph.constants for own in static.values()):
         return None
-    integers = {
-        i: graph.constants[own].ravel() for i, own in enumerate(node.inputs) if own and i in operator.static
-    }
+    integers = {i: graph.constants[own].ravel() for i, own in static.items()}
     if node.op.startswith("Reduce"):
-        kept = (
-            [own for own in range(len(first)) if own not in integers[1] % len(first)]
-            if len(integers.get(1, ()))
-            else []
-        )
-        return (
-            ({0: axis} if axis in kept else None) if rank == len(first) else {0: kept[axis]} if kept else None
-        )
+        reduced = integers[1] % len(first) if len(integers.get(1, ())) else range(len(first))
+        kept = [own for own in range(len(first)) if own not in reduced]
+        if rank == len(first):
+            return {0: axis} if axis in kept else None
+        return {0: kept[axis]} if kept else None
     mixed = axis + 1 in operator.mixes(Use((1, *first), attributes, integers))
     if mixed or rank != len(first) or first[axis] != shapes[name][axis] or node.op.startswith("Arg"):
         return None
