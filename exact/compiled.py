@@ -22,6 +22,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
@@ -193,7 +194,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         return os.path.exists(self._files._index_path)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that machine code needs; Numba's own cache imports its whole library
         files, key = self._files, (signature, context.codegen().magic_tuple())
         with suppress(Exception):  # no entry; or damage, from which unpickling can raise anything
             saved_key, checksum, content = files.load(key)
