@@ -4,8 +4,10 @@ One operand carries a pattern in each of its rows (the *lines*) and the other ho
 every output of a line adds the same products, and one call asks a different question on every line.
 """
 
+import math
 import sys
 from collections.abc import Callable, Generator, Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -46,6 +48,7 @@ class Bench:
         self.calls, self.sums = 0, w is None
         """`sums`: the kernel multiplies by nothing, so w stays all ones."""
         self._kernel, self._buffers, self._overwrites = kernel, buffers, False
+        self._scalar: type | None = None
         self._wrappers = [_wrapper(a) for a in (x, w)][: len(buffers)]
         self._arguments = [wrap(a) for wrap, a in zip(self._wrappers, buffers, strict=True)]
         self._preflight()
@@ -55,6 +58,10 @@ class Bench:
 
     def call(self) -> NDArray[Any]:
         """The kernel's result for what `x` and `w` now hold, as [batch, out]."""
+        return np.reshape(self._result(), self.shape)
+
+    def _result(self) -> Any:
+        """As an array or a NumPy scalar, with the outputs in row-major order."""
         self.calls += 1
         arguments = self._arguments
         if self._overwrites:
@@ -66,10 +73,14 @@ class Bench:
                 f"the kernel raised {type(error).__name__} ({error}) on call {self.calls}{place_of(error)}; "
                 "it must take kernel(x, w), or kernel(x) for a sum, for any finite values"
             ) from error
-        y = _to_numpy(y, "the kernel's result")
-        if y.shape != self.shape and (y.size != self.shape[0] * self.shape[1] or min(self.shape) > 1):
-            raise ExactError(f"the kernel's result has shape {y.shape}; x @ w.T has shape {self.shape}")
-        return y.reshape(self.shape)
+        if type(y) is self._scalar:  # checked before, which costs more than a small kernel's call
+            return y
+        result = _to_numpy(y, "the kernel's result")
+        if result.shape != self.shape and (result.size != math.prod(self.shape) or min(self.shape) > 1):
+            raise ExactError(f"the kernel's result has shape {result.shape}; x @ w.T has shape {self.shape}")
+        if isinstance(y, np.generic):
+            self._scalar = type(y)
+        return result
 
     def by_line(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """Turns [batch, out] into [line, place], and back."""
@@ -86,29 +97,37 @@ class Bench:
         def attend(number: int, slots: Sequence[Slot], asker: Asker[T]) -> Generator[bool, Any, None]:
             """Writes the queries, waits for a call, and takes them out again. Yields whether it waits."""
             lines = [self.lines[line] for line, _ in slots]
-            outputs = [slot[:: -1 if self._by_w else 1] for slot in slots]
+            outputs = [self._flat_output(*slot) for slot in slots]
             answers: Any = None
             try:
                 while True:  # plain loops, since a small kernel's call costs no more than these lines do
-                    asked = [*zip(lines, outputs, asker.send(answers))]  # noqa: B905
-                    for line, _, query in asked:
+                    queries = asker.send(answers)
+                    for k, query in enumerate(queries):
                         for position, value in query:
-                            line[position] = value
-                    read, answers = (yield True), []
-                    for line, output, query in asked:
-                        answers.append(read(output))
+                            lines[k][position] = value
+                    y, answers = (yield True), []
+                    for k, query in enumerate(queries):
+                        answers.append(y.item(outputs[k]) if y.ndim else float(y))
                         for position, _ in query:
-                            line[position] = background
+                            lines[k][position] = background
             except StopIteration as stop:
                 found[number] = stop.value
             except NotATreeError as error:
                 found[number] = error
             yield False
 
-        live, read = [attend(number, *task).send for number, task in enumerate(tasks)], None
-        while live := [resume for resume in live if resume(read)]:
-            read = self.call().item
+        waiting, y = [attend(number, *task).send for number, task in enumerate(tasks)], None
+        while len(waiting) > 1:
+            waiting = [resume for resume in waiting if resume(y)]
+            y = self._result() if waiting else None
+        for resume in waiting:  # the last one, without the cost of a list for each call
+            while resume(y):
+                y = self._result()
         return found
+
+    def _flat_output(self, line: int, place: int) -> int:
+        row, column = (place, line) if self._by_w else (line, place)
+        return row * self.shape[1] + column
 
     def _preflight(self) -> None:
         """Does the kernel write to its inputs? Given a w of ones, does it read it?"""
@@ -135,9 +154,15 @@ def _to_numpy(values: object, name: str) -> NDArray[Any]:
         found = np.asarray(as_numpy(values))
     except (TypeError, ValueError) as error:
         raise ExactError(f"{name} is not an array of floats ({error})") from None
-    if found.dtype.name not in FORMATS:
+    if not _is_probed(found.dtype):
         raise ExactError(f"{name} holds {found.dtype}; reveal probes kernels in {', '.join(FORMATS)}")
     return found
+
+
+@cache
+def _is_probed(dtype: np.dtype[Any]) -> bool:
+    """Remembered, as NumPy takes microseconds to name a dtype."""
+    return dtype.name in FORMATS
 
 
 def _operand(values: object, name: str) -> NDArray[Any]:
