@@ -50,7 +50,7 @@ def compare(
     for i in np.argsort(-counts, kind="stable"):
         output = divmod(int(firsts[i]), shape[1])
         own = [replace(r, order=r.order.for_output(*output)) for r in (a, b)]
-        if found := _part(*(_Steps(recipe, n) for recipe in own)):
+        if found := _first_difference(*(_Steps(recipe, n) for recipe in own)):
             differing += int(counts[i])
             if len(partings) < MOST_PARTINGS:
                 partings.append(Parting(output, int(counts[i]), found[0], *_witness(own, n, found[1])))
@@ -78,20 +78,30 @@ class _Steps:
     """A recipe's steps, without those that add zero or that round a value to a format that holds it."""
 
     def __init__(self, recipe: Floats, n: int) -> None:
-        if recipe.order.program(n, recipe.format).sorts:
+        program = recipe.order.program(n, recipe.format)
+        if program.sorts:
             raise ExactError(f"order {recipe.order} depends on the data; compare fixed trees")
+        if recipe.stochastic:
+            raise ExactError(f"the recipe {recipe} rounds at random; compare two that do not")
         self.recipe, self.reader, self.from_zero = recipe, dict[int, int](), False
         self.nodes = [_Node("term", (), None, i, 1) for i in range(n)]
-        at = list(range(n))
-        for step in recipe.restarted().trace(np.zeros(n), np.zeros(n)).steps:
+        steps, at = recipe.trace(np.zeros(n), np.zeros(n)).steps, list(range(n))
+        sum_format = program.formats[program.format_at[-1]] if len(program.ops) else None
+        casts_in_own_mode = recipe.cast is not None and (sum_format or recipe.accumulate) != recipe.output
+        for step in steps:
             op = "add" if step.op in ("round", "exact") else step.op
-            operands = tuple(at[i] for i in step.operands if i >= 0 and at[i] >= 0)
-            self.from_zero |= ZERO in step.operands
+            read = [at[i] if i >= 0 else i for i in step.operands]
+            operands = tuple(i for i in read if i >= 0)
             parts = [self.nodes[i] for i in operands]
+            self.from_zero |= bool(parts) and ZERO in read and op != "subtract"
             held = len(parts) == 1 and parts[0].format and step.format and step.format.holds(parts[0].format)
             if not parts or (op == "add" and held):
-                at.append(operands[0] if parts else ZERO)
+                at.append(operands[0] if parts else min(read))
                 continue
+            if op == "subtract" and read[0] < 0:
+                op = "negate"
+            elif step is steps[-1] and casts_in_own_mode:
+                op = "cast"
             at.append(len(self.nodes))
             self.reader.update(dict.fromkeys(operands, len(self.nodes)))
             size = min(n, sum(part.size for part in parts))
@@ -115,10 +125,9 @@ class _Steps:
 
     def describe(self, i: int) -> str:
         node = self.nodes[i]
-        parts = " and ".join(
-            self._operand(j) for j in sorted(node.operands, key=lambda j: self.nodes[j].term)
-        )
-        return f"{'adds' if node.op == 'add' else f'applies {node.op} to'} {parts} in {node.format}"
+        operands = sorted(node.operands, key=lambda j: self.nodes[j].term)
+        verb = "adds" if node.op == "add" else f"applies {node.op} to"
+        return f"{verb} {' and '.join(map(self._operand, operands))} in {node.format}"
 
     def _operand(self, i: int) -> str:
         node = self.nodes[i]
@@ -142,7 +151,7 @@ class _Steps:
         return [self.nodes[j].term for k in around for j in self.nodes[k].operands[:2]]
 
 
-def _part(a: _Steps, b: _Steps) -> tuple[tuple[str, str], list[int]] | None:
+def _first_difference(a: _Steps, b: _Steps) -> tuple[tuple[str, str], list[int]] | None:
     """What each side does at the smallest step that only one has, and the terms that can show it."""
     known: dict[Hashable, int] = {}
     names = a.names(known), b.names(known)

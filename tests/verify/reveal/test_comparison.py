@@ -39,6 +39,18 @@ def test_random_trees(n, seed):
         assert_shown(comparison, a, b)
 
 
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        ("order=(minus(zero,0),1,2)", "order=(minus(0,zero),1,2)"),
+        ("order=(minus(0,zero),1,2)", "order=(minus(0,zero),1,2,zero)"),
+        ("accumulate=float64,cast=up,order=round((0,1,2))@float32", "accumulate=float64,cast=up"),
+    ],
+)
+def test_steps_on_the_same_operands_may_still_differ(a, b):
+    assert_shown(compare(f"float32,{a}", f"float32,{b}", 3), f"float32,{a}", f"float32,{b}")
+
+
 def test_it_says_where_the_trees_part():
     (parting,) = compare("float32,order=(0,1,2,3,4)", "float32,order=(0,1,2,(3,4))").partings
     assert parting.steps == (
@@ -70,6 +82,7 @@ def test_different_steps_with_equal_results_are_undecided():
         ("float32", "float64", 3),
         ("float32", "float32,order=ascending", 3),
         ("float32,order=(0,1)", "float32", 3),
+        ("float16,rounding=stochastic,seed=1", "float16,rounding=stochastic,seed=2", 3),
     ],
 )
 def test_bad_input(arguments):
