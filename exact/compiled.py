@@ -47,6 +47,17 @@ def bare_step(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, error_model="numpy", _nrt=False, **unwrapped)(function))
 
 
+def bare_call(function: F) -> F:
+    """As `bare_step`, for one that is too long to inline."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(error_model="numpy", _nrt=False, **unwrapped)(function))
+
+
+def spliced(function: F) -> F:
+    """Part of its one caller. As a step of its own, all that it calls would be compiled once more."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
 def inline(function: F) -> F:
     """A scalar step that kernels call. LLVM inlines it, so that their loops can vectorise."""
     return cast(F, numba.njit(forceinline=True, error_model="numpy")(function))

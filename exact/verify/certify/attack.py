@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from exact.compiled import bare
 from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.kernels import add_row
-from exact.verify.certify.stages import AFFINE, RELU, Indices, Tables, span
+from exact.verify.certify.stages import AFFINE, BIAS, RELU, Indices, Tables, span
 
 WORK, STEPS, SAMPLES = 2**21, 24, 16
 """Multiplications in one step of descent, the steps, and the samples from which each start is picked."""
@@ -19,9 +20,9 @@ WORK, STEPS, SAMPLES = 2**21, 24, 16
 def _run(t: Tables, values: Any, slopes: Any, start: int, stop: int) -> None:
     for point in range(len(values)):
         v = values[point]
-        for i in range(start, stop):
+        for i in range(uint64(start), uint64(stop)):
             if t.kind[i] == AFFINE:
-                v[i] += t.numbers[i, 0]
+                v[i] += t.numbers[i, BIAS]
             elif t.kind[i] == RELU:
                 v[i], slopes[point, i] = max(v[t.source[i]], 0.0), v[t.source[i]] > 0
             if v[i] != 0:
@@ -34,7 +35,7 @@ def _back(t: Tables, gradients: Any, slopes: Any) -> None:
         a = gradients[point]
         for i in range(len(a) - 1, t.inputs - 1, -1):
             if a[i] != 0 and t.kind[i] == AFFINE:
-                add_row(t.terms, i, a[i], a)
+                add_row(t.terms, uint64(i), a[i], a)
             elif a[i] != 0:
                 a[t.source[i]] += a[i] * slopes[point, i]
 
@@ -63,19 +64,26 @@ def margins(goal: Goal, x: Doubles) -> Doubles:
     return np.asarray(_evaluate(goal, x)[0].min(1))
 
 
+def samples(lower: Doubles, upper: Doubles, overshoot: Doubles | float, rng: np.random.Generator) -> Doubles:
+    """One input for each box. The worst ones gather on faces and corners, so each is drawn from a box that is
+    `overshoot` times as wide, and clipped."""
+    places = (0.5 + overshoot * (rng.random(lower.shape) - 0.5)).clip(0, 1)
+    return np.asarray(lower * (1 - places) + upper * places)
+
+
 @quietly
 def descend(goal: Goal, lower: Doubles, upper: Doubles, rng: np.random.Generator) -> tuple[Doubles, float]:
     """The input with the least margin that signed gradient steps find from samples in these boxes.
 
-    Counterexamples gather on faces and corners, so samples do too. Each start aims at one conjunction.
+    Each start aims at one conjunction.
     """
     tables, conjunctions = goal.stages.tables, len(goal.starts) - 1
-    count = int(np.clip(WORK // (len(tables.spread) + 8 * goal.stages.size), 4, 96))
+    count = int(np.clip(WORK // (goal.stages.work + 7 * goal.stages.size), 4, 96))
     boxes = rng.integers(len(lower), size=count * (SAMPLES if goal.few_inputs else 1))
     overshoot = rng.choice([1.0, 1.5, 4.0], (len(boxes), 1))
-    places = (0.5 + overshoot * (rng.random((len(boxes), tables.inputs)) - 0.5)).clip(0, 1)
-    places[0] = 0.5
-    x = (lower[boxes] * (1 - places) + upper[boxes] * places).clip(goal.lower, goal.upper)
+    x = samples(lower[boxes], upper[boxes], overshoot, rng)
+    x[0] = lower[boxes[0]] * 0.5 + upper[boxes[0]] * 0.5
+    x = x.clip(goal.lower, goal.upper)
     found, rows = _evaluate(goal, x)[0].reshape(count, -1, conjunctions), np.arange(count)
     aims = np.argsort(found.min((0, 1)))[np.where(rows % 2, rng.integers(conjunctions, size=count), 0)]
     picked = rows * found.shape[1] + found[rows, :, aims].argmin(1)

@@ -7,26 +7,17 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 from numpy.typing import NDArray
 
-from exact.compiled import bare, bare_step
+from exact.compiled import bare, bare_step, spliced
 from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
+from exact.verify.certify import kernels
 from exact.verify.certify.goal import Goal
-from exact.verify.certify.kernels import (
-    BOUNDED,
-    EMPTY,
-    UNDERFLOW,
-    Room,
-    add_row,
-    copy,
-    lowest,
-    raised,
-    room_for,
-)
+from exact.verify.certify.kernels import EMPTY, UNDERFLOW, Workspace, copy, fill, lowest, optimised
 from exact.verify.certify.relaxation import relax
-from exact.verify.certify.stages import CURVE, RELU, Indices, Tables
+from exact.verify.certify.splits import best_splits
+from exact.verify.certify.stages import RELU, Indices, Tables
 
 STEPS = {True: 5, False: 20}
 """Of optimisation for each conjunction: with few inputs, and with many."""
@@ -36,8 +27,8 @@ class Boxes(NamedTuple):
     """Parts of the work. A box bounds every variable, and may have split some that are not inputs."""
 
     ends: Doubles
-    pulls: Doubles
-    """As in `kernels.raised`."""
+    betas: Doubles
+    """As in `kernels.optimised`."""
     open: NDArray[np.bool_]
     """[box, conjunction]: whether it has yet to be ruled out."""
     shares: Doubles
@@ -46,8 +37,8 @@ class Boxes(NamedTuple):
         return Boxes._make(part[which] for part in self)
 
 
-class Advice(NamedTuple):
-    """For each box that stays open, from its conjunction with the lowest bound."""
+class Weakest(NamedTuple):
+    """For each box that stays open, its conjunction with the lowest bound."""
 
     bounds: Doubles
     conjunctions: Indices
@@ -58,201 +49,137 @@ class Advice(NamedTuple):
     splits: Indices
     """An input, or an activation whose argument is to be split; −1 if nothing can be."""
 
+    def take(self, which: Any) -> "Weakest":
+        return Weakest._make(part[which] for part in self)
+
 
 @quietly
-def bound(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float = math.inf) -> Advice:
+def bound(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float = math.inf) -> Weakest:
     """Closes conjunctions and narrows the boxes, in place."""
-    found, count = relax(goal.stages, boxes.ends, inner_steps, deadline), len(boxes.shares)
+    found = relax(goal.stages, boxes.ends, inner_steps, deadline)
     boxes.open[found.states == EMPTY] = False
     boxes.open[found.bounded] &= ~goal.out_of_reach(boxes.ends)[found.bounded]
-    size, n = goal.stages.size, goal.stages.inputs
-    corners, unknown = boxes.ends[:, 0, :n].copy(), np.full(count, np.inf)
-    advice = Advice(-unknown, np.zeros(count, np.intp), corners, unknown, np.full(count, -1))
-    longest, arrays = np.diff(goal.starts).max(initial=0), (found.lines, found.noise, found.states)
-    shapes = (longest + 1, n + 1), (size,), (size,), (2, n), (2, n), (len(goal.free), size)
-    work = _Work._make([STEPS[goal.few_inputs], room_for(size), *(np.zeros(shape) for shape in shapes)])
-    _bound(goal.stages.tables, goal.starts, goal.free, boxes, arrays, advice, work)
-    # Failing any better advice, the widest input is split.
-    lower, upper = boxes.ends[:, 0, :n] / 2, boxes.ends[:, 1, :n] / 2
-    widths = np.where((2 * lower < lower + upper) & (lower + upper < 2 * upper), upper - lower, 0)
-    np.copyto(advice.splits, widths.argmax(1), where=(advice.splits < 0) & (widths.max(1) > 0))
-    return advice
+    count, size, n = len(boxes.shares), goal.stages.size, goal.stages.inputs
+    longest = np.diff(goal.starts).max(initial=0)
+    forms, own, hull = np.zeros((longest + 1, n + 1)), np.zeros((2, n)), np.zeros((2, n))
+    work = _Work(STEPS[goal.few_inputs], kernels.workspace_for(size), forms, np.zeros(size), own, hull)
+    bounds, conjunctions, a = np.full(count, -np.inf), np.zeros(count, np.intp), np.zeros((count, size))
+    weakest = bounds, conjunctions, a
+    _bound(goal.stages.tables, goal.starts, boxes, found.lines, found.bounded, weakest, work)
+
+    corners = np.where(a[:, :n] < 0, boxes.ends[:, 1, :n], boxes.ends[:, 0, :n])
+    noises = np.where(found.bounded, np.einsum("ij,ij->i", np.abs(a), found.noise), np.inf)
+    splits = best_splits(found, np.flatnonzero(found.bounded & boxes.open.any(1)), a, goal.free)
+    return Weakest(bounds, conjunctions, corners, noises, splits)
 
 
 class _Work(NamedTuple):
     steps: int
-    room: Room
+    space: Workspace
     forms: Doubles
     """Each condition's slopes in the inputs and its bound, and then those of their best mixture."""
     best: Doubles
-    worst: Doubles
-    """The multipliers for the conjunction in hand, and for the one with the lowest bound."""
+    """The multipliers for the conjunction in hand."""
     own: Doubles
     hull: Doubles
     """The inputs that may meet the conjunction in hand, and those that may meet any."""
-    moves: Doubles
-    """[input, variable]: how far it changes across the box, along the upper lines."""
 
 
 @bare
-def _bound(t: Tables, starts: Any, free: Any, boxes: Boxes, arrays: Any, advice: Advice, work: _Work) -> None:
-    (lines, noise, states), hull, worst = arrays, work.hull, work.worst
+def _bound(t: Tables, starts: Any, boxes: Boxes, lines: Any, bounded: Any, weakest: Any, work: _Work) -> None:
+    """`weakest` gets each box's lowest bound, with its conjunction and its multipliers."""
+    (bounds, conjunctions, multipliers), hull, own = weakest, work.hull, work.own
     for box in range(len(lines)):
         ends, least = boxes.ends[box], math.inf
-        hull[0][:], hull[1][:] = math.inf, -math.inf
+        for d in range(t.inputs):
+            hull[0, d], hull[1, d] = math.inf, -math.inf
         for c in range(len(starts) - 1):
-            if states[box] != BOUNDED or not boxes.open[box, c]:
+            if not (bounded[box] and boxes.open[box, c]):
                 continue
-            found = _close(t, lines[box], ends, boxes.pulls[box], starts[c], starts[c + 1], work)
+            found = _close(t, lines[box], ends, boxes.betas[box], starts[c], starts[c + 1], work)
             boxes.open[box, c] = not found > 0
             if boxes.open[box, c]:
                 for d in range(t.inputs):
-                    hull[0, d], hull[1, d] = min(hull[0, d], work.own[0, d]), max(hull[1, d], work.own[1, d])
+                    hull[0, d], hull[1, d] = min(hull[0, d], own[0, d]), max(hull[1, d], own[1, d])
                 if found < least:
-                    least, advice.conjunctions[box] = found, c
-                    copy(work.best, worst, len(worst))
+                    least, bounds[box], conjunctions[box] = found, found, c
+                    copy(work.best, multipliers[box], len(work.best))
         if least < math.inf:
-            advice.bounds[box], advice.noises[box] = least, 0.0
-            for i in range(len(worst)):
-                advice.noises[box] += abs(worst[i]) * noise[box, i]
             for d in range(t.inputs):
-                advice.corners[box, d] = hull[int(worst[d] < 0), d]
                 ends[0, d], ends[1, d] = hull[0, d], hull[1, d]
-            if len(free):
-                advice.splits[box] = _best_input(t, lines[box], ends, free, work)
-            else:
-                advice.splits[box] = _best_neuron(t, lines[box], ends, worst)
 
 
-@bare_step
-def _close(t: Tables, lines: Any, ends: Any, pulls: Any, first: int, stop: int, work: _Work) -> float:
+@spliced
+def _close(t: Tables, lines: Any, ends: Any, betas: Any, first: int, stop: int, work: _Work) -> float:
     """Positive if no run in the box has v ≤ 0 for all these conditions. Otherwise every such run has its
     input in `work.own`, and this is the best bound on a mixture of them."""
-    n, count, forms, room = t.inputs, stop - first, work.forms, work.room
-    found, work.best[:] = -math.inf, 0
-    for k in range(count + (count > 0)):
+    n, count, forms, space = t.inputs, stop - first, work.forms, work.space
+    found, rows = -math.inf, count + (count > 0)
+    fill(work.best, 0.0, len(work.best))
+    for k in range(rows):
         if k < count:
-            room.best[:], room.best[first + k] = 0, 1
-            total = lowest(t, lines, room.best, stop)
+            fill(space.best, 0.0, len(space.best))
+            space.best[first + k] = 1
+            total = lowest(t, lines, space.best, stop)
         else:
             whole = 0.0
             for j in range(count):  # the conditions that come nearest start with most weight
                 ratio = (found - UNDERFLOW) / (forms[j, n] - UNDERFLOW) if found > -math.inf else 1.0
-                room.mix[first + j] = ratio * ratio
-                whole += room.mix[first + j]
+                space.mix[first + j] = ratio * ratio
+                whole += ratio * ratio
             for j in range(count):
-                room.mix[first + j] /= whole
-            total = raised(t, lines, ends, pulls, first, stop, work.steps, 0.0, room)
+                space.mix[first + j] /= whole
+            total = optimised(t, lines, ends, betas, first, stop, work.steps, 0.0, space)
         if total > 0:
             return total
-        copy(room.best, forms[k], n)
+        copy(space.best, forms[k], n)
         forms[k, n] = total
         if total > found:
             found = total
-            copy(room.best, work.best, stop)
-    return found if _clip(ends, forms[: count + (count > 0)], work.own, t.gamma) else math.inf
+            copy(space.best, work.best, stop)
+    return found if _clip(ends, forms, rows, work.own, t.gamma) else math.inf
 
 
 @bare_step
-def _clip(ends: Any, forms: Any, own: Any, gamma: float) -> bool:
-    """Narrows the inputs to where no form is positive, and says whether any are left.
+def _clip(ends: Any, forms: Any, rows: int, own: Any, gamma: float) -> bool:
+    """Narrows the inputs to where none of the first `rows` forms is positive. Says whether any are left.
 
     A form is its bound plus Σ |a_d|·(input d's distance from its best end), as `lowest` gives it.
     """
     n = own.shape[1]
     for d in range(n):
         own[0, d], own[1, d] = ends[0, d], ends[1, d]
-    for k in range(3 * len(forms)):
-        form, gained = forms[k % len(forms)], 0.0
+    for k in range(3 * rows):
+        form, gained = forms[k % rows], 0.0
         for d in range(n):
             side = int(form[d] < 0)
             gained += form[d] * (own[side, d] - ends[side, d])
-        room = (-form[n] - gained * (1 - gamma)) * (1 + gamma) + UNDERFLOW  # rounded up
-        if room < 0:
+        slack = (-form[n] - gained * (1 - gamma)) * (1 + gamma) + UNDERFLOW  # rounded up
+        if slack < 0:
             return False
         for d in range(n):
             if abs(form[d]) > UNDERFLOW:
                 side = int(form[d] < 0)
-                far = own[side, d] + room / form[d]
+                far = own[side, d] + slack / form[d]
                 far += (gamma * abs(far) + UNDERFLOW) * (1 - 2 * side)
                 if own[0, d] <= far <= own[1, d]:
                     own[1 - side, d] = far
     return True
 
 
-@bare_step
-def _gap(t: Tables, lines: Any, ends: Any, i: int) -> float:
-    """How far apart an activation's lines are, in the middle; 0 if a split would gain nothing."""
-    lower, upper = ends[0, t.source[i]], ends[1, t.source[i]]
-    if t.kind[i] == RELU and lower < 0 < upper:
-        return float(lines[i, 3])
-    middle = lower / 2 + upper / 2
-    if t.kind[i] == CURVE and lower < middle < upper:
-        return float((lines[i, 2] - lines[i, 0]) * middle + lines[i, 3] - lines[i, 1])
-    return 0.0
-
-
-@bare_step
-def _best_neuron(t: Tables, lines: Any, ends: Any, a: Any) -> int:
-    """The activation whose relaxation costs the bound most. A ReLU's lower line costs less than its chord."""
-    best, choice = 0.0, -1
-    for i in range(len(a)):
-        score = abs(a[i]) * _gap(t, lines, ends, i) * (0.25 if a[i] > 0 and t.kind[i] == RELU else 1.0)
-        if score > best:
-            best, choice = score, i
-    return choice
-
-
-@bare_step
-def _best_input(t: Tables, lines: Any, ends: Any, free: Any, work: _Work) -> int:
-    """What each relaxation costs the bound is shared among the inputs, by how far each moves its argument.
-
-    The rest of an argument's width comes from earlier relaxations, so it is shared as those were.
-    """
-    a, moves, scores, earlier = work.worst, work.moves, work.room.values, work.room.means
-    for k in range(len(free)):
-        v, d = moves[k], free[k]
-        v[:], v[d] = 0, ends[1, d] - ends[0, d]
-        scores[k], earlier[k] = 0.3 * v[d] * abs(a[d]), 0.0
-        for i in range(uint64(len(a))):
-            if t.kind[i] >= RELU:
-                v[i] = v[t.source[i]] * lines[i, 2]
-            if v[i] != 0:
-                add_row(t.readers, i, v[i], v)
-    weights = UNDERFLOW
-    for i in range(len(a)):
-        gap = _gap(t, lines, ends, i)
-        if gap > 0:
-            z, moved = t.source[i], 0.0
-            for k in range(len(free)):
-                moved += abs(moves[k, z])
-            width = max(ends[1, z] - ends[0, z], moved)
-            for k in range(len(free)):
-                share = (abs(moves[k, z]) + (width - moved) * earlier[k] / weights) / width
-                scores[k] += abs(a[i]) * gap * share
-                earlier[k] += gap / width * share
-            weights += gap / width
-    best, choice = 0.0, -1
-    for k in range(len(free)):
-        d = free[k]
-        if scores[k] > best and ends[0, d] < ends[0, d] / 2 + ends[1, d] / 2 < ends[1, d]:
-            best, choice = scores[k], d
-    return choice
-
-
-def split(goal: Goal, boxes: Boxes, advice: Advice) -> Boxes:
+def split(goal: Goal, boxes: Boxes, weakest: Weakest) -> Boxes:
     """Two parts of each box, side by side. With many inputs, conjunctions are taken apart before neurons."""
     tables, count = goal.stages.tables, len(boxes.shares)
     parts = boxes.take(np.arange(count).repeat(2))
     parts.shares[:] /= 2
-    apart = (boxes.open.sum(1) > 1) & (advice.bounds > -np.inf) & (not goal.few_inputs)
-    rows, conjunctions = 2 * np.flatnonzero(apart), advice.conjunctions[apart]
+    apart = (boxes.open.sum(1) > 1) & (weakest.bounds > -np.inf) & (not goal.few_inputs)
+    rows, conjunctions = 2 * np.flatnonzero(apart), weakest.conjunctions[apart]
     parts.open[rows + 1] = False
     parts.open[rows, conjunctions], parts.open[rows + 1, conjunctions] = False, True
-    rows, chosen = 2 * np.flatnonzero(~apart), advice.splits[~apart]
+    rows, chosen = 2 * np.flatnonzero(~apart), weakest.splits[~apart]
     kinds = tables.kind[chosen]
     z = np.where(kinds >= RELU, tables.source[chosen], chosen)
     middle = np.where(kinds == RELU, 0.0, (parts.ends[rows, :, z] / 2).sum(1))
     parts.ends[rows, 1, z] = parts.ends[rows + 1, 0, z] = middle
-    parts.pulls[rows, chosen] = parts.pulls[rows + 1, chosen] = 0
+    parts.betas[rows, chosen] = parts.betas[rows + 1, chosen] = 0
     return parts

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from exact.nets.properties import Case
+from exact.verify.bounds.interval import Doubles
 from exact.verify.certify.records import Coverage
 
 CELLS, MOST_INPUTS = 16, 6
 """Cells along each side. A network of more inputs than this gets no picture: two would say little."""
-
-Reals = NDArray[np.float64]
 
 
 class Tally:
@@ -27,7 +25,7 @@ class Tally:
         self._sums = np.zeros((len(self._pairs), 2, CELLS, CELLS))
         self._whole = self._spread(lower, upper, np.full(len(cases), 1 / len(cases)))
 
-    def add(self, lower: Reals, upper: Reals, shares: Reals) -> None:
+    def add(self, lower: Doubles, upper: Doubles, shares: Doubles) -> None:
         """Boxes [box, input], and the share of the whole that each is. A negative one takes a box back."""
         self._sums += self._spread(lower, upper, shares)
 
@@ -43,7 +41,7 @@ class Tally:
         return Coverage((first, second), ranges, settled.astype(np.float32), boxes.astype(np.float32))
 
     @np.errstate(all="ignore")
-    def _spread(self, lower: Reals, upper: Reals, shares: Reals) -> Reals:
+    def _spread(self, lower: Doubles, upper: Doubles, shares: Doubles) -> Doubles:
         """[pair, share or count, cell, cell]."""
         if not self._pairs or not len(lower):
             return np.zeros_like(self._sums)

@@ -18,7 +18,7 @@ from exact.verify.bounds import Interval
 from exact.verify.bounds.interval import EPSILON, Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.kernels import UNDERFLOW
-from exact.verify.certify.relaxation import PAUSE, Relaxation, derivative, relax, whole_range
+from exact.verify.certify.relaxation import PAUSE, Relaxation, derivative, opening, relax, whole_range
 from exact.verify.certify.stages import Activation, Affine, Indices, Stage, Stages, span
 
 MOST_ENTRIES, SKETCHES = 2**22, 3
@@ -50,14 +50,13 @@ class Difference:
                 gap = self._sum([sources, ours.sources], [1, -1])
                 parts = Activation(self._size, np.concatenate([_numbers(ours), _numbers(gap), sources]))
                 self._stages.append(parts)
-                self._links.append(
-                    _Link(ours, stage, gap, parts, self._sum(np.split(_numbers(parts), 3), [1] * 3))
-                )
+                total = self._sum(np.split(_numbers(parts), 3), [1, 1, 1])
+                self._links.append(_Link(ours, stage, gap, parts, total))
             else:
                 self._stages.append(replace(stage, start=self._size, sources=sources))
             self._places[span(stage)] = _numbers(self._stages[-1])
         self._last = self._sum([self._places[b.outputs], a.outputs], [1, -1])
-        self.joint = Stages(a.inputs, tuple(self._stages), _numbers(self._last))
+        self.joint = Stages(a.inputs, tuple(self._stages), _numbers(self._last), backward_only=True)
         self._arguments = [np.flatnonzero(own.tables.feeds[own.inputs :]) + own.inputs for own in (a, b)]
         self.width = a.inputs + sum(map(len, self._arguments))
 
@@ -104,11 +103,29 @@ class Difference:
             if stage.start in links:
                 costs += _relax_link(links[stage.start], first, second, joint, deadline)
             _pad(stage, lines[:, span(stage)], sizes, self.joint.tables.gamma)
-        rows = np.eye(len(self.joint.outputs))
-        least, slopes = joint.lowest(self.joint.outputs, np.concatenate([rows, -rows]))
-        worst = np.arange(len(lower)), least.argmin(1)
-        bounds = np.nan_to_num(-least[worst], nan=np.inf, posinf=np.inf)
-        return bounds, -slopes[worst], np.nan_to_num(costs * (upper - lower))
+        bounds, slopes = self._largest_gaps(first, second, joint, deadline)
+        return bounds, slopes, np.nan_to_num(costs * (upper - lower))
+
+    def _largest_gaps(
+        self, first: Relaxation, second: Relaxation, joint: Relaxation, deadline: float
+    ) -> tuple[Doubles, Doubles]:
+        """Each output starts from its two intervals. The loosest are then bounded backward, some at a time,
+        until the others cannot matter or the deadline has passed."""
+        a, b = first.ends[..., self.a.outputs], second.ends[..., self.b.outputs]
+        loose = np.nextafter(np.maximum(b[:, 1] - a[:, 0], a[:, 1] - b[:, 0]), np.inf)
+        loose[~joint.bounded] = np.inf
+        order, boxes = np.argsort(-loose[joint.bounded].max(0, initial=0)), np.arange(len(loose))
+        bounds, slopes = np.full(len(loose), -np.inf), np.zeros((len(loose), self.a.inputs))
+        for part in spans(len(order), _rows_at_once(joint, len(order), 4 * PAUSE)):  # no rows gain more
+            rows = np.eye(len(order[part]))
+            least, own = joint.lowest(self.joint.outputs[order[part]], np.concatenate([rows, -rows]))
+            worst = least.argmin(1)
+            greater = -least[boxes, worst] > bounds
+            bounds[greater], slopes[greater] = -least[boxes, worst][greater], -own[boxes, worst][greater]
+            rest = loose[:, order[part.stop :]].max(1, initial=0)
+            if (rest <= bounds).all() or time.monotonic() >= deadline:
+                break
+        return np.maximum(bounds, rest), slopes
 
 
 def _relaxed(
@@ -132,9 +149,7 @@ def _numbers(stage: Stage) -> Indices:
 def _pad(stage: Stage, lines: Doubles, sizes: Doubles, gamma: float) -> None:
     """Moves the offsets out by γ·s, as `kernels` asks, since the joint sums are longer than a's or b's."""
     if isinstance(stage, Affine):
-        read = sizes[:, np.unique(stage.sources)].max(1, keepdims=True, initial=0) * np.abs(
-            stage.weights
-        ).sum(1)
+        read = sizes[:, stage.reads].max(1, keepdims=True, initial=0) * stage.norms
     else:
         read = sizes[:, stage.sources] * (np.abs(lines[..., 0]) + np.abs(lines[..., 2]))
     spare = gamma * (read + np.abs(lines[..., 1]) + np.abs(lines[..., 3])) + UNDERFLOW
@@ -142,12 +157,17 @@ def _pad(stage: Stage, lines: Doubles, sizes: Doubles, gamma: float) -> None:
     lines[..., 3] += spare
 
 
+def _rows_at_once(joint: Relaxation, variables: int, work: int) -> int:
+    """For each box, within the limit on memory and this many multiplications."""
+    rows = min(MOST_ENTRIES // max(variables, joint.stages.inputs), work // joint.stages.work)
+    return max(rows // len(joint.ends), 1)
+
+
 def _range(joint: Relaxation, variables: Indices, wanted: NDArray[np.bool_], deadline: float) -> Interval:
     """Of the variables that are wanted in each box; the others get no bounds."""
     ends, boxes = np.full((2, *wanted.shape), -np.inf), np.arange(len(wanted))[:, None]
     order = np.argsort(~wanted, 1, kind="stable")[:, : wanted.sum(1).max()]
-    held, work = max(len(variables), joint.stages.inputs), len(joint.stages.tables.spread)
-    for part in spans(order.shape[1], max(min(MOST_ENTRIES // held, PAUSE // work) // len(wanted), 1)):
+    for part in spans(order.shape[1], _rows_at_once(joint, len(variables), PAUSE)):
         if time.monotonic() >= deadline:
             break
         picked = order[:, part]
@@ -179,14 +199,15 @@ def _relax_link(
     parts = paired * np.array([1.0, 0, 1, 0]), np.where(paired, together, 0)
     own = np.where(paired, 0, second.lines[:, span(link.theirs)])
     joint.lines[:, span(link.parts)] = np.concatenate([*parts, own], 1)
+    if time.monotonic() >= deadline:
+        return np.zeros((len(wanted), first.stages.inputs))
     arguments, places = np.unique(link.ours.sources, return_index=True)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (SKETCHES, len(places)))
     return np.asarray(np.abs(first.lowest(arguments, wanted[:, None, places] * signs)[1]).sum(1))
 
 
 def _opening(lines: Doubles, x: Interval) -> Doubles:
-    """How far apart two lines are in the middle."""
-    return (lines[..., 2] - lines[..., 0]) * (x.lower / 2 + x.upper / 2) + lines[..., 3] - lines[..., 1]
+    return opening(lines, x.lower / 2 + x.upper / 2)
 
 
 def _product_lines(s: Interval, d: Interval, noise: Doubles) -> Doubles:

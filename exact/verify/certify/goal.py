@@ -48,23 +48,24 @@ class Goal:
         for k in np.flatnonzero(np.count_nonzero(used, axis=1) == 1).tolist():
             (c, strict), j = owners[k], int(np.abs(used[k]).argmax())
             limit = limits[k : k + 1] / abs(rows[k : k + 1, j])
-            past = (
-                limit.round("float64", "up")
-                if strict
-                else np.nextafter(limit.round("float64", "down"), np.inf)
-            )
+            down, up = (limit.round("float64", mode) for mode in ("down", "up"))
+            past = up if strict else np.nextafter(down, np.inf)
             ranges.append((c, int(network.outputs[j]), int(used[k, j]), float(past[0])))
         lower, upper = case.lower.round("float64", "down"), case.upper.round("float64", "up")
         return cls(stages, starts, lower, upper, tuple(ranges))
 
     @cached_property
-    def few_inputs(self) -> bool:
-        return bool(np.count_nonzero(np.nextafter(self.lower, np.inf) < self.upper) <= FEW_INPUTS)
+    def _varying(self) -> Indices:
+        return np.flatnonzero(np.nextafter(self.lower, np.inf) < self.upper)
 
-    @cached_property
+    @property
+    def few_inputs(self) -> bool:
+        return len(self._varying) <= FEW_INPUTS
+
+    @property
     def free(self) -> Indices:
         """The inputs to split."""
-        return np.flatnonzero((np.nextafter(self.lower, np.inf) < self.upper) & self.few_inputs)
+        return self._varying if self.few_inputs else self._varying[:0]
 
     def out_of_reach(self, ends: Doubles) -> NDArray[np.bool_]:
         """[box, conjunction], by `ranges`."""

@@ -16,19 +16,36 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from exact.compiled import bare, bare_step
+from exact.compiled import bare, bare_call, bare_step, spliced
 from exact.formats.bits import fma
 from exact.verify.bounds.interval import Doubles
-from exact.verify.certify.stages import AFFINE, CURVE, INPUT, LARGEST, RELU, Sparse, Tables
+from exact.verify.certify.stages import (
+    AFFINE,
+    BIAS,
+    CURVE,
+    FLOOR,
+    INPUT,
+    LARGEST,
+    LIMIT,
+    RELATIVE,
+    RELU,
+    UNIT,
+    Sparse,
+    Tables,
+)
 
 UNDERFLOW = 2.0**-600
 ONE, BLOCK = np.uint64(1), np.uint64(64)
 BOUNDED, EMPTY, UNBOUNDED = range(3)
 """A box's state: its bounds hold; no run meets its splits; or a value may overflow or be undefined."""
+CENTRE, RADIUS, SIZE, SPREAD, COUNT = range(5)
+"""The rows of `Workspace.sums`: an affine variable's interval, Σ|w·v|, Σ spread·|v| and count of terms."""
+BOX, VARIABLE, PASSES = range(3)
+"""A cursor: the box and the variable to go on from, and the backward passes that are left before a pause."""
 
 
-class Room(NamedTuple):
-    """Working memory, with one number for each variable."""
+class Workspace(NamedTuple):
+    """With one number for each variable."""
 
     a: Doubles
     best: Doubles
@@ -36,19 +53,20 @@ class Room(NamedTuple):
     means: Doubles
     squares: Doubles
     slopes: Doubles
-    pulls: Doubles
+    betas: Doubles
     mix: Doubles
     sums: Doubles
 
 
-def room_for(size: int) -> Room:
-    return Room._make([*np.zeros((8, size)), np.zeros((5, size))])
+def workspace_for(size: int) -> Workspace:
+    return Workspace._make([*np.zeros((8, size)), np.zeros((5, size))])
 
 
 @bare_step
-def add_row(m: Sparse, i: int, scale: float, out: Any) -> None:
-    first, stop = m.starts[uint64(i)], m.starts[uint64(i) + ONE]
-    if m.consecutive[uint64(i)]:
+def add_row(m: Sparse, i: Any, scale: float, out: Any) -> None:
+    """i is unsigned."""
+    first, stop = m.starts[i], m.starts[i + ONE]
+    if m.consecutive[i]:
         column = uint64(m.columns[first])
         for k in range(stop - first):
             out[column + k] = fma(scale, m.weights[first + k], out[column + k])
@@ -64,6 +82,13 @@ def copy(source: Any, target: Any, count: int) -> None:
 
 
 @bare_step
+def fill(target: Any, value: float, count: int) -> None:
+    """Far quicker to compile than an assignment to a slice."""
+    for i in range(uint64(count)):
+        target[i] = value
+
+
+@bare_step
 def _all_zero(a: Any, first: Any) -> bool:
     count = 0
     for k in range(BLOCK):
@@ -71,7 +96,7 @@ def _all_zero(a: Any, first: Any) -> bool:
     return count == 0
 
 
-@bare
+@bare_call
 def lowest(t: Tables, lines: Any, a: Any, stop: int) -> float:
     """A lower bound on Σ a_i·v_i over the variables before `stop`. It leaves their multipliers in a.
 
@@ -97,7 +122,7 @@ def lowest(t: Tables, lines: Any, a: Any, stop: int) -> float:
 @bare_step
 def _relaxed_run(t: Tables, lines: Any, a: Any, stop: int, v: Any) -> None:
     """The values at which `lowest`'s bound is reached. They are its gradient, and prove nothing."""
-    v[:] = 0
+    fill(v, 0.0, len(v))
     for i in range(uint64(stop)):
         side = uint64(2 * (a[i] < 0))
         v[i] += lines[i, side + ONE] + (lines[i, side] * v[t.source[i]] if t.kind[i] >= RELU else 0.0)
@@ -105,105 +130,110 @@ def _relaxed_run(t: Tables, lines: Any, a: Any, stop: int, v: Any) -> None:
             add_row(t.readers, i, v[i], v)
 
 
-@bare
-def raised(
-    t: Tables, lines: Any, ends: Any, pulls: Any, first: int, stop: int, steps: int, enough: float, room: Room
+@bare_call
+def optimised(
+    t: Tables, lines: Any, ends: Any, betas: Any, first: int, stop: int, steps: int, goal: float, w: Workspace
 ) -> float:
-    """The best lower bound on Σ room.mix[i]·v_i, for i from first to stop, that some steps of Adam find.
+    """The best lower bound on Σ w.mix[i]·v_i, for i from first to stop, that some steps of Adam find.
 
-    `room.best` gets its multipliers. The steps move the lower slopes of ReLUs in `lines`, which may be
-    anything in [0, 1]; the mix, if it is several weights that add up to 1; and `pulls`, which is NaN but for
-    each activation whose argument z was split. p·z − max(p·lower, p·upper) is never positive, so it can be
-    added for any pull p (β-CROWN).
+    It stops above `goal`, and `w.best` gets its multipliers. The steps move the lower slopes of ReLUs in
+    `lines`, which may be anything in [0, 1]; the mix, if it is several weights that add up to 1; and `betas`,
+    which is NaN but for each activation whose argument z was split. β·z − max(β·lower, β·upper) is never
+    positive, so it can be added for any β (β-CROWN).
     """
-    a, v, mix, found = room.a, room.values, room.mix, -math.inf
+    a, v, mix, means, squares, found = w.a, w.values, w.mix, w.means, w.squares, -math.inf
     for step in range(steps + 1):
-        a[:first], paid = 0, 0.0
-        for i in range(first, stop):
+        fill(a, 0.0, first)
+        for i in range(uint64(first), uint64(stop)):
             a[i] = mix[i]
+        cost = 0.0
         for i in range(uint64(first)):
-            if abs(pulls[i]) > 0 and t.kind[i] >= RELU:
-                pull, z = pulls[i], t.source[i]
-                a[z] += pull
-                paid += pull * ends[int(pull > 0), z] + t.gamma * abs(pull) * max(-ends[0, z], ends[1, z])
-        total = lowest(t, lines, a, stop) - paid  # γ pays for the sums of pulls
+            if abs(betas[i]) > 0 and t.kind[i] >= RELU:
+                beta, z = betas[i], t.source[i]
+                lower, upper = ends[0, z], ends[1, z]
+                a[z] += beta
+                cost += beta * (upper if beta > 0 else lower) + t.gamma * abs(beta) * max(-lower, upper)
+        total = lowest(t, lines, a, stop) - cost  # γ pays for the sums of βs
         if total > found or step == 0:
             found = total if abs(total) < math.inf else -math.inf
-            copy(a, room.best, stop)
-        if found > enough or step == steps or found == -math.inf:
+            copy(a, w.best, stop)
+        if found > goal or step == steps or found == -math.inf:
             break
         _relaxed_run(t, lines, a, stop, v)
         if step == 0:
-            room.means[:stop], room.squares[:stop] = 0, 0
-        rate, mean, whole = 0.3 * 0.9**step, 0.0, 0.0
+            fill(means, 0.0, stop)
+            fill(squares, 0.0, stop)
+        rate = 0.3 * 0.9**step
         for i in range(uint64(first)):
             if t.kind[i] >= RELU:
-                z = t.source[i]
-                if pulls[i] == pulls[i]:
-                    side = int(pulls[i] > 0 if pulls[i] else v[z] > ends[1, z])
-                    moved = pulls[i] + rate * abs(a[i]) * _adam(room, i, v[z] - ends[side, z], step)
-                    pulls[i] = max(moved, 0.0) if side else min(moved, 0.0)
-                elif t.kind[i] == RELU and a[i] > 0 and ends[0, z] < 0 < ends[1, z]:
-                    lines[i, 0] = min(max(lines[i, 0] + rate * _adam(room, i, v[z], step), 0.0), 1.0)
+                beta, z = betas[i], t.source[i]
+                lower, upper = ends[0, z], ends[1, z]
+                if not math.isnan(beta):
+                    rising = beta > 0 if beta else v[z] > upper
+                    excess = v[z] - (upper if rising else lower)
+                    beta += rate * abs(a[i]) * _adam(means, squares, i, excess, step)
+                    betas[i] = max(beta, 0.0) if rising else min(beta, 0.0)
+                elif t.kind[i] == RELU and a[i] > 0 and lower < 0 < upper:
+                    slope = lines[i, 0] + rate * _adam(means, squares, i, v[z], step)
+                    lines[i, 0] = min(max(slope, 0.0), 1.0)
         if stop - first > 1:
-            for i in range(first, stop):
+            mean, whole, mixed = 0.0, 0.0, range(uint64(first), uint64(stop))
+            for i in mixed:
                 mean += mix[i] * v[i]
-            for i in range(first, stop):
-                mix[i] = max(mix[i] + rate / 2 * _adam(room, uint64(i), v[i] - mean, step), 0.0)
+            for i in mixed:
+                mix[i] = max(mix[i] + rate / 2 * _adam(means, squares, i, v[i] - mean, step), 0.0)
                 whole += mix[i]
-            for i in range(first, stop):
+            for i in mixed:
                 mix[i] = mix[i] / whole if whole > 0 else 1 / (stop - first)
     return found
 
 
 @bare_step
-def _adam(room: Room, i: int, slope: float, step: int) -> float:
+def _adam(means: Any, squares: Any, i: int, slope: float, step: int) -> float:
     """A finite step, of size about 1 at most."""
     slope = slope if abs(slope) < LARGEST else 0.0
-    room.means[i] += (slope - room.means[i]) * max(0.4, 1 / (step + 1))
-    room.squares[i] += (slope * slope - room.squares[i]) / (step + 1)
-    return float(room.means[i] / math.sqrt(room.squares[i] + UNDERFLOW))
+    means[i] += (slope - means[i]) * max(0.4, 1 / (step + 1))
+    squares[i] += (slope * slope - squares[i]) / (step + 1)
+    return float(means[i] / math.sqrt(squares[i] + UNDERFLOW))
 
 
 @bare_step
-def _tell_readers(t: Tables, i: Any, lower: float, upper: float, sums: Any) -> None:
-    """Adds variable i to each reader's centre, radius, Σ|w·v|, Σ spread·|v| and count of terms."""
+def _add_to_readers(m: Sparse, spread: Any, i: Any, lower: float, upper: float, sums: Any) -> None:
+    """Adds variable i's terms to the sums of each variable that reads it."""
     centre, radius, size = lower / 2 + upper / 2, upper / 2 - lower / 2, max(-lower, upper)
-    m = t.readers
-    add_row(m, i, centre, sums[0])
+    add_row(m, i, centre, sums[CENTRE])
     first, stop = m.starts[i], m.starts[i + ONE]
     if m.consecutive[i]:  # the same, in loops that vectorise
         column = uint64(m.columns[first])
         for k in range(stop - first):
-            sums[1, column + k] += abs(m.weights[first + k]) * radius
+            sums[RADIUS, column + k] += abs(m.weights[first + k]) * radius
+            sums[SIZE, column + k] += abs(m.weights[first + k]) * size
         for k in range(stop - first):
-            sums[2, column + k] += abs(m.weights[first + k]) * size
-        for k in range(stop - first):
-            sums[3, column + k] += t.spread[first + k] * size
-        for k in range(stop - first):
-            sums[4, column + k] += 1
+            sums[SPREAD, column + k] += spread[first + k] * size
+            sums[COUNT, column + k] += 1
         return
     for k in range(first, stop):
         j = m.columns[k]
-        sums[1, j] += abs(m.weights[k]) * radius
-        sums[2, j] += abs(m.weights[k]) * size
-        sums[3, j] += t.spread[k] * size
-        sums[4, j] += 1
+        sums[RADIUS, j] += abs(m.weights[k]) * radius
+        sums[SIZE, j] += abs(m.weights[k]) * size
+        sums[SPREAD, j] += spread[k] * size
+        sums[COUNT, j] += 1
 
 
 @bare_step
-def _noise(t: Tables, i: int, sums: Any, result: float) -> float:
+def _noise(numbers: Any, sums: Any, i: int, result: float, gamma: float) -> float:
     """Of an affine variable whose exact sum has at most this magnitude, with γ·s_i.
 
     With S = Σ|terms|, products err by u·S in all. No partial sum exceeds max(P, N) = (S + |y|)/2, but for the
     errors so far, and adding a zero is exact. So m additions err by ((1 + u)^m − 1)·(1 + u)·max(P, N).
     """
-    size, data = sums[2, i] + abs(t.numbers[i, 0]), sums[3, i] + t.numbers[i, 1]
-    unit, relative, power = t.numbers[i, 2], t.numbers[i, 3], (sums[4, i] + 2) * t.numbers[i, 2]
+    size, data = sums[SIZE, i] + abs(numbers[i, BIAS]), sums[SPREAD, i] + numbers[i, FLOOR]
+    unit = numbers[i, UNIT]
+    power = (sums[COUNT, i] + 2) * unit
     growth = power * (1 + power) if power < 0.25 else math.expm1(min(power, 700.0)) * (1 + 2.0**-30)
     error = data + unit * (size + data) + growth * (1 + unit) * ((size + result) / 2 + data)
-    error += relative * (result + error)
-    return float(error + t.gamma * (size + error) + UNDERFLOW)
+    error += numbers[i, RELATIVE] * (result + error)
+    return float(error + gamma * (size + error) + UNDERFLOW)
 
 
 @bare_step
@@ -212,59 +242,68 @@ def _set(lines: Any, i: int, low_slope: float, low: float, high_slope: float, hi
 
 
 @bare_step
-def _inner_bound(t: Tables, lines: Any, ends: Any, i: Any, sign: float, steps: int, room: Room) -> float:
+def _relax_relu(lines: Any, i: int, low: float, high: float, gamma: float) -> None:
+    """Its lines, for an argument in [low, high]."""
+    spare = 2 * gamma * max(-low, high) + UNDERFLOW  # it covers the chord's three roundings as well
+    if high <= 0:
+        _set(lines, i, 0.0, 0.0, 0.0, 0.0)
+    elif low >= 0:
+        _set(lines, i, 1.0, -spare, 1.0, spare)
+    else:
+        chord = high / (high - low)
+        _set(lines, i, 1.0 if high > -low else 0.0, -spare, chord, spare - chord * low)
+
+
+@spliced
+def _inner_bound(t: Tables, lines: Any, ends: Any, i: int, sign: float, steps: int, w: Workspace) -> float:
     """A lower bound on sign·v_i. The slopes are left as they were."""
-    if not steps:
-        room.a[:i], room.a[i] = 0, sign
-        return lowest(t, lines, room.a, i + 1)
-    copy(lines[:, 0], room.slopes, i)
-    room.pulls[:i], room.mix[i] = math.nan, sign
-    found = raised(t, lines, ends, room.pulls, i, i + 1, steps, 0.0 if t.feeds[i] == RELU else math.inf, room)
-    copy(room.slopes, lines[:, 0], i)
+    if steps == 0:
+        fill(w.a, 0.0, i)
+        w.a[i] = sign
+        return lowest(t, lines, w.a, i + 1)
+    for j in range(uint64(i)):
+        w.slopes[j], w.betas[j] = lines[j, 0], math.nan
+    w.mix[i] = sign
+    found = optimised(t, lines, ends, w.betas, i, i + 1, steps, 0.0 if t.feeds[i] == RELU else math.inf, w)
+    for j in range(uint64(i)):
+        lines[j, 0] = w.slopes[j]
     return found
 
 
-@bare_step
-def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int, room: Room, at: Any) -> int:
-    sums = room.sums
-    for k in range(len(sums) if at[1] == 0 else 0):
-        sums[k][:] = 0
-    for i in range(uint64(at[1]), uint64(span[1])):
-        if at[2] <= 0:
-            break
-        at[1] += 1
+@spliced
+def _tighten_box(
+    t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int, w: Workspace, cursor: Any
+) -> int:
+    sums, numbers = w.sums, t.numbers
+    for k in range(len(sums) if cursor[VARIABLE] == 0 else 0):
+        fill(sums[k], 0.0, len(noise))
+    while cursor[VARIABLE] < span[1] and cursor[PASSES] > 0:
+        i = uint64(cursor[VARIABLE])
         lower, upper = ends[0, i], ends[1, i]
-        if i < span[0]:
+        if cursor[VARIABLE] < span[0]:
             pass
         elif t.kind[i] == INPUT:
             spare = t.gamma * max(-lower, upper)
             _set(lines, i, 0.0, lower - spare, 0.0, upper + spare)
         elif t.kind[i] == RELU:
             low, high = ends[0, t.source[i]], ends[1, t.source[i]]
-            lower, upper = max(lower, low, 0.0), min(upper, max(high, 0.0))
-            spare = 2 * t.gamma * max(-low, high) + UNDERFLOW  # it covers the chord's three roundings as well
-            if high <= 0:
-                _set(lines, i, 0.0, 0.0, 0.0, 0.0)
-            elif low >= 0:
-                _set(lines, i, 1.0, -spare, 1.0, spare)
-            else:
-                chord = high / (high - low)
-                _set(lines, i, 1.0 if high > -low else 0.0, -spare, chord, spare - chord * low)
+            lower, upper = max(max(lower, low), 0.0), min(upper, max(high, 0.0))
+            _relax_relu(lines, i, low, high, t.gamma)
         else:
-            bias = t.numbers[i, 0]
-            centre, radius, size = sums[0, i] + bias, sums[1, i], sums[2, i] + abs(bias)
+            bias = numbers[i, BIAS]
+            centre, radius, size = sums[CENTRE, i] + bias, sums[RADIUS, i], sums[SIZE, i] + abs(bias)
             result = abs(centre) + radius + t.gamma * size
-            spare = _noise(t, i, sums, result)
-            if not (size + result) / 2 + spare < t.numbers[i, 4]:
+            spare = _noise(numbers, sums, i, result, t.gamma)
+            if not (size + result) / 2 + spare < numbers[i, LIMIT]:
                 return UNBOUNDED
             lower, upper = max(lower, centre - radius - spare), min(upper, centre + radius + spare)
             _set(lines, i, 0.0, bias - spare, 0.0, bias + spare)
-            for sign in (1.0, -1.0) if centre > 0 else (-1.0, 1.0):
+            for sign in (1.0, -1.0) if centre > 0 else (-1.0, 1.0):  # first the side that may settle a ReLU
                 if steps >= 0 and (t.feeds[i] == CURVE or (t.feeds[i] == RELU and lower < 0 < upper)):
-                    at[2] -= 1 + 2 * steps
-                    found = _inner_bound(t, lines, ends, np.int64(i), sign, steps, room)
+                    cursor[PASSES] -= 1 + 2 * steps
+                    found = _inner_bound(t, lines, ends, cursor[VARIABLE], sign, steps, w)
                     lower, upper = (max(lower, found), upper) if sign > 0 else (lower, min(upper, -found))
-            noise[i] = spare = _noise(t, i, sums, min(result, max(-lower, upper) + spare))
+            noise[i] = spare = _noise(numbers, sums, i, min(result, max(-lower, upper) + spare), t.gamma)
             _set(lines, i, 0.0, bias - spare, 0.0, bias + spare)
         if lower > upper:
             return EMPTY
@@ -272,30 +311,28 @@ def _tighten(t: Tables, ends: Any, lines: Any, noise: Any, span: Any, steps: int
             return UNBOUNDED
         ends[0, i], ends[1, i] = lower, upper
         if lower != 0 or upper != 0:
-            _tell_readers(t, i, lower, upper, sums)
+            _add_to_readers(t.readers, t.spread, i, lower, upper, sums)
+        cursor[VARIABLE] += 1
     return BOUNDED
 
 
 @bare
-def tighten(t: Tables, found: Any, span: Any, steps: int, room: Room, at: Any) -> None:
-    """Each box's ends, lines, noises and state, for a span of variables that holds no curve.
-
-    `at` has the box and the variable to go on from, and how many backward passes it may take before it stops.
-    """
+def tighten(t: Tables, found: Any, span: Any, steps: int, w: Workspace, cursor: Any) -> None:
+    """Each box's ends, lines, noises and state, for a span of variables that holds no curve."""
     ends, lines, noise, states = found
-    while at[0] < len(ends) and at[2] > 0:
-        box = at[0]
+    while cursor[BOX] < len(states) and cursor[PASSES] > 0:
+        box = cursor[BOX]
         if states[box] == BOUNDED:
-            states[box] = _tighten(t, ends[box], lines[box], noise[box], span, steps, room, at)
-        if states[box] != BOUNDED or at[1] == span[1]:
-            at[0], at[1] = box + 1, 0
+            states[box] = _tighten_box(t, ends[box], lines[box], noise[box], span, steps, w, cursor)
+        if states[box] != BOUNDED or cursor[VARIABLE] == span[1]:
+            cursor[BOX], cursor[VARIABLE] = box + 1, 0
 
 
 @bare
 def lowest_of_rows(t: Tables, lines: Any, columns: Any, rows: Any, totals: Any, slopes: Any, a: Any) -> None:
     for box in range(len(lines)):
         for k in range(rows.shape[1]):
-            a[:] = 0
+            fill(a, 0.0, len(a))
             for j in range(len(columns)):
                 a[columns[j]] = rows[box, k, j]
             totals[box, k] = lowest(t, lines[box], a, len(a))

@@ -3,7 +3,6 @@
 import heapq
 import math
 import os
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,9 +10,9 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from exact.arguments import checked_seed, checked_time_limit
 from exact.errors import located
@@ -25,9 +24,10 @@ from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.difference import Difference
-from exact.verify.certify.problem import FlatNet, Problem, box_words
+from exact.verify.certify.problem import DOUBLES, FlatNet, Problem, box_words
 from exact.verify.certify.records import Deviation
 from exact.verify.certify.staging import stages_of
+from exact.verify.certify.stopping import Stop, progress_bar, reason
 from exact.verify.certify.worst_input import WorstInput
 from exact.verify.equivalence.boxes import BoxDifference, Nonlinear, over_box
 from exact.verify.equivalence.pair import Pair
@@ -82,11 +82,9 @@ def largest_difference(
             return over_box(pair, lower, upper)
     first, second = (FlatNet.of(net, next(iter(pair.shapes.values())) or None) for net in (pair.a, pair.b))
     zeros = np.zeros((1, pair.size))
-    pair.matched(pair.run(pair.a, zeros, Floats("float64")), pair.run(pair.b, zeros, Floats("float64")), 1)
-    if (
-        set(names := first.net.graph.outputs) == set(second.net.graph.outputs)
-        and names != second.net.graph.outputs
-    ):
+    pair.matched(pair.run(pair.a, zeros, DOUBLES), pair.run(pair.b, zeros, DOUBLES), 1)
+    names, others = first.net.graph.outputs, second.net.graph.outputs
+    if names != others and set(names) == set(others):
         second = FlatNet(Net(replace(second.net.graph, outputs=names)), second.shape)
     return _largest(first, second, None, cases_of(first, lower, upper), at_most, time_limit, seed)
 
@@ -117,31 +115,29 @@ def _largest(
     worst = WorstInput(a, b, floats, cases, checked_seed(seed))
     boxes = _Boxes(Difference(stages_of(a, None), stages_of(b, floats)), cases, worst, goal)
     _compile()
-    start, history, stopped = time.monotonic(), list[tuple[float, float]](), ""
-    hidden = sys.stderr is None or not sys.stderr.isatty()
+    start, history, stopped = time.monotonic(), list[tuple[float, float]](), None
     try:
-        with tqdm(bar_format="{elapsed}{postfix}", delay=1, leave=False, disable=hidden) as bar:
+        with progress_bar("{elapsed}{postfix}") as bar:
             while not (boxes.finished or stopped or (boxes.count and worst.exceeds(goal))):
                 boxes.split(start + seconds)
-                elapsed = time.monotonic() - start
                 if not history or boxes.count > 1.2 * history[-1][0]:
                     history.append((boxes.count, boxes.bound))
                 bar.set_postfix_str(f"at most {boxes.bound:.3g}, found {worst.estimate:.3g}", refresh=False)
-                bar.update()
-                if not boxes.finished and elapsed >= seconds:
-                    stopped = f"the time limit of {seconds:g} s was reached"
+                bar.update(0)
+                if not boxes.finished and time.monotonic() >= start + seconds:
+                    stopped = Stop.TIME
                 elif len(boxes.leaves) * (2 * a.size + 50) > MOST_NUMBERS:
-                    stopped = "the open boxes filled their memory"
+                    stopped = Stop.MEMORY
     except KeyboardInterrupt:
-        stopped = "it was interrupted"
+        stopped = Stop.INTERRUPT
     found, x, output, way = worst.confirmed()
     history.append((boxes.count, boxes.bound))
-    elapsed = time.monotonic() - start
-    tally, leaves = Tally(cases), np.array([ends[:, : a.size] for _, _, ends, _ in boxes.leaves])
+    tally, leaves = Tally(cases), np.array([leaf.ends[:, : a.size] for leaf in boxes.leaves])
     if len(leaves) > 1:  # only their number is pictured: the bound holds in every one
         tally.add(leaves[:, 0], leaves[:, 1], np.ones(len(leaves)))
-    work = boxes.count, elapsed, stopped, boxes.difference.b.assumptions, tuple(history), tally.summary()
-    return Deviation(boxes.bound, found, x, output, floats, way, box_words(cases), goal, *work)
+    work = boxes.count, time.monotonic() - start, reason(stopped, seconds)
+    notes = boxes.difference.b.assumptions, tuple(history), tally.summary()
+    return Deviation(boxes.bound, found, x, output, floats, way, box_words(cases), goal, *work, *notes)
 
 
 @cache
@@ -149,6 +145,16 @@ def _compile() -> None:
     """Runs each kernel once, so that compiling takes nothing from a time limit."""
     stages = stages_of(FlatNet.of(Layer([[1]])), None)
     (difference := Difference(stages, stages)).bound(difference.known([np.zeros((2, 1))]))
+
+
+class _Leaf(NamedTuple):
+    """A box in a heap."""
+
+    negated_bound: float
+    tie_breaker: int
+    ends: Doubles
+    axis: int | None
+    """The input to halve: −1 if none can be, and None until the box has been bounded."""
 
 
 class _Boxes:
@@ -160,44 +166,44 @@ class _Boxes:
         self.difference, self.worst, self._order = difference, worst, count()
         self.bound, self.count, self.finished, self._at_points = math.inf, 0, False, 0.0
         self._goal = -1.0 if goal is None else float(array(goal).round("float64", "down"))
-        self.leaves: list[tuple[float, int, Doubles, int | None]]
-        """A heap of: minus the bound, a tie-breaker, the known ends, and the input to halve (−1 for none)."""
-        self.leaves = [(-math.inf, next(self._order), case.ends, None) for case in cases]
+        self.leaves = [_Leaf(-math.inf, next(self._order), case.ends, None) for case in cases]
 
     @quietly
     def split(self, deadline: float) -> None:
-        parts: list[tuple[Doubles, float]] = []
+        boxes, inherited = list[Doubles](), list[float]()
         most = min(BATCH // self.difference.joint.size, 512)
-        while self.leaves and not self._settled() and len(parts) <= most:
-            negated, _, ends, axis = heapq.heappop(self.leaves)
-            parts += [(half, -negated) for half in _halves(ends, axis)]
-        boxes, inherited, inputs = (
-            [ends for ends, _ in parts],
-            [bound for _, bound in parts],
-            self.worst.a.size,
-        )
+        while self.leaves and not self._settled() and len(boxes) <= most:
+            leaf = heapq.heappop(self.leaves)
+            for half in _halves(leaf.ends, leaf.axis):
+                boxes.append(half)
+                inherited.append(-leaf.negated_bound)
+        inputs = self.worst.a.size
         lower, upper = np.array([ends[:, :inputs] for ends in boxes]).swapaxes(0, 1)
         middles = lower / 2 + upper / 2
-        known = self.difference.known([self.worst.point[None], middles[:1], *boxes])
+        # Two single inputs say how low the bound can go. They wait until there is a bound at all.
+        points = [self.worst.point[None], middles[:1]] if self.count else []
+        known, own = self.difference.known([*points, *boxes]), slice(len(points), None)
         bounds, slopes, costs = self.difference.bound(known, deadline)
-        kept = known[2:] if self.count * self.difference.width < MOST_NUMBERS // 2 else known[2:, :, :inputs]
-        if time.monotonic() < deadline:  # a bound that was cut short is no floor
-            self._at_points = max(self._at_points, *bounds[:2])
+        if points and time.monotonic() < deadline:  # a bound that was cut short is no floor
+            self._at_points = max(self._at_points, *bounds[: len(points)])
+
+        has_room = self.count * self.difference.width < MOST_NUMBERS // 2
+        kept = known[own] if has_room else known[own, :, :inputs]
         divisible = (lower < middles) & (middles < upper)
-        costs = np.where((costs[2:] > 0).any(1, keepdims=True), costs[2:], upper - lower)
+        costs = np.where((costs[own] > 0).any(1, keepdims=True), costs[own], upper - lower)
         axes = np.where(divisible.any(1), np.where(divisible, costs, -1).argmax(1), -1).tolist()
-        for bound, ends, axis in zip(np.minimum(bounds[2:], inherited).tolist(), kept, axes, strict=True):
-            heapq.heappush(self.leaves, (-bound, next(self._order), ends.copy(), axis))
-        self.bound, self.count = -self.leaves[0][0], self.count + len(boxes)
-        self.worst.improve(slopes[0], np.asarray(np.where(slopes[2:] > 0, upper, lower)))
+        for bound, ends, axis in zip(np.minimum(bounds[own], inherited).tolist(), kept, axes, strict=True):
+            heapq.heappush(self.leaves, _Leaf(-bound, next(self._order), ends.copy(), axis))
+        self.bound, self.count = -self.leaves[0].negated_bound, self.count + len(boxes)
+        self.worst.improve(slopes[0], np.asarray(np.where(slopes[own] > 0, upper, lower)))
         self.finished = self._settled()
 
     def _settled(self) -> bool:
         """Whether splitting the worst box is of no more use."""
-        negated, _, _, axis = self.leaves[0]
+        worst = self.leaves[0]
         floor = max(CLOSE * self._at_points, self.worst.negligible)
         enough = self._goal if self._at_points <= self._goal else floor
-        return axis is not None and (axis < 0 or -negated <= enough)
+        return worst.axis is not None and (worst.axis < 0 or -worst.negated_bound <= enough)
 
 
 def _halves(ends: Doubles, axis: int | None) -> list[Doubles]:

@@ -48,14 +48,11 @@ def tightened(net: Net, x: object, floats: Floats, plain: Interval, honest: bool
     if len(rows) * len(outputs) * len(stages.tables.spread) > MOST_WORK or len(outputs) ** 2 > MOST_ENTRIES:
         return plain
     both, least = np.concatenate([np.eye(len(outputs)), -np.eye(len(outputs))]), []
-    for part in spans(
-        len(rows), max(MOST_ENTRIES // (stages.size + len(outputs) ** 2 + len(outputs) * flat.size), 1)
-    ):
+    entries = stages.size + len(outputs) * (len(outputs) + flat.size)  # for each row
+    for part in spans(len(rows), max(MOST_ENTRIES // entries, 1)):
         found = relax(stages, whole_range(stages, inputs.lower[part], inputs.upper[part]))
         least.append(found.lowest(outputs, both)[0])
-    lower, negated = (
-        np.concatenate(least).reshape(len(rows), 2, -1)[..., places].swapaxes(0, 1).reshape(2, -1)
-    )
+    lower, negated = (side[:, places].ravel() for side in np.split(np.concatenate(least), 2, axis=1))
     known = np.isfinite(lower + negated)
     return Interval(
         np.where(known, np.fmax(plain.lower, lower), plain.lower),
@@ -64,16 +61,11 @@ def tightened(net: Net, x: object, floats: Floats, plain: Interval, honest: bool
 
 
 def _honest_stages(flat: FlatNet, floats: Floats) -> Stages:
-    honest, draft = Honest(floats), Draft(flat.size)
-    if (
-        honest.summation.aligned
-        or floats.format == TF32
-        or any(n.op.startswith("Conv") for n in flat.net.graph.nodes)
-    ):
+    honest = Honest(floats)
+    convolves = any(node.op.startswith("Conv") for node in flat.net.graph.nodes)
+    if honest.summation.aligned or floats.format == TF32 or convolves:
         _refuse()
-    y = flat.forward(Variables(np.arange(1, flat.size + 1)), _HonestStaging(draft, honest))
-    outputs = draft.variables(y if isinstance(y, Variables) else Interval.of(y)) - 1
-    return Stages(flat.size, tuple(draft.stages), outputs)
+    return _HonestStaging(Draft(flat.size), honest).staged(flat)
 
 
 def _refuse(*_: object) -> NoReturn:
@@ -122,6 +114,5 @@ class _HonestStaging(Staging):
 
     def add(self, a: Value, b: Value) -> Value:
         """Either may have joined any sum before it."""
-        return self._noisy(
-            self._reals.add(self._operand(a), self._operand(b)), 2 * self._cast + self._growth, 1
-        )
+        total = self._reals.add(self._operand(a), self._operand(b))
+        return self._noisy(total, 2 * self._cast + self._growth, 1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value, reshape
 from exact.capture.sources import as_net
-from exact.errors import ExactError, UndecidedError, located
+from exact.errors import ExactError, located
 from exact.floats import Floats
 from exact.nets.graph import Shape
 from exact.nets.net import Net, outputs_of
@@ -26,7 +26,7 @@ from exact.verify.orders.records import Reached
 
 MOST_SEARCHES, MOST_WORDS = 4, 4
 """Directed searches on one input, and the conditions or terms that are written out."""
-TOO_NEAR = "its outputs are irrational, and too near a limit to decide"
+DOUBLES = Floats("float64")
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class FlatNet:
     def _mixes_rows(self) -> bool:
         """By trial, for operators such as Resize and Einsum, whose traits do not say."""
         rows = np.random.default_rng(0).normal(size=(3, self.size)) * [[0.1], [1], [10]]
-        alone = [self.forward(row, Floats("float64")) for row in rows]
+        alone = [self.forward(row, DOUBLES) for row in rows]
         try:
-            return not np.array_equal(self.forward(rows, Floats("float64")), alone, equal_nan=True)
+            return not np.array_equal(self.forward(rows, DOUBLES), alone, equal_nan=True)
         except (ExactError, ValueError):  # the outputs have no rows
             return True
 
@@ -72,7 +72,7 @@ class FlatNet:
 
     @cached_property
     def outputs(self) -> int:
-        return int(self.forward(np.zeros(self.size), Floats("float64")).shape[0])
+        return int(self.forward(np.zeros(self.size), DOUBLES).shape[0])
 
     def forward(self, x: Value, arithmetic: Arithmetic | None = None) -> Any:
         """Of one flat input, or of rows of them."""
@@ -133,7 +133,7 @@ class Problem:
             signs, totals = each.weights.sign(), array(rationals.sum(each.weights)).sign()
             if (np.count_nonzero(signs, axis=1) != 2).any() or totals.any() or each.limits.sign().any():
                 return flat
-        groups = flat.forward(np.zeros(flat.size), Floats("float64")).sum()  # each adds up to 1
+        groups = flat.forward(np.zeros(flat.size), DOUBLES).sum()  # each adds up to 1
         scores = FlatNet(Net(replace(graph, outputs=last.inputs).pruned()), flat.shape)
         return scores if abs(groups - 1) < 0.25 else flat
 
@@ -141,33 +141,26 @@ class Problem:
     def replay(self, x: object, floats: Floats | None) -> Replay:
         """Whether this input breaks the property: over the reals, or else in an order that a search finds.
 
-        An output that is NaN or infinite breaks every property.
+        An output that is NaN or infinite breaks every property. Irrational outputs that are too near a
+        limit raise UndecidedError.
         """
         row = array(x).reshape(-1)
         y, shown = self.flat.exactly(row), row.reshape(self.flat.shape)
         if not (inside := [case for case in self.cases if case.contains(row)]):
             return Replay("spurious", shown, y, "it lies outside the box")
         unsafe = [each for case in inside for each in case.unsafe]
-        try:
-            if met := next((each for each in unsafe if each.met_by(y)), None):
-                return Replay("real", shown, y, _words(met))
-        except UndecidedError:
-            return Replay("spurious", shown, y, TOO_NEAR)
+        if met := next((each for each in unsafe if each.met_by(y)), None):
+            return Replay("real", shown, y, _words(met))
         if floats is None or not unsafe:
             return Replay("spurious", shown, y, "its exact outputs meet the property")
-        for results, way in self.flat.in_orders(
-            row, floats, _nearest(unsafe, self.flat.forward(row, Floats("float64")))
-        ):
+        targets = _nearest(unsafe, self.flat.forward(row, DOUBLES))
+        for results, way in self.flat.in_orders(row, floats, targets):
             if not np.isfinite(results).all():
                 return Replay("float-only", shown, y, "an output that is not finite", way, results)
             if met := next((each for each in unsafe if each.met_by(array(results))), None):
                 return Replay("float-only", shown, y, _words(met), way, results)
-        return Replay(
-            "spurious",
-            shown,
-            y,
-            f"its outputs meet the property, exactly and in each {floats.format} order tried",
-        )
+        reason = f"its outputs meet the property, exactly and in each {floats.format} order tried"
+        return Replay("spurious", shown, y, reason)
 
 
 def box_words(cases: Sequence[Case]) -> str:
@@ -175,11 +168,9 @@ def box_words(cases: Sequence[Case]) -> str:
     texts = []
     for case in cases[: MOST_WORDS + 1]:
         ends = zip(case.lower[:8].round("float64"), case.upper[:8].round("float64"), strict=True)
-        parts = [
-            f"X_{i} = {a:.12g}" if a == b else f"X_{i} in [{a:.12g}, {b:.12g}]"
-            for i, (a, b) in enumerate(ends)
-        ]
-        texts.append(", ".join([*parts, *["…"] * (case.lower.size > len(parts))]))
+        ranges = (f"= {a:.12g}" if a == b else f"in [{a:.12g}, {b:.12g}]" for a, b in ends)
+        shown = ", ".join(f"X_{i} {own}" for i, own in enumerate(ranges))
+        texts.append(f"{shown}, …" if case.lower.size > 8 else shown)
     return _some(texts, "; or ")
 
 
@@ -195,14 +186,9 @@ def _nearest(unsafe: Sequence[Conjunction], y: NDArray[np.float64]) -> list[NDAr
 
 def _words(conjunction: Conjunction) -> str:
     """As in "Y_0 ≥ 3.99 and Y_1 < Y_0"."""
-    rows = zip(
-        conjunction.weights.round("float64"),
-        conjunction.limits.round("float64"),
-        conjunction.strict,
-        strict=True,
-    )
+    rows, limits = conjunction.weights.round("float64"), conjunction.limits.round("float64")
     texts = []
-    for weights, limit, strict in rows:
+    for weights, limit, strict in zip(rows, limits, conjunction.strict, strict=True):
         used = np.flatnonzero(weights)
         sign = -1 if len(used) and weights[used[0]] < 0 else 1
         terms = [f"{sign * weights[i]:.12g}·Y_{i}".removeprefix("1·").replace("-1·", "-") for i in used]

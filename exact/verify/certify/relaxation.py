@@ -20,7 +20,7 @@ from exact.verify.certify.kernels import BOUNDED, UNBOUNDED, UNDERFLOW
 from exact.verify.certify.stages import LARGEST, Activation, Indices, Stages, span
 from exact.verify.certify.staging import Draft, Staging
 
-PAUSE = 2**28
+PAUSE = 2**25
 """Multiplications between looks at the clock, and at Ctrl-C."""
 PIECES = 30
 """A curve is bounded on this many pieces of its argument's range. Every other knot helps to pick slopes."""
@@ -51,8 +51,8 @@ class Relaxation:
         assert len(np.unique(variables)) == len(variables)
         rows = np.array(np.broadcast_to(rows, (len(self.ends), *rows.shape[-2:])), float, order="C")
         totals, slopes = np.empty(rows.shape[:2]), np.empty((*rows.shape[:2], self.stages.inputs))
-        tables, room = self.stages.tables, np.empty(self.stages.size)
-        kernels.lowest_of_rows(tables, self.lines, np.array(variables), rows, totals, slopes, room)
+        tables, multipliers = self.stages.tables, np.empty(self.stages.size)
+        kernels.lowest_of_rows(tables, self.lines, np.array(variables), rows, totals, slopes, multipliers)
         return np.where(self.bounded[:, None], totals, -np.inf), slopes
 
 
@@ -71,18 +71,24 @@ def relax(stages: Stages, ends: Doubles, steps: int = 0, deadline: float = math.
     With −1, or once `time.monotonic` passes the deadline, it gets an interval only.
     """
     check_float_mode()
-    shape, tables = (len(ends), stages.size), stages.tables
+    shape = len(ends), stages.size
     arrays = ends, np.zeros((*shape, 4)), np.zeros(shape), np.zeros(len(ends), np.int8)
-    found, room, start = Relaxation(stages, *arrays), kernels.room_for(stages.size), 0
+    found, workspace, start = Relaxation(stages, *arrays), kernels.workspace_for(stages.size), 0
     for curve in (*stages.curves, None):
-        between, at = (start, curve.start if curve else stages.size), np.zeros(3, np.int64)
-        while at[0] < len(ends):
-            at[2] = 1 + PAUSE // (len(tables.spread) + stages.size)
-            kernels.tighten(tables, arrays, between, steps if time.monotonic() < deadline else -1, room, at)
+        stop, cursor = curve.start if curve else stages.size, np.zeros(3, np.int64)
+        while cursor[kernels.BOX] < len(ends):
+            cursor[kernels.PASSES] = 1 + PAUSE // stages.work
+            allowed = steps if time.monotonic() < deadline else -1
+            kernels.tighten(stages.tables, arrays, (start, stop), allowed, workspace, cursor)
         if curve:
             _relax_curve(curve, found)
             start = span(curve).stop
     return found
+
+
+def opening(lines: Doubles, x: Doubles) -> Doubles:
+    """How far apart a lower and an upper line are at x."""
+    return (lines[..., 2] - lines[..., 0]) * x + lines[..., 3] - lines[..., 1]
 
 
 def derivative(function: ScalarFunction, x: Interval) -> Interval:

@@ -13,7 +13,7 @@ from exact.files.vnnlib import is_answer, read_counterexample
 from exact.floats import Floats
 from exact.nets.properties import spread
 from exact.rational import Array, array
-from exact.verify.certify.problem import TOO_NEAR, Problem
+from exact.verify.certify.problem import Problem
 from exact.verify.certify.records import Replay
 from exact.verify.repeatable import repeatable
 
@@ -41,9 +41,13 @@ def replay(
     if x.size != problem.flat.size:
         raise ExactError(f"the counterexample has {x.size:,} values; give one input of {problem.flat.size:,}")
     x = spread(x, "the counterexample", problem.flat.shape)
-    if (found := _in_box(problem, x, recipe)).reason == TOO_NEAR:
-        raise UndecidedError(f"the counterexample is undecided: {TOO_NEAR}; give one farther from the limit")
-    return found
+    try:
+        return _in_box(problem, x, recipe)
+    except UndecidedError as error:
+        raise UndecidedError(
+            "the counterexample is undecided: its outputs are irrational, and too near a limit to decide; "
+            "give one farther from the limit"
+        ) from error
 
 
 def _in_box(problem: Problem, x: Array, recipe: Floats) -> Replay:

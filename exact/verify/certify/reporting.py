@@ -29,12 +29,7 @@ def report_on_box(
     claims = list(region) if required else []
     if not required and sampled.demands.decide in ("argmax", "argmin"):
         claims = [Property(*region, decide=sampled.demands.decide)]
-    return BoxReport(
-        tuple(largest_error(net, each, *region, at_most=options["max_error"], **work) for each in recipes),
-        tuple(
-            certify(net, c, each, scheduler=options["scheduler"], **work) for c in claims for each in recipes
-        ),
-        required,
-        sampled,
-        drawn,
-    )
+    errors = [largest_error(net, each, *region, at_most=options["max_error"], **work) for each in recipes]
+    work["scheduler"] = options["scheduler"]
+    certificates = [certify(net, claim, each, **work) for claim in claims for each in recipes]
+    return BoxReport(tuple(errors), tuple(certificates), required, sampled, drawn)

@@ -1,17 +1,17 @@
 """`certify`: a property on every input in a box, over the reals and in every order of a recipe."""
 
 import math
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
-from tqdm import tqdm
 
 from exact.arguments import checked_seed, checked_time_limit
+from exact.errors import UndecidedError
 from exact.floats import Floats
 from exact.nets.net import Layer
 from exact.nets.properties import Case, Property
@@ -21,15 +21,12 @@ from exact.verify.certify.coverage import Tally
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.problem import Problem
 from exact.verify.certify.records import Certificate, Replay, Status
-from exact.verify.certify.search import MOST_HELD, Search
+from exact.verify.certify.search import MOST_HELD, Progress, Search
 from exact.verify.certify.stages import Stages
 from exact.verify.certify.staging import stages_of
+from exact.verify.certify.stopping import Stop, progress_bar, reason
 from exact.verify.jobs import client_of
 from exact.verify.repeatable import repeatable
-
-BAR, BAR_DELAY = "{percentage:.1f}% |{bar}| {elapsed}{postfix}", 1
-OUT_OF_TIME = "the time limit of {:g} s was reached"
-IN_DOUBT = "some inputs are too near a limit, or an overflow, to be proved; and no counterexample was found"
 
 
 @repeatable
@@ -57,29 +54,33 @@ def certify(
     with nullcontext() if scheduler is None else client_of(scheduler) as client:
         begin = partial(_Pass, problem, seed, client, start + time_limit)
         # One pass serves the reals and the recipe, unless noise gets in the way. Then each has its own.
-        passes = [reals := begin(recipe, hasty=recipe is not None).run(stages)]
-        if reals.stopped == IN_DOUBT and recipe is not None:
+        passes = [reals := begin(recipe, shared=recipe is not None).run(stages)]
+        if reals.stopped is Stop.MARGIN and recipe is not None:
             passes.append(reals := begin(None).run())
-            if reals.replay is None and reals.stopped in ("", IN_DOUBT):
+            if reals.replay is None and reals.stopped in (None, Stop.MARGIN):
                 passes.append(begin(recipe).run())
-    last = passes[-1]
+    last, replay = passes[-1], passes[-1].replay
     # The last of three passes leaves the reals out, so its share counts only if they are proved.
     best = last if len(passes) == 3 and reals.status == "proved" else passes[0]
-    stopped = "" if last.replay is not None else last.stopped or reals.stopped
-    status: Status = "refuted" if last.replay is not None else "unknown" if stopped else "proved"
+    stopped = None if replay is not None else last.stopped or reals.stopped
+    status = _status(replay, stopped)
     return Certificate(
         status,
-        "refuted" if last.replay is not None and last.replay.status == "real" else reals.status,
+        "refuted" if replay is not None and replay.status == "real" else reals.status,
         recipe,
         problem.claim,
         1.0 if status == "proved" else float(np.clip(best.settled, 0, 1 - 2.0**-53)),
         sum(each.boxes for each in passes),
         time.monotonic() - start,
-        last.replay,
-        stopped.format(time_limit),
+        replay,
+        reason(stopped, time_limit),
         stages.assumptions,
         best.tally.summary(),
     )
+
+
+def _status(counterexample: Replay | None, stopped: Stop | None) -> Status:
+    return "refuted" if counterexample is not None else "proved" if stopped is None else "unknown"
 
 
 @cache
@@ -91,77 +92,85 @@ def _compile() -> None:
     search.attack()
 
 
-class _Stop(Exception):
+class _Ended(Exception):
     """The pass has ended early."""
 
 
+@dataclass
 class _Pass:
-    """The work on every case, with one set of stages. A hasty pass ends at the first input in doubt."""
+    """The work on every case, with one set of stages."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        seed: int,
-        client: Any,
-        deadline: float,
-        floats: Floats | None,
-        hasty: bool = False,
-    ) -> None:
-        self.problem, self.seed, self.client, self.deadline = problem, seed, client, deadline
-        self.floats, self.hasty = floats, hasty
-        self.tally, self.settled, self.boxes, self.stopped = Tally(problem.cases), 0.0, 0, ""
-        self.replay: Replay | None = None
+    problem: Problem
+    seed: int
+    client: Any
+    deadline: float
+    floats: Floats | None
+    shared: bool = False
+    """It serves the reals and the recipe together, so it ends at the first input within noise of a limit."""
+    settled: float = 0.0
+    boxes: int = 0
+    stopped: Stop | None = None
+    replay: Replay | None = None
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(self.problem.cases)
 
     @property
     def status(self) -> Status:
-        return "refuted" if self.replay is not None else "unknown" if self.stopped else "proved"
+        return _status(self.replay, self.stopped)
 
     def run(self, stages: Stages | None = None) -> "_Pass":
-        words = f"{self.floats.format if self.floats else 'reals'}: {BAR}"
-        hidden = sys.stderr is None or not sys.stderr.isatty()
-        bar = tqdm(total=1, bar_format=words, delay=BAR_DELAY, leave=False, disable=hidden)
+        name = self.floats.format.name if self.floats else "reals"
         try:
-            with suppress(_Stop), bar:
+            with (
+                suppress(_Ended),
+                progress_bar(name + ": {percentage:.1f}% |{bar}| {elapsed}{postfix}") as bar,
+            ):
                 stages = stages or stages_of(self.problem.flat, self.floats)
                 for case in self.problem.cases:
                     self._settle(Search(Goal.of(stages, case), self.seed, self.client), case, bar)
         except KeyboardInterrupt:
-            self.stopped = "it was interrupted"
+            self.stopped = Stop.INTERRUPT
         return self
 
-    def _stop(self, reason: str) -> NoReturn:
-        self.stopped = reason
-        raise _Stop
+    def _stop(self, why: Stop) -> NoReturn:
+        self.stopped = why
+        raise _Ended
 
     def _settle(self, search: Search, case: Case, bar: Any) -> None:
-        weight, before, abandoned = 1 / len(self.problem.cases), self.settled, False
-        tried, suspects = math.inf, 0
+        before, abandoned, least_tried, candidates = self.settled, False, math.inf, 0
         while search.waiting or (abandoned and search.rounds < 2):  # the second round is an attack
             if (seconds_left := self.deadline - time.monotonic()) <= 0:
-                self._stop(OUT_OF_TIME)
+                self._stop(Stop.TIME)
             if search.held > MOST_HELD:
-                self._stop("the open boxes reached the limit on memory")
+                self._stop(Stop.MEMORY)
             for done in search.advance(seconds_left):
-                self.boxes, abandoned = self.boxes + done.boxes, abandoned or done.abandoned
-                if done.settled:
-                    lower, upper, shares = map(np.concatenate, zip(*done.settled, strict=True))
-                    bar.set_postfix_str(f"{self.boxes:,} boxes", refresh=False)
-                    bar.update(np.clip(shares.sum() * weight, 0, 1 - bar.n))
-                    if search.goal.few_inputs:  # a split neuron's part of the box has no known size
-                        self.settled += shares.sum() * weight
-                        self.tally.add(lower, upper, shares * weight)
-                if done.suspect is not None:
+                self._count(done, search.goal.few_inputs, bar)
+                abandoned |= done.abandoned
+                if done.candidate is not None:
                     # A replay is slow. So it is for a margin that is clearly the least yet, or now and then.
-                    suspects += 1
-                    if done.doubt < min(tried / 2, tried * 2) or suspects.bit_count() == 1:
-                        tried = min(tried, done.doubt)
-                        self._replay(case, done.suspect)
-                if self.hasty and (abandoned or suspects):
-                    self._stop(IN_DOUBT)
+                    candidates += 1
+                    if done.margin < min(least_tried / 2, least_tried * 2) or candidates.bit_count() == 1:
+                        least_tried = min(least_tried, done.margin)
+                        self._replay(case, done.candidate)
+                if self.shared and (abandoned or candidates):
+                    self._stop(Stop.MARGIN)
         if abandoned and not (self.floats is None and self._holds_at_only_point(case)):
-            self.stopped = IN_DOUBT
+            self.stopped = Stop.MARGIN
         else:
-            self.settled = before + weight
+            self.settled = before + 1 / len(self.problem.cases)
+
+    def _count(self, done: Progress, by_volume: bool, bar: Any) -> None:
+        self.boxes += done.boxes
+        if not done.settled:
+            return
+        lower, upper, shares = map(np.concatenate, zip(*done.settled, strict=True))
+        shares = shares / len(self.problem.cases)
+        bar.set_postfix_str(f"{self.boxes:,} boxes", refresh=False)
+        bar.update(np.clip(shares.sum(), 0, 1 - bar.n))
+        if by_volume:  # a split neuron's part of the box has no known size
+            self.settled += shares.sum()
+            self.tally.add(lower, upper, shares)
 
     def _holds_at_only_point(self, case: Case) -> bool:
         if not (case.lower == case.upper).all():
@@ -171,11 +180,12 @@ class _Pass:
 
     def _replay(self, case: Case, point: Doubles) -> None:
         """First as float32 holds it, so that other tools can be given the same input."""
-        for format, floats in ("float32", None if self.hasty else self.floats), ("float64", None):
-            found = self.problem.replay(_inside(case, point, format), floats)
-            if found.status != "spurious":
-                self.replay = found
-                raise _Stop
+        for format, floats in ("float32", None if self.shared else self.floats), ("float64", None):
+            with suppress(UndecidedError):
+                found = self.problem.replay(_inside(case, point, format), floats)
+                if found.status != "spurious":
+                    self.replay = found
+                    raise _Ended
 
 
 def _inside(case: Case, point: Doubles, format: str) -> Array:

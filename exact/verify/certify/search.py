@@ -12,7 +12,7 @@ import numpy as np
 from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify import attack
-from exact.verify.certify.branching import Advice, Boxes, bound, split
+from exact.verify.certify.branching import Boxes, bound, split
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.relaxation import whole_range
 from exact.verify.jobs import run_jobs
@@ -37,13 +37,13 @@ class Progress:
     """The inputs' ends and the shares of boxes. A negative share takes back a part that is open."""
     boxes: int = 0
     abandoned: bool = False
-    suspect: Doubles | None = None
-    doubt: float = math.inf
+    candidate: Doubles | None = None
+    margin: float = math.inf
     """The input that is most likely to be unsafe, and its margin as a share of its noise."""
 
 
 def batch_size(goal: Goal) -> int:
-    work = (len(goal.stages.tables.spread) + goal.stages.size) * (1 if goal.few_inputs else 8)
+    work = goal.stages.work * (1 if goal.few_inputs else 8)
     return min(max(BATCH_WORK // work, 1), MOST_BATCH)
 
 
@@ -54,7 +54,7 @@ def _roots(goal: Goal, lower: Doubles, upper: Doubles) -> Boxes:
 
 
 @quietly
-def _doubts(goal: Goal, points: Doubles, margins: Doubles) -> Doubles:
+def _relative_margins(goal: Goal, points: Doubles, margins: Doubles) -> Doubles:
     """Each input's margin as a share of its noise; or infinity, if by itself it is proved."""
     boxes = _roots(goal, points, points)
     noises = bound(goal, boxes, 0).noises
@@ -65,30 +65,32 @@ def _doubts(goal: Goal, points: Doubles, margins: Doubles) -> Doubles:
 def _step(goal: Goal, boxes: Boxes, inner_steps: int, deadline: float, progress: Progress) -> None:
     inputs = slice(goal.stages.inputs)
     before = boxes.ends[..., inputs].copy()
-    advice = bound(goal, boxes, inner_steps, deadline)
+    weakest = bound(goal, boxes, inner_steps, deadline)
     progress.boxes += len(before)
     progress.settled.append((before[:, 0], before[:, 1], boxes.shares))
     if not len(kept := np.flatnonzero(boxes.open.any(1))):
         return
-    kept = kept[np.argsort(-advice.bounds[kept])]  # the worst go last, and so are taken first
-    after, advice = boxes.ends[kept, :, inputs], Advice._make(part[kept] for part in advice)
-    left = np.nan_to_num(np.diff(after / 2, axis=1) / np.diff(before[kept] / 2, axis=1), nan=1).prod((1, 2))
-    shares = boxes.shares[kept] * (left if goal.few_inputs else 1)
+    kept = kept[np.argsort(-weakest.bounds[kept])]  # the worst go last, and so are taken first
+    after, weakest = boxes.ends[kept, :, inputs], weakest.take(kept)
+    narrowed = np.diff(after / 2, axis=1) / np.diff(before[kept] / 2, axis=1)
+    shares = boxes.shares[kept] * (np.nan_to_num(narrowed, nan=1).prod((1, 2)) if goal.few_inputs else 1)
     progress.settled.append((after[:, 0], after[:, 1], -shares))
 
-    points = np.stack([advice.corners, (after / 2).sum(1)])
+    # Each open box proposes its worst corner or its centre.
+    points = np.stack([weakest.corners, (after / 2).sum(1)])
     margins = attack.margins(goal, np.concatenate(points)).reshape(2, -1)
     points, margins = points[margins.argmin(0), np.arange(len(kept))], margins.min(0)
-    doubts = np.full(len(kept), np.inf)
-    if (near := ~(margins > advice.noises)).any():
-        doubts[near] = _doubts(goal, points[near], margins[near])
-    if doubts.min() < progress.doubt:
-        progress.suspect, progress.doubt = points[doubts.argmin()], doubts.min()
+    relative = np.full(len(kept), np.inf)
+    if (near := ~(margins > weakest.noises)).any():
+        relative[near] = _relative_margins(goal, points[near], margins[near])
+    if relative.min() < progress.margin:
+        progress.candidate, progress.margin = points[relative.argmin()], relative.min()
 
-    hopeless = (doubts < np.inf) & ((shares < FINEST) | (not goal.few_inputs)) | (advice.splits < 0)
-    progress.abandoned |= bool(hopeless.any())
-    boxes = boxes.take(kept[~hopeless])._replace(shares=shares[~hopeless])
-    parts, size = split(goal, boxes, Advice._make(part[~hopeless] for part in advice)), batch_size(goal)
+    small_enough = (shares < FINEST) | (not goal.few_inputs)
+    unprovable = (relative < np.inf) & small_enough | (weakest.splits < 0)
+    progress.abandoned |= bool(unprovable.any())
+    boxes = boxes.take(kept[~unprovable])._replace(shares=shares[~unprovable])
+    parts, size = split(goal, boxes, weakest.take(~unprovable)), batch_size(goal)
     progress.left += [parts.take(slice(i, i + size)) for i in range(0, len(parts.shares), size)]
 
 
@@ -103,11 +105,12 @@ def _take(waiting: Any, pop: Callable[[], Boxes], size: int) -> Boxes:
 def explore(goal: Goal, job: tuple[Boxes, float, float]) -> Progress:
     """Depth first, for one step and then for so many seconds. The job ends with the seconds that are left."""
     (boxes, seconds, left), progress, start = job, Progress(), time.monotonic()
+    inner_steps = 0 if goal.few_inputs or goal.stages.size <= SMALL else -1
     if seconds:  # Dask may run a job twice, or hand it over read-only
         boxes = Boxes._make(map(np.array, boxes))
     while True:
-        _step(goal, boxes, 0 if goal.few_inputs or goal.stages.size <= SMALL else -1, start + left, progress)
-        if not progress.left or progress.doubt < 0 or time.monotonic() >= start + min(seconds, left):
+        _step(goal, boxes, inner_steps, start + left, progress)
+        if not progress.left or progress.margin < 0 or time.monotonic() >= start + min(seconds, left):
             return progress
         boxes = _take(progress.left, progress.left.pop, batch_size(goal))
 
@@ -153,5 +156,5 @@ class Search:
         if self.waiting and self.rounds // ATTACK_EVERY % 2:
             ends = self.waiting[self.rng.integers(len(self.waiting))].ends[..., : goal.stages.inputs]
         point, margin = attack.descend(goal, ends[:, 0], ends[:, 1], self.rng)
-        doubt = _doubts(goal, point[None], np.array([margin]))[0]
-        return Progress(suspect=point if doubt < np.inf else None, doubt=doubt)
+        relative = _relative_margins(goal, point[None], np.array([margin]))[0]
+        return Progress(candidate=point if relative < np.inf else None, margin=relative)

@@ -19,6 +19,7 @@ from exact.verify.bounds.interval import Doubles
 Indices: TypeAlias = NDArray[np.intp]
 
 INPUT, AFFINE, RELU, CURVE = range(4)
+BIAS, FLOOR, UNIT, RELATIVE, LIMIT = range(5)
 LARGEST = 2.0**400
 """No claim is made where a weight or a value may reach this. Below it, our own underflow is harmless."""
 
@@ -40,6 +41,15 @@ class Affine:
     """And then the result has this one."""
     limit: float = LARGEST
     """Nothing is known once a partial sum may reach this."""
+
+    @cached_property
+    def reads(self) -> Indices:
+        """Each of `sources` once."""
+        return np.flatnonzero(np.bincount(self.sources.ravel()))
+
+    @cached_property
+    def norms(self) -> Doubles:
+        return np.asarray(np.abs(self.weights).sum(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +96,7 @@ class Tables(NamedTuple):
     spread: Doubles
     """Beside `readers.weights`."""
     numbers: Doubles
-    """[variable, (bias, floor, unit, relative, limit)]."""
+    """[variable, BIAS to LIMIT]: those fields of `Affine`."""
     gamma: float
     """Four times the relative error of the longest float64 sum that a kernel takes."""
 
@@ -97,10 +107,17 @@ class Stages:
     stages: tuple[Stage, ...]
     outputs: Indices
     """The variables that hold the network's outputs."""
+    backward_only: bool = False
+    """Leaves `readers` and `spread` out of the tables, which saves most of the time to build them."""
 
     @property
     def size(self) -> int:
         return int(span(self.stages[-1]).stop)
+
+    @property
+    def work(self) -> int:
+        """Multiplications in one pass."""
+        return len(self.tables.terms.weights) + self.size
 
     @cached_property
     def curves(self) -> list[Activation]:
@@ -117,7 +134,8 @@ class Stages:
     def tables(self) -> Tables:
         size = self.size
         kind, feeds, source = np.zeros(size, np.int8), np.zeros(size, np.int8), np.zeros(size, np.intp)
-        numbers, entries = np.zeros((size, 5)), []
+        numbers, lengths = np.zeros((size, 5)), np.zeros(size, np.intp)
+        entries: list[tuple[NDArray[np.uint32], Doubles, Doubles]] = []
         for stage in self.stages:
             own = span(stage)
             if isinstance(stage, Activation):
@@ -125,29 +143,30 @@ class Stages:
                 feeds[stage.sources] = np.maximum(feeds[stage.sources], kind[own])
                 continue
             finite = (np.abs(stage.weights) + stage.spread < LARGEST).all(1)  # or even a zero may give NaN
-            kind[own], numbers[own, 0], numbers[own, 1] = (
-                AFFINE,
-                stage.bias,
-                np.where(finite, stage.floor, np.inf),
-            )
-            numbers[own, 2:] = stage.unit, stage.relative, min(stage.limit, LARGEST)
+            kind[own] = AFFINE
+            numbers[own, BIAS], numbers[own, FLOOR] = stage.bias, np.where(finite, stage.floor, np.inf)
+            numbers[own, UNIT:] = stage.unit, stage.relative, min(stage.limit, LARGEST)
             dense = (np.diff(stage.sources) == 1).all(1, keepdims=True)
             kept = dense | (stage.weights != 0) | (stage.spread != 0)
-            targets = np.broadcast_to(np.arange(own.start, own.stop)[:, None], kept.shape)
-            entries.append([part[kept] for part in (targets, stage.sources, stage.weights, stage.spread)])
-        rows, columns, weights, spread = map(np.concatenate, zip(*entries, strict=True))
-        order = np.argsort(columns, kind="stable")
-        terms = _sparse(size, rows, columns, weights)
-        readers = _sparse(size, columns[order], rows[order], weights[order])
-        longest = size + sum(int(np.diff(each.starts).max()) for each in (terms, readers)) + 16
-        return Tables(
-            self.inputs, kind, source, feeds, terms, readers, spread[order], numbers, longest / 2**51
-        )
+            lengths[own] = kept.sum(1)
+            entries.append((stage.sources[kept].astype(np.uint32), stage.weights[kept], stage.spread[kept]))
+        columns, weights, spread = map(np.concatenate, zip(*entries, strict=True))
+        del entries
+        terms, reads = _sparse(lengths, columns, weights), np.bincount(columns, minlength=size)
+        gamma = (size + int(lengths.max()) + int(reads.max()) + 16) / 2**51
+        if self.backward_only:
+            readers, spread = _sparse(np.zeros_like(reads), columns[:0], np.zeros(0)), np.zeros(0)
+        else:
+            rows, order = np.arange(size, dtype=np.uint32).repeat(lengths), np.argsort(columns, kind="stable")
+            readers, spread = _sparse(reads, rows[order], weights[order]), spread[order]
+        return Tables(self.inputs, kind, source, feeds, terms, readers, spread, numbers, gamma)
 
 
-def _sparse(size: int, rows: Indices, columns: Indices, weights: Doubles) -> Sparse:
-    """From entries that are sorted by row."""
-    starts, consecutive = np.searchsorted(rows, np.arange(size + 1)), np.ones(size, bool)
-    consecutive[rows[1:][(np.diff(columns) != 1) & (np.diff(rows) == 0)]] = False
-    consecutive &= np.diff(starts) > 4
-    return Sparse(starts.astype(np.uint64), columns.astype(np.uint32), weights, consecutive)
+def _sparse(lengths: Indices, columns: NDArray[np.uint32], weights: Doubles) -> Sparse:
+    """From the length of each row, and the entries row by row."""
+    starts = np.concatenate([[0], np.cumsum(lengths)])
+    jumps = np.zeros(len(columns) + 1, np.int32)  # [k]: among the first k entries
+    np.cumsum(np.diff(columns) != 1, out=jumps[2:])
+    consecutive = lengths > 4
+    consecutive[consecutive] = jumps[starts[1:][consecutive]] == jumps[starts[:-1][consecutive] + 1]
+    return Sparse(starts.astype(np.uint64), columns, weights, consecutive)

@@ -85,10 +85,7 @@ def stages_of(flat: FlatNet, floats: Floats | None, exact_too: bool = False) -> 
 
     Without it the weights are the rounded ones. With it, each spans its exact and its rounded value.
     """
-    draft = Draft(math.prod(flat.shape))
-    y = flat.forward(Variables(np.arange(1, draft.inputs + 1)), Staging(draft, floats, exact_too))
-    outputs = draft.variables(y if isinstance(y, Variables) else Interval.of(y)) - 1
-    return Stages(draft.inputs, tuple(draft.stages), outputs)
+    return Staging(Draft(flat.size), floats, exact_too).staged(flat)
 
 
 def _varies(*values: Value) -> bool:
@@ -117,6 +114,11 @@ class Staging(Bounds):
             if not Format.of(name).holds(self.floats.accumulate):
                 raise ExactError(f"the order takes partial sums in {name}; give accumulate={name} instead")
 
+    def staged(self, flat: FlatNet) -> Stages:
+        y = flat.forward(Variables(np.arange(1, flat.size + 1)), self)
+        outputs = self.draft.variables(y if isinstance(y, Variables) else Interval.of(y)) - 1
+        return Stages(flat.size, tuple(self.draft.stages), outputs)
+
     def typed(self, dtype: str) -> "Staging":
         return Staging(self.draft, self.floats.typed(dtype), self.exact_too) if self.rounds else self
 
@@ -128,8 +130,9 @@ class Staging(Bounds):
         self._add_noise(floor=format.smallest)
         return replace(y, formats=frozenset([format]))
 
-    def _elementwise(self, x: Indices, w: Interval, bias: Interval = ZERO) -> Variables:
-        return self._once(x, w, bias, self.floats.accumulate, self.floats.rounding)
+    def _scaled(self, x: Variables, factor: Interval) -> Variables:
+        w = factor.arrange(lambda end: end[..., None])
+        return self._once(x.numbers[..., None], w, ZERO, self.floats.accumulate, self.floats.rounding)
 
     def _add_noise(self, spread: Value = 0.0, floor: Value = 0.0) -> None:
         """To the newest stage."""
@@ -211,9 +214,8 @@ class Staging(Bounds):
     def _added(self, a: Value, b: Value, format: Format, mode: str) -> Variables:
         a, b = (a, b) if _varies(a) else (b, a)
         if _varies(b):
-            return self._once(
-                np.stack(np.broadcast_arrays(a.numbers, b.numbers), -1), ONE, ZERO, format, mode
-            )
+            both = np.stack(np.broadcast_arrays(a.numbers, b.numbers), -1)
+            return self._once(both, ONE, ZERO, format, mode)
         return self._once(a.numbers[..., None], ONE, b, format, mode)
 
     @quietly
@@ -240,7 +242,7 @@ class Staging(Bounds):
         a, b = map(self._operand, (a, b) if _varies(a) else (b, a))
         if _varies(b):
             raise _refusal("a product of two values that depend on the input")
-        return self._elementwise(a.numbers[..., None], b.arrange(lambda end: end[..., None]))
+        return self._scaled(a, b)
 
     def square(self, x: Value) -> Value:
         return self.multiply(x, x) if _varies(x) else super().square(x)
@@ -252,9 +254,7 @@ class Staging(Bounds):
         if not _varies(a):
             return self._by_reciprocal(super().divide(a, b))
         reciprocal = self._by_reciprocal(interval.quotient(ONE, self._operand(b)).widen(0.0))
-        return self._elementwise(
-            self._operand(a).numbers[..., None], reciprocal.map(lambda end: end[..., None])
-        )
+        return self._scaled(self._operand(a), reciprocal)
 
     def _by_reciprocal(self, quotient: Interval) -> Interval:
         """Kernels may divide by way of a rounded reciprocal, or reciprocal square root."""
@@ -304,9 +304,7 @@ class Staging(Bounds):
         if not _varies(*parts):
             return super().join(parts, axis)
         own = [self._operand(part) if _varies(part) else self._joinable(part) for part in parts]
-        numbers = [
-            part.numbers if isinstance(part, Variables) else self.draft.variables(part) for part in own
-        ]
+        numbers = [part.numbers if _varies(part) else self.draft.variables(part) for part in own]
         return Variables(np.concatenate(numbers, axis), self._formats([*own, *filter(_varies, parts)]))
 
     def _formats(self, values: Sequence[Value]) -> frozenset[Format] | None:

@@ -12,13 +12,12 @@ from exact.nets.properties import Case
 from exact.rational import Array, array, bounds
 from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
-from exact.verify.certify.problem import FlatNet
+from exact.verify.certify.attack import samples
+from exact.verify.certify.problem import DOUBLES, FlatNet
 from exact.verify.orders.records import Reached
 
 FIRST, STEPS = 2**15, 16
 """Numbers in the first samples, and the steps that are tried from the best input in each round."""
-
-_DOUBLES = Floats("float64")
 
 
 class WorstInput:
@@ -33,11 +32,8 @@ class WorstInput:
         self._ends = np.array([case.ends for case in cases])
         self.point, self.estimate, self.negligible = self._ends[0, 0], -1.0, 0.0
         """The best input so far; its difference, in floats; and one that our own rounding would hide."""
-        lower, upper = self._ends[
-            self._rng.integers(len(cases), size=max(FIRST // (a.size + 16), 16))
-        ].swapaxes(0, 1)
-        places = self._rng.uniform(-0.1, 1.1, lower.shape).clip(0, 1)  # faces and corners come up too
-        self._try(lower * (1 - places) + upper * places)
+        boxes = self._ends[self._rng.integers(len(cases), size=max(FIRST // (a.size + 16), 16))]
+        self._try(samples(boxes[:, 0], boxes[:, 1], 1.2, self._rng))
 
     def improve(self, uphill: Doubles, proposals: Doubles) -> None:
         """Tries these inputs, and steps of many sizes from the best one: up this slope, and at random."""
@@ -71,11 +67,11 @@ class WorstInput:
         return int(np.maximum(self._ends[:, 0] - self.point, self.point - self._ends[:, 1]).max(1).argmin())
 
     def _gaps(self, x: Doubles) -> Doubles:
-        y = self._untyped[0].forward(x, _DOUBLES)
+        y = self._untyped[0].forward(x, DOUBLES)
         if self.floats is not None:
             return np.asarray(self.b.forward(x, self.floats.restarted()) - y)
         self.negligible = max(self.negligible, 2.0**-28 * np.abs(y[np.isfinite(y)]).max(initial=0))
-        return np.asarray(self._untyped[1].forward(x, _DOUBLES) - y)
+        return np.asarray(self._untyped[1].forward(x, DOUBLES) - y)
 
     @quietly
     def _try(self, x: Doubles) -> None:

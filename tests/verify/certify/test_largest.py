@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import exact
 from exact import ExactError, Floats, Layer, Net, Property, largest_difference, largest_error, report
 from exact.rational import bounds
-from exact.verify.certify import largest
+from exact.verify.certify import difference, largest
 from exact.verify.certify.difference import Difference
 from exact.verify.certify.problem import FlatNet
+from exact.verify.certify.relaxation import Relaxation
 from exact.verify.certify.staging import stages_of
 from tests.files.onnx.sketch import model, runtime
 
@@ -42,11 +43,11 @@ def boxes(rng, count=12):
 
 def bound_on(a, b, floats, lower, upper):
     """Each box starts from what is known of one around it."""
-    difference = Difference(stages_of(FlatNet.of(a), None), stages_of(FlatNet.of(b), floats))
-    known = difference.known(np.stack([lower - 0.25, upper], 1))
-    difference.bound(known)
+    pair = Difference(stages_of(FlatNet.of(a), None), stages_of(FlatNet.of(b), floats))
+    known = pair.known(np.stack([lower - 0.25, upper], 1))
+    pair.bound(known)
     known[:, 0, :2] = lower
-    return difference.bound(known)[0]
+    return pair.bound(known)[0]
 
 
 def least_gaps(y, other):
@@ -160,14 +161,27 @@ def test_bad_options_are_refused(options, message):
 def test_past_the_deadline_a_bound_is_loose_and_still_holds(activation):
     net = network(rng := np.random.default_rng(0), activation)
     half, (lower, upper, x) = net.stored(Floats("float16")), boxes(rng)
-    difference = Difference(*(stages_of(FlatNet.of(each), None) for each in (net, half)))
-    late, full = (
-        difference.bound(difference.known(np.stack([lower, upper], 1)), at)[0] for at in (0, math.inf)
-    )
+    pair = Difference(*(stages_of(FlatNet.of(each), None) for each in (net, half)))
+    late, full = (pair.bound(pair.known(np.stack([lower, upper], 1)), at)[0] for at in (0, math.inf))
     gaps = np.abs(half.forward(x.reshape(-1, 2), DOUBLES) - net.forward(x.reshape(-1, 2), DOUBLES))
     assert (gaps.reshape(len(x), -1).max(1) <= late).all() and late.max() > 10 * full.max()
     hurried = largest_difference(net, half, time_limit=1e-9)
     assert "time limit" in hurried.stopped and hurried.bound > largest_difference(net, half, at_most=1).bound
+
+
+def test_many_outputs_are_bounded_some_at_a_time(monkeypatch):
+    """As a convolution's are. Those that the deadline leaves out keep their intervals."""
+    net = network(rng := np.random.default_rng(0), "relu", (2, 6, 40))
+    half, (lower, upper, x) = net.stored(Floats("float16")), boxes(rng)
+    gaps = np.abs(half.forward(x, DOUBLES) - net.forward(x, DOUBLES)).max((1, 2))
+    pair = Difference(*(stages_of(FlatNet.of(each), None) for each in (net, half)))
+    at_once = pair.bound(pair.known(np.stack([lower, upper], 1)))[0]
+    monkeypatch.setattr(difference, "PAUSE", 0)
+    assert (pair.bound(pair.known(np.stack([lower, upper], 1)))[0] <= at_once).all()
+    rows, lowest = [], Relaxation.lowest
+    monkeypatch.setattr(Relaxation, "lowest", lambda *given: rows.append(len(given[2])) or lowest(*given))
+    late = pair.bound(pair.known(np.stack([lower, upper], 1)), 0)[0]
+    assert rows == [2] and (gaps <= late).all() and np.isfinite(late).all()
 
 
 def test_outputs_of_unlike_shapes_are_not_compared():

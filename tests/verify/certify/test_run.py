@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import exact
 from exact.nets.properties import Case, Conjunction, UnsafeSet
-from exact.verify.certify import attack, goal, run, search
+from exact.verify.certify import attack, goal, run, search, stopping
 from exact.verify.certify.problem import FlatNet
 from tests.files.onnx.sketch import model
 from tests.verify.certify import acasxu, mnist, networks
@@ -224,7 +224,7 @@ def test_ctrl_c_gives_what_is_known(hard, monkeypatch):
 def test_a_terminal_shows_progress(hard, monkeypatch):
     screen = type("Terminal", (io.StringIO,), {"isatty": lambda _: True})()
     monkeypatch.setattr("sys.stderr", screen)
-    monkeypatch.setattr(run, "BAR_DELAY", 0)
+    monkeypatch.setattr(stopping, "BAR_DELAY", 0)
     assert exact.certify(*hard, "float32") and "float32: 0.0% |" in screen.getvalue()
 
 
