@@ -209,18 +209,10 @@ def _generator(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] 
             lambda saved: value.set_state(torch.frombuffer(bytearray(saved), dtype=torch.uint8)),
         )
     if isinstance(value, np.random.RandomState):
-        return partial(_numpy_state, value), value.set_state
+        return partial(value.get_state, legacy=False), value.set_state
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return value.getstate, value.setstate
     return None
-
-
-def _numpy_state(generator: np.random.RandomState) -> dict[str, Any]:
-    """With a list for its 624 words, as states are compared by their text, and arrays print slowly."""
-    state: dict[str, Any] = dict(generator.get_state(legacy=False))
-    if state["bit_generator"] == "MT19937":
-        state["state"]["key"] = state["state"]["key"].tolist()
-    return state
 
 
 def is_followed(value: Any) -> bool:

@@ -12,6 +12,7 @@ Path: TypeAlias = tuple[Any, ...]
 """The positions, keys and attribute names that lead to a leaf."""
 
 DEEPEST = 16
+_CONTAINERS = (tuple, list, dict)
 
 
 def is_array(value: object) -> bool:
@@ -42,6 +43,35 @@ def replaced(tree: Any, values: Mapping[Path, Any]) -> Any:
         key: replaced(part, {path[1:]: value for path, value in values.items() if path[0] == key})
         for key, part in _parts(tree) or ()
     }
+    return _rebuilt(tree, parts)
+
+
+def flattened(tree: Any, kind: type = object) -> list[Any]:
+    """The leaves of this kind within tuples, lists, dicts and slices. Each operator's arguments come here."""
+    own = type(tree)  # `isinstance` would ask a traced value for its class
+    if issubclass(own, _CONTAINERS):
+        parts = tree.values() if issubclass(own, dict) else tree
+        return [leaf for part in parts for leaf in flattened(part, kind)]
+    if own is slice:
+        return flattened((tree.start, tree.stop, tree.step), kind)
+    return [tree] if issubclass(own, kind) else []
+
+
+def mapped(function: Callable[[Any], Any], tree: Any, kind: type = object) -> Any:
+    """A copy with function(leaf) for each leaf that `flattened` finds."""
+    own = type(tree)
+    if own is tuple or own is list:
+        return own([mapped(function, part, kind) for part in tree])
+    if own is dict:
+        return {key: mapped(function, part, kind) for key, part in tree.items()}
+    if own is slice:
+        return slice(*mapped(function, (tree.start, tree.stop, tree.step), kind))
+    if issubclass(own, _CONTAINERS):
+        return _rebuilt(tree, mapped(function, dict(_parts(tree) or ()), kind))
+    return function(tree) if issubclass(own, kind) else tree
+
+
+def _rebuilt(tree: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(tree, tuple):
         return type(tree)(*parts.values()) if hasattr(tree, "_fields") else type(tree)(parts.values())
     if isinstance(tree, Mapping) and not isinstance(tree, dict):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.nets.checks import checked, refuse, unsupported_part
-from exact.nets.graph import Graph, Node, Shape, Source, fresh
+from exact.nets.graph import Graph, Node, Shape, Source
 from exact.nets.infinities import extended
 from exact.nets.net import Net, constant
 from exact.nets.operators.operands import BLANK, is_discrete
@@ -35,7 +35,7 @@ class Draft:
         self.quantized: dict[str, Quantized] = {}
         """Values that stored codes and scales determine. Nodes may compute them too."""
         self.unsupported: list[tuple[str, str]] = []
-        self.taken = {*inputs, *taken}
+        self.taken, self._repeats = {*inputs, *taken}, Counter[str]()
         self.scalars: set[str] = set()
         """Computed values that a reader knows to have no axes, which saves probing for their shape."""
         self.place = ""
@@ -43,7 +43,12 @@ class Draft:
         self.source: Source | None = None
 
     def name(self, wanted: str) -> str:
-        self.taken.add(name := fresh(wanted, self.taken))
+        """As `fresh`, but counting on from the last number, since a long graph wants one name many times."""
+        name = wanted
+        while name in self.taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted] + 1}"
+        self.taken.add(name)
         return name
 
     def constant(self, values: Any, role: str) -> str:

@@ -23,7 +23,8 @@ from exact.capture.numpy.trace import (
     is_selection,
     is_traced,
 )
-from exact.capture.numpy.tracer import Tracer, example_of, mapped
+from exact.capture.numpy.tracer import Tracer, example_of
+from exact.capture.trees import mapped
 from exact.functions import FUNCTIONS
 from exact.nets.operators.guard import CONDITION
 from exact.rational.reading import is_float

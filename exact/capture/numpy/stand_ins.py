@@ -20,8 +20,9 @@ import numpy as np
 from exact.capture.holders import is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
 from exact.capture.numpy.trace import NUMBERS, NUMPY, OURS, is_surely_float, is_traced, shape_of
-from exact.capture.numpy.tracer import ACTIVE, example_of, leaves
+from exact.capture.numpy.tracer import ACTIVE, example_of
 from exact.capture.state import State
+from exact.capture.trees import flattened
 
 _NAMES = {
     "numpy": (*MAKERS, "sum", "mean", "prod", "var", "std", "max", "min", "average", "cumsum"),
@@ -48,7 +49,7 @@ def _stand_in(home: str, name: str, original: Callable[..., Any]) -> Callable[..
             return args[0].shape[0] if sized else original(*args, **options)
         if home == "builtins" and len(args) == 1:
             args = (list(args[0]),)
-        if not (home == "numpy" and name in MAKERS) and not any(map(is_traced, leaves(args))):
+        if not (home == "numpy" and name in MAKERS) and not any(map(is_traced, flattened(args))):
             return original(*args, **options)
         if home == "builtins":
             return _extreme(original, args, options)

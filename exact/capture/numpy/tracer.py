@@ -21,6 +21,7 @@ from exact.capture.numpy.trace import (
     is_traced,
     shape_of,
 )
+from exact.capture.trees import flattened, mapped
 from exact.nets.operators.discrete import TYPE_NUMBERS
 from exact.rational import Array, array
 
@@ -61,7 +62,7 @@ class Tracer(Trace):
         if is_traced(x := self._operand(x)):
             return x
         if isinstance(x, list | tuple):
-            traced = any(map(is_traced, leaves(x)))
+            traced = any(map(is_traced, flattened(x)))
             return np.stack([self.lift(part) for part in x]) if traced else self.lift(np.array(x))
         example = np.array(example_of(x))
         return self.wrap(example, self.cast(x, example.dtype, store=True), fixed=True)
@@ -81,7 +82,7 @@ class Tracer(Trace):
     def call(self, name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
         """Runs a function on the example, and adds its nodes."""
         given = args, options = mapped(self._operand, (args, options))
-        out, operands = self.really(function, args, options), list(leaves(given))
+        out, operands = self.really(function, args, options), flattened(given)
         same = [x for x in operands if example_of(x) is out and type(out) is np.ndarray]
         if same and name.startswith(("as", "array")):  # nothing to convert
             return same[0]
@@ -94,16 +95,16 @@ class Tracer(Trace):
                 "adds or inverts truth values that may be Python's integers; use np.maximum or np.minimum"
             )
         found = NotImplemented
-        if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in leaves(out)):
+        if all(np.asarray(y).dtype.name in TYPE_NUMBERS for y in flattened(out)):
             found = self._by_rule(name, function, out, args, options)
         if found is NotImplemented:
             if same or not all(map(is_fixed, operands)):
-                kinds = {np.asarray(y).dtype.name for y in leaves(out)} - {*TYPE_NUMBERS, "object"}
+                kinds = {np.asarray(y).dtype.name for y in flattened(out)} - {*TYPE_NUMBERS, "object"}
                 what = f"computes with {kinds.pop()}, which is not a real number" if kinds else ""
                 how = f" with {min(options)}=" if options and name in self.rules else ""
                 self.refuse(what or f"calls {name}{how}, which has no rule")
             for x in filter(is_traced, operands):
-                x._memory.shown |= any(np.may_share_memory(y, x._example) for y in leaves(out))
+                x._memory.shown |= any(np.may_share_memory(y, x._example) for y in flattened(out))
             return out
         if isinstance(out, list | tuple):
             return type(out)(self._result(y, own, operands) for y, own in zip(out, found, strict=True))
@@ -165,18 +166,3 @@ def _are_plain(operands: list[Any]) -> bool:
 
 def example_of(x: Any) -> Any:
     return x._example if is_traced(x) else float(x) if type(x) in NUMBERS[3:] else x
-
-
-def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    kind = type(x)
-    if kind is slice:
-        return slice(*mapped(function, (x.start, x.stop, x.step)))
-    if kind is dict:
-        return {key: mapped(function, part) for key, part in x.items()}
-    return kind(mapped(function, part) for part in x) if kind in (list, tuple) else function(x)
-
-
-def leaves(x: Any) -> Iterator[Any]:
-    found: list[Any] = []
-    mapped(found.append, x)
-    return iter(found)

@@ -12,13 +12,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from xxhash import xxh3_64_intdigest
 
 from exact.capture.torch.aten.private import Mode as Mode
-from exact.capture.torch.aten.private import Operator, names, tree_leaves
+from exact.capture.torch.aten.private import Operator, names
+from exact.capture.trees import flattened
 
 Tensor: TypeAlias = Any
 Storage: TypeAlias = Any
 """Stands for a storage, without keeping its memory."""
 
-_PLAIN = {int, float, bool, str, type(None), torch.dtype}
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 unwatched = torch._C.DisableTorchFunction
 """A context whose calls no TorchFunctionMode sees."""
@@ -52,13 +52,7 @@ def checksum(tensor: Tensor, start: int = 0) -> int:
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    """Every dispatched call comes here several times, so the usual containers skip `tree_leaves`."""
-    if isinstance(tree, torch.Tensor):
-        return [tree]
-    if type(tree) in (tuple, list, dict):
-        parts = tree.values() if type(tree) is dict else tree
-        return [tensor for part in parts if type(part) not in _PLAIN for tensor in tensors_in(part)]
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    return flattened(tree, torch.Tensor)
 
 
 def by_name(op: Operator, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from itertools import zip_longest
 import torch
 
 from exact.capture.torch.aten import Traced, lower
-from exact.capture.torch.aten.private import names, tree_leaves, tree_map_only
+from exact.capture.torch.aten.private import names
 from exact.capture.torch.program import GUARD, Program, Ref, Step, refs_in
-from exact.capture.trees import result_name
+from exact.capture.trees import flattened, mapped, result_name
 from exact.errors import ExactError
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.checks import refuse
@@ -88,12 +88,10 @@ def _lowered(draft: Draft, step: Step, found: dict[Ref, str]) -> list[str]:
         if isinstance(step.op, str):
             raise Unsupported(step.op)
         draft.place = step.place.module or names(step.op)[1]
-        given = tree_map_only(
-            Ref, lambda ref: Traced(found[ref], ref.shape, ref.dtype), (step.args, step.kwargs)
-        )
-        results = tree_leaves(lower(draft, step.op, *given))
+        given = mapped(lambda ref: Traced(found[ref], ref.shape, ref.dtype), (step.args, step.kwargs), Ref)
+        results = flattened(lower(draft, step.op, *given))
         # A result that only the kernel has, such as a workspace, gets a name that no node makes.
-        pairs = zip_longest(tree_leaves(step.results), results)
+        pairs = zip_longest(flattened(step.results), results)
         return [y.name if y else draft.name("workspace") for ref, y in pairs if isinstance(ref, Ref)]
     except Unsupported as what:
         draft.unsupported.append((str(what), str(step.place)))

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from exact.capture.torch import dispatch
-from exact.capture.torch.aten.private import Operator, names, tree_map_only
+from exact.capture.torch.aten.private import Operator, names
 from exact.capture.torch.dispatch import Tensor, is_plain, tensors_in
+from exact.capture.trees import mapped
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu"}
 LEAST_ELEMENTS, MOST_BYTES = 2**18, 2**24
@@ -29,7 +30,7 @@ class Memo:
             size = sum(tensor.nbytes for tensor in tensors_in(results))
             if size <= self._room:
                 self._room -= size
-                self._results[_key(op, args, kwargs)] = tree_map_only(torch.Tensor, torch.clone, results)
+                self._results[_key(op, args, kwargs)] = mapped(torch.clone, results, torch.Tensor)
         return results
 
     def repeating(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -51,4 +52,4 @@ def _key(op: Operator, args: Any, kwargs: dict[str, Any]) -> Hashable:
     def content(x: Tensor) -> object:
         return x.dtype, x.shape, x.stride(), x.storage_offset(), x.is_neg(), dispatch.checksum(x)
 
-    return op, repr(tree_map_only(torch.Tensor, content, (tuple(args), kwargs)))
+    return op, repr(mapped(content, (tuple(args), kwargs), torch.Tensor))

@@ -179,7 +179,7 @@ class _Naming(Watcher):
         program = self.recorder.program
         steps = [step for step in program.steps if step.op is not GUARD]
         read = {ref for step in program.steps for ref in refs_in((step.args, step.kwargs))} | self._own
-        for results in (list(refs_in(step.results)) for step in steps):
+        for results in (refs_in(step.results) for step in steps):
             if read.isdisjoint(results):
                 stacked = program.add(aten.unsqueeze.default, results[0], 0, shape=(1, *results[0].shape))
                 self._axes(stacked)[0].passed()

@@ -14,13 +14,13 @@ import torch
 
 from exact.capture.arguments import Arguments
 from exact.capture.torch import dispatch, kinds
-from exact.capture.torch.aten.private import Operator, functional, names, tree_map_only, untraced
+from exact.capture.torch.aten.private import Operator, functional, names, untraced
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
 from exact.capture.torch.program import Place
 from exact.capture.torch.provenance import Provenance
 from exact.capture.torch.recorder import place_of
 from exact.capture.torch.state import Snapshot
-from exact.capture.trees import leaves
+from exact.capture.trees import leaves, mapped
 
 _T = torch.Tensor
 _SHARES = (_T.numpy, _T.__array__, _T.__dlpack__)
@@ -160,8 +160,8 @@ class Observer:
             changed, where = set(map(storage_of, written)), True
             if replaces and self._provenance.has_gaps(args[0]):
                 where = kinds.replaced(op, args, kwargs)
-            before = tree_map_only(
-                torch.Tensor, lambda x: x.clone() if storage_of(x) in changed else x, (args, options)
+            before = mapped(
+                lambda x: x.clone() if storage_of(x) in changed else x, (args, options), torch.Tensor
             )
         results = op(*args, **kwargs)
         with untraced():

@@ -1,15 +1,14 @@
 """A recorded run, as calls of functional operators: no value in it is ever changed."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from exact.capture.torch.aten.private import Operator, tree_leaves, tree_map_only
+from exact.capture.torch.aten.private import Operator
 from exact.capture.torch.dispatch import Tensor
-from exact.capture.trees import Path
+from exact.capture.trees import Path, flattened, mapped
 
 GUARD = object()
 """In place of an operator: the rest of the run holds only if the step's one argument is true."""
@@ -52,8 +51,8 @@ class Step:
     place: Place
 
 
-def refs_in(tree: Any) -> Iterator[Ref]:
-    return (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Ref))
+def refs_in(tree: Any) -> list[Ref]:
+    return flattened(tree, Ref)
 
 
 @dataclass
@@ -121,7 +120,7 @@ class Program:
         def final(ref: Ref) -> Ref:
             return final(others[ref]) if ref in others else ref
 
-        change = partial(tree_map_only, Ref, final)
+        change = partial(mapped, final, kind=Ref)
         steps = [replace(step, args=change(step.args), kwargs=change(step.kwargs)) for step in self.steps]
         return replace(self, steps=steps, outputs=change(self.outputs))
 

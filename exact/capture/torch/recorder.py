@@ -11,11 +11,12 @@ import torch
 
 from exact.capture.arguments import Arguments
 from exact.capture.torch import dispatch, kinds
-from exact.capture.torch.aten.private import Operator, functional, names, tree_leaves, tree_map_only
+from exact.capture.torch.aten.private import Operator, functional, names
 from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
 from exact.capture.torch.memory import Layout, Memory
 from exact.capture.torch.program import Place, Program, Ref, Step, refs_in
 from exact.capture.torch.state import Snapshot
+from exact.capture.trees import flattened, mapped
 from exact.errors import ExactError
 
 aten = torch.ops.aten
@@ -195,7 +196,7 @@ class Recorder:
         elif op is aten.allclose.default:
             close = self._appended(aten.isclose.default, args, kwargs, torch.isclose(*args, **kwargs))[0]
             self._guard(close, self.program.filled((), True, torch.bool), results)
-        elif name == "_linalg_check_errors" or any(leaf is not None for leaf in tree_leaves(results)):
+        elif name == "_linalg_check_errors" or any(leaf is not None for leaf in flattened(results)):
             for tensor in tensors_in((args, kwargs)):
                 self.pin(tensor, "item" if name == "_local_scalar_dense" else name)
 
@@ -219,13 +220,13 @@ class Recorder:
         return self._appended(op, args, kwargs, results)
 
     def _appended(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
-        args, kwargs = tree_map_only(torch.Tensor, self.read, (args, kwargs))
+        args, kwargs = mapped(self.read, (args, kwargs), torch.Tensor)
         varies = any(ref.varies for ref in refs_in((args, kwargs)))
         if varies and not self.depth and not op.is_view:
             self.looked.append(object())  # TorchScript, say, whose use of sizes cannot be seen
-        refs = tree_map_only(torch.Tensor, lambda y: Ref(tuple(y.shape), y.dtype, varies), results)
+        refs = mapped(lambda y: Ref(tuple(y.shape), y.dtype, varies), results, torch.Tensor)
         self.program.steps.append(Step(op, tuple(args), kwargs, refs, self.program.place))
-        return list(refs_in(refs))
+        return refs_in(refs)
 
     def _of_pinned_shape(self, op: Operator, args: Any, kwargs: dict[str, Any], results: Any) -> list[Ref]:
         """The same results at a fixed shape, under guards on the values that decided the shape."""

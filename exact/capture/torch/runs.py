@@ -12,14 +12,14 @@ import torch
 
 from exact.capture.arguments import Arguments, is_copied, is_same
 from exact.capture.torch import dispatch
-from exact.capture.torch.aten.private import tree_leaves, tree_map_only, untraced
+from exact.capture.torch.aten.private import untraced
 from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
 from exact.capture.torch.memo import Memo
 from exact.capture.torch.program import GUARD, Program, Ref, refs_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.state import Snapshot
 from exact.capture.torch.watcher import Watcher, plain
-from exact.capture.trees import Path, is_array, leaves, result_name
+from exact.capture.trees import Path, flattened, is_array, leaves, mapped, result_name
 from exact.errors import ExactError, GuardError, RunError
 
 aten = torch.ops.aten
@@ -221,7 +221,7 @@ def _replayed(program: Program, inputs: dict[str, Tensor], memo: Memo) -> dict[P
     final.update(dict.fromkeys(program.outputs.values()))  # type: ignore[arg-type]
     with torch.enable_grad(), untraced():  # or else some kernels leave out what their gradients need
         for step in program.steps:
-            args, kwargs = tree_map_only(Ref, values.__getitem__, (step.args, step.kwargs))
+            args, kwargs = mapped(values.__getitem__, (step.args, step.kwargs), Ref)
             if step.op is GUARD:
                 if not args[0]:
                     raise GuardError(
@@ -232,7 +232,7 @@ def _replayed(program: Program, inputs: dict[str, Tensor], memo: Memo) -> dict[P
                 results = memo.repeating(_VIEWS.get(step.op, step.op), args, kwargs)
             except (RuntimeError, IndexError) as error:
                 raise RunError(f"{step.op} fails when it is run again at {step.place} ({error})") from error
-            values.update(zip(tree_leaves(step.results), tree_leaves(results), strict=True))
+            values.update(zip(flattened(step.results), flattened(results), strict=True))
             for ref in refs_in((step.args, step.kwargs)):
                 if final[ref] is step:
                     values.pop(ref, None)

@@ -17,10 +17,10 @@ from typing import Any
 import torch
 
 from exact.capture.arguments import Arguments
-from exact.capture.torch.aten.private import tree_leaves, tree_map_only
 from exact.capture.torch.dispatch import tensors_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.whole import WHOLE
+from exact.capture.trees import flattened, mapped
 
 _T = torch.Tensor
 _READS = {
@@ -101,14 +101,7 @@ for _name in ("index", "int", "float", "bool", "hash", "repr", "str", "format", 
 
 def plain(value: Any) -> Any:
     """With an int for each Size."""
-    kind = type(value)
-    if issubclass(kind, Size):
-        return value.passed()
-    if kind is slice:
-        return slice(*plain((value.start, value.stop, value.step)))
-    if kind is dict:
-        return {key: plain(part) for key, part in value.items()}
-    return kind(list(map(plain, value))) if kind in (tuple, list, torch.Size) else value
+    return mapped(lambda size: size.passed(), value, Size)
 
 
 class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -168,7 +161,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif function in _HOLDS_SIZES:
             looked += [tensor.shape for tensor in tensors_in(given)]
         elif isinstance(result, int | float) and function not in SIZES:  # as from torch.sym_max
-            looked += [leaf.value for leaf in tree_leaves(given) if issubclass(type(leaf), Size)]
+            looked += [size.value for size in flattened(given, Size)]
         return result
 
     def _note_whole(self, result: Any, op: Any, args: tuple[Any, ...]) -> None:
@@ -176,7 +169,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         recorder = self.recorder
         if all(tensor.dtype == result.dtype for tensor in tensors_in(args)):
             with recorder.paused():
-                given = tree_map_only(torch.Tensor, recorder.read, args)
+                given = mapped(recorder.read, args, torch.Tensor)
                 recorder.assign(result, recorder.program.add(op, *given, shape=result.shape))
 
 

@@ -4,7 +4,8 @@ A few operators have rows here, and PyTorch's own decompositions bring the rest 
 written where the graph has a fused operator, and where the decomposition would round a constant.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ from exact.capture.torch.aten import (
 )
 from exact.capture.torch.aten.lowering import Lowering
 from exact.capture.torch.aten.symbols import symbol
+from exact.capture.trees import flattened, mapped
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.graph import Node
 from exact.nets.operators.discrete import TYPE_NUMBERS
@@ -51,29 +53,71 @@ class Traced:
     dtype: torch.dtype
 
 
+@dataclass(frozen=True)
+class _Signature:
+    """All that a lowering depends on. The tensors are named by their order."""
+
+    op: private.Operator
+    arguments: Any = field(compare=False)
+    text: str
+    """Of the arguments. It tells 1 from 1.0 and True, and 0.0 from −0.0."""
+    default_dtype: torch.dtype
+
+
+class _Template(Draft):
+    """The nodes of one signature, at no place. A model repeats its layers, and a user their checks."""
+
+    def __init__(self) -> None:
+        super().__init__({}, {})
+        self.wanted: dict[str, str] = {}
+        """What each of its names was asked for as."""
+
+    def name(self, wanted: str) -> str:
+        self.wanted[name := super().name(wanted)] = wanted
+        return name
+
+
 def lower(draft: Draft, op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Appends the nodes of a functional or view operator, and returns its results, with Traced for tensors.
 
     Shapes are logical, with no strides. A result may be a constant, or have an argument's name.
     """
-    lowering, before = Lowering(draft, _ROWS), len(draft.nodes)
+    operands = {x.name: f"operand{i}" for i, x in enumerate(flattened((args, kwargs), Traced))}
+    arguments = _renamed((args, kwargs), operands)
+    template, results = _template(_Signature(op, arguments, repr(arguments), torch.get_default_dtype()))
+    names = {"": "", **{operand: name for name, operand in operands.items()}}
+    names |= {name: draft.name(draft.place + wanted) for name, wanted in template.wanted.items()}
+    draft.constants.update({names[name]: values.copy() for name, values in template.constants.items()})
+    draft.types.update({names[name]: dtype for name, dtype in template.types.items()})
+    for node in template.nodes:
+        inputs, outputs = (tuple(map(names.__getitem__, own)) for own in (node.inputs, node.outputs))
+        label = names[node.name] or draft.place
+        draft.nodes.append(Node(node.op, inputs, outputs, node.attributes, label, draft.source))
+    return _renamed(results, names)
+
+
+def _renamed(tree: Any, names: dict[str, str]) -> Any:
+    return mapped(lambda x: Traced(names[x.name], x.shape, x.dtype), tree, Traced)
+
+
+@lru_cache(256)
+def _template(signature: _Signature) -> tuple[_Template, Any]:
+    template, op = _Template(), signature.op
+    lowering, (space, name, _) = Lowering(template, _ROWS), private.names(op)
     try:
         with private.untraced():
-            given = private.tree_map_only(Traced, lambda x: symbol(x.name, x.shape, x.dtype), (args, kwargs))
-            lowering.shared += private.tree_leaves(given)
+            given = mapped(lambda x: symbol(x.name, x.shape, x.dtype), signature.arguments, Traced)
+            lowering.shared += flattened(given)
             results = lowering(op, *given)
     except (Unsupported, RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
         # A decomposition raises any of these for a case that it does not cover.
-        del draft.nodes[before:]
-        space, name, _ = private.names(op)
         detail = str(error) if isinstance(error, Unsupported) else "with these arguments"
         raise Unsupported(f"{space}.{name} {detail}".strip()) from error
-    scales = private.names(op)[1] in ("mul", "div")  # its result is 16-bit even beside a wider scalar
-    typed = results if scales else (given, results)
-    tensors = (x for x in private.tree_leaves(typed) if isinstance(x, torch.Tensor))
+    scales = name in ("mul", "div")  # its result is 16-bit even beside a wider scalar
+    tensors = flattened(results if scales else (given, results), torch.Tensor)
     if all(x.dtype.itemsize < 4 for x in tensors if x.is_floating_point()):
-        draft.nodes[before:] = map(_as_optional, draft.nodes[before:])
-    return private.tree_map_only(torch.Tensor, lambda y: Traced(y.value, tuple(y.shape), y.dtype), results)
+        template.nodes = list(map(_as_optional, template.nodes))
+    return template, mapped(lambda y: Traced(y.value, tuple(y.shape), y.dtype), results, torch.Tensor)
 
 
 def _as_optional(node: Node) -> Node:

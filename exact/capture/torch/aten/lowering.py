@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from exact.capture.torch.aten import private
-from exact.capture.torch.aten.private import Operator, tree_leaves, tree_map_only
+from exact.capture.torch.aten.private import Operator
 from exact.capture.torch.aten.symbols import Call, Row, Tensor, symbol
+from exact.capture.trees import flattened, mapped
 from exact.files.drafts import Draft, Unsupported
 
 
@@ -19,16 +20,14 @@ class Lowering:
         """The tensors whose memory another may see, so that writing to them is more than renaming."""
 
     def __call__(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, self._symbol, (args, kwargs))
+        args, kwargs = mapped(self._symbol, (args, kwargs), torch.Tensor)
         if private.mutates(op):
             return self._overwritten(op, args, kwargs)
         results = self._lowered(op, args, kwargs)
         # A result is a tensor of its own, even where its value is an argument's.
-        results = tree_map_only(
-            torch.Tensor, lambda y: symbol(self._symbol(y).value, y.shape, y.dtype), results
-        )
+        results = mapped(lambda y: symbol(self._symbol(y).value, y.shape, y.dtype), results, torch.Tensor)
         if op.is_view:
-            self.shared += [args[0], *tree_leaves(results)]
+            self.shared += [args[0], *flattened(results)]
         return results
 
     def _symbol(self, x: Tensor) -> Tensor:

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = ["tree_leaves", "tree_map_only"]
+from exact.capture.trees import flattened, mapped
 
 Operator = Any
 """One overload, such as torch.ops.aten.add.Tensor."""
@@ -79,11 +78,11 @@ def outline(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """The results, as tensors of which only the shapes and dtypes count."""
     with untraced():
         # Meta kernels import the compiler, which takes seconds. So a small, plain step is run on ones.
-        small = all(x.numel() <= 1 << 15 for x in tree_leaves(args) if isinstance(x, torch.Tensor))
+        small = all(x.numel() <= 1 << 15 for x in flattened(args, torch.Tensor))
         if small and not kwargs and (torch.Tag.pointwise in op.tags or op._opname in _PLAIN):
             with suppress(RuntimeError):  # the CPU lacks it for this dtype
-                return op(*tree_map_only(torch.Tensor, partial(_ones, "cpu"), args))
-        args, kwargs = tree_map_only(torch.Tensor, partial(_ones, "meta"), (args, kwargs))
+                return op(*mapped(partial(_ones, "cpu"), args, torch.Tensor))
+        args, kwargs = mapped(partial(_ones, "meta"), (args, kwargs), torch.Tensor)
         if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
             kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
         return op(*args, **kwargs)

@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from exact.capture.arguments import Arguments, signature_of
-from exact.capture.torch.aten.private import tree_map_only, untraced
+from exact.capture.torch.aten.private import untraced
 from exact.capture.torch.dispatch import Storage, is_plain, original_of, storage_of, tensors_in
 from exact.capture.torch.nesting import Nesting, Visit, takes_hooks
 from exact.capture.torch.nets import from_arguments
 from exact.capture.torch.observer import Observer
+from exact.capture.trees import mapped
 from exact.errors import ExactError
 from exact.nets.net import Net
 from exact.rational import as_numpy
@@ -140,7 +141,7 @@ def _extra_state(module: Any) -> list[Storage]:
 
 def _copied(tree: Any) -> Any:
     with untraced():
-        return tree_map_only(torch.Tensor, lambda x: x.detach().clone(), tree)
+        return mapped(lambda x: x.detach().clone(), tree, torch.Tensor)
 
 
 def _differ(own: Any, result: Any) -> bool:
