@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.capture.trees import DEEPEST, Path, is_array, leaves, replaced
+from exact.capture.trees import DEEPEST, Path, is_array, is_tensor, leaves, replaced
 from exact.errors import ExactError
 from exact.nets.graph import Shape, fresh
 from exact.rational import array
@@ -37,11 +37,7 @@ class Arguments:
     def of_call(
         cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> "Arguments":
-        names = [
-            p.name
-            for p in signature_of(function).parameters.values()
-            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
+        names = [p.name for p in _positional(function)]
         while len(names) < len(args):
             names.append(fresh("input", (*names, *kwargs)))
         return cls({**dict(zip(names, args, strict=False)), **kwargs}, len(args))
@@ -59,6 +55,10 @@ class Arguments:
     def inputs(self) -> dict[str, Any]:
         values = dict(leaves(self.tree))
         return {name: values[path] for name, path in self.paths.items()}
+
+    @property
+    def has_tensors(self) -> bool:
+        return any(map(is_tensor, self.inputs.values()))
 
     def with_inputs(self, inputs: Mapping[str, Any]) -> "Arguments":
         return self.replacing({self.paths[name]: value for name, value in inputs.items()})
@@ -112,12 +112,8 @@ def _is_alike(a: object, b: object, depth: int = 0) -> bool:
 
 
 def _fields(value: object) -> dict[str, Any]:
-    slots = (
-        name
-        for kind in type(value).__mro__
-        for name, v in vars(kind).items()
-        if inspect.ismemberdescriptor(v)
-    )
+    attributes = (item for kind in type(value).__mro__ for item in vars(kind).items())
+    slots = [name for name, attribute in attributes if inspect.ismemberdescriptor(attribute)]
     return {**{name: getattr(value, name, None) for name in slots}, **getattr(value, "__dict__", {})}
 
 
@@ -136,14 +132,14 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
 
 
+def _positional(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = signature_of(function).parameters.values()
+    return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
 def required(function: Callable[..., Any]) -> list[str]:
     """The parameters that take a position and have no default."""
-    parameters = signature_of(function).parameters.values()
-    return [
-        p.name
-        for p in parameters
-        if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
+    return [p.name for p in _positional(function) if p.default is p.empty]
 
 
 def declared(function: Any, given: Any) -> dict[str, Shape]:

@@ -14,7 +14,7 @@ from exact.capture.numpy import runs
 from exact.capture.numpy.stand_ins import standing_in
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.capture.numpy.tracer import tracing
-from exact.capture.trees import Path, is_array, leaves
+from exact.capture.trees import Path, is_tensor, leaves
 from exact.errors import ExactError, RunError
 from exact.nets.graph import Graph, Shape
 from exact.rational import as_numpy
@@ -49,15 +49,9 @@ def capture(
     arguments = arguments.with_inputs(examples)
     with tracing(None):
         library = library or library_of(function, arguments)
-        with standing_in(function) as state, inspected() as found, suppress(RunError):
-            _protected_run(function, arguments, library)
-        if found.chance:
-            raise Untraceable("draws random numbers or reads the clock; pass those in as arguments")
-        if found.advances and state.has_iterators:
-            raise Untraceable("keeps state in an iterator; pass its values in as arguments")
-        if found.by_type and library == "NumPy":
-            raise Untraceable(f"{found.type_test} tests a type, which could pick another path; remove that")
-        graph, paths = (runs.confirmed if library == "NumPy" else _of_torch)(function, arguments, sizes)
+        graph, paths, found = (runs.confirmed if library == "NumPy" else _of_torch)(
+            function, arguments, sizes
+        )
     return Capture(graph, dict(zip(paths, graph.outputs, strict=True)), library, found)
 
 
@@ -65,18 +59,17 @@ def library_of(function: Function, arguments: Arguments) -> Library:
     """NumPy, unless the function returns tensors, or runs on tensors alone."""
     try:
         with standing_in(function):
-            results = runs.real_run(function, arguments).values()
-        tensors = any(is_array(y) and not (isinstance(y, np.ndarray) or is_traced(y)) for y in results)
+            tensors = any(map(is_tensor, runs.real_run(function, arguments).values()))
     except RunError:
-        tensors = "torch" in sys.modules and _runs_on_tensors(function, arguments)
+        tensors = "torch" in sys.modules and _takes_tensors(function, arguments)
     return "PyTorch" if tensors else "NumPy"
 
 
-def _runs_on_tensors(function: Function, arguments: Arguments) -> bool:
+def _takes_tensors(function: Function, arguments: Arguments) -> bool:
     narrow = {name: x.astype(np.float32) for name, x in arguments.inputs.items() if x.dtype == np.float64}
     for given in arguments, arguments.with_inputs(narrow):
         with suppress(RunError):
-            _protected_run(function, given, "PyTorch")
+            _run_on_tensors(function, given)
             return True
     return False
 
@@ -88,10 +81,7 @@ def real_run(function: Function, arguments: Arguments, library: Library) -> dict
     return {path: as_numpy(y) for path, y in leaves(runs.called(function, _tensors(arguments)))}
 
 
-def _protected_run(function: Function, arguments: Arguments, library: Library) -> None:
-    if library == "NumPy":
-        runs.real_run(function, arguments)
-        return
+def _run_on_tensors(function: Function, arguments: Arguments) -> None:
     from exact.capture.torch.runs import Code
 
     Code(function).run(_tensors(arguments))
@@ -103,21 +93,21 @@ def _tensors(arguments: Arguments) -> Arguments:
     return arguments.with_inputs({name: tensor_of(x) for name, x in arguments.inputs.items()})
 
 
-def _of_torch(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path]]:
+def _of_torch(function: Function, arguments: Arguments, sizes: Any) -> tuple[Graph, list[Path], Findings]:
     from exact.capture.torch.graphs import graph_of
     from exact.capture.torch.named import for_named_sizes
     from exact.capture.torch.runs import Code
 
+    with standing_in(function) as state, inspected() as found, suppress(RunError):
+        _run_on_tensors(function, arguments)
+    runs.refuse_hidden_inputs(found, state)
     code = Code(function, arguments := _tensors(arguments))
     try:
         if sizes is not None:
-            return for_named_sizes(function, arguments, sizes)
+            return *for_named_sizes(function, arguments, sizes), found
         recording = code.record(arguments)
-        return graph_of(code, arguments, recording, None), list(recording.program.outputs)
+        return graph_of(code, arguments, recording, None), list(recording.program.outputs), found
     except RunError as error:
         raise RunError(str(error).removeprefix("it ").rpartition(";")[0]) from error.__cause__
     except ExactError as error:
-        said = str(error)
-        raise Untraceable(
-            said.removeprefix("it ") if said.startswith("it ") else f"is not captured: {said}"
-        ) from None
+        raise Untraceable(f"is not captured: {error}") from None

@@ -1,7 +1,6 @@
 """The Net of a NumPy function, which captures the function again for a call that its graph does not hold."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from exact.errors import ExactError, RunError
 from exact.files.drafts import tidied
 from exact.nets.graph import Graph, Shape
 from exact.nets.net import Net, alone
+from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, as_numpy
 
 
@@ -23,8 +23,7 @@ def is_numpy(function: Function, example: Any, input_shape: Any) -> bool:
     if example is None:
         return input_shape is not None and library_of(function, _made_up(function, input_shape)) == "NumPy"
     given = with_arrays(Arguments.of(function, example))
-    tensors = any(as_numpy(x) is not x for x in given.inputs.values())
-    return not tensors and library_of(function, _floats(given)) == "NumPy"
+    return not given.has_tensors and library_of(function, _floats(given)) == "NumPy"
 
 
 def from_example(function: Function, example: Any, batched: bool | None = None) -> "Captured":
@@ -59,12 +58,11 @@ class Captured(Net):
             call = own.with_inputs(dict.fromkeys(own.inputs, next(iter(call.inputs.values()), x)))
         inputs = own.inputs_in(call)
         if inputs is None or self.graph.guarded or not self._takes(inputs):
-            with suppress(*[RunError] * (inputs is not None)):  # then they may be a batch of its inputs
-                if not is_same_graph(self.graph, self._graph(own, self._sizes)):
-                    raise ExactError(
-                        "these arguments need another capture, but its weights have changed; load it again"
-                    )
-                return Net(self._graph(_floats(call, own), None)), alone(call.inputs)
+            try:
+                return self._again(call), alone(call.inputs)
+            except RunError:
+                if inputs is None:  # or else they may be a batch of its inputs
+                    raise
         return Net(self.graph), alone(inputs or {})
 
     def inputs_in(self, example: object) -> dict[str, Any]:
@@ -79,8 +77,17 @@ class Captured(Net):
 
     def _takes(self, inputs: Mapping[str, Any]) -> bool:
         """An open batch axis is `Net`'s to handle, and so is an input that is laid flat."""
-        own = self._arguments.inputs
-        return self._sizes is not None or all(np.shape(x) == own[name].shape for name, x in inputs.items())
+        pairs = [(x, self._arguments.inputs[name]) for name, x in inputs.items()]
+        if any(_has_other_integers(x, example) for x, example in pairs):
+            return False
+        return self._sizes is not None or all(np.shape(x) == example.shape for x, example in pairs)
+
+    def _again(self, call: Arguments) -> Net:
+        if not is_same_graph(self.graph, self._graph(self._arguments, self._sizes)):
+            raise ExactError(
+                "these arguments need another capture, but its weights have changed; load it again"
+            )
+        return Net(self._graph(_floats(call, self._arguments), None))
 
     def _graph(self, arguments: Arguments, sizes: Mapping[str, Shape] | None) -> Graph:
         name = getattr(self._function, "__name__", type(self._function).__name__)
@@ -91,6 +98,11 @@ class Captured(Net):
         if not graph.inputs or not graph.outputs:
             raise ExactError(f"{name} takes no array or returns none; give a function from arrays to arrays")
         return tidied(graph).graph
+
+
+def _has_other_integers(x: Any, example: Any) -> bool:
+    """Truth values mask where integers index or add, and integers wrap at their own width."""
+    return is_discrete(example) and is_discrete(x := as_numpy(x)) and x.dtype != example.dtype
 
 
 def _floats(arguments: Arguments, model: Arguments | None = None) -> Arguments:

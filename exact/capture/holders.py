@@ -19,10 +19,8 @@ from exact.capture.arguments import is_same
 
 _PLAIN = (int, float, complex, str, bytes, type(None), np.generic)
 _FOREIGN = (types.ModuleType, logging.Logger)
-_INSTALLED = (
-    *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(exact.__file__) + os.sep,
-)
+OURS = os.path.dirname(exact.__file__) + os.sep
+_INSTALLED = (OURS, *(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")))
 _ABSENT = object()
 MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _HEAP_TYPE = 1 << 9
@@ -50,7 +48,8 @@ class Holder:
     def changes(self, saved: dict[Any, Any]) -> Iterator[Change]:
         now = self.read()
         for key in {**saved, **now}:
-            if not self.is_same(key, old := saved.get(key, _ABSENT), new := now.get(key, _ABSENT)):
+            old, new = saved.get(key, _ABSENT), now.get(key, _ABSENT)
+            if old is not new and not self.is_same(key, old, new):
                 yield Change(joined(self.name, key), old, new, self.random)
 
     def is_same(self, key: object, old: Any, new: Any) -> bool:
@@ -58,7 +57,7 @@ class Holder:
             return isinstance(new, bytes) and old == new
         if self.random:
             return _is_equal(old, new)
-        return old is new or (isinstance(old, _PLAIN) and is_same(old, new))
+        return isinstance(old, _PLAIN) and is_same(old, new)
 
 
 def _is_equal(a: Any, b: Any) -> bool:
@@ -109,7 +108,7 @@ def _is_users(owner: type | types.ModuleType) -> bool:
     if module is None or module.__name__ == "__main__":
         return not isinstance(owner, type) or bool(owner.__flags__ & _HEAP_TYPE)
     file = vars(module).get("__file__")
-    return bool(file) and not str(file).startswith(_INSTALLED)
+    return bool(file) and is_users_file(str(file))
 
 
 def holders_of(value: Any, name: str) -> Iterator[Holder]:
@@ -164,11 +163,9 @@ def _attributes(name: str, owner: Any, keys: Callable[[], list[str]]) -> Holder:
 
 def _entries(name: str, entries: dict[Any, Any], keys: tuple[str, ...] | None = None) -> Holder:
     def read() -> dict[Any, Any]:
-        return (
-            dict(dict.items(entries))
-            if keys is None
-            else {key: entries[key] for key in keys if key in entries}
-        )
+        if keys is None:
+            return dict(dict.items(entries))
+        return {key: entries[key] for key in keys if key in entries}
 
     def write(saved: dict[Any, Any]) -> None:
         for key in read().keys() - saved.keys():

@@ -1,5 +1,6 @@
-"""What a real run of the user's code shows of paths that it might have taken: tests of types, and chance."""
+"""What a real run of the user's code shows of paths that it might have taken: type tests and randomness."""
 
+import cProfile
 import dis
 import os
 import random
@@ -14,7 +15,7 @@ from typing import Any
 
 from exact.capture.holders import is_users_file
 
-_CHANCE = re.compile(
+_ENTROPY = re.compile(
     r"urandom|getrandom|(\w+_time|time|perf_counter|monotonic)(_ns)?|(c|gm|local|strf)time"
     r"|date(time)?\.(now|utcnow|today)"
 )
@@ -35,13 +36,12 @@ _ENDS = ("POP_", "STORE_", "RETURN_", "RAISE_", "JUMP_")
 
 @dataclass
 class Findings:
-    chance: bool = False
+    random: bool = False
     """Whether it asked the system for entropy or the time, as an unseeded generator does."""
-    advances: bool = False
-    """Whether it called `next`."""
+    calls_next: bool = False
     type_test: str = ""
     """The place of one, unless it only decides whether to raise an error."""
-    by_type: bool = False
+    calls_type: bool = False
     """Whether that calls `type`, which is the one test that a traced array cannot pass."""
     typed: bool = False
     """Whether it may read a dtype."""
@@ -55,27 +55,29 @@ def inspected() -> Iterator[Findings]:
         if event == "call":
             codes[frame.f_code] = frame.f_globals.get("__file__") or frame.f_code.co_filename
         elif event == "c_call" and called is next:
-            found.advances |= is_users_file(frame.f_code.co_filename)
-        elif event == "c_call" and _CHANCE.fullmatch(called.__qualname__):
+            found.calls_next |= is_users_file(frame.f_code.co_filename)
+        elif event == "c_call" and _ENTROPY.fullmatch(called.__qualname__):
             code = frame.f_back.f_code if frame.f_globals.get("__name__") == "uuid" else frame.f_code
-            found.chance |= (
+            found.random |= (
                 is_users_file(code.co_filename) or code is random.SystemRandom.getrandbits.__code__
             )
         if event == "call" and frame.f_code is random.Random.seed.__code__:
-            found.chance |= frame.f_locals["a"] is None
+            found.random |= frame.f_locals["a"] is None
 
     sys.setprofile(profile)
     try:
         yield found
     finally:
         sys.setprofile(before if callable(before) else None)
-    found.chance |= random.SystemRandom.random.__code__ in codes
+        if isinstance(before, cProfile.Profile):
+            before.enable()
+    found.random |= random.SystemRandom.random.__code__ in codes
     for code in (code for code, file in codes.items() if is_users_file(file) and "<frozen" not in file):
         for line, text in _statements(code):
             found.typed |= bool(_DTYPES.search(text))
-            if _TEST.search(text) and not found.by_type:
+            if _TEST.search(text) and not found.calls_type:
                 found.type_test = f"({os.path.basename(code.co_filename)}, line {line})"
-                found.by_type = "GLOBAL:type " in text
+                found.calls_type = "GLOBAL:type " in text
 
 
 @lru_cache(256)

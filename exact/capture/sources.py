@@ -42,9 +42,9 @@ def load(
     if is_code(source):
         if example is None:
             allow(given, "code", "input_shape")
-            return cast(Net, _capture(source, input_shape=input_shape).from_shapes(source, input_shape))
+            return _from_shapes(source, input_shape)
         allow(given, "code with an example", "example")
-        return cast(Net, _capture(source, example).from_example(source, example))
+        return cast(Net, _from_example(source, example))
     if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
@@ -129,11 +129,11 @@ def with_other_inputs(models: Sequence[Any], x: Any, inputs: Mapping[str, Any]) 
 def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
     if is_code(a):
         batched = is_module(a) or is_module(b)
-        first = _capture(a, x).from_example(a, x, batched)
+        first = _from_example(a, x, batched)
     else:  # x is a batch if it has an axis more than the other network's input
         first, given = as_net(a), with_arrays(Arguments.of(b, x)).inputs.values()
         batched = any(len(v.shape) > len(s) for v, s in zip(given, first.input_shapes.values(), strict=False))
-    second = _capture(b, x).from_example(b, x, batched)
+    second = _from_example(b, x, batched)
     inputs = second.inputs_in(x)
     named = len(inputs) == 1 or set(inputs) == set(first.graph.inputs)
     return as_net(first), as_net(second), alone(inputs) if named else tuple(inputs.values())
@@ -141,7 +141,7 @@ def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
 
 def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
     try:
-        net = _capture(code, x).from_example(code, x)
+        net = _from_example(code, x)
     except RunError:
         with suppress(RunError):  # x may have no batch axis, which the module's own weights can tell
             return Net(load(code).graph), x
@@ -149,12 +149,27 @@ def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
     return Net(net.graph), alone(net.inputs_in(x))
 
 
-def _capture(code: Any, example: Any = None, input_shape: Any = None) -> Any:
-    """The module that captures this code."""
+def _from_example(code: Any, x: Any, batched: bool | None = None) -> Any:
+    """A function that is given no tensor is tried as NumPy code first, which saves a run to find that out."""
     from exact.capture import functions
 
-    if not is_module(code) and functions.is_numpy(code, example, input_shape):
-        return functions
+    if not is_module(code) and not Arguments.of(code, x).has_tensors:
+        try:
+            return functions.from_example(code, x, batched)
+        except ExactError:
+            if functions.is_numpy(code, x, None):
+                raise
+    return _torch_nets().from_example(code, x, batched)
+
+
+def _from_shapes(code: Any, input_shape: Any) -> Net:
+    from exact.capture import functions
+
+    is_numpy = not is_module(code) and functions.is_numpy(code, None, input_shape)
+    return cast(Net, (functions if is_numpy else _torch_nets()).from_shapes(code, input_shape))
+
+
+def _torch_nets() -> Any:
     if find_spec("torch") is None:
         raise ExactError("nothing in a function tells its input's shape; pass example= or input_shape=")
     from exact.capture.torch import nets

@@ -15,10 +15,14 @@ DEEPEST = 16
 _CONTAINERS = (tuple, list, dict)
 
 
+def is_tensor(value: object) -> bool:
+    """Nothing is imported to tell: whoever holds a tensor has imported torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def is_array(value: object) -> bool:
     """A tensor, a NumPy array, or a value of any arithmetic."""
-    tensor = "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-    return tensor or isinstance(value, np.ndarray) or hasattr(type(value), "arrange")
+    return is_tensor(value) or isinstance(value, np.ndarray) or hasattr(type(value), "arrange")
 
 
 def leaves(tree: Any, whole: Callable[[Path], bool] = lambda path: False) -> Iterator[tuple[Path, Any]]:

@@ -145,6 +145,30 @@ def test_embedding_bags_and_their_gradient(mode):
     compared(differentiated, bags, randn(3, 2))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("scale", [1.2, (1.2, 1.7)])
+def test_resizing_by_a_scale_that_keeps_a_size(mode, antialias, scale):
+    resize = partial(F.interpolate, scale_factor=scale, mode=mode, antialias=antialias)
+    compared(differentiated, resize, randn(1, 1, 3, 4))
+
+
+def test_a_lowering_is_reused_only_for_the_same_call():
+    whole = torch.arange(3)
+    for other in (1, 1.0, True, 2, whole, whole.flip(0).double()):
+        compared(torch.mul, whole, other)
+    compared(torch.div, whole, 2)
+    torch.set_default_dtype(torch.float64)
+    try:
+        compared(torch.div, whole, 2)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    first, _ = lowered(torch.ops.aten.mul.Tensor, ..., 2)
+    for value in first.constants.values():
+        value[...] = 7
+    assert list(lowered(torch.ops.aten.mul.Tensor, ..., 2)[0].constants.values()) == [2]
+
+
 def test_a_slice_that_cuts_nothing_here_still_cuts_a_longer_axis():
     assert "Slice" in compared(torch.ops.aten.slice, randn(3), 0, 0, 100)
     assert "Slice" in compared(torch.slice_scatter, randn(3), randn(3), 0, 0, 100)
@@ -207,6 +231,7 @@ def test_what_is_missing_is_refused_by_name_and_leaves_no_node():
 
 
 def test_the_comparison_sees_a_wrong_row(monkeypatch):
+    monkeypatch.setattr(aten, "_template", aten._template.__wrapped__)
     monkeypatch.setitem(aten._ROWS, "sin", aten._ROWS["cos"])
     with pytest.raises(AssertionError, match=r"aten\.sin"):
         compared(torch.sin, randn(3))

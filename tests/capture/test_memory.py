@@ -157,6 +157,18 @@ def test_any_writes_through_any_views(steps):
     captured(function, 3, 4)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_loop_that_fills_a_tensor_gives_a_graph_in_proportion(axis):
+    def function(x):
+        y = torch.zeros_like(x)
+        for i in range(x.shape[axis]):
+            y.select(axis, i).add_(2 * x.select(axis, i) + y.select(axis, i - 2))
+        return y
+
+    short, long = (len(captured(function, n, n).graph.nodes) for n in (12, 24))
+    assert long < 2.2 * short
+
+
 def partly_filled(x):
     y = torch.empty_like(x)
     y[0] = x[0]

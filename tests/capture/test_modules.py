@@ -135,31 +135,38 @@ def test_a_module_computes_what_pytorch_does(name):
     assert net.separates(x) == (name != "mixes rows")
 
 
-@pytest.mark.parametrize(
-    ("name", "dynamo", "opset"),
-    [
-        *((name, False, 17) for name in MODELS if name != "norms"),
-        *(("cnn", False, 11), ("residual", False, 9), ("mlp", False, 7)),
-        *((name, True, 20) for name in ("norms", "residual", "encoder", "masks")),
-    ],
-)
-def test_a_fresh_export_loads(name, dynamo, opset, tmp_path):
-    if dynamo:
-        pytest.importorskip("onnxscript")
-    model, x = build(name)
-    axes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+def exported(model, args, path, **options):
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            model,
-            (x[:2],),
-            tmp_path / "m.onnx",
-            input_names=["x"],
-            dynamo=dynamo,
-            opset_version=opset,
-            **axes,
-        )
-    got = exact.load(tmp_path / "m.onnx").forward(x).round("float64")
-    np.testing.assert_allclose(got, expected(model, x), rtol=1e-4, atol=1e-5)
+        torch.onnx.export(model, args, path, **options)
+    return exact.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "opset"),
+    [*((name, 17) for name in MODELS if name != "norms"), ("cnn", 11), ("residual", 9), ("mlp", 7)],
+)
+def test_a_fresh_export_loads(name, opset, tmp_path):
+    model, x = build(name)
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "opset_version": opset}
+    got = exported(model, (x[:2],), tmp_path / "m.onnx", dynamo=False, **options).forward(x)
+    np.testing.assert_allclose(got.round("float64"), expected(model, x), rtol=1e-4, atol=1e-5)
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, inputs):
+        return [model(x) for model, x in zip(self, inputs, strict=True)]
+
+
+def test_a_fresh_dynamo_export_loads(tmp_path):
+    """Several models in one, since each such export takes seconds, however small."""
+    pytest.importorskip("onnxscript")
+    models, inputs = zip(*map(build, ("norms", "residual", "encoder", "masks")), strict=True)
+    options = {"dynamic_shapes": ([{0: "batch"}] * len(models),), "opset_version": 20}
+    net = exported(
+        SideBySide(models).eval(), ([x[:2] for x in inputs],), tmp_path / "m.onnx", dynamo=True, **options
+    )
+    for got, model, x in zip(net.forward(inputs).values(), models, inputs, strict=True):
+        np.testing.assert_allclose(got.round("float64"), expected(model, x), rtol=1e-4, atol=1e-5)
 
 
 def test_the_input_shape_follows_from_the_first_weights():

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Move
+from exact.capture.holders import OURS
 from exact.capture.numpy.arithmetic import OnArrays
 from exact.capture.numpy.trace import (
     NUMBERS,
-    OURS,
     Value,
     dtype_of,
     is_bool,
@@ -141,7 +141,7 @@ class Traced(Value):
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name, options = function.__name__, dict(options)
-        if name in ("shape", "ndim", "size") and len(args) == 1:
+        if name in ("shape", "ndim", "size") and len(args) == 1 and not options:
             return getattr(self, name) if type(self._example) not in NUMBERS else function(0)
         if name in ("result_type", "can_cast", "iscomplexobj", "isrealobj"):
             return function(*mapped(example_of, args), **options)
@@ -167,7 +167,7 @@ class Traced(Value):
             out._selected = result._selected
         else:
             self._trace.write(out, None, result)
-        self._trace.really(np.copyto, (out, result), {})
+        self._trace.on_example(np.copyto, (out, result), {})
         return out
 
     def __getitem__(self, index: Any) -> Any:
@@ -176,7 +176,7 @@ class Traced(Value):
     def __setitem__(self, index: Any, values: Any) -> None:
         values = values if type(values) in NUMBERS else self._trace.lift(values)
         self._trace.rules["setitem"](self._trace, self, index, values)
-        self._trace.really(operator.setitem, (self, index, values), {})
+        self._trace.on_example(operator.setitem, (self, index, values), {})
 
     def __len__(self) -> int:
         len(self._example)

@@ -3,7 +3,6 @@
 import math
 import string
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,16 +30,16 @@ def _computed(t: Tracer, out: Any, op: str, xs: Any, *more: Any, **attributes: A
     return t.converted(t.node(op, *counts, *more, **attributes), dtype)
 
 
-def _node(op: str, on_truths: str = "", **attributes: Any) -> Rule:
+def _node(op: str, on_bools: str = "", **attributes: Any) -> Rule:
     def rule(t: Tracer, out: Any, *xs: Any, dtype: Any = None) -> str:
-        if on_truths and is_bool(out):
-            return t.node(on_truths, *_operands(t, dtype_of(out), *xs))
+        if on_bools and is_bool(out):
+            return t.node(on_bools, *_operands(t, dtype_of(out), *xs))
         return _computed(t, out, op, xs, **attributes)
 
     return rule
 
 
-def _test(op: str, negated: bool = False) -> Rule:
+def _comparison(op: str, negated: bool = False) -> Rule:
     def rule(t: Tracer, out: Any, *xs: Any) -> str:
         examples = (example_of(x) for x in xs)
         dtype = np.result_type(*(x if type(x) in NUMBERS else np.asarray(x) for x in examples))
@@ -55,12 +54,8 @@ def _formula(body: Callable[..., Any]) -> Rule:
     """The body is NumPy code on the operands, in the result's dtype."""
 
     def rule(t: Tracer, out: Any, *xs: Any, dtype: Any = None) -> Any:
-        return body(
-            *(
-                x if type(x) in NUMBERS else t.lift(x).astype(dtype_of(out))
-                for x in map(partial(_array, t), xs)
-            )
-        )
+        operands = (_array(t, x) for x in xs)
+        return body(*(x if type(x) in NUMBERS else x.astype(dtype_of(out)) for x in operands))
 
     return rule
 
@@ -72,7 +67,7 @@ def _array(t: Tracer, x: Any) -> Any:
     return x if type(x) in NUMBERS else t.lift(x)
 
 
-def _past_nans(join: np.ufunc) -> Rule:
+def _ignoring_nan(join: np.ufunc) -> Rule:
     return _formula(lambda a, b: join(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)))
 
 
@@ -82,7 +77,13 @@ def _floor_divide(t: Tracer, out: Any, a: Any, b: Any) -> str:
     if is_float(dtype_of(out)):
         return t.node("Floor", _computed(t, out, "Div", (a, b)))
     x, y = _operands(t, dtype_of(out), a, b)
-    return t.node("Div", t.node("Sub", x, t.node("Mod", x, y)), y)
+    # Div truncates, which is one too high where the two remainders differ. x − x mod y could wrap.
+    rounded_up = t.node("Not", t.node("Equal", t.node("Mod", x, y), t.node("Mod", x, y, fmod=1)))
+    return t.node("Sub", t.node("Div", x, y), t.converted(rounded_up, dtype_of(out)))
+
+
+def _reciprocal(t: Tracer, out: Any, x: Any) -> Any:
+    return _computed(t, out, "Reciprocal", [x]) if is_float(dtype_of(out)) else NotImplemented
 
 
 def _round(t: Tracer, out: Any, a: Any, decimals: Any = 0) -> Any:
@@ -154,7 +155,7 @@ def _running(join: np.ufunc) -> Rule:
     return rule
 
 
-def _place(op: str) -> Rule:
+def _arg_extreme(op: str) -> Rule:
     def rule(t: Tracer, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         if axis is None:
             return t.node("Reshape", t.node(op, np.ravel(a)), np.shape(out))
@@ -297,10 +298,8 @@ def _log_add_exp(t: Tracer, out: Any, a: Any, b: Any) -> Any:
 
 
 def _normal_cdf(t: Tracer, out: Any, x: Any) -> str:
-    x = _array(t, x)
-    return t.node(
-        "Div", t.node("Erfc", -x.astype(out.dtype) / np.sqrt(t.lift(2).astype(out.dtype))), t.exactly(2.0)
-    )
+    scaled = -_array(t, x).astype(out.dtype) / np.sqrt(t.lift(2).astype(out.dtype))
+    return t.node("Div", t.node("Erfc", scaled), t.exactly(2.0))
 
 
 def _outer(ufunc: np.ufunc) -> Rule:
@@ -320,10 +319,10 @@ RULES: dict[str, Rule] = {
     "divide": _node("Div"), "power": _node("Pow"), "float_power": _node("Pow"), "floor_divide": _floor_divide,
     "remainder": _node("Mod"), "fmod": _node("Mod", fmod=1),
     "negative": _node("Neg"), "positive": _node("Identity"), "conjugate": _node("Identity"),
-    "absolute": _node("Abs"), "fabs": _node("Abs"), "sign": _node("Sign"), "reciprocal": _node("Reciprocal"),
+    "absolute": _node("Abs"), "fabs": _node("Abs"), "sign": _node("Sign"), "reciprocal": _reciprocal,
     "maximum": _node("Max", "Or"), "minimum": _node("Min", "And"),
     "square": _formula(lambda x: x * x),
-    "fmax": _past_nans(np.maximum), "fmin": _past_nans(np.minimum),
+    "fmax": _ignoring_nan(np.maximum), "fmin": _ignoring_nan(np.minimum),
     "hypot": _formula(lambda a, b: np.sqrt(a * a + b * b)),
     "heaviside": _formula(lambda x, tie: np.where(x == 0, tie, x > 0)),
     "logaddexp": _log_add_exp,
@@ -333,9 +332,9 @@ RULES: dict[str, Rule] = {
     "ndtr": _normal_cdf,
     "round": _round, "around": _round, "clip": _clip, "where": _where, "nan_to_num": _nan_to_num,
 
-    "less": _test("Less"), "less_equal": _test("LessOrEqual"), "equal": _test("Equal"),
-    "greater": _test("Greater"), "greater_equal": _test("GreaterOrEqual"), "not_equal": _test("Equal", True),
-    "isnan": _test("IsNaN"), "isinf": _test("IsInf"),
+    "less": _comparison("Less"), "less_equal": _comparison("LessOrEqual"), "equal": _comparison("Equal"),
+    "greater": _comparison("Greater"), "greater_equal": _comparison("GreaterOrEqual"),
+    "not_equal": _comparison("Equal", True), "isnan": _comparison("IsNaN"), "isinf": _comparison("IsInf"),
     "isfinite": lambda t, out, x: ~(np.isnan(x) | np.isinf(x)),
     "isneginf": lambda t, out, x: x == -np.inf, "isposinf": lambda t, out, x: x == np.inf,
     "logical_and": _node("", "And"), "logical_or": _node("", "Or"),
@@ -356,7 +355,8 @@ RULES: dict[str, Rule] = {
     "add.accumulate": _cumulative("CumSum", 0), "multiply.accumulate": _cumulative("CumProd", 0),
     **{f"{f.__name__}.accumulate": _running(f) for f in (np.maximum, np.minimum, np.logaddexp)},
     "var": _var, "std": _std, "average": _average, "linalg.norm": _norm, "diff": _diff,
-    "argmax": _place("ArgMax"), "argmin": _place("ArgMin"), "sort": _sorted(0), "argsort": _sorted(1),
+    "argmax": _arg_extreme("ArgMax"), "argmin": _arg_extreme("ArgMin"),
+    "sort": _sorted(0), "argsort": _sorted(1),
     "logsumexp": _log_sum_exp, "softmax": _softmax("Softmax"), "log_softmax": _softmax("LogSoftmax"),
 
     "matmul": _node("MatMul"), "einsum": _einsum, "tensordot": _tensordot, "dot": _dot,

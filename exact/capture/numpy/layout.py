@@ -44,9 +44,8 @@ def _move(t: Tracer, name: str, function: Callable[..., Any], args: Any, options
         return NotImplemented
     found = function(numbered(args[0]), *t.plain(args[1:]), **t.plain(options))
     dtype = np.result_type(*map(dtype_of, parts))
-    pool = t.node(
-        "Concat", *(t.node("Reshape", t.cast(x, dtype), [-1]) for x in (np.zeros(1, dtype), *parts)), axis=0
-    )
+    flat = [t.node("Reshape", t.cast(x, dtype), [-1]) for x in (np.zeros(1, dtype), *parts)]
+    pool = t.node("Concat", *flat, axis=0)
     if isinstance(found, list | tuple):
         return [t.node("Gather", pool, t.cast(places, INTEGER)) for places in found]
     return t.node("Gather", pool, t.cast(found, INTEGER))
@@ -69,7 +68,8 @@ def _size(t: Tracer, n: Any) -> Any:
 
 
 def _sizes(t: Tracer, shape: Any) -> list[Any]:
-    if not isinstance(shape := shape if isinstance(shape, list | tuple) else _size(t, shape), list | tuple):
+    if not isinstance(shape, list | tuple):
+        shape = _size(t, shape)
         shape = [shape] if is_traced(shape) else np.ravel(shape).tolist()
     return [_size(t, n) for n in shape]
 
@@ -82,9 +82,8 @@ def _reshape(t: Tracer, out: Any, a: Any, shape: Any = -1, order: str = "C") -> 
 
 def _transpose(t: Tracer, out: Any, a: Any, axes: Any = None) -> str:
     ndim = len(shape_of(a))
-    return t.node(
-        "Transpose", a, perm=normalize_axis_tuple(range(ndim)[::-1] if axes is None else axes, ndim)
-    )
+    order = range(ndim)[::-1] if axes is None else axes
+    return t.node("Transpose", a, perm=normalize_axis_tuple(order, ndim))
 
 
 def _permuting(function: Callable[..., Any]) -> Rule:
@@ -133,17 +132,16 @@ def _broadcast_arrays(t: Tracer, out: Any, *arrays: Any) -> list[str]:
 
 def _triangle(upper: int) -> Rule:
     def rule(t: Tracer, out: Any, m: Any, k: Any = 0) -> Any:
-        return (
-            t.node("Trilu", t.lift(m), [_size(t, k)], upper=upper) if len(shape_of(m)) > 1 else NotImplemented
-        )
+        if len(shape_of(m)) < 2:
+            return NotImplemented
+        return t.node("Trilu", t.lift(m), [_size(t, k)], upper=upper)
 
     return rule
 
 
 def _is_integers(x: Any) -> bool:
-    return type(x) is int or (
-        (is_traced(x) or isinstance(x, np.ndarray | np.generic)) and dtype_of(x).kind in "iu"
-    )
+    has_dtype = is_traced(x) or isinstance(x, np.ndarray | np.generic)
+    return dtype_of(x).kind in "iu" if has_dtype else type(x) is int
 
 
 def _getitem(t: Tracer, out: Any, a: Any, index: Any) -> Any:
@@ -161,16 +159,15 @@ def _getitem(t: Tracer, out: Any, a: Any, index: Any) -> Any:
             axis += len(shape_of(a)) - sum(other is not None for other in parts) + 1
         elif _is_integers(part) and not shape_of(part):
             name = t.node("Gather", name, t.cast(part, INTEGER), axis=axis)
-        elif not isinstance(part, slice) or (
-            (step := t.plain(part.step) or 1) < 0 and part.start is not None
-        ):
+        elif not isinstance(part, slice):
             return NotImplemented
         else:
-            ends = (0, _END) if step > 0 else (-1, -_END)
-            start, stop = (
-                end if n is None else _size(t, n)
-                for n, end in zip((part.start, part.stop), ends, strict=True)
-            )
+            step = t.plain(part.step) or 1
+            if step < 0 and part.start is not None:  # Slice moves a start from before the beginning to it
+                return NotImplemented
+            first, last = (0, _END) if step > 0 else (-1, -_END)
+            start = first if part.start is None else _size(t, part.start)
+            stop = last if part.stop is None else _size(t, part.stop)
             if not _is_whole(part):
                 name = t.node("Slice", name, [start], [stop], [axis], [step])
             axis += 1

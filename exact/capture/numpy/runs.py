@@ -1,36 +1,43 @@
 """Traces a NumPy function, and confirms the trace against real runs. The user's state is left as it was."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.capture.arguments import Arguments
+from exact.capture.confirming import are_close, redraw
+from exact.capture.holders import Change
+from exact.capture.inspection import Findings, inspected
 from exact.capture.numpy import computing, layout
 from exact.capture.numpy.array import Traced
 from exact.capture.numpy.graphs import as_floats, is_same_graph
 from exact.capture.numpy.stand_ins import standing_in
 from exact.capture.numpy.trace import NUMBERS, Untraceable, is_traced
 from exact.capture.numpy.tracer import Tracer, tracing
-from exact.capture.trees import Path, leaves, result_name
+from exact.capture.state import State
+from exact.capture.trees import Path, is_tensor, leaves, result_name
 from exact.errors import ExactError, RunError
 from exact.files.scripts import place_of
 from exact.nets.graph import Graph, Shape
 from exact.rational import Array
-from exact.rational.reading import is_float
 
 RULES = computing.RULES | layout.RULES
 Sizes: TypeAlias = Mapping[str, Shape] | None
 """The inputs' shapes, with None or a name for each size that is left open; or None, to fix them all."""
+Outcome: TypeAlias = dict[Path, Any] | RunError
+
+
+def _copied(arguments: Arguments) -> Arguments:
+    return arguments.with_inputs({name: x.copy() for name, x in arguments.inputs.items()})
 
 
 def real_run(function: Callable[..., Any], arguments: Arguments) -> dict[Path, Any]:
     """The leaves of the result. The code may change its arguments, so it is given copies."""
-    copies = arguments.with_inputs({name: x.copy() for name, x in arguments.inputs.items()})
     with tracing(None):
-        return {path: as_floats(part) for path, part in leaves(called(function, copies))}
+        return {path: as_floats(part) for path, part in leaves(called(function, _copied(arguments)))}
 
 
 def traced(function: Callable[..., Any], arguments: Arguments, sizes: Sizes) -> tuple[Graph, dict[Path, Any]]:
@@ -58,23 +65,28 @@ def _run(
                 elif part is not None and not isinstance(part, str):
                     tracer.refuse(f"returns a {type(part).__name__}; return arrays or numbers")
     except RunError as error:
-        tracer.obstacle = tracer.obstacle or f"{error} when it is traced; write it with NumPy's functions"
-    if tracer.obstacle:
-        raise Untraceable(tracer.obstacle)
+        tracer.refusal = tracer.refusal or f"{error} when it is traced; write it with NumPy's functions"
+    if tracer.refusal:
+        raise Untraceable(tracer.refusal)
     try:
         return draft.graph(outputs), results
     except ExactError as error:
         raise Untraceable(f"uses an array that is not of real numbers: {error}") from None
 
 
-def confirmed(function: Callable[..., Any], arguments: Arguments, sizes: Sizes) -> tuple[Graph, list[Path]]:
+def confirmed(
+    function: Callable[..., Any], arguments: Arguments, sizes: Sizes
+) -> tuple[Graph, list[Path], Findings]:
     """Real runs must give what traced ones give, on these arguments and on fresh ones, and keep no state."""
-    first, second = _steady_runs(function, arguments, fresh := _fresh(arguments))
+    fresh, rng = _copied(arguments), np.random.default_rng(0)
+    for x in fresh.inputs.values():
+        redraw(x, rng)
+    first, second, findings = _real_runs(function, arguments, fresh)
     if isinstance(first, RunError):
         with suppress(Untraceable):  # NumPy's functions refuse Fractions, and the trace does not
             graph, results = traced(function, arguments, sizes)
             if any(isinstance(c, Array) and c.floats is None for c in graph.constants.values()):
-                return graph, list(results)
+                return graph, list(results), findings
         raise first
     graph, results = traced(function, arguments, sizes)
     _compare(results, first)
@@ -83,25 +95,52 @@ def confirmed(function: Callable[..., Any], arguments: Arguments, sizes: Sizes) 
         _compare(results, second)
         if not is_same_graph(graph, again):
             raise Untraceable("does something else on each call; remove its randomness or state")
-    return graph, list(results)
+    return graph, list(results), findings
 
 
-def _steady_runs(function: Callable[..., Any], *samples: Arguments) -> list[dict[Path, Any] | RunError]:
-    """The first call may fill a cache. A later one may only leave arrays that no call reads."""
-    found: list[dict[Path, Any] | RunError] = []
-    with ExitStack() as undoing:
-        for arguments in samples:
-            state = undoing.enter_context(standing_in(function))
-            try:
-                found.append(real_run(function, arguments))
-            except RunError as error:
-                found.append(error)
-            changes = list(state.changes())
-            if any(change.random for change in changes):
-                raise Untraceable("draws random numbers; pass them in as arguments")
-    if changes and not _is_only_written(function, samples[0]):
+def _real_runs(
+    function: Callable[..., Any], arguments: Arguments, fresh: Arguments
+) -> tuple[Outcome, Outcome, Findings]:
+    """The first call may fill a cache. The second may only leave arrays that no call reads."""
+    with standing_in(function) as before:
+        with inspected() as findings:
+            first = _outcome(function, arguments)
+        refuse_hidden_inputs(findings, before)
+        if findings.calls_type:
+            raise Untraceable(
+                f"{findings.type_test} tests a type, which could pick another path; remove that"
+            )
+        if not isinstance(first, RunError) and any(map(is_tensor, first.values())):
+            raise Untraceable("returns a Tensor; return arrays or numbers")
+        _changes(before)
+        with standing_in(function) as between:
+            second = _outcome(function, fresh)
+            changes = _changes(between)
+    if changes and not _is_only_written(function, arguments):
         raise Untraceable(f"keeps state in {changes[0].name}; pass the state in, and return it")
-    return found
+    return first, second, findings
+
+
+def refuse_hidden_inputs(findings: Findings, state: State) -> None:
+    """Those that no comparison of states would show."""
+    if findings.random:
+        raise Untraceable("draws random numbers or reads the clock; pass those in as arguments")
+    if findings.calls_next and state.has_iterators:
+        raise Untraceable("keeps state in an iterator; pass its values in as arguments")
+
+
+def _outcome(function: Callable[..., Any], arguments: Arguments) -> Outcome:
+    try:
+        return real_run(function, arguments)
+    except RunError as error:
+        return error
+
+
+def _changes(state: State) -> list[Change]:
+    changes = list(state.changes())
+    if any(change.random for change in changes):
+        raise Untraceable("draws random numbers; pass them in as arguments")
+    return changes
 
 
 def _is_only_written(function: Callable[..., Any], arguments: Arguments) -> bool:
@@ -113,7 +152,7 @@ def _is_only_written(function: Callable[..., Any], arguments: Arguments) -> bool
         with standing_in(function) as state:
             same = is_same_graph(graph, _run(second, function, arguments, None)[0])
             left = [part for change in state.changes() for _, part in leaves(change.new)]
-        return same and count == len(first.draft.nodes) and not first.obstacle and all(map(is_traced, left))
+        return same and count == len(first.draft.nodes) and not first.refusal and all(map(is_traced, left))
     return False
 
 
@@ -126,28 +165,11 @@ def called(function: Callable[..., Any], arguments: Arguments) -> Any:
         raise RunError(f"{place_of(error)} raises {type(error).__name__}: {error}".lstrip()) from error
 
 
-def _fresh(arguments: Arguments) -> Arguments:
-    """Other floats of about the same range."""
-    rng, inputs = np.random.default_rng(0), {}
-    for name, x in arguments.inputs.items():
-        if is_float(x.dtype) and (finite := np.isfinite(x)).any():
-            low, high = float(x[finite].min()), float(x[finite].max())
-            low, high = (low, high) if low < high else (low / 2, high + (high == 0))
-            share = rng.random(x.shape)
-            inputs[name] = np.where(finite, low * (1 - share) + high * share, x).astype(x.dtype)
-    return arguments.with_inputs(inputs)
-
-
 def _compare(ours: dict[Path, NDArray[Any]], real: dict[Path, Any]) -> None:
     """The kernels are the same, but a Fraction or a Layer rounds less in a real run."""
     for path, x in ours.items():
-        y: Any = real.get(path)
-        same = isinstance(y, np.ndarray) and x.shape == y.shape
-        if same and not np.array_equal(x, y, equal_nan=True):
-            x, y = x.astype(np.float64), y.astype(np.float64)
-            slack = 2.0 ** (-4 * ours[path].itemsize - 4) * np.abs(y[np.isfinite(y)]).max(initial=0)
-            same = np.allclose(x, y, 0, slack, equal_nan=True)
-        if not same:
+        y, share = real.get(path), 2.0 ** (-4 * x.itemsize - 4)
+        if not (isinstance(y, np.ndarray) and are_close(x, y, share)):
             raise Untraceable(
                 f"gives another {result_name(path)} on real arrays than when it is traced; "
                 "remove any test of a type, randomness or state"

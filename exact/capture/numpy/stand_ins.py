@@ -11,15 +11,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial, reduce, wraps
+from functools import cache, reduce, wraps
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from exact.capture.holders import is_users_file, names_in
+from exact.capture.holders import OURS, is_users_file, names_in
 from exact.capture.numpy.layout import MAKERS
-from exact.capture.numpy.trace import NUMBERS, NUMPY, OURS, is_surely_float, is_traced, shape_of
+from exact.capture.numpy.trace import NUMBERS, NUMPY, is_surely_float, is_traced, shape_of
 from exact.capture.numpy.tracer import ACTIVE, example_of
 from exact.capture.state import State
 from exact.capture.trees import flattened
@@ -30,6 +30,7 @@ _NAMES = {
     "math": ("sqrt", "exp", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf", "erfc", "fabs"),
     "builtins": ("max", "min", "len"),
 }
+_ALL_NAMES = frozenset(name for names in _NAMES.values() for name in names)
 _LOCK, _UNDO = threading.RLock(), ExitStack()
 _RUNNING: set[object] = set()
 MATH: "ContextVar[Callable[..., Any] | None]" = ContextVar("math", default=None)
@@ -90,8 +91,8 @@ def _is_traced_code(frame: Any) -> bool:
 
 class _Watched(ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        found = super().__getattribute__(name)
-        if (ACTIVE.get() or MATH.get()) and name in _NAMES[home := super().__getattribute__("__name__")]:
+        found = ModuleType.__getattribute__(self, name)
+        if name in _ALL_NAMES and (ACTIVE.get() or MATH.get()) and name in _NAMES[home := self.__name__]:
             return _stand_in(home, name, found) if _is_traced_code(sys._getframe(1)) else found
         return found
 
@@ -129,12 +130,10 @@ def _install(functions: Sequence[FunctionType]) -> None:
         known = function.__globals__
         for name in names_in(function.__code__):
             if stand_in := stand_ins.get(id(known.get(name, vars(builtins).get(name)))):
-                undo = (
-                    partial(known.update, {name: known[name]})
-                    if name in known
-                    else partial(known.pop, name, 0)
-                )
-                _UNDO.callback(undo)
+                if name in known:
+                    _UNDO.callback(known.update, {name: known[name]})
+                else:  # a built-in
+                    _UNDO.callback(known.pop, name, None)
                 known[name] = stand_in
         for cell in function.__closure__ or ():
             if cell != CellType() and (stand_in := stand_ins.get(id(cell.cell_contents))):

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-import exact
+from exact.capture.holders import OURS
 from exact.errors import ExactError
 from exact.files.drafts import Draft
 from exact.nets.graph import Source
@@ -24,7 +24,6 @@ from exact.nets.operators.discrete import TYPE_NUMBERS
 from exact.rational import array
 from exact.rational.reading import is_float
 
-OURS = os.path.dirname(exact.__file__) + os.sep
 NUMPY = os.path.dirname(np.__file__) + os.sep
 NUMBERS = (bool, int, float, Fraction, Decimal)
 """Python's own. They have no dtype, and take that of the array that they meet."""
@@ -49,7 +48,7 @@ class Memory:
     """Whether these floats may be integers in a real run, as `max(x, 0)` and `round(x)` are."""
     plain: bool = False
     """Whether it may be one of Python's own numbers in a real run, as `max(x, 0)` and its comparisons may."""
-    steering: list["Value"] = field(default_factory=list)
+    indices: list["Value"] = field(default_factory=list)
     """The integers that said where a view of them lies."""
 
 
@@ -101,17 +100,15 @@ class Trace:
         """With `sizes`, the graph measures its inputs, so it holds at all sizes that its guards allow."""
         self.guards = ""
         """The last of the chain of guards, which every output waits for."""
-        self.obstacle = ""
+        self.refusal = ""
         """Why the trace stopped. It is kept here, because the user's `except` may swallow the error."""
         self._stored: dict[int, tuple[NDArray[Any], str]] = {}
 
     def refuse(self, reason: str) -> NoReturn:
         """The reason completes "It ..."."""
         source = _source()
-        self.obstacle = (
-            f"({os.path.basename(source.file)}, line {source.line}) {reason}" if source else reason
-        )
-        raise Untraceable(self.obstacle)
+        self.refusal = f"({os.path.basename(source.file)}, line {source.line}) {reason}" if source else reason
+        raise Untraceable(self.refusal)
 
     def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """An input is a traced value, a value's name, or integers such as axes, which may be traced sizes."""
@@ -148,9 +145,8 @@ class Trace:
             return name if dtype_of(x) == dtype else self.converted(name, dtype)
         if not is_float(dtype):
             return self._constant(np.array(x, dtype))
-        name = self.exactly(
-            np.float64(x) if isinstance(x, float) or (isinstance(x, int) and abs(x) <= 2**53) else array(x)
-        )
+        is_double = isinstance(x, float) or (isinstance(x, int) and abs(x) <= 2**53)
+        name = self.exactly(np.float64(x) if is_double else array(x))
         return self.converted(name, dtype) if store else name
 
     def converted(self, name: str, dtype: np.dtype[Any]) -> str:
@@ -186,8 +182,8 @@ class Trace:
         """For each element of a view, its place in its memory laid flat."""
         memory = x._memory
         self.pin_shape(Value(self, memory.example, memory.name, memory.fixed, None))
-        while memory.steering:
-            self.pin(memory.steering.pop(), "an index")
+        while memory.indices:
+            self.pin(memory.indices.pop(), "an index")
         addresses = _addresses(memory.example).ravel()
         order = np.argsort(addresses)
         return np.asarray(order[np.searchsorted(addresses, _addresses(x._example), sorter=order)], np.int64)
@@ -224,15 +220,15 @@ class Trace:
     def _constant(self, values: NDArray[Any]) -> str:
         """A copy, since the code may go on to change the array. Weights that are used twice are held once."""
         kept, name = self._stored.get(id(values), (None, ""))
-        if kept is None or (kept.dtype, kept.shape, kept.tobytes()) != (
-            values.dtype,
-            values.shape,
-            values.tobytes(),
-        ):
+        if kept is None or _contents(kept) != _contents(values):
             kept, name = values.copy(), self.draft.name(f"constant{len(self.draft.constants)}")
             self.draft.weights(name, kept)
             self._stored[id(values)] = kept, name
         return name
+
+
+def _contents(x: NDArray[Any]) -> object:
+    return x.dtype, x.shape, x.tobytes()
 
 
 def _addresses(x: NDArray[Any]) -> NDArray[np.int64]:

@@ -71,8 +71,8 @@ class Tracer(Trace):
         """With each traced value read by Python."""
         return mapped(lambda part: self.pin(part, how) if is_traced(part) else part, x)
 
-    def really(self, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-        """On the example. An error here may depend on its values, so it must not pick a path."""
+    def on_example(self, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+        """An error here may depend on the example's values, so it must not pick a path."""
         try:
             with tracing(None):
                 return function(*mapped(example_of, args), **mapped(example_of, options))
@@ -82,7 +82,7 @@ class Tracer(Trace):
     def call(self, name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
         """Runs a function on the example, and adds its nodes."""
         given = args, options = mapped(self._operand, (args, options))
-        out, operands = self.really(function, args, options), flattened(given)
+        out, operands = self.on_example(function, args, options), flattened(given)
         same = [x for x in operands if example_of(x) is out and type(out) is np.ndarray]
         if same and name.startswith(("as", "array")):  # nothing to convert
             return same[0]
@@ -137,9 +137,9 @@ class Tracer(Trace):
             )
             memory = Memory(out, name, fixed, shown=base is not None, whole=whole, plain=_are_plain(operands))
             return self.kind(self, out, name, fixed, memory)
-        steering = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
-        base._memory.steering += steering  # type: ignore[union-attr]
-        return self.kind(self, out, name, base._fixed and not steering, base._memory)  # type: ignore[union-attr]
+        indices = [x for x in operands if not is_fixed(x) and not shape_of(x) and x is not base]
+        base._memory.indices += indices  # type: ignore[union-attr]
+        return self.kind(self, out, name, base._fixed and not indices, base._memory)  # type: ignore[union-attr]
 
     def _operand(self, x: Any) -> Any:
         """Exact arrays are traced at once, since NumPy cannot compute with them."""

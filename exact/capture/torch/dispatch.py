@@ -1,6 +1,7 @@
 """All that recording uses of PyTorch's private API: schemas and the identity of storages."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -19,6 +20,8 @@ Tensor: TypeAlias = Any
 Storage: TypeAlias = Any
 """Stands for a storage, without keeping its memory."""
 
+SHARES = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__)
+"""They hand out a tensor's own memory."""
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 unwatched = torch._C.DisableTorchFunction
 """A context whose calls no TorchFunctionMode sees."""
@@ -87,7 +90,7 @@ def without_out(op: Operator, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def is_composite(op: Operator) -> bool:
+def _is_composite(op: Operator) -> bool:
     """Whether PyTorch has no kernel for it, and calls others. Only inference mode lets one through."""
     has = torch._C._dispatch_has_kernel_for_dispatch_key
     return bool(op._can_decompose()) and not has(op.name(), "CPU")
@@ -100,6 +103,40 @@ def kernel_of(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         devices = []
     key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device((*devices, "cpu")[0]))
     return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def is_custom(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
+    """A custom operator, or one over a list of tensors, means what its kernel does."""
+    space, name, _ = names(op)
+    return (space not in ("aten", "prims") or name.startswith("_foreach")) and bool(
+        tensors_in((args, kwargs))
+    )
+
+
+class Listener(ABC):
+    """Within `mode`, it is handed each call that has a kernel, unless it is paused."""
+
+    def __init__(self) -> None:
+        self.mode, self.is_paused = Mode(self._received), False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = before
+
+    def _received(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.is_paused:
+            return op(*args, **kwargs)
+        if _is_composite(op):
+            with self.mode:
+                return op.decompose(*args, **kwargs)
+        return self._dispatched(op, args, kwargs)
+
+    @abstractmethod
+    def _dispatched(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any: ...
 
 
 def uncompiled() -> AbstractContextManager[Any]:

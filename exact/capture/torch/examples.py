@@ -1,7 +1,7 @@
 """Tensors to run the code on: from what the user gave, from a shape, or from a module's weights."""
 
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import filterfalse, product
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,8 @@ from exact.rational import Array, array
 
 ROWS = 2
 """The batch size of an example that is made up."""
-TRIED_SIZES = (
-    32,
-    28,
-    8,
-    16,
-    64,
-    224,
-    4,
-    *(n for n in range(1, 64) if n not in (4, 8, 16, 28, 32)),
-    96,
-    128,
-    227,
-    256,
-    299,
-)
+_COMMON_SIZES = (32, 28, 8, 16, 64, 224, 4)
+TRIED_SIZES = tuple(dict.fromkeys([*_COMMON_SIZES, *range(1, 64), 96, 128, 227, 256, 299]))
 """For the axes whose size nothing tells, the commonest first."""
 
 
@@ -41,22 +28,23 @@ def model_tensor(snapshot: Snapshot) -> Tensor | None:
 
 def tensor_of(value: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
     """A tensor with about these values. Symbols have none, and ones stand in for them."""
-    if not isinstance(value, torch.Tensor):
-        if not isinstance(value, np.ndarray) or value.dtype.kind in "OU":
-            value = value if hasattr(value, "arrange") else array(value)
-            value = value.round("float64") if isinstance(value, Array) else np.ones(value.shape)
-        own = getattr(torch, value.dtype.name, None)
-        if not isinstance(own, torch.dtype):
-            raise ExactError(f"PyTorch has no {value.dtype.name}; convert the input to float32")
-        value = torch.tensor(
-            value.astype(value.dtype.name if hasattr(np, value.dtype.name) else "float32", order="C")
-        )
-        value = value.to(device, own)
-    return (
-        value
-        if dtype in (None, value.dtype)
-        else value.detach().to(dtype).requires_grad_(value.requires_grad)
-    )
+    tensor = value if isinstance(value, torch.Tensor) else _from_numbers(value).to(device)
+    if dtype in (None, tensor.dtype):
+        return tensor
+    return tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
+
+
+def _from_numbers(value: Any) -> Tensor:
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OU":
+        value = value if hasattr(value, "arrange") else array(value)
+        value = value.round("float64") if isinstance(value, Array) else np.ones(value.shape)
+    name = value.dtype.name
+    if not isinstance(own := getattr(torch, name, None), torch.dtype):
+        raise ExactError(f"PyTorch has no {name}; convert the input to float32")
+    values = value.astype(value.dtype.newbyteorder("="), order="C")
+    if hasattr(np, name):
+        return torch.tensor(values)
+    return torch.tensor(values.view(f"i{values.itemsize}")).view(own)  # PyTorch does not know ml_dtypes
 
 
 def as_tensors(arguments: Arguments, like: Tensor | None, adapt: bool) -> Iterator[Arguments]:
@@ -104,17 +92,11 @@ def inferred(function: Any) -> list[dict[str, Shape]]:
             shapes.append((module.in_channels, *[None] * len(module.kernel_size)))
         elif hasattr(module, "normalized_shape"):
             shapes.append(tuple(module.normalized_shape))
+        elif hasattr(module, "in_features"):
+            shapes.append((module.in_features,))
         else:
-            matrices = (
-                p
-                for p in module.parameters(recurse=False)
-                if not torch.nn.parameter.is_lazy(p) and p.ndim == 2
-            )
-            shapes += (
-                [(module.in_features,)]
-                if hasattr(module, "in_features")
-                else [(n,) for p in matrices for n in p.shape[::-1]]
-            )
+            weights = filterfalse(torch.nn.parameter.is_lazy, module.parameters(recurse=False))
+            shapes += [(size,) for weight in weights if weight.ndim == 2 for size in weight.shape[::-1]]
     return [{names[0]: shape} for shape in dict.fromkeys(shapes)]
 
 
@@ -126,12 +108,10 @@ def made_up(shapes: Mapping[str, Shape], snapshot: Snapshot) -> Iterator[Argumen
     kinds = list(product((real, torch.int64) if tables else (real,), repeat=len(shapes)))
     sizes = TRIED_SIZES if any(None in shape for shape in shapes.values()) else (0,)
     for rows, size, dtypes in (*product([ROWS], sizes, kinds), *product([1], sizes[:1], kinds)):
-        tensors = {
-            name: torch.rand([rows, *(size if n is None else int(n) for n in shape)], generator=generator).to(
-                device, dtype
-            )
-            for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)
-        }
+        tensors = {}
+        for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True):
+            filled = [rows, *(size if n is None else int(n) for n in shape)]
+            tensors[name] = torch.rand(filled, generator=generator).to(device, dtype)
         yield Arguments(tensors, len(tensors))
 
 

@@ -129,7 +129,7 @@ def _general(code: Code, samples: Sequence[Arguments]) -> Drafted:
                     code.run(other)
                     raise Unsupported from None
             raise
-        if recording.program.guarded or recording.recorder.looked != recordings[0].recorder.looked:
+        if recording.program.guarded or recording.recorder.size_uses != recordings[0].recorder.size_uses:
             raise Unsupported
     found = opened([drafted(recording.program) for recording in recordings])
     code.confirm(samples[-1], recordings[-1])

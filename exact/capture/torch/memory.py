@@ -6,6 +6,7 @@ need no rule of their own: a tensor's value is whatever was last written at its 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Layout:
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def end(self) -> int:
         """One past its last position."""
         return self.offset + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)) + 1
@@ -43,7 +44,7 @@ class Layout:
         """The axes, from the one that moves most slowly through memory."""
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, int, torch.dtype] | None:
         """The run of positions that it covers, if it covers each of them once."""
         step = 1
@@ -74,10 +75,10 @@ class Memory:
         """Whether a NumPy array looks at it, through which it may be changed unseen."""
         self.shown = False
         """Whether the code has asked for that array."""
-        self.twins: list[Memory] = []
+        self.possible_aliases: list[Memory] = []
         """Copies and originals that at other sizes may be this very memory."""
         self.stale = False
-        """Whether a twin has been written to."""
+        """Whether one of those has been written to."""
 
     @property
     def varies(self) -> bool:
@@ -90,8 +91,8 @@ class Memory:
                 for old, value in self.pieces
                 if old.dtype != layout.dtype or old.offset < layout.offset or old.end > layout.end
             ]
-        for twin in self.twins:
-            twin.stale = True
+        for alias in self.possible_aliases:
+            alias.stale = True
         self.pieces.append((layout, ref))
         self.known = {layout: ref}
         if initialises and self.has_gaps(layout):
@@ -147,7 +148,8 @@ class Memory:
         size = max(layout.end, *(old.end for old, _ in self.pieces))
         owner, place = np.full(size, -1), np.zeros(size, np.int64)
         for i, (old, _) in enumerate(self.pieces):
-            old.within(owner)[...], old.within(place)[...] = i, np.arange(old.count).reshape(old.shape)
+            if old.offset < layout.end and layout.offset < old.end:
+                old.within(owner)[...], old.within(place)[...] = i, np.arange(old.count).reshape(old.shape)
         used, which = np.unique(layout.within(owner).ravel(), return_inverse=True)
         if used[0] < 0:
             return self._refused(layout, _UNINITIALISED.format(self.origin))

@@ -24,7 +24,7 @@ from exact.capture.torch.opening import Samples, Sizes, opened
 from exact.capture.torch.program import GUARD, Ref, refs_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.runs import Code
-from exact.capture.torch.watcher import SIZES, Size, Watcher, slice_stops
+from exact.capture.torch.watcher import COMPARISONS, SIZES, Size, Watcher, slice_stops
 from exact.capture.trees import Path
 from exact.errors import ExactError
 from exact.files.drafts import Unsupported
@@ -32,9 +32,8 @@ from exact.nets.graph import Graph
 from exact.symbolic.sizes import Shapes, names_in, shapes_at
 
 aten = torch.ops.aten
-_ORDER = ("eq", "ne", "lt", "le", "gt", "ge")
-_WHOLE = {name: getattr(aten, name).Tensor for name in ("add", "sub", "mul", *_ORDER)}
-_WHOLE |= {"floordiv": aten.floor_divide.default, "mod": aten.remainder.Tensor}
+_ON_INTEGERS = {name: getattr(aten, name).Tensor for name in ("add", "sub", "mul", *COMPARISONS)}
+_ON_INTEGERS |= {"floordiv": aten.floor_divide.default, "mod": aten.remainder.Tensor}
 _MOST_FACTORS = 4
 
 
@@ -55,7 +54,7 @@ def for_named_sizes(
     finally:
         MATH.reset(token)
     try:
-        if any(other.recorder.looked != first.recorder.looked for other in others):
+        if any(other.recorder.size_uses != first.recorder.size_uses for other in others):
             raise Unsupported
         if not all(isinstance(result, torch.Tensor) for result in first.results.values()):
             raise Unsupported
@@ -79,7 +78,7 @@ class _Named(Size):
     """A size, and the value of the program that computes it."""
 
     def __init__(self, value: int, ref: Ref, watcher: "_Naming") -> None:
-        super().__init__(value, watcher.recorder.looked)
+        super().__init__(value, watcher.recorder.size_uses)
         self.ref, self.watcher = ref, watcher
 
     def passed(self) -> int:
@@ -117,14 +116,14 @@ def _binary(name: str, reflected: bool) -> Callable[[_Named, Any], Any]:
             return math.prod([size] * other)
         if type(other) not in (int, float, _Named):
             return function(*(size.seen(), other)[::order])
-        if type(other) is float or name not in _WHOLE:
+        if type(other) is float or name not in _ON_INTEGERS:
             result = function(*(size.real(), other.real() if type(other) is _Named else other)[::order])
-            return bool(result) if name in _ORDER else result
+            return bool(result) if name in COMPARISONS else result
         watcher, program = size.watcher, size.watcher.recorder.program
         ref = other.ref if type(other) is _Named else program.filled((), other, torch.int64)
         value = function(*(size.value, getattr(other, "value", other))[::order])
-        ref = watcher.step(_WHOLE[name], *(size.ref, ref)[::order])
-        if name not in _ORDER:
+        ref = watcher.step(_ON_INTEGERS[name], *(size.ref, ref)[::order])
+        if name not in COMPARISONS:
             return _Named(value, ref, watcher)
         program.guard(ref if value else watcher.step(aten.logical_not.default, ref))
         return value
@@ -132,7 +131,7 @@ def _binary(name: str, reflected: bool) -> Callable[[_Named, Any], Any]:
     return method
 
 
-for _name in (*_WHOLE, "truediv", "pow"):
+for _name in (*_ON_INTEGERS, "truediv", "pow"):
     setattr(_Named, f"__{_name}__", _binary(_name, False))
     setattr(_Named, f"__r{_name}__", _binary(_name, True))
 for _name in ("divmod", "lshift", "rshift", "and", "or", "xor"):
@@ -148,7 +147,7 @@ class _Naming(Watcher):
 
     def step(self, op: Operator, *args: Any, shape: Sequence[int] = ()) -> Ref:
         self.recorder.locate()
-        dtype = torch.bool if names(op)[1] in (*_ORDER, "logical_not") else torch.int64
+        dtype = torch.bool if names(op)[1] in (*COMPARISONS, "logical_not") else torch.int64
         self._own.add(ref := self.recorder.program.add(op, *args, shape=shape, dtype=dtype, varies=True))
         return ref
 

@@ -4,8 +4,7 @@ Unlike a `Recorder` it builds no program and refuses nothing, so the code need n
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +22,6 @@ from exact.capture.torch.state import Snapshot
 from exact.capture.trees import leaves, mapped
 
 _T = torch.Tensor
-_SHARES = (_T.numpy, _T.__array__, _T.__dlpack__)
 _NUMBERS = (_T.tolist, _T.item, _T.__float__)
 _WITH_EXTRAS = ("_scaled_dot_product", "_norm", "_pool")
 """After the first, their results are statistics that only a backward pass needs."""
@@ -44,15 +42,14 @@ class Call:
     """How many of the results, from the first, the run may use."""
 
 
-class Observer:
+class Observer(dispatch.Listener):
     def __init__(
         self, snapshot: Snapshot, called: Callable[[Call], object], missed: Callable[[str], object]
     ) -> None:
         """`missed` is told why some work cannot be seen. Both run with no mode, and may use PyTorch."""
+        super().__init__()
         self._called, self._missed, self._held = called, missed, snapshot.held
-        self._mode, self._exits = dispatch.Mode(self._dispatched), _Exits(self)
-        self._provenance = Provenance()
-        self.is_paused = False
+        self._exits, self._provenance = _Exits(self), Provenance()
         self.exported = False
         """Whether a tensor's elements have been handed to Python."""
         self.compiled = False
@@ -64,7 +61,7 @@ class Observer:
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         with untraced():
             self._provenance.trust(filter(is_plain, [*self._held, *arguments.inputs.values()]))
-        with dispatch.unfused(), self._mode, self._exits:
+        with dispatch.unfused(), self.mode, self._exits:
             result = arguments.passed_to(function)
         returned = [value for _, value in leaves(result)]
         with untraced():
@@ -73,29 +70,16 @@ class Observer:
                 self._missed("it returns a NumPy array, and what NumPy does cannot be seen")
         return result
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before, self.is_paused = self.is_paused, True
-        try:
-            yield
-        finally:
-            self.is_paused = before
-
     def verify(self, tree: Any, read: bool = True) -> None:
         """Reports the tensors that do not hold what the observed operators left in them."""
         with untraced():
             for tensor in filter(is_plain, tensors_in(tree)):
                 if read and (key := storage_of(tensor)) in self._stored:
                     self.read.add(key)
-                if why := self._provenance.objection(tensor, read):
+                if why := self._provenance.problem(tensor, read):
                     self._missed(why)
 
     def _dispatched(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self.is_paused:
-            return op(*args, **kwargs)
-        if dispatch.is_composite(op):
-            with self._mode:
-                return op.decompose(*args, **kwargs)
         (space, name, _), given = names(op), tensors_in((args, kwargs))
         if name == "lift_fresh":  # a literal, or a NumPy array
             return self._literal(args[0])
@@ -105,8 +89,8 @@ class Observer:
             return self._opaque(op, args, kwargs, "takes sparse, nested, quantised or subclassed tensors")
         if space == "quantized":
             return self._opaque(op, args, kwargs, "has packed weights that cannot be read")
-        if (space not in ("aten", "prims") or name.startswith("_foreach")) and given:
-            with self._mode, self._exits:  # a custom operator, or one over a list, is what its kernel does
+        if dispatch.is_custom(op, args, kwargs):
+            with self.mode, self._exits:
                 results = dispatch.kernel_of(op, args, kwargs)
             self.verify([results, dispatch.targets(op, args, kwargs)], read=False)
             return results
@@ -183,19 +167,19 @@ class Observer:
             extras = any(part in name for part in _WITH_EXTRAS) and "backward" not in name
             wanted = 1 if extras and not torch.is_grad_enabled() else len(made)
             for tensor in made[wanted:]:
-                self._provenance.doubt(tensor, f"it reads the statistics or indices that aten.{name} returns")
+                self._provenance.flag(tensor, f"it reads the statistics or indices that aten.{name} returns")
             self._called(Call(op, args, kwargs, results, place, wanted))
 
 
 class _Exits(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Sees elements pass to Python, which the dispatcher does not. Integers that only steer do not count."""
+    """Sees elements pass to Python, which the dispatcher does not. Integers, such as counts, are let by."""
 
     def __init__(self, observer: Observer) -> None:
         super().__init__()
         self.observer = observer
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        leaving = function in _SHARES or (function in _NUMBERS and args[0].is_floating_point())
+        leaving = function in dispatch.SHARES or (function in _NUMBERS and args[0].is_floating_point())
         if leaving and not self.observer.is_paused:
             self.observer.exported = True
             self.observer.verify(args[0], read=False)

@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from exact.capture.torch.drafting import Drafted
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.graph import Node
+from exact.nets.operators.discrete import TYPE_NUMBERS
 
 Samples = tuple[int, ...]
 """What one number is in each draft."""
-
-_CASTS = {"float32": 1, "float64": 11, "int32": 6}
 
 
 def opened(samples: Sequence[Drafted], measured: "type[Sizes] | None" = None) -> Drafted:
@@ -88,7 +87,7 @@ class Sizes:
             name = draft.add("Reshape", name, draft.integers(first.shape, "shape"))
         if first.dtype == np.int64:
             return name
-        if first.dtype.name not in _CASTS:
+        if first.dtype.name not in ("float32", "float64", "int32"):
             raise Unsupported
         return self._cast(name, first.dtype.name, node, place)
 
@@ -96,7 +95,7 @@ class Sizes:
         """A Python number has no dtype of its own, and takes that of the value that it meets."""
         if dtype == "float64" and len(node.inputs) == 2 and node.op in ("Add", "Sub", "Mul", "Div"):
             return self.draft.add("CastLike", name, node.inputs[1 - place])
-        return self.draft.add("Cast", name, to=_CASTS[dtype])
+        return self.draft.add("Cast", name, to=TYPE_NUMBERS[dtype])
 
     def _spread(self, values: list[NDArray[Any]]) -> str:
         draft, flat = self.draft, [value.ravel() for value in values]

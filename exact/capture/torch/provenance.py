@@ -24,7 +24,7 @@ class Provenance:
         self._room = 0
         self._unwritten: dict[Storage, Tensor] = {}
         """For a storage that was allocated empty: True at each byte that no operator has written."""
-        self._doubts: dict[Storage, str] = {}
+        self._flags: dict[Storage, str] = {}
 
     def __contains__(self, tensor: Tensor) -> bool:
         return storage_of(tensor) in self._sums
@@ -37,9 +37,9 @@ class Provenance:
             self._sums = {key: value for key, value in self._sums.items() if not key.expired()}
             self._room = len(self._sums) + len(self._sums) // 16 + 2
 
-    def doubt(self, tensor: Tensor, why: str) -> None:
-        """That becomes an objection only if the tensor is read."""
-        self._doubts[storage_of(tensor)] = why
+    def flag(self, tensor: Tensor, why: str) -> None:
+        """That is a problem only if the tensor is read."""
+        self._flags[storage_of(tensor)] = why
 
     def allocated(self, tensor: Tensor) -> None:
         self.trust([tensor])
@@ -55,14 +55,14 @@ class Provenance:
         if self.has_gaps(tensor):
             self._gaps(tensor).masked_fill_(torch.as_tensor(where).cpu()[..., None], False)
 
-    def objection(self, tensor: Tensor, read: bool = True) -> str | None:
+    def problem(self, tensor: Tensor, read: bool = True) -> str | None:
         """Why the tensor is not accounted for. It is said once, and the storage is then taken as it is."""
         if not tensor.numel():
             return None
         key, now = storage_of(tensor), checksum(tensor)
         why = FOREIGN if key not in self._sums else CHANGED if self._sums[key] != now else None
         if why is None and read:
-            why = UNWRITTEN if self.has_gaps(tensor) else self._doubts.pop(key, None)
+            why = UNWRITTEN if self.has_gaps(tensor) else self._flags.pop(key, None)
         if why:
             self._sums[key] = now
             self._unwritten.pop(key, None)

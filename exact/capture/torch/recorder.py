@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,31 +26,31 @@ aten = torch.ops.aten
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, __file__, os.path.dirname(__file__))
 )
+_MANY_WRITES = 8
 
 
-class Recorder:
+class Recorder(dispatch.Listener):
     def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
         self.program, self.modules = Program(), snapshot.names
-        self.mode = dispatch.Mode(self._dispatched)
         self.watched: AbstractContextManager[Any] = nullcontext()
         """Entered again around the kernel of a custom operator."""
         self.depth = 0
         """How many of PyTorch's Python functions are under way. With none, the caller is not Python."""
-        self._paused = False
         self.problems: list[str] = []
         """Why the program is not the code's function."""
         self.keeps_ties = False
         """Whether a sort of integers keeps the order that this run gave, for a program of this run alone."""
-        self.drew = False
+        self.is_random = False
         """Whether an operator was given a random generator."""
-        self.looked: list[object] = []
+        self.size_uses: list[object] = []
         """The sizes that may have decided what was done next."""
         self.sizes_cut = kinds.sizes_cut
         self.stored: dict[Storage, list[Ref]] = {}
         """The constants that were read from each storage that is older than the run."""
         self.overwritten: dict[Storage, str] = {}
         """Those of these storages that the run wrote to, with their names."""
-        self._memory: dict[Storage, Memory] = {}
+        self._memory = defaultdict[Storage, Memory](partial(Memory, self.program))
         self._names = {(storage_of(t), Layout.of(t)): name for name, t in reversed(snapshot.tensors.items())}
 
     def input(self, name: str, tensor: Tensor) -> None:
@@ -60,12 +62,12 @@ class Recorder:
         key, layout = _located(tensor)
         if not layout.count:
             return self.program.filled(layout.shape, 0, layout.dtype)
-        memory = self._memory.setdefault(key, Memory(self.program))
+        memory = self._memory[key]
         if not memory.pieces and layout not in memory.known:
             memory.known[layout] = self.program.constant(tensor.detach(), self._names.get((key, layout)))
             self.stored.setdefault(key, []).append(memory.known[layout])
         if memory.stale:
-            self.looked.append(object())
+            self.size_uses.append(object())
         if memory.shared and not memory.varies and not memory.has_gaps(layout):
             with self.paused():
                 return self.program.constant(tensor.detach().clone())
@@ -75,7 +77,7 @@ class Recorder:
         """Notes that a tensor holds this value."""
         key, layout = _located(tensor)
         if layout.count:
-            memory = self._memory.setdefault(key, Memory(self.program))
+            memory = self._memory[key]
             memory.write(layout, ref)
             if memory.shown and ref.varies:
                 self.problems.append(
@@ -93,8 +95,8 @@ class Recorder:
         """For a function such as `reshape`, which copies at some sizes and not at others."""
         a, b = (self._memory.get(storage_of(t)) if is_plain(t) else None for t in (original, result))
         if a and b and a is not b:
-            a.twins.append(b)
-            b.twins.append(a)
+            a.possible_aliases.append(b)
+            b.possible_aliases.append(a)
 
     def pin(self, tensor: Tensor, how: str, truth: bool = False) -> None:
         """For values that Python has seen: a guard that the tensor has them, or only their `truth`."""
@@ -109,7 +111,7 @@ class Recorder:
         elif ref.varies:
             self._guard(ref, program.constant(tensor.detach().clone()))
         elif ref not in program.names:
-            self.looked.append(object())  # it may have been computed from a size
+            self.size_uses.append(object())  # it may have been computed from a size
 
     def varies(self, storage: Storage) -> bool:
         return storage in self._memory and self._memory[storage].varies
@@ -117,42 +119,28 @@ class Recorder:
     def locate(self) -> None:
         self.program.place = place_of(sys._getframe(), self.modules)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before, self._paused = self._paused, True
-        try:
-            yield
-        finally:
-            self._paused = before
-
     def run(self, arguments: Arguments, function: Callable[..., Any]) -> Any:
         with self.mode, self.watched:
             return arguments.passed_to(function)
 
     def _dispatched(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self._paused:
-            return op(*args, **kwargs)
-        if dispatch.is_composite(op):
-            with self.mode:
-                return op.decompose(*args, **kwargs)
-        space, name, _ = names(op)
-        if (space not in ("aten", "prims") or name.startswith("_foreach")) and tensors_in((args, kwargs)):
-            with self.mode, self.watched:  # a custom operator, or one over a list, means what its kernel does
+        if dispatch.is_custom(op, args, kwargs):
+            with self.mode, self.watched:
                 return dispatch.kernel_of(op, args, kwargs)
         with dispatch.unwatched():
             self.locate()
-            self.drew |= isinstance(kwargs.get("generator"), torch.Generator)
-            self.looked += self.sizes_cut(op, args, kwargs)
+            self.is_random |= isinstance(kwargs.get("generator"), torch.Generator)
+            self.size_uses += self.sizes_cut(op, args, kwargs)
             seed = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
             try:
                 return self._performed(op, args, kwargs)
             except (RuntimeError, IndexError):  # the code may catch it, and so learn of an index's value
                 for tensor in () if op.is_view else tensors_in((args, kwargs)):
                     if not tensor.is_floating_point():
-                        self.pin(tensor, name)
+                        self.pin(tensor, names(op)[1])
                 raise
             finally:  # the code may put the generator back
-                self.drew |= seed is not None and not torch.equal(seed, torch.get_rng_state())
+                self.is_random |= seed is not None and not torch.equal(seed, torch.get_rng_state())
 
     def _performed(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         if written := dispatch.targets(op, args, kwargs):
@@ -178,15 +166,10 @@ class Recorder:
             self.assign(results, self._filled(results, filling))
         elif kinds.is_view(op):
             self._viewing(op, args, kwargs, results)
-        elif (
-            name == "_to_copy"
-            and args[0].is_floating_point()
-            and not results.is_floating_point()
-            and not self.read(args[0]).varies
-        ):
+        elif name == "_to_copy" and _truncates(args[0], results) and not self.read(args[0]).varies:
             # A table of integers, such as T5's buckets, is the one that PyTorch's floats gave.
             self.assign(results, self.program.constant(results.clone()))
-            self.looked.append(object())
+            self.size_uses.append(object())
         elif made:
             for tensor, ref in zip(made, self._step(op, args, kwargs, results), strict=True):
                 self.assign(tensor, ref)
@@ -206,6 +189,13 @@ class Recorder:
         memory = self._memory.get(key)
         if names(op)[1] in kinds.BY_POSITION or not layout.count or (memory and memory.has_gaps(layout)):
             return
+        if (
+            op is aten.select.int
+            and memory
+            and len(memory.pieces) > _MANY_WRITES
+            and layout not in memory.known
+        ):
+            return  # a loop that fills a tensor row by row would gather all of it for each row
         refs = self._step(op, args, kwargs, results)
         for tensor, ref in zip(tensors_in(results), refs, strict=True):
             if tensor.numel():
@@ -223,7 +213,7 @@ class Recorder:
         args, kwargs = mapped(self.read, (args, kwargs), torch.Tensor)
         varies = any(ref.varies for ref in refs_in((args, kwargs)))
         if varies and not self.depth and not op.is_view:
-            self.looked.append(object())  # TorchScript, say, whose use of sizes cannot be seen
+            self.size_uses.append(object())  # TorchScript, say, whose use of sizes cannot be seen
         refs = mapped(lambda y: Ref(tuple(y.shape), y.dtype, varies), results, torch.Tensor)
         self.program.steps.append(Step(op, tuple(args), kwargs, refs, self.program.place))
         return refs_in(refs)
@@ -255,11 +245,8 @@ class Recorder:
         key, layout = _located(written[0])
         if kinds.only_replaces(op, args, kwargs) and self._memory[key].has_gaps(layout):
             return self._scattering(op, args, kwargs)
-        if (
-            op is aten.copy_.default
-            and storage_of(args[1]) == key
-            and self._memory[key].moved(layout, Layout.of(args[1]))
-        ):
+        within_itself = op is aten.copy_.default and storage_of(args[1]) == key
+        if within_itself and self._memory[key].moved(layout, Layout.of(args[1])):
             return op(*args, **kwargs)
         refs = []
         if (filling := kinds.filling(op, args)) is not None:
@@ -308,7 +295,7 @@ class Recorder:
     def _before_write(self, tensor: Tensor, kept: bool = False) -> None:
         """Memory that is older than the run is copied first. `kept` says that its contents matter."""
         key, layout = _located(tensor)
-        memory = self._memory.setdefault(key, Memory(self.program))
+        memory = self._memory[key]
         if memory.pieces or not layout.count:
             return
         whole = tensor.detach().as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
@@ -324,12 +311,11 @@ class Recorder:
     def _guard(self, a: Ref, b: Ref, equal: bool = True) -> None:
         if a.varies or b.varies:
             add = self.program.add
-            every = add(
-                aten.all.default, add(aten.eq.Tensor, a, b, shape=a.shape, dtype=torch.bool), shape=()
-            )
+            each = add(aten.eq.Tensor, a, b, shape=a.shape, dtype=torch.bool)
+            every = add(aten.all.default, each, shape=())
             self.program.guard(every if equal else add(aten.logical_not.default, every, shape=()))
         else:
-            self.looked.append(object())
+            self.size_uses.append(object())
 
 
 def place_of(frame: Any, modules: dict[int, str]) -> Place:
@@ -345,6 +331,10 @@ def place_of(frame: Any, modules: dict[int, str]) -> Place:
             file, line, offset = os.path.basename(code.co_filename), frame.f_lineno, frame.f_lasti
         frame = frame.f_back
     return Place(module or "", file, line, offset)
+
+
+def _truncates(source: Tensor, copy: Tensor) -> bool:
+    return bool(source.is_floating_point() and not copy.is_floating_point())
 
 
 def _located(tensor: Tensor) -> tuple[Storage, Layout]:

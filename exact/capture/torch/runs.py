@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from exact.capture.arguments import Arguments, is_copied, is_same
+from exact.capture.confirming import are_close, redraw
 from exact.capture.torch import dispatch
 from exact.capture.torch.aten.private import untraced
 from exact.capture.torch.dispatch import Tensor, is_plain, storage_of
@@ -21,6 +22,7 @@ from exact.capture.torch.state import Snapshot
 from exact.capture.torch.watcher import Watcher, plain
 from exact.capture.trees import Path, flattened, is_array, leaves, mapped, result_name
 from exact.errors import ExactError, GuardError, RunError
+from exact.rational import as_numpy
 
 aten = torch.ops.aten
 _VIEWS = dict.fromkeys((aten.view.default, aten._unsafe_view.default), aten.reshape.default)
@@ -72,7 +74,7 @@ class Code:
             first = self._recorded(arguments, self.snapshot, sizes=sizes)
             with untraced():
                 changes = list(self.snapshot.changes())
-            if first.recorder.drew or any(change.random for change in changes):
+            if first.recorder.is_random or any(change.random for change in changes):
                 training = any(module.training for module in self.snapshot.modules)
                 remedy = "call .eval() to leave training mode, or " * training + "pass them in as inputs"
                 raise ExactError(f"it draws random numbers, so it is no function; {remedy}")
@@ -129,11 +131,8 @@ class Code:
             carried = any(
                 first.recorder.varies(key) and _is_read(key, second) for key in second.recorder.stored
             )
-            if (
-                carried
-                or second.recorder.problems
-                or _first_difference(first.results, second.results) is not None
-            ):
+            differs = _first_difference(first.results, second.results) is not None
+            if carried or differs or second.recorder.problems:
                 yield from (*changed, *first.recorder.overwritten.values())
         between.restore()
 
@@ -188,27 +187,12 @@ def _kept(result: Any) -> dict[Path, Any]:
 
 def _fresh(arguments: Arguments, integers: bool) -> Arguments:
     """Other inputs of about the same range. They draw on no generator of the user's."""
-    generator = torch.Generator().manual_seed(0)
-
-    def drawn(x: Tensor) -> Tensor:
-        if not x.numel() or x.is_complex() or not (x.is_floating_point() or integers):
-            return x
-        own = (
-            x.detach().cpu().to(torch.float32 if x.is_floating_point() and x.itemsize <= 4 else torch.float64)
-        )
-        uniform = torch.rand(x.shape, generator=generator, dtype=own.dtype)
-        low, high = own.aminmax()
-        if special := not (low.isfinite() and high.isfinite()):
-            low, high = own.nan_to_num(0, 0, 0).aminmax()
-        if not x.is_floating_point():
-            values = (low + uniform * (high - low + 1)).floor()
-        else:
-            low, high = (low, high) if low < high else (low / 2, high + (high == 0))
-            values = (low * (1 - uniform)).add_(uniform.mul_(high))
-            values = torch.where(own.isfinite(), values, own) if special else values
-        return torch.empty_like(x).copy_(values).requires_grad_(x.requires_grad)
-
-    return arguments.with_inputs({name: drawn(x) for name, x in arguments.inputs.items()})
+    rng, inputs = np.random.default_rng(0), {}
+    for name, x in arguments.inputs.items():
+        fresh = x.detach().to("cpu", copy=True)
+        redraw(as_numpy(fresh), rng, integers)  # that array shares its memory
+        inputs[name] = fresh.to(x.device).requires_grad_(x.requires_grad)
+    return arguments.with_inputs(inputs)
 
 
 def _replayed(program: Program, inputs: dict[str, Tensor], memo: Memo) -> dict[Path, Tensor]:
@@ -248,16 +232,13 @@ def _first_difference(ours: dict[Path, Any], theirs: dict[Path, Any]) -> Path | 
 def _agree(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray):
         return bool(np.array_equal(a, b))
-    if not all(isinstance(v, torch.Tensor) for v in (a, b)):
-        return (
-            type(a) is type(b) and not is_array(a) and (is_same(a, b) or not isinstance(a, int | float | str))
-        )
+    if type(a) is type(b) and not is_array(a):
+        return is_same(a, b) or not isinstance(a, int | float | str)
+    if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor)):
+        return False
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     if not a.is_floating_point():
         return bool(torch.equal(a, b))
-    if not a.numel() or (a.itemsize > 1 and torch.equal(a, b)):
-        return True
     # The kernels are the same, but other strides may have them add in another order.
-    slack = torch.finfo(a.dtype).eps ** 0.75 * float(b.double().nan_to_num(0, 0, 0).abs().max())
-    return bool(torch.isclose(a.double(), b.double(), rtol=0, atol=slack, equal_nan=True).all())
+    return are_close(as_numpy(a), as_numpy(b), torch.finfo(a.dtype).eps ** 0.75)

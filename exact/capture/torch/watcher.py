@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from exact.capture.arguments import Arguments
-from exact.capture.torch.dispatch import tensors_in
+from exact.capture.torch.dispatch import SHARES, tensors_in
 from exact.capture.torch.recorder import Recorder
 from exact.capture.torch.whole import WHOLE
 from exact.capture.trees import flattened, mapped
@@ -30,7 +30,6 @@ _READS = {
     _T.__array__: "NumPy",
     _T.__dlpack__: "DLPack",
 }
-_SHARES = (_T.numpy, _T.__array__, _T.__dlpack__)
 _TEXTS = (_T.__repr__, _T.__format__)
 _PRINTERS = ("print", "debug", "info", "warning", "warn")
 _MAY_COPY = (
@@ -48,15 +47,15 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 class Size(torch.SymInt):  # type: ignore[misc]
     """A size that notes how it is used. PyTorch's functions accept a SymInt without asking for its value."""
 
-    def __init__(self, value: int, looked: list[object], positive: bool = True) -> None:
-        self.value, self.looked = value, looked
+    def __init__(self, value: int, size_uses: list[object], positive: bool = True) -> None:
+        self.value, self.size_uses = value, size_uses
         self.positive = positive and value > 0
         """Whether it is above 0 at every size."""
 
     __class__ = int  # type: ignore[assignment]
 
     def seen(self) -> int:
-        self.looked.append(self.value)
+        self.size_uses.append(self.value)
         return self.value
 
     def passed(self) -> int:
@@ -72,15 +71,17 @@ def _binary(name: str, reflected: bool) -> Callable[[Size, Any], Any]:
             return NotImplemented
         literal, other = type(other) is int, plain(other)
         a, b = (other, size.value) if reflected else (size.value, other)
-        if type(other) is not int or name not in (*_RING, *_ORDER, "floordiv", "mod"):
-            size.looked.append((size.value, other if type(other) is int else None))
-        elif name not in _RING and not (name in _ORDER and size.positive and literal and other <= 0):
+        if type(other) is not int or name not in (*_RING, *COMPARISONS, "floordiv", "mod"):
+            size.size_uses.append((size.value, other if type(other) is int else None))
+        elif name not in _RING and not (name in COMPARISONS and size.positive and literal and other <= 0):
             # Where a − b or the remainder is the same at several sizes, that polynomial is constant.
-            size.looked.append(a - b if name in _ORDER else a % b)
+            size.size_uses.append(a - b if name in COMPARISONS else a % b)
         result: Any = function(a, b)
         if type(other) is not int or name not in (*_RING, "floordiv"):
             return result
-        return Size(result, size.looked, positive=size.positive and literal and other > 0 and name == "mul")
+        return Size(
+            result, size.size_uses, positive=size.positive and literal and other > 0 and name == "mul"
+        )
 
     return method
 
@@ -89,11 +90,11 @@ def _unary(name: str) -> Callable[..., Any]:
     return lambda size, *args: getattr(size.seen(), name)(*args)
 
 
-_RING, _ORDER = ("add", "sub", "mul"), ("eq", "ne", "lt", "le", "gt", "ge")
+_RING, COMPARISONS = ("add", "sub", "mul"), ("eq", "ne", "lt", "le", "gt", "ge")
 for _name in (*_RING, "floordiv", "mod", "truediv", "pow", "divmod", "lshift", "rshift", "and", "or", "xor"):
     setattr(Size, f"__{_name}__", _binary(_name, False))
     setattr(Size, f"__r{_name}__", _binary(_name, True))
-for _name in _ORDER:
+for _name in COMPARISONS:
     setattr(Size, f"__{_name}__", _binary(_name, False))
 for _name in ("index", "int", "float", "bool", "hash", "repr", "str", "format", "abs", "neg", "round"):
     setattr(Size, f"__{_name}__", _unary(f"__{_name}__"))
@@ -124,7 +125,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     recorder.pin(tensor, how, function is _T.__bool__)
                 if function in _READS or function in _TEXTS:
                     result = function(*args, **kwargs)
-                    if function in _SHARES:
+                    if function in SHARES:
                         recorder.show(args[0])
                     return result
         elif function in (_T.__getitem__, _T.__setitem__):
@@ -137,31 +138,31 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if function in WHOLE and "out" not in kwargs:
             self._note_whole(result, *WHOLE[function](*args, **kwargs))
         elif function in _MEASURES:
-            recorder.looked.append(result)
+            recorder.size_uses.append(result)
         elif self.sizes:
             return self._sized(function, given, result, sys._getframe(1).f_code)
         return result
 
     def _slicing(self, x: Any, index: Any) -> None:
         """A slice that reaches past an axis's end is dropped before the dispatcher sees it."""
-        self.recorder.looked += [x.shape[axis] - stop for axis, stop in slice_stops(x.shape, index)]
+        self.recorder.size_uses += [x.shape[axis] - stop for axis, stop in slice_stops(x.shape, index)]
 
     def _sized(self, function: Any, given: Any, result: Any, caller: CodeType) -> Any:
         """The result, with its sizes watched. Notes those that reach Python in another way."""
-        looked = self.recorder.looked
+        size_uses = self.recorder.size_uses
         if function in SIZES and not caller.co_filename.startswith(_TORCH):
             if _may_test_type(caller):
-                looked.append(result)
+                size_uses.append(result)
             elif isinstance(result, int):
-                return Size(result, looked)
+                return Size(result, size_uses)
             else:
-                return torch.Size([Size(size, looked) for size in result])
+                return torch.Size([Size(size, size_uses) for size in result])
         elif function in _MAY_COPY:
             self.recorder.pair(tensors_in(given)[0], result)
         elif function in _HOLDS_SIZES:
-            looked += [tensor.shape for tensor in tensors_in(given)]
+            size_uses += [tensor.shape for tensor in tensors_in(given)]
         elif isinstance(result, int | float) and function not in SIZES:  # as from torch.sym_max
-            looked += [size.value for size in flattened(given, Size)]
+            size_uses += [size.value for size in flattened(given, Size)]
         return result
 
     def _note_whole(self, result: Any, op: Any, args: tuple[Any, ...]) -> None:

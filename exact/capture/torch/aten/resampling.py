@@ -87,10 +87,9 @@ def _resized(taps: Callable[..., Taps], x: Tensor, counts: Sizes, corners: bool,
     if not x.is_floating_point():
         raise Unsupported("of integers")
     y = widened(x)
-    for axis, count, scale in reversed(
-        list(zip(range(2, x.ndim), counts, (*scales, *[None] * 3), strict=False))
-    ):
-        places, weights = taps(x, x.shape[axis], count, corners, scale)
+    for axis in reversed(range(2, x.ndim)):
+        scale = scales[axis - 2] if axis - 2 < len(scales) else None
+        places, weights = taps(x, x.shape[axis], counts[axis - 2], corners, scale)
         y = (y.movedim(axis, -1)[..., places] * weights).sum(-1).movedim(-1, axis)
     return y.to(x.dtype)
 
@@ -101,9 +100,8 @@ def _nearest(name: str, x: Tensor, *args: Any) -> Tensor:
         raise Unsupported("of more than 2**24 elements in a channel")
     with untraced():
         counted = torch.arange(area, dtype=torch.promote_types(x.dtype, torch.float32))
-        places = (
-            getattr(torch.ops.aten, name).default(counted.reshape(1, 1, *x.shape[2:]), *args)[0, 0].long()
-        )
+        kernel = getattr(torch.ops.aten, name).default
+        places = kernel(counted.reshape(1, 1, *x.shape[2:]), *args)[0, 0].long()
     return x.flatten(2)[..., places]
 
 
@@ -124,3 +122,20 @@ _KERNELS = {
 for _name, _forward in _KERNELS.items():
     rows.formula(f"{_name}.default")(_forward)
     rows.formula(f"{_name}_backward")(partial(_back, _forward))
+
+
+# At a scale such as 1.2, a short axis keeps its size. Some kernels then copy it, and others resample it.
+def _antialiased(
+    radius: int, like: Tensor, size: int, count: int, corners: bool, scale: float | None
+) -> Taps:
+    return _smoothed(radius, like, size, count, corners, None if size == count else scale)
+
+
+rows.formula("_upsample_bilinear2d_aa.default")(partial(_resized, partial(_antialiased, 1)))
+rows.formula("_upsample_bicubic2d_aa.default")(partial(_resized, partial(_antialiased, 2)))
+
+
+@rows.formula("upsample_bicubic2d_backward")
+def bicubic_back(grad: Tensor, counts: Sizes, sizes: Sizes, *options: Any) -> Tensor:
+    copies = list(counts) == list(sizes[2:])
+    return grad if copies else _back(_KERNELS["upsample_bicubic2d"], grad, counts, sizes, *options)

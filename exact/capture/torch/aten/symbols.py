@@ -9,7 +9,7 @@ import torch
 
 from exact.capture.torch.aten.private import blank, untraced
 from exact.files.drafts import Draft, Unsupported
-from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
+from exact.nets.operators.discrete import TYPE_NUMBERS
 
 Tensor: TypeAlias = Any
 """A stand-in for a contiguous CPU tensor. Its `value` names the graph's value that it stands for."""
@@ -18,11 +18,9 @@ Operand: TypeAlias = Any
 Sizes: TypeAlias = Sequence[int]
 Body = TypeVar("Body", bound=Callable[..., Any])
 
-_CODES = {name: code for code, name in (DISCRETE_TYPES | REAL_TYPES).items()}
-
 
 def type_name(dtype: torch.dtype) -> str:
-    if (name := str(dtype).removeprefix("torch.")) not in _CODES:
+    if (name := str(dtype).removeprefix("torch.")) not in TYPE_NUMBERS:
         raise Unsupported(f"of {name}")
     return name
 
@@ -78,7 +76,9 @@ class Call:
         """In this dtype, or the result's. In float arithmetic a Python number stays exactly as given."""
         dtype = dtype or self.out.dtype
         if isinstance(x, torch.Tensor):
-            return str(x.value) if x.dtype == dtype else self.node("Cast", x, to=_CODES[type_name(dtype)])
+            return (
+                str(x.value) if x.dtype == dtype else self.node("Cast", x, to=TYPE_NUMBERS[type_name(dtype)])
+            )
         if not dtype.is_floating_point:
             return self.stored(x, dtype)
         return self.draft.constant(np.float64(x), "scalar")
