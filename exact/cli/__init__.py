@@ -1,5 +1,7 @@
 """The `exact` command: arguments in, exit code out. Commands import the library only when they run."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -13,20 +15,20 @@ import click
 from exact import __version__
 from exact.errors import ExactError, UndecidedError
 
-COMMANDS = (
-    "report",
-    "run",
-    "flatten",
-    "prove",
-    "check",
-    "certify",
-    "diff",
-    "orders",
-    "sweep",
-    "reveal",
-    "hopfield",
-    "show",
-)
+COMMANDS = {
+    "check": "Tell a bug from rounding in an output, and name the cause.",
+    "report": "Measure a model's errors and changed decisions in floats.",
+    "run": "Print a model's exact outputs.",
+    "diff": "Check a rewritten or quantized model against its original.",
+    "prove": "Prove theorems: your own, or the bundled ones.",
+    "certify": "Prove a property for every input in a box.",
+    "flatten": "Merge each run of affine layers into one.",
+    "orders": "Find the extremes of a sum over all orders of addition.",
+    "sweep": "Plot rounding error against the size of the input.",
+    "reveal": "Find the order of addition that a kernel uses.",
+    "hopfield": "Run, explain and plan a Hopfield memory exactly.",
+    "show": "Show a saved result again, or recheck it.",
+}
 
 BAD_INPUT, UNDECIDED, UNEXPECTED, INTERRUPTED, CLOSED_PIPE = 2, 3, 4, 130, 141
 
@@ -71,6 +73,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"exact.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -88,5 +94,9 @@ class _Commands(click.Group):
 def main() -> None:
     """What a neural network computes exactly, and how far floats stray from that.
 
+    A RECIPE is a float format and how its sums are done, such as float32 or
+    bfloat16,accumulate=float32,order=pairwise. A ulp is the spacing of the floats at a value.
+
     Exit codes: 0 holds, 1 does not hold, 2 bad input, 3 undecided, 4 an unexpected error.
     """
+    atexit.register(gc.freeze)  # or Python spends up to a fifth of a second collecting on its way out

@@ -2,8 +2,18 @@ from typing import Any
 
 import click
 
-from exact.cli.batches import files_among, read_values, scheduler_option, split_numbers
-from exact.cli.common import finish, load_model, model_options, output_option, sizes
+from exact.cli.inputs import files_among, load_model, read_values, typed_numbers
+from exact.cli.options import (
+    WholeNumber,
+    input_shape_option,
+    model_options,
+    scheduler_option,
+    seed_option,
+)
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
 from exact.errors import ExactError
 
 _NEEDS = {"error": "floats", "label": "decide", "around": "radius", "radius": "around"}
@@ -15,27 +25,23 @@ _TAKES = {
 """What goes with each kind of question, besides the box. A plain proof takes all but these three."""
 
 
-@click.command(name="certify")
+@click.command("certify")
 @click.argument("model")
 @click.argument("property", required=False)
-@click.option("--box", nargs=2, metavar="LOWER UPPER", help="Each a number, a list with commas, or a file.")
+@click.option("--box", nargs=2, metavar="LOWER UPPER", help="The inputs' range: numbers, lists or files.")
 @click.option("--around", metavar="INPUT", help="With --radius: the box's centre, which --box then clips.")
 @click.option("--radius", metavar="NUMBER", help="How far each input may lie from --around.")
 @click.option("--decide", type=click.Choice(["argmax", "argmin"]), help="This decision must not change.")
-@click.option("--label", type=click.IntRange(0), help="The decision that must hold. Default: the centre's.")
-@click.option("--at-least", metavar="NUMBERS", help="Limits on the outputs.")
-@click.option(
-    "--at-most", metavar="NUMBERS", help="Limits on the outputs; or on the error, or the difference."
-)
-@click.option(
-    "--floats", metavar="RECIPE", help="Cover every order in these formats too. Default: the reals."
-)
+@click.option("--label", type=WholeNumber(0), help="The decision that must hold.  [default: the centre's]")
+@click.option("--at-least", metavar="NUMBERS", help="Lower limits on the outputs.")
+@click.option("--at-most", metavar="NUMBERS", help="Upper limits on the outputs, error or difference.")
+@click.option("--floats", metavar="RECIPE", help="Prove it in these floats too, in every order of addition.")
 @click.option("--error", is_flag=True, help="Bound |float − exact| over the box instead.")
 @click.option("--against", metavar="MODEL", help="Bound the difference from this model instead.")
 @click.option("--replay", metavar="FILE", help="Run another verifier's counterexample instead.")
-@click.option("--time-limit", type=float, default=60, show_default=True, metavar="SECONDS")
-@click.option("--input-shape", callback=sizes, metavar="SIZES", help="If the model leaves it open: 3,32,32.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For the search for counterexamples.")
+@click.option("--time-limit", type=float, default=60, show_default=True, metavar="SECONDS", help="Then stop.")
+@input_shape_option
+@seed_option("the search for counterexamples")
 @model_options
 @scheduler_option
 @output_option
@@ -48,23 +54,19 @@ def command(model: str, property: str | None, outputs: tuple[str, ...], **given:
     import exact
 
     question = _question(given, property)
-    loading = {name: given[name] for name in ("activations", "layer", "quantization", "normalise")}
-    net, floats, shape = load_model(model, **loading), given["floats"], given["input_shape"]
+    net, floats, shape = load_model(model, given), given["floats"], given["input_shape"]
     work = {"time_limit": given["time_limit"], "seed": given["seed"], "input_shape": shape}
     region = (exact.Property.load(property),) if property else _box(net, given)
     record: Any
     if question == "against":
-        other = load_model(given["against"], **loading)
+        other = load_model(given["against"], given)
         record = exact.largest_difference(net, other, *region, at_most=given["at_most"], **work)
     elif question == "error":
         record = exact.largest_error(net, floats, *region, at_most=given["at_most"], **work)
     else:
-        asked = {name: _limits(given[name]) for name in ("at_least", "at_most")}
-        claim = (
-            region[0]
-            if property
-            else exact.Property(*region, decide=given["decide"], label=given["label"], **asked)
-        )
+        asked = {name: typed_numbers(given[name]) for name in ("at_least", "at_most")}
+        asked |= {"decide": given["decide"], "label": given["label"]}
+        claim = region[0] if property else exact.Property(*region, **asked)
         if question == "replay":
             record = exact.replay(net, claim, given["replay"], floats, input_shape=shape)
         else:
@@ -107,9 +109,8 @@ def _box(net: Any, given: dict[str, Any]) -> tuple[Any, Any]:
             raise ExactError(f"--radius is {given['radius']}; give 0 or more")
         centre, reach = box(centre, centre, shape)[0], box(0, radius, shape)[1]
         boxes.append((centre - reach, centre + reach))
-    return boxes[0][0].maximum(boxes[-1][0]), -(-boxes[0][1]).maximum(-boxes[-1][1])
-
-
-def _limits(text: str | None) -> Any:
-    words = [float(word) if word.lstrip("+-") == "inf" else word for word in split_numbers(text or "")]
-    return None if text is None else words
+    (lower, upper), (low, high) = boxes[0], boxes[-1]
+    lower, upper = lower.maximum(low), -(-upper).maximum(-high)
+    if len(boxes) == 2 and (lower > upper).any():
+        raise ExactError("no input within --radius of --around lies in --box; widen one of them")
+    return lower, upper

@@ -6,29 +6,42 @@ from typing import Any
 
 import click
 
-from exact.cli.batches import read_inputs, scheduler_option
-from exact.cli.common import finish, load_model, model_options, output_option
+from exact.cli.inputs import load_model, read_inputs
+from exact.cli.options import (
+    MODEL_OPTIONS,
+    model_options,
+    refuse_options,
+    scheduler_option,
+)
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
 from exact.errors import ExactError
 
 
-@click.command("check", short_help="Say whether an output is a bug or rounding, and name the cause.")
+@click.command("check")
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[INPUTS [OBSERVED [OTHER]]]")
 @click.option(
     "--inputs", multiple=True, metavar="FILE", help="The inputs. Repeat it for a model with several."
 )
-@click.option("--observed", metavar="FILE", help="The output to judge. Without it, an ONNX model is run.")
-@click.option("--other", metavar="FILE", help="A second output, to judge too and to compare.")
+@click.option("--observed", metavar="FILE", help="The output to check. Without it, an ONNX model is run.")
+@click.option("--other", metavar="FILE", help="A second output, to check too and to compare.")
 @click.option("--reference", metavar="MODEL", help="The original that MODEL is a port of. Both are run.")
 @click.option("--format", metavar="NAME", help="The kernel's format, or a whole recipe. Text files need it.")
 @click.option("--accumulate", metavar="NAME", help="The accumulator's format.  [default: at least float32]")
-@click.option("--tensor-core", metavar="NAME", help="The sums ran on one: v100, a100, ada, h100 or b200.")
+@click.option(
+    "--tensor-core",
+    metavar="NAME",
+    help="The GPU whose tensor cores ran the sums: v100, a100, ada, h100 or b200.",
+)
 @click.option("--intermediates", metavar="NAME", help="The kernel is fused, and works in float32 or float64.")
 @click.option(
     "--calibrated", metavar="PART", help="For a scheme: take OBSERVED's own scales or global_scale."
 )
-@click.option("--atol", type=float, help="Say what this absolute tolerance would pass.")
-@click.option("--rtol", type=float, help="Say what this relative tolerance would pass.")
+@click.option("--atol", type=float, help="Also test your absolute tolerance.")
+@click.option("--rtol", type=float, help="Also test your relative tolerance.")
 @model_options
 @scheduler_option
 @output_option
@@ -43,14 +56,14 @@ def command(
     outputs: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Judge OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
+    """Check OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
 
     MODEL is a model's file, or FILE.py:NAME for a function or a PyTorch module, which is run. Its INPUTS are
     one archive with the parameters' names, or a file for each in turn.
 
     With no OBSERVED, an ONNX model or a function is run, and each of its operators is checked. That tests
     its kernels; --reference tests its logic. OBSERVED may be an archive of values that another runtime
-    had, named after MODEL's nodes or modules: the result then says where the two part.
+    had, named after MODEL's nodes or modules: the result then says where the two diverge.
 
     MODEL may be a quantization scheme, such as mxfp4. OBSERVED is then what a quantizer made of INPUTS: the
     decoded values, or CHECKPOINT:WEIGHT.
@@ -74,31 +87,21 @@ def command(
         )
     if model.endswith(".py"):
         raise ExactError(f"{model}: name the function in it too, as in {model}:attention")
-    loading = {name: options.pop(name) for name in list(options) if name not in _OWN}
+    loading = {name: options.pop(name) for name in MODEL_OPTIONS}
     if model.partition(",")[0] in SCHEMES and not os.path.exists(model):
-        stated = loading.pop("quantization")
-        if (
-            len(inputs) > 1
-            or not observed
-            or any(v is not None for v in (other, reference, *loading.values()))
-        ):
-            raise ExactError(
-                f"give a scheme one tensor and its result, as in: exact check {model} x.npy y.npy"
-            )
-        seen = (
-            read_quantized(observed, None, stated)
-            if tensor_names(observed)
-            else _read_observed(observed, format, ())
-        )
-        finish(
-            check(Scheme(model), read_tensor(inputs[0]), seen, format, **options),
-            outputs,
-            [*inputs, observed],
-        )
+        refuse_options({"other", "reference", *MODEL_OPTIONS} - {"quantization"}, "a model, not a scheme")
+        if len(inputs) > 1 or not observed or other:
+            raise ExactError(f"give a scheme one tensor and its result: exact check {model} x.npy y.npy")
+        if tensor_names(observed):
+            seen = read_quantized(observed, None, loading["quantization"])
+        else:
+            seen = _read_observed(observed, format, ())
+        record: Any = check(Scheme(model), read_tensor(inputs[0]), seen, format, **options)
+        finish(record, outputs, [*inputs, observed])
     with ExitStack() as running:
         code = running.enter_context(named_function(model)) if file_of(model) else None
-        if (code or observed is None) and any(value is not None for value in loading.values()):
-            raise ExactError("--layer, --activations and --no-normalise apply to one output of a model file")
+        if code or observed is None:
+            refuse_options(MODEL_OPTIONS, "a model's file and an observed output")
         if reference and observed:
             raise ExactError("with --reference, MODEL is run for its values; leave out the observed output")
         x = _arguments(code, model, inputs) if code else None
@@ -107,16 +110,13 @@ def command(
             scripted = reference is not None and file_of(reference)
             original = running.enter_context(named_function(str(reference))) if scripted else reference
             options |= {"format": format, "other": other, "reference": original}
-            record: Any = check(code or model, x if code else _feed(inputs), dump or ..., **options)
+            record = check(code or model, x if code else _feed(inputs), dump or ..., **options)
         else:
-            net = None if code else load_model(model, **loading)
+            net = None if code else load_model(model, loading)
             net, x = (net, _read_inputs(net, inputs)) if net else with_inputs(code, x)
             results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
             record = check(net, x, results[0], format, other=results[1], **options)
     finish(record, outputs, [model, *inputs, observed, other, reference])
-
-
-_OWN = ("accumulate", "calibrated", "tensor_core", "intermediates", "atol", "rtol", "scheduler")
 
 
 def _read_inputs(net: Any, paths: tuple[str, ...]) -> Any:
@@ -159,9 +159,9 @@ def _dump(path: str, model: Any, x: Any) -> dict[str, Any] | None:
     from exact.verify.check.models import is_dump
 
     names = tensor_names(path) if split_name(path)[1] is None else []
-    return (
-        {name: read_tensor(path, name) for name in names} if is_dump(model, x, dict.fromkeys(names)) else None
-    )
+    if not is_dump(model, x, dict.fromkeys(names)):
+        return None
+    return {name: read_tensor(path, name) for name in names}
 
 
 def _read_observed(path: str, format: str | None, outputs: tuple[str, ...]) -> Any:

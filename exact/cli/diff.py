@@ -3,19 +3,32 @@ from typing import Any
 
 import click
 
-from exact.cli.batches import read_inputs
-from exact.cli.common import finish, load_model, model_options, output_option, sizes
+from exact.cli.inputs import load_model, read_inputs
+from exact.cli.options import (
+    MODEL_OPTIONS,
+    input_shape_option,
+    model_options,
+    seed_option,
+)
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
 
 
-@click.command(name="diff")
+@click.command("diff")
 @click.argument("before")
 @click.argument("after")
-@click.option("--inputs", multiple=True, metavar="FILE", help="Measure the outputs on these. Default: drawn.")
 @click.option(
-    "--format", metavar="FORMAT", help="The format that the fold was done in. Default: each tensor's dtype."
+    "--inputs", multiple=True, metavar="FILE", help="Measure the outputs on these.  [default: random]"
 )
 @click.option(
-    "--floats", metavar="RECIPE", help="Run both under this recipe. Default: each in its own format."
+    "--format",
+    metavar="FORMAT",
+    help="The format that the rewrite was done in.  [default: each tensor's dtype]",
+)
+@click.option(
+    "--floats", metavar="RECIPE", help="Run both under this recipe.  [default: each in its own format]"
 )
 @click.option(
     "--box",
@@ -23,40 +36,24 @@ from exact.cli.common import finish, load_model, model_options, output_option, s
     metavar="LOWER UPPER",
     help="For affine networks: also the exact largest difference with every input between these numbers.",
 )
-@click.option(
-    "--input-shape",
-    callback=sizes,
-    metavar="SIZES",
-    help="One input's shape, if the models leave it open: 3,32,32.",
-)
-@click.option("--scheme", metavar="SCHEME", help="What AFTER was quantized by. Default: any known scheme.")
+@input_shape_option
+@click.option("--scheme", metavar="SCHEME", help="What AFTER was quantized by.  [default: any known scheme]")
 @click.option("--calibrated", is_flag=True, help="Accept quantization scales that follow no known rule.")
-@click.option("--seed", type=int, default=0, show_default=True, help="For the inputs that are drawn.")
+@seed_option("the inputs that are drawn")
 @model_options
 @output_option
 def command(
-    before: str,
-    after: str,
-    inputs: tuple[str, ...],
-    format: str | None,
-    floats: str | None,
-    box: tuple[str, str] | None,
-    input_shape: tuple[int, ...] | None,
-    seed: int,
-    scheme: str | None,
-    calibrated: bool,
-    outputs: tuple[str, ...],
-    **options: Any,
+    before: str, after: str, inputs: tuple[str, ...], outputs: tuple[str, ...], **options: Any
 ) -> None:
-    """Check that AFTER is a right rewrite of BEFORE.
+    """Check that the model AFTER is a correct rewrite of BEFORE: fused, merged, converted or quantized.
 
     Splits their difference into algebra, weight rounding and evaluation rounding. Exits with 0 if they are
     equal or differ by rounding or quantization, 1 if AFTER is wrong, and 3 if that cannot be told.
     """
     from exact.verify.diff import diff
 
-    nets = [load_model(path, **options) for path in (before, after)]
+    nets = [load_model(path, options) for path in (before, after)]
     x = read_inputs(nets[0], inputs) if inputs else None
-    settings: dict[str, Any] = {"format": format, "floats": floats, "box": box, "input_shape": input_shape}
-    record = diff(nets[0], nets[1], x, **settings, seed=seed, scheme=scheme, calibrated=calibrated)
-    finish(replace(record, names=(before, after)), outputs, [before, after, *inputs], seed)
+    settings = {name: value for name, value in options.items() if name not in MODEL_OPTIONS}
+    record = replace(diff(nets[0], nets[1], x, **settings), names=(before, after))
+    finish(record, outputs, [before, after, *inputs], options["seed"])

@@ -4,23 +4,32 @@ from typing import Any
 
 import click
 
-from exact.cli.batches import read_inputs
-from exact.cli.common import finish, load_model, model_options, outputs_with, say_saved, split_outputs
+from exact.cli.inputs import load_model, read_inputs
+from exact.cli.options import (
+    model_options,
+    seed_option,
+)
+from exact.cli.outputs import (
+    finish,
+    outputs_with,
+    say_saved,
+    split_outputs,
+)
 from exact.errors import ExactError
 
 EXPORTS = (".onnx", ".safetensors")
 
 
-@click.command(name="flatten")
+@click.command("flatten")
 @click.argument("model")
 @click.option(
     "--floats", metavar="RECIPE", help="Carry out the collapse under this recipe instead of exactly."
 )
 @click.option(
-    "--format", metavar="FORMAT", help="Round .onnx and .safetensors to this. [default: the model's]"
+    "--format", metavar="FORMAT", help="Round .onnx and .safetensors to this.  [default: the model's]"
 )
 @click.option("--inputs", multiple=True, metavar="FILE", help="Measure that rounding on these inputs.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Of the inputs drawn when none are given.")
+@seed_option("the inputs that are drawn")
 @model_options
 @outputs_with(*EXPORTS)
 def command(
@@ -32,7 +41,7 @@ def command(
     outputs: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Collapse each run of affine steps.
+    """Collapse each run of affine layers in MODEL into one, which is exactly the same function.
 
     -o FILE.json holds the collapsed network without loss, and every command takes it as a model.
     -o FILE.onnx and -o FILE.safetensors round each weight once, and say what that cost.
@@ -49,7 +58,7 @@ def command(
             "--format and --inputs concern a rounded file; add -o FILE.onnx or -o FILE.safetensors"
         )
     recipe = None if floats is None else Floats.of(floats)
-    net = load_model(model, **options)
+    net = load_model(model, options)
     x = read_inputs(net, inputs) if inputs else None
     if exports and not inputs:
         with suppress(ExactError):  # tokens and open sizes cannot be drawn; the result says so

@@ -1,13 +1,22 @@
 """`exact hopfield`."""
 
 import os
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 import click
 
-from exact.cli.common import finish, outputs_with, sizes, split_outputs
+from exact.cli.options import (
+    WholeNumber,
+    refuse_options,
+    seed_option,
+    sizes,
+)
+from exact.cli.outputs import (
+    finish,
+    outputs_with,
+    split_outputs,
+)
 from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")
@@ -19,27 +28,35 @@ _CONTINUOUS = ("continuous", "states", "cues", "noise", "hide", "beta", "steps",
 @click.command("hopfield", context_settings={"show_default": True})
 @click.argument("memories", required=False)
 @click.option("--states", metavar="FILE", help="Start states, in the same forms as the memories.")
-@click.option("--noise", type=click.FloatRange(0, 1), help="Flip this share of each state or memory.")
+@click.option(
+    "--noise", type=click.FloatRange(0, 1), metavar="P", help="Flip this share of each state or memory."
+)
 @click.option("--cues", metavar="FILE", help="States with unknown cells: ? in a grid, or 0 among 1 and -1.")
-@click.option("--hide", type=click.FloatRange(0, 1), help="As --noise, but the cells become unknown.")
+@click.option(
+    "--hide", type=click.FloatRange(0, 1), metavar="P", help="As --noise, but the cells become unknown."
+)
 @click.option("--continuous", is_flag=True, help="Keep real values, and step by softmax(beta·overlaps).")
-@click.option("--capacity", callback=sizes, metavar="N,N,...", help="Measure it at these neuron counts.")
-@click.option("--degree", type=int, help="The degree of F.  [default: 3]")
+@click.option(
+    "--capacity", callback=sizes, metavar="N,N,...", help="Measure the capacity at these neuron counts."
+)
+@click.option("--degree", type=int, metavar="N", help="The degree of F.  [default: 3]")
 @click.option(
     "--function",
     type=click.Choice(["rectified", "polynomial", "exponential"]),
     default="rectified",
-    help="max(x, 0)^degree, x^degree or exp(beta·x).",
+    help="The energy's F(x): max(x, 0)^degree, x^degree or exp(beta·x).",
 )
 @click.option("--beta", metavar="NUMBER", help="For the exponential or --continuous.  [default: 1]")
-@click.option("--tie", type=click.Choice(["hit", "miss", "keep"]), default="hit", help="For a field of 0.")
+@click.option(
+    "--tie", type=click.Choice(["hit", "miss", "keep"]), default="hit", help="What a field of 0 gives."
+)
 @click.option(
     "--schedule",
     default="lockstep",
     metavar="NAME",
     help='lockstep, sequential, random, or neurons such as "(0,4) (0,0)".',
 )
-@click.option("--sweeps", type=click.IntRange(1), default=1000, help="Stop a run after this many.")
+@click.option("--sweeps", type=WholeNumber(1), default=1000, help="Stop a run after this many.")
 @click.option(
     "--update",
     "updates",
@@ -54,23 +71,24 @@ _CONTINUOUS = ("continuous", "states", "cues", "noise", "hide", "beta", "steps",
     help="Find the fixed points and the lowest degree.  [default: when nothing else is asked]",
 )
 @click.option("--script", metavar="FILE|TEXT", help="Plan the fewest added memories that make this happen.")
-@click.option("--most", type=click.IntRange(0), default=3, help="The most memories that a plan may add.")
+@click.option("--most", type=WholeNumber(0), default=3, help="The most memories that a plan may add.")
 @click.option("--margin", default="0", metavar="NUMBER", help="The least |field| in a plan; 1 bars ties.")
 @click.option("--time-limit", type=float, default=60, metavar="SECONDS", help="For the planner.")
-@click.option("--steps", type=click.IntRange(1), default=4, help="For --continuous; a script's default.")
+@click.option("--steps", type=WholeNumber(1), default=4, help="For --continuous; a script's default.")
 @click.option("--threshold", metavar="NUMBER", help="For grey values: the least that is a hit.")
 @click.option("--shape", callback=sizes, metavar="ROWSxCOLUMNS", help="The shape of one pattern.")
 @click.option("--label", type=click.Choice(["first", "last"]), help="Drop this column from a table.")
-@click.option("--first", type=click.IntRange(1), metavar="N", help="Keep only the first N memories.")
+@click.option("--first", type=WholeNumber(1), help="Keep only the first N memories.")
 @click.option("--hit", metavar="LETTER", help="A grid's letter for a hit.  [default: one of X # * + 1]")
 @click.option("--miss", metavar="LETTER", help="A grid's letter for a miss.  [default: one of O . - 0]")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For --noise and the random schedule.")
+@seed_option("--noise, --hide and the random schedule")
 @outputs_with(".npy")
 def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> None:
     """Run, explain and plan a Hopfield memory exactly.
 
-    MEMORIES is a file of text grids, CSV, .npy or .npz. With none, this shows screwlisp's ear.
-    -o FILE.npy saves each run's last state, or with --script the memories and the additions.
+    MEMORIES is a file of text grids, CSV, .npy or .npz. With none, this shows an example: screwlisp's ear.
+    A hit is a neuron that is on. -o FILE.npy saves each run's last state, or with --script the memories
+    and the additions.
 
     Exits with 1 if floats decide otherwise or overflow, or a script is impossible; with 3 if the planner
     runs out of time or a run out of sweeps.
@@ -95,21 +113,21 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     if options["states"] and options["cues"]:
         raise ExactError("give the states once: either --states or --cues")
     if not (has_states := source is not None or drawn):
-        _refuse((*_NEEDS_STATE, "continuous"), "a state, from --states, --cues, --noise or --hide")
+        refuse_options((*_NEEDS_STATE, "continuous"), "a state, from --states, --cues, --noise or --hide")
         if arrays:
             raise ExactError(f"{arrays[0]}: there are no last states to save; give --states or --noise")
     if sized := options["capacity"]:
         if memories is not None:
             raise ExactError("--capacity draws random memories; leave out the file")
-        _refuse(set(options) - {"capacity", "degree", "function", "seed"}, "a file of memories")
+        refuse_options(set(options) - {"capacity", "degree", "function", "seed"}, "a file of memories")
         finish(Hopfield.capacity_curve(sized, **chosen("degree", "function", "seed")), reports, (), seed)
     if memories is None:
-        _refuse(options, "a file of memories")
+        refuse_options(options, "a file of memories")
         finish(ear(), reports)
     if continuous:
-        _refuse(set(options) - {*_CONTINUOUS, *_READING}, "a memory that is not --continuous")
+        refuse_options(set(options) - {*_CONTINUOUS, *_READING}, "a memory that is not --continuous")
     elif script is None:
-        _refuse(_NEEDS_SCRIPT, "--script")
+        refuse_options(_NEEDS_SCRIPT, "--script")
     patterns = read_patterns(memories, real=continuous, **chosen("shape", *_READING))[: options["first"]]
 
     def start_states(layout: Layout, stored: Any) -> Any:
@@ -157,20 +175,10 @@ def command(memories: str | None, outputs: tuple[str, ...], **options: Any) -> N
     )
     if plan is None or plan:
         signs = record.last if plan is None else memory.extended(plan).core.patterns.signs
+        is_array = isinstance(patterns, np.ndarray)
         for path in arrays:
-            write_tensor(
-                path, signs.reshape(-1, *patterns.shape[1:]) if isinstance(patterns, np.ndarray) else signs
-            )
+            write_tensor(path, signs.reshape(-1, *patterns.shape[1:]) if is_array else signs)
     finish(record, reports, [memories, source, script_file], seed if drawn or schedule == "random" else None)
-
-
-def _refuse(names: Container[str | None], need: str) -> None:
-    """An option that would be ignored is an error."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        given = context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
-        if given and option.name in names:
-            raise ExactError(f"{option.opts[0]} needs {need}; give that, or leave it out")
 
 
 def _script(given: str) -> str:

@@ -2,7 +2,10 @@ from pathlib import Path
 
 import click
 
-from exact.cli.common import finish, output_option
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
 
 
 @click.command("prove")
@@ -11,11 +14,9 @@ from exact.cli.common import finish, output_option
     "--time-limit",
     type=float,
     metavar="SECONDS",
-    help="For each theorem; past it the theorem is unknown. Without it, each call of prove has 60.",
+    help="For each theorem, which is then unknown.  [default: 60 for each call of prove]",
 )
-@click.option(
-    "--exact-constants", is_flag=True, help="A theorem that holds only up to rounded constants is unknown."
-)
+@click.option("--exact-constants", is_flag=True, help="Take each float constant at its stored value.")
 @click.option("--list", "only_list", is_flag=True, help="List the theorems, and run none.")
 @output_option
 def command(

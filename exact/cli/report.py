@@ -1,34 +1,48 @@
+from pathlib import Path
 from typing import Any
 
 import click
 
-from exact.cli.batches import files_among, read_inputs, read_values, scheduler_option
-from exact.cli.common import finish, load_model, model_options, output_option
+from exact.cli.inputs import files_among, load_model, read_inputs, read_values
+from exact.cli.options import (
+    MODEL_OPTIONS,
+    WholeNumber,
+    model_options,
+    refuse_options,
+    scheduler_option,
+    seed_option,
+)
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
+from exact.errors import ExactError
 
 DEFAULT_PAGE = "exact-report.html"
 
 
-@click.command(name="report")
+@click.command("report")
 @click.argument("model", required=False)
-@click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch. Default: seeded draws.")
-@click.option("--floats", multiple=True, metavar="RECIPE", help="A recipe to compare. Can be repeated.")
+@click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch.  [default: random]")
+@click.option(
+    "--floats",
+    multiple=True,
+    metavar="RECIPE",
+    help="Such as bfloat16,accumulate=float32. Can be repeated.  [default: six usual ones]",
+)
 @click.option(
     "--decide",
     type=click.Choice(["argmax", "argmin", "sign"]),
-    help="How the model's output becomes a decision. Default: argmax, for a row of scores.",
+    help="How the model's output becomes a decision.  [default: argmax, for a row of scores]",
 )
 @click.option("--same-decision", is_flag=True, help="Fail if a recipe changes a decision.")
 @click.option("--max-error", metavar="NUMBER", help="Fail if an output lies further than this from exact.")
 @click.option("--max-ulps", metavar="NUMBER", help="The same, in ulps of the recipe's output format.")
-@click.option("--count", type=click.IntRange(1), help="How many inputs to draw. Default: up to 100.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For the drawn inputs.")
-@click.option(
-    "--box", nargs=2, metavar="LOWER UPPER", help="Lead with guarantees for all inputs in this box."
-)
+@click.option("--count", type=WholeNumber(1), help="How many inputs to draw.  [default: up to 100]")
+@seed_option("the inputs that are drawn")
+@click.option("--box", nargs=2, metavar="LOWER UPPER", help="Also prove bounds for all inputs in this box.")
 @click.option("--property", metavar="FILE", help="The same for a VNN-LIB file's box, and prove its property.")
-@click.option(
-    "--time-limit", type=float, metavar="SECONDS", help="For each of those guarantees. Default: 20."
-)
+@click.option("--time-limit", type=float, metavar="SECONDS", help="For each proof.  [default: 20]")
 @model_options
 @scheduler_option
 @output_option
@@ -42,30 +56,28 @@ def command(
     outputs: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Exact outputs, and how far float recipes stray from them.
+    """Run MODEL exactly and in floats, and report the errors and the decisions that change.
 
-    With no MODEL: the ruler network, the ear memory and the theorems. Without -o, the page is saved as
-    exact-report.html. A limit applies to every recipe in the report, so name yours with --floats.
+    With no MODEL, this is a tour of three examples. Without -o, the page is saved as exact-report.html. A
+    limit applies to every recipe in the report, so name yours with --floats.
     """
-    from pathlib import Path
-
-    from exact.errors import ExactError
     from exact.verify.network.comparison import compare
 
     outputs = outputs or (DEFAULT_PAGE,)
     asked = {name: options.pop(name) for name in ("decide", "same_decision", "max_error", "max_ulps")}
     box, claim, time_limit = (options.pop(name) for name in ("box", "property", "time_limit"))
-    if (box and claim) or (time_limit is not None and not (box or claim)):
-        raise ExactError("give one of --box and --property, or else no --time-limit")
+    if box and claim:
+        raise ExactError(f"{claim} states the box; leave out --box")
+    if not (box or claim):
+        refuse_options(["time_limit"], "--box or --property")
     if inputs and count:
         raise ExactError("--count is for drawn inputs; leave it out when you give --inputs")
     if model is None:
-        if inputs or count or box or claim or any(options.values()) or any(asked.values()):
-            raise ExactError("these options need a model; name one, as in: exact report model.onnx")
+        refuse_options(["inputs", "count", "box", "property", *asked, *MODEL_OPTIONS], "a model")
         from exact.verify.network.examples import tour
 
         finish(tour(floats), outputs)
-    net = load_model(model, **options)
+    net = load_model(model, options)
     x = read_inputs(net, inputs) if inputs else None
     asked |= {"count": count, "seed": seed, "name": Path(model).name, "scheduler": scheduler}
     if box or claim:

@@ -4,24 +4,35 @@ import os
 
 import click
 
-from exact.cli.common import check_output, finish, output_option
+from exact.cli.options import (
+    WholeNumber,
+    seed_option,
+)
+from exact.cli.outputs import (
+    check_output,
+    finish,
+    output_option,
+)
+from exact.errors import ExactError
 
 
 @click.command("reveal")
 @click.argument("kernel")
 @click.argument("other", required=False)
-@click.option("--terms", "-n", type=click.IntRange(1), help="The length of each sum.")
-@click.option("--batch", type=click.IntRange(1), help="Rows of x.  [default: 1]")
-@click.option("--outputs", "rows", type=click.IntRange(1), help="Rows of w.  [default: 1]")
+@click.option("--terms", "-n", type=WholeNumber(1), help="The length of each sum.")
+@click.option("--batch", type=WholeNumber(1), help="Rows of x.  [default: 1]")
+@click.option("--outputs", "rows", type=WholeNumber(1), help="Rows of w.  [default: 1]")
 @click.option(
-    "--format", type=click.Choice(["bfloat16", "float16", "float32", "float64"]), help="[default: float32]"
+    "--format",
+    type=click.Choice(["bfloat16", "float16", "float32", "float64"]),
+    help="Of x and w.  [default: float32]",
 )
 @click.option("--x", metavar="FILE", help="Take x[batch, n] from a file, in place of the sizes.")
 @click.option("--w", metavar="FILE", help="Take w[out, n] from a file. Without it, --x is for a plain sum.")
 @click.option("--sum", "sums", is_flag=True, help="Your function takes x alone and sums its last axis.")
 @click.option("--against", metavar="RECIPE", help="Compare with a recipe: its text, or a file from --save.")
 @click.option("--save", metavar="RECIPE.json", help="Save the recipe, for --floats and --against.")
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For the confirming inputs.")
+@seed_option("the inputs that confirm the recipe")
 @output_option
 def command(
     kernel: str,
@@ -45,7 +56,6 @@ def command(
 
     Exits with 1 if a kernel is not a fixed tree, or if the two differ.
     """
-    from exact.errors import ExactError
     from exact.files.scripts import file_of
     from exact.files.tensors import read_tensor
     from exact.floats import Floats

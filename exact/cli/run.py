@@ -1,16 +1,26 @@
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
-from exact.cli.batches import read_inputs, scheduler_option, split_numbers
-from exact.cli.common import finish, load_model, model_options, outputs_with, say_saved, split_outputs
-from exact.errors import ExactError
+from exact.cli.inputs import load_model, read_inputs, split_numbers
+from exact.cli.options import (
+    model_options,
+    scheduler_option,
+)
+from exact.cli.outputs import (
+    finish,
+    outputs_with,
+    say_saved,
+    split_outputs,
+)
+from exact.errors import ExactError, located
 
 TENSORS = (".csv", ".npy")
 
 
-@click.command(name="run")
+@click.command("run")
 @click.argument("model")
 @click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch.")
 @click.option("-x", "typed", metavar="NUMBERS", help="One input, as written: -x 0.5,-0.2,1/3")
@@ -35,17 +45,18 @@ def command(
     outputs: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Print a model's exact outputs."""
+    """Print MODEL's exact outputs, as fractions; or those that a float recipe gives, bit for bit."""
     from exact.files.tensors import write_tensor
     from exact.verify.run import run
 
     if bool(inputs) == (typed is not None):
         raise ExactError("give the input once: either --inputs FILE, or -x 0.5,-0.2,1/3")
-    net = load_model(model, **options)
+    net = load_model(model, options)
     tensors, reports = split_outputs(outputs, TENSORS)
     if tensors and len(net.graph.outputs) > 1:
         raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
-    x = read_inputs(net, inputs) if typed is None else split_numbers(typed)
+    with located("-x") if typed is not None else nullcontext():
+        x = read_inputs(net, inputs) if typed is None else net.batch(split_numbers(typed))
     shown = [_neuron(text) for text in neurons] or working
     record = run(net, x, floats, round=format, working=shown, scheduler=scheduler)
     for path in tensors:

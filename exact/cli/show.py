@@ -2,8 +2,13 @@
 
 import click
 
-from exact.cli.common import deliver, output_option
-from exact.errors import ExactError
+from exact.cli.options import (
+    refuse_options,
+)
+from exact.cli.outputs import (
+    deliver,
+    output_option,
+)
 
 
 @click.command("show")
@@ -32,8 +37,7 @@ def command(
 
         found = computed_again(result, code, outputs)
         deliver(found, outputs, Provenance.collect([result]) if outputs or details else None, details)
-    if code:
-        raise ExactError("--code needs --recheck; give that too, or leave it out")
+    refuse_options(["code"], "--recheck")
     record, provenance = saved.read(result)
     if provenance is None and (outputs or details):
         provenance = Provenance.collect()

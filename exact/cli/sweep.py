@@ -5,17 +5,28 @@ from typing import Any
 
 import click
 
-from exact.cli.common import finish, output_option, sizes
+from exact.cli.options import (
+    WholeNumber,
+    seed_option,
+    sizes,
+)
+from exact.cli.outputs import (
+    finish,
+    output_option,
+)
+from exact.errors import ExactError
 
 
 @click.command("sweep")
 @click.argument("function", default="sum")
-@click.option("--size", type=click.IntRange(1), help="Take the powers of two up to this.")
+@click.option("--size", type=WholeNumber(1), help="Take the powers of two up to this.")
 @click.option("--sizes", callback=sizes, metavar="N,N,...", help="Take just these, at most eight.")
-@click.option("--floats", multiple=True, metavar="RECIPE", help="Can be repeated.  [default: 5 in float16]")
+@click.option(
+    "--floats", multiple=True, metavar="RECIPE", help="Can be repeated.  [default: five in float16]"
+)
 @click.option("--inputs", default="uniform", metavar="NAME", help="uniform, normal, or your own function.")
-@click.option("--trials", type=click.IntRange(1), default=8, show_default=True, help="Inputs of each size.")
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="For the inputs.")
+@click.option("--trials", type=WholeNumber(1), default=8, show_default=True, help="Inputs of each size.")
+@seed_option("the inputs")
 @output_option
 def command(function: str, inputs: str, outputs: tuple[str, ...], **options: Any) -> None:
     """Plot the rounding error of FUNCTION against the size of its input, under several recipes.
@@ -27,7 +38,7 @@ def command(function: str, inputs: str, outputs: tuple[str, ...], **options: Any
     from exact.verify.sweep import sweep
 
     if options["size"] and options["sizes"]:
-        raise click.UsageError("give --size or --sizes, and not both")
+        raise ExactError("give the sizes once: either --size or --sizes")
     names, seed = (function, inputs), options["seed"]
     with ExitStack() as stack:
         code, draw = (stack.enter_context(named_function(n)) if ":" in n[1:] else n for n in names)

@@ -7,13 +7,13 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-DIGITS = 17
+DIGITS, ENTRIES = 17, 24
 
 
 def number(value: Any, digits: int = DIGITS) -> str:
@@ -57,6 +57,25 @@ def cells(values: Any, digits: int = DIGITS) -> list[str]:
     return [number(v, digits) for v in values.arrange(np.ravel).tolist()]
 
 
+def single(value: Any, plain: Callable[[Any], str] = number) -> str:
+    """A Fraction, or an array or an enclosure of one number."""
+    return plain(value) if isinstance(value, int | Fraction) else cells(value)[0]
+
+
+def listing(value: Any) -> str:
+    """A number, an array, or a mapping or a tuple of them, on one line. A large array is cut short."""
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name} = {listing(part)}" for name, part in value.items())
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(listing, value)) + "]"
+    if not hasattr(value, "shape"):
+        return number(value) if isinstance(value, int | Fraction) else str(value)
+    if (size := math.prod(value.shape)) <= ENTRIES:
+        return str(np.array(cells(value), object).reshape(value.shape).tolist()).replace("'", "")
+    first = ", ".join(cells(value.reshape(-1)[:ENTRIES]))
+    return f"{first}, … ({size:,} in all, shape {shape(value.shape)}; saved JSON has them whole)"
+
+
 def floating(value: Any) -> str:
     """Text that names this float among those of its NumPy type; other types are written as float64."""
     return str(value) if isinstance(value, np.floating) else repr(float(value))
@@ -90,6 +109,11 @@ def outward(value: float, settle: Callable[[Fraction], int], digits: int = 3) ->
 def count(n: int, noun: str, plural: str = "") -> str:
     """1 output; 1,024 outputs."""
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def selection(which: str, shown: int, total: int) -> str:
+    """A table's caption, such as "The first 20 of 300."; or nothing, if no row is left out."""
+    return f"The {which} {shown} of {total:,}." if total > shown else ""
 
 
 def share(part: float, whole: float = 1) -> str:

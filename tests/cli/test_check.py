@@ -31,7 +31,7 @@ def files(cli):
         ("x.npy good.csv", 2, "--format"),
         ("x.npy x.npy", 2, "has shape"),
         ("x.npy missing.npy", 2, "missing.npy"),
-        ("x.npy --layer fc", 2, "apply to one output"),
+        ("x.npy --layer fc", 2, "--layer needs"),
         ("", 2, "give the model"),
     ],
 )
@@ -127,3 +127,8 @@ def test_values_dumped_by_node(cli, files):
         np.savez("dump.npz", **{net.graph.nodes[0].outputs[0]: np.load(f"{name}.npy")})
         result = cli("check", "deep.onnx", "x.npy", "dump.npz")
         assert result.exit_code == code and "1 layer checked" in result.output
+
+
+def test_the_absolute_error_comes_before_the_ulps_and_the_scaled_figure():
+    text = " ".join(str(exact.check(exact.Layer([[1, 1]]), np.float32([1, 2]), np.float32([3.25]))).split())
+    assert "is off by 0.25 (1,048,576 ulps)." in text and "+0.25; +1,048,576 ulps; 1,398,101 u·Σ|w·x|" in text

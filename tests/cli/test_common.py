@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import exact.cli.run
-from exact.cli.common import finish, output_option
+from exact.cli.outputs import finish, output_option
 from tests.files.onnx.sketch import model
 from tests.report.samples import Sample, use_sample_view
 

@@ -46,7 +46,7 @@ def test_a_report_on_given_inputs(cli):
     [
         ([[1, np.nan], [0, 1]], "Relu", [[1, 2]], "nan"),
         (np.eye(2), "Relu", [[1, 2, 3]], "x.npy.*shape"),
-        (np.eye(2), "Relu", [[1, 2], [3, np.inf]], "inf"),
+        (np.eye(2), "Relu", [[1, 2], [3, np.inf]], "the input: .*inf"),
         (np.eye(2), "NoSuchOperator", [[1, 2]], "NoSuchOperator"),
     ],
 )

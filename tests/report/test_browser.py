@@ -66,7 +66,7 @@ def test_a_notebooks_own_styles_are_left_alone(browser, tmp_path):
 
 
 COMMANDS = {
-    "report": "",  # the tour, which has the theorems in it
+    "report": "m.npz --activations none",  # it collapses, so the page has a typeset proof
     "run": "m.npz --activations tanh --inputs x.npy --working",
     "flatten": "m.npz --activations none",
     "check": "m.npz --layer fc1 --inputs x.npy --observed y.npy",

@@ -4,18 +4,19 @@ import io
 import json
 import math
 from decimal import Decimal
-from fractions import Fraction
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flint import fmpq, fmpz
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
 from exact.files.tensors.ambiguity import SAMPLE, doubt
-from exact.rational import Enclosure, array, as_numpy, fraction_text
+from exact.rational import Enclosure, array, as_numpy
 from exact.rational.reading import is_float
 
 ENDINGS = (".npy", ".safetensors", ".csv", ".json")
@@ -67,7 +68,7 @@ def _safetensors(path: object, values: NDArray[Any]) -> bytes:
 
 def _texts(values: Any) -> NDArray[np.object_]:
     if not isinstance(values, np.ndarray):
-        texts = [_text(value) for value in values.arrange(np.ravel).tolist()]
+        texts = list(map(_text, values.cells.flat))
     elif is_float(values.dtype):  # a float's short text is another number, so every digit is written
         texts = [format(Decimal(value), "f") for value in values.astype(np.float64).ravel().tolist()]
     else:
@@ -75,17 +76,23 @@ def _texts(values: Any) -> NDArray[np.object_]:
     return np.array(texts, dtype=object).reshape(values.shape)
 
 
-def _text(value: Fraction) -> str:
+def _text(value: fmpq) -> str:
     """A decimal wherever one is exact, since a spreadsheet would read 3/4 as a date."""
-    q = value.denominator
+    places, factor = _decimal_scale(int(value.q))
+    if not factor:
+        return str(value)
+    digits = str(abs(value.p) * factor).rjust(places + 1, "0")
+    point = len(digits) - places
+    return f"{'-' * (value.p < 0)}{digits[:point]}.{digits[point:]}".removesuffix(".")
+
+
+@lru_cache(maxsize=256)
+def _decimal_scale(q: int) -> tuple[int, fmpz]:
+    """The least k for which q divides 10^k, and their quotient. That is 0 if there is no such k."""
     twos = (q & -q).bit_length() - 1
     fives = round(math.log(q >> twos, 5))
-    if q != 5**fives << twos:
-        return fraction_text(value)
     places = max(twos, fives)
-    digits = fraction_text(abs(value.numerator) * 10**places // q).rjust(places + 1, "0")
-    point = len(digits) - places
-    return f"{'-' * (value < 0)}{digits[:point]}.{digits[point:]}".removesuffix(".")
+    return places, fmpz(10**places // q if q == 5**fives << twos else 0)
 
 
 def _csv(texts: NDArray[np.object_]) -> str:

@@ -10,7 +10,6 @@ from exact.floats import Floats
 from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Text
 from exact.report.paging import page_of
-from exact.report.views.proof import value_text
 from exact.verify.certify.records import BoxReport, Certificate, Coverage, Deviation, Replay
 from exact.verify.orders.records import Reached
 
@@ -39,15 +38,12 @@ def _report(record: BoxReport) -> Page:
     for each in guarantees:
         page = page_of(each)
         demanded = record.required if isinstance(each, Certificate) else each.at_most is not None
-        title = (
-            "Largest error" if isinstance(each, Deviation) else "The property" if demanded else "The decision"
-        )
-        title += f" in {each.floats}"
+        claim = "The property" if demanded else "The decision"
+        title = f"{'Largest error' if isinstance(each, Deviation) else claim} in {each.floats}"
         if isinstance(each, Certificate) and not demanded and each.replay is not None:
             page = replace(page, headline=f"The decision is not the same on the whole box. {page.headline}")
-        blocks.append(
-            replace(page, title=title) if demanded else Section(title, [Text(page.headline), *page.blocks])
-        )
+        section = Section(title, [Text(page.headline), *page.blocks])
+        blocks.append(replace(page, title=title) if demanded else section)
         headlines.append(page.headline if demanded or isinstance(each, Deviation) else "")
     samples = "inputs drawn from the box" if record.drawn else "the inputs given"
     blocks.append(replace(sampled, title=f"On {samples}"))
@@ -86,29 +82,22 @@ def _deviation(record: Deviation) -> Page:
     headline = f"On the whole box, {what} is at most {numbers.outward(record.bound, math.ceil)}."
     if math.isinf(record.bound):
         headline = f"No bound on {what} was proved: a value may overflow or be undefined."
-    headline += (
-        f" One input reaches {found}." if math.isfinite(record.found) else " On one input it is not finite."
-    )
+    finite = math.isfinite(record.found)
+    headline += f" One input reaches {found}." if finite else " On one input it is not finite."
     if record.at_most is not None:
         verdict = {"proved": "Proved within", "refuted": "Not within", "unknown": "Unknown whether within"}
         headline = f"{verdict[record.status]} {numbers.number(record.at_most)}. {headline}"
-    ended = f"{record.stopped}; the bound could tighten further" if record.stopped else ""
+    facts = [("Box", record.box), _work(record.boxes, record.seconds)]
+    if record.stopped:
+        facts.append(("Stopped as", f"{record.stopped}; the bound could tighten further"))
     worst = [("Input", _flat(record.input)), ("Output", f"Y_{record.output}")]
-    blocks: list[Block] = [
-        Facts(
-            [("Box", record.box), _work(record.boxes, record.seconds), *[("Stopped as", ended)] * bool(ended)]
-        ),
-        Section("The worst input found", [Facts([*worst, *(_way(record.way) if record.way else [])])]),
-    ]
+    worst += _way(record.way) if record.way else []
+    blocks: list[Block] = [Facts(facts), Section("The worst input found", [Facts(worst)])]
     if len(steps := [step for step in record.history if math.isfinite(step[1])]) > 2:
         boxes, bounds = zip(*steps, strict=True)
-        series = [
-            Series("proved bound", boxes, bounds),
-            Series("found", boxes, [record.found] * len(steps)),
-        ]
-        blocks.append(
-            Chart("lines", "The bound as the box is split", "boxes", "absolute value", series, True)
-        )
+        series = [Series("proved bound", boxes, bounds), Series("found", boxes, [record.found] * len(steps))]
+        title = "The bound as the box is split"
+        blocks.append(Chart("lines", title, "boxes", "absolute value", series, log_y=True))
     if record.coverage is not None and record.boxes > 1:
         blocks.append(_effort(record.coverage))
     title = "Largest error" if record.floats else "Largest difference"
@@ -126,10 +115,9 @@ def _way(way: Reached) -> list[tuple[str, str]]:
     facts = [("Recipe", str(way.recipe))]
     if way.orders:
         orders = "; ".join(map(str, way.orders))
-        short = len(orders) <= _LONGEST_ORDER
-        facts.append(
-            ("Order of each product", orders if short else "one for each neuron; saved JSON has them")
-        )
+        if len(orders) > _LONGEST_ORDER:
+            orders = "one for each neuron; saved JSON has them"
+        facts.append(("Order of each product", orders))
     return facts
 
 
@@ -143,9 +131,8 @@ def _pictures(coverage: Coverage) -> list[Block]:
 
 
 def _effort(coverage: Coverage) -> Heatmap:
-    return Heatmap(
-        "Where the box was split finest", *_axes(coverage), "boxes in a cell", coverage.boxes.tolist()
-    )
+    title = "Where the box was split finest"
+    return Heatmap(title, *_axes(coverage), "boxes in a cell", coverage.boxes.tolist())
 
 
 def _axes(coverage: Coverage) -> tuple[str, str]:
@@ -174,4 +161,4 @@ def _every_order(floats: Floats) -> str:
 
 
 def _flat(values: Any) -> str:
-    return value_text(values.reshape(-1))
+    return numbers.listing(values.reshape(-1))

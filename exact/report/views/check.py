@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from exact.errors import listed
 from exact.floats import Floats
 from exact.floats.cores import CORES
+from exact.rational import bounds
 from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
 from exact.report.paging import page_of
@@ -18,12 +18,12 @@ from exact.verify.summaries import BINS, histogram
 
 ROWS = 200
 SCOPES = {
-    "layers": "Each layer is judged on the input that it received. Code between layers is not checked.",
-    "itself": "Each operator is judged on the values that it received. A model that is checked against "
+    "layers": "Each layer is checked on the input that it received. Code between layers is not checked.",
+    "itself": "Each operator is checked on the values that it received. A model that is checked against "
     "itself has its kernels tested, and not its logic: a wrong mask or a missing residual goes unseen. "
     "To test that, give the original as the reference.",
-    "reference": "Each part of the reference is judged on the inputs that the port really had there.",
-    "dump": "Each value that was given is judged from those before it. Nothing after the last is checked.",
+    "reference": "Each part of the reference is checked on the inputs that the port really had there.",
+    "dump": "Each value that was given is checked from those before it. Nothing after the last is checked.",
 }
 
 
@@ -46,9 +46,8 @@ def _check(record: Check) -> Page:
         return _screened(record)
     further = f" Also assumed: {'; '.join(record.assumptions)}." if record.assumptions else ""
     blocks: list[Block] = [Text(_assumed(record.assumed) + further), *map(Text, record.notes)]
-    blocks.append(
-        Section(f"The worst of {numbers.count(math.prod(record.shape), 'output')}", [_element(record.worst)])
-    )
+    outputs = numbers.count(math.prod(record.shape), "output")
+    blocks.append(Section(f"The worst of {outputs}", [_element(record.worst)]))
     if record.explanations or record.verdict in ("wrong", "suspect"):
         blocks.append(_causes(record))
     tolerances = [("Justified here", _tolerance(record.justified))]
@@ -57,12 +56,10 @@ def _check(record: Check) -> Page:
     if pictures := _pictures(record):
         blocks.insert(-1, Section("The errors", pictures))
     if record.other is not None and record.distance and record.other.distance:
+        pairs = ("observed", record, record.distance), ("other", record.other, record.other.distance)
         rows = [
             (name, r.verdict, numbers.measure(d.greatest), numbers.measure(d.rms), f"{d.closer_at:,}")
-            for name, r, d in (
-                ("observed", record, record.distance),
-                ("other", record.other, record.other.distance),
-            )
+            for name, r, d in pairs
         ]
         table = Table(("Result", "Verdict", "Greatest error", "RMS error", "Closer at"), rows)
         second = page_of(record.other)
@@ -77,9 +74,8 @@ def _unrounded(record: Check) -> Page:
     """An output that has no errors to measure: it is discrete, or empty."""
     worst, headline = record.worst, f"{record.verdict.capitalize()}: {record.reason}."
     if worst.ulps:
-        headline += (
-            f" The output {_position(worst)} is {worst.observed:.0f}, and the exact one is {worst.exact}."
-        )
+        place = _position(worst)
+        headline += f" The output {place} is {worst.observed:.0f}, and the exact one is {worst.exact}."
     blocks: list[Block] = [Text(_assumed(record.assumed)), *map(Text, record.notes)]
     blocks += [_causes(record)] if record.explanations else []
     if record.other is not None:
@@ -96,21 +92,15 @@ def _screened(record: Check) -> Page:
 
 def _headline(record: Check) -> str:
     worst, output = record.worst, record.assumed.output
-    size = f"{numbers.measure(abs(worst.ulps))} ulps"
-    if worst.scaled is not None:
-        size = f"{numbers.measure(worst.scaled)} u·Σ|w·x| ({size})"
-    error = (
-        f"is {size} off"
-        if math.isfinite(worst.observed) and math.isfinite(worst.ulps)
-        else f"is {worst.observed}"
-    )
-    opening = (
-        f"Every value fits {output}, though saved as {record.container}. As {output}, the verdict is "
-        if record.container
-        else ""
-    )
-    verdict = record.verdict if opening else record.verdict.capitalize()
-    parts = [f"{opening}{verdict}: {record.reason}.", f"The worst output, {_position(worst)}, {error}."]
+    error = f"is {worst.observed}"
+    if math.isfinite(worst.observed) and math.isfinite(worst.ulps):
+        ulps, size = f"{numbers.measure(abs(worst.ulps))} ulps", _error(worst)
+        error = f"is off by {ulps}" if size is None else f"is off by {numbers.measure(abs(size))} ({ulps})"
+    verdict = record.verdict.capitalize()
+    if record.container:
+        fits = f"Every value fits {output}, though saved as {record.container}."
+        verdict = f"{fits} As {output}, the verdict is {record.verdict}"
+    parts = [f"{verdict}: {record.reason}.", f"The worst output, {_position(worst)}, {error}."]
     if record.verdict in ("wrong", "suspect") and not record.causes:
         parts.append("No known cause fits.")
     elif named := record.causes_without_recipes:
@@ -136,34 +126,34 @@ def _position(element: Element) -> str:
     return f"[{', '.join(map(str, element.index))}]"
 
 
+def _error(element: Element) -> Fraction | None:
+    """Observed − exact, or None if either has no finite value."""
+    if element.exact is None or not math.isfinite(element.observed):
+        return None
+    exact = element.exact if isinstance(element.exact, Fraction) else bounds(element.exact)[0].item()
+    return Fraction(element.observed) - exact
+
+
 def _element(element: Element) -> Facts:
-    exact = element.exact
-    value = (
-        "none"
-        if exact is None
-        else numbers.number(exact)
-        if isinstance(exact, Fraction)
-        else numbers.cells(exact)[0]
-    )
+    exact = "none" if element.exact is None else numbers.single(element.exact)
     items = [
         ("Index", _position(element)),
         ("Observed", numbers.floating(element.observed)),
-        ("Exact", value),
+        ("Exact", exact),
     ]
     if element.stored is not None:
         items.append(("Exact, for the rounded operands", numbers.number(element.stored)))
-    scaled = "" if element.scaled is None else f"; {numbers.measure(element.scaled)} u·Σ|w·x|"
-    items.append(("Error", f"{numbers.measure(element.ulps, signed=True)} ulps{scaled}"))
-    lower, upper = map(numbers.floating, element.bound)
-    items.append(
-        (
-            "Bound",
-            "none: NaN is possible"
-            if math.isnan(element.bound[0])
-            else f"every honest result is from {lower} to {upper}",
-        )
-    )
-    items.append(("Suspect past", f"an error of {numbers.measure(element.reach)}, before the final cast"))
+    figures = [f"{numbers.measure(element.ulps, signed=True)} ulps"]
+    if (error := _error(element)) is not None:
+        figures.insert(0, numbers.measure(error, signed=True))
+    if element.scaled is not None:
+        figures.append(f"{numbers.measure(element.scaled)} u·Σ|w·x|")
+    bound = "rounding can give from {} to {}".format(*map(numbers.floating, element.bound))
+    items += [
+        ("Error", "; ".join(figures)),
+        ("Bound", "none: NaN is possible" if math.isnan(element.bound[0]) else bound),
+        ("Suspect past", f"an error of {numbers.measure(element.reach)}, before the final cast"),
+    ]
     return Facts(items)
 
 
@@ -198,16 +188,14 @@ def _layers(record: LayerChecks) -> Page:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in tally.most_common())
     headline = f"{record.verdict.capitalize()}: no layer could be checked."
     if record.layers:
-        headline = (
-            f"{record.verdict.capitalize()}: {numbers.count(len(record.layers), 'layer')} checked ({counts})."
-        )
+        checked = numbers.count(len(record.layers), "layer")
+        headline = f"{record.verdict.capitalize()}: {checked} checked ({counts})."
     blocks: list[Block] = []
-    if (
-        name := record.first or next((n for n, c in record.layers.items() if c.verdict != "rounding"), None)
-    ) is not None:
+    doubtful = (name for name, check in record.layers.items() if check.verdict != "rounding")
+    if (name := record.first or next(doubtful, None)) is not None:
         page = page_of(record.layers[name])
-        headline += f" The first that is {'off' if record.first else 'open'} is {name}. {page.headline}"
-        blocks.append(Section(f"{name} ({record.kinds[name]})", replace(page, title=name).blocks))
+        headline += f" The first that is {'off' if record.first else 'undecided'} is {name}. {page.headline}"
+        blocks.append(Section(f"{name} ({record.kinds[name]})", page.blocks))
     elif record.layers:
         blocks += map(Text, dict.fromkeys(_assumed(check.assumed) for check in record.layers.values()))
     idle = {name: why for name, why in record.skipped.items() if name not in record.unchecked}
@@ -231,7 +219,7 @@ def _layers(record: LayerChecks) -> Page:
         for name, c in record.layers.items()
         if name in shown
     ]
-    caption = f"{ROWS} of {len(record.layers):,} layers." if len(record.layers) > ROWS else ""
+    caption = numbers.selection("worst", ROWS, len(record.layers))
     if rows:
         table = Table(("Layer", "Kind", "Verdict", "Worst, ulps", "u·Σ|w·x|", "Causes"), rows, caption)
         blocks.append(Section("Layers", [table], detail=len(rows) > 24))
@@ -244,6 +232,5 @@ def _reasons(title: str, reasons: dict[str, str]) -> Section:
     by_reason: dict[str, list[str]] = {}
     for name, why in reasons.items():
         by_reason.setdefault(why, []).append(name)
-    return Section(
-        title, [Text(f"{listed(names, 12)}: {why}.") for why, names in list(by_reason.items())[:ROWS]]
-    )
+    lines = [Text(f"{listed(names, 12)}: {why}.") for why, names in by_reason.items()]
+    return Section(title, lines[:ROWS])

@@ -1,12 +1,9 @@
 """A rewrite: the verdict, the weights that are off, and the three parts of the difference at the outputs."""
 
 import math
-from fractions import Fraction
-from typing import Any
 
 from exact.report import numbers
 from exact.report.page import Block, Chart, Code, Facts, Page, Section, Series, Table, Text
-from exact.report.views.proof import value_text
 from exact.verify.diff.records import Diff, Split, TensorDiff
 from exact.verify.equivalence.boxes import BoxDifference
 
@@ -16,10 +13,9 @@ _NOTABLE_LOSS = 0.01
 
 def view(record: Diff | BoxDifference) -> Page:
     if isinstance(record, BoxDifference):
-        headline = (
-            f"Over the box the networks differ by at most {_exact(record.value)}, at output {record.output}."
-        )
-        return Page("Largest difference", headline, [Code(f"Reached at {value_text(record.corner)}")])
+        size = numbers.single(record.value, numbers.fraction)
+        headline = f"Over the box the networks differ by at most {size}, at output {record.output}."
+        return Page("Largest difference", headline, [Code(f"Reached at {numbers.listing(record.corner)}")])
     blocks: list[Block] = [Text(note) for note in record.notes]
     if record.names:
         blocks.append(Facts(list(zip(("BEFORE", "AFTER"), record.names, strict=True))))
@@ -31,23 +27,23 @@ def view(record: Diff | BoxDifference) -> Page:
         blocks.append(Section("At the outputs", _split(record.split, bool(record.quantized))))
     if record.quantized:
         blocks.append(Section("Quantized tensors", [_quantized(record)]))
-    if record.box:
-        found = [("Largest difference", _exact(record.box.value)), ("At output", str(record.box.output))]
-        blocks.append(
-            Section("Over the box", [Facts([*found, ("Reached at", value_text(record.box.corner))])])
-        )
+    if box := record.box:
+        size, corner = numbers.single(box.value, numbers.fraction), numbers.listing(box.corner)
+        found = [("Largest difference", size), ("At output", str(box.output)), ("Reached at", corner)]
+        blocks.append(Section("Over the box", [Facts(found)]))
     if record.tensors:
         blocks.append(Section("Every tensor", _tensors(record), detail=True))
     if record.counterexample is not None:
-        blocks.append(
-            Section("An input on which they differ", [Code(value_text(record.counterexample))], detail=True)
-        )
-    return Page("Rewrite", _headline(record), blocks, record.outcome)
+        given = Code(numbers.listing(record.counterexample))
+        blocks.append(Section("An input on which they differ", [given], detail=True))
+    return Page("Rewrite", _headline(record), blocks)
 
 
 def _headline(record: Diff) -> str:
     if record.verdict == "equal":
-        return "Equal: they are proved to be the same function. Only evaluation rounding can part them."
+        return (
+            "Equal: they are proved to be the same function. Only evaluation rounding can make them differ."
+        )
     if record.verdict == "rounding":
         compared = numbers.count(sum(tensor.compared for tensor in record.tensors), "weight")
         worst = numbers.share(max((tensor.worst for tensor in record.tensors), default=0))
@@ -89,8 +85,7 @@ def _off(record: Diff) -> list[Block]:
         for tensor in record.off[:_ROWS]
         for weight in tensor.weights[:each]
     ]
-    count = sum(tensor.off for tensor in record.off)
-    caption = f"The worst {len(rows)} of {count:,}." if count > len(rows) else ""
+    caption = numbers.selection("worst", len(rows), sum(tensor.off for tensor in record.off))
     return [Table(["Layer", "Weight", "AFTER has", "The fold gives", "Rounding allows"], rows, caption)]
 
 
@@ -105,17 +100,15 @@ def _updates(record: Diff) -> list[Block]:
         ]
         for tensor, update in merged[:_ROWS]
     ]
-    caption = "Lost is ‖merged − exact‖ / ‖update‖."
-    if len(merged) > _ROWS:
-        caption += f" The worst {_ROWS} of {len(merged):,} layers."
+    caption = f"Lost is ‖merged − exact‖ / ‖update‖. {numbers.selection('worst', _ROWS, len(merged))}".strip()
     return [Table(["Layer", "Lost", "Weights left unchanged", "AFTER holds"], rows, caption)]
 
 
 def _quantized(record: Diff) -> Table:
     worst = sorted(record.quantized, key=lambda t: (t.status != "off", t.status == "right", -t.loss))[:_BARS]
     rows = [[t.name, t.element, numbers.share(t.loss), t.status, t.detail] for t in worst]
-    caption = "Lost is ‖quantized − original‖ / ‖original‖."
-    caption += f" The worst {_BARS} of {len(record.quantized):,}." * (len(record.quantized) > _BARS)
+    cut = numbers.selection("worst", _BARS, len(record.quantized))
+    caption = f"Lost is ‖quantized − original‖ / ‖original‖. {cut}".strip()
     return Table(["Tensor", "Codes", "Lost", "Status", "Scheme or finding"], rows, caption)
 
 
@@ -142,14 +135,12 @@ def _split(split: Split, quantized: bool) -> list[Block]:
         ("Recipe", before if before == after else f"BEFORE {before}; AFTER {after}"),
     ]
     blocks: list[Block] = [Table(["Part", "Largest", f"At {place}"], rows, caption), Facts(facts)]
-    sizes = {
-        name: part.largest for name, part in list(parts.items())[:3] if part and math.isfinite(part.largest)
-    }
+    causes = list(parts.items())[:3]
+    sizes = {name: part.largest for name, part in causes if part and math.isfinite(part.largest)}
     if any(sizes.values()):
         series = Series("largest", list(sizes), list(sizes.values()))
-        blocks.append(
-            Chart("bars", "Where the difference comes from", "part", "largest at any output", [series])
-        )
+        title = "Where the difference comes from"
+        blocks.append(Chart("bars", title, "part", "largest at any output", [series]))
     return blocks
 
 
@@ -165,9 +156,8 @@ def _tensors(record: Diff) -> list[Block]:
         ]
         for tensor in record.tensors
     ]
-    blocks: list[Block] = [
-        Table(["Layer", "Tensor", "Format", "Compared", "Off", "Worst error / bound"], rows)
-    ]
+    header = "Layer", "Tensor", "Format", "Compared", "Off", "Worst error / bound"
+    blocks: list[Block] = [Table(header, rows)]
     moved = sorted((t for t in record.tensors if 0 < t.worst < math.inf), key=lambda t: -t.worst)[:_BARS]
     if len(moved) > 1:
         series = Series("worst", [_name(tensor) for tensor in moved], [tensor.worst for tensor in moved])
@@ -186,7 +176,3 @@ def _apart(a: float, b: float) -> list[str]:
     """With enough digits to show where they differ."""
     digits = next((n for n in range(6, 16) if f"{a:.{n - 2}g}" != f"{b:.{n - 2}g}"), 9 if a == b else 17)
     return [f"{a:.{digits}g}", f"{b:.{digits}g}"]
-
-
-def _exact(value: Any) -> str:
-    return numbers.fraction(value) if isinstance(value, Fraction) else numbers.cells(value)[0]

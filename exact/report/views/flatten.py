@@ -6,6 +6,10 @@ from exact.report.page import Block, Facts, Page, Section, Table, Text
 from exact.verify.flattening import Corner, Cost, Flattening
 
 MOST_ROWS, MOST_NAMES = 20, 6
+_IRRATIONAL = (
+    "Some weights are irrational, and are held as enclosures. A .json file keeps the network that they came "
+    "from, and collapses it again when it is loaded."
+)
 
 
 def view(record: Flattening) -> Page:
@@ -16,7 +20,7 @@ def view(record: Flattening) -> Page:
     blocks: list[Block] = [Facts(list(sizes)), *map(_cost, record.costs)]
     if record.merged:
         rows = [(layer, listed(steps, MOST_NAMES)) for layer, steps in record.merged.items()]
-        caption = f"The first {MOST_ROWS} of {len(rows):,}." if len(rows) > MOST_ROWS else ""
+        caption = numbers.selection("first", MOST_ROWS, len(rows))
         blocks.append(Section("Collapsed", [Table(("Layer", "Stands for"), rows[:MOST_ROWS], caption)]))
     if record.left:
         rows = [(listed(steps, MOST_NAMES), reason) for reason, steps in record.left.items()]
@@ -24,12 +28,7 @@ def view(record: Flattening) -> Page:
     if record.corner:
         blocks.append(_corner(record.corner))
     if record.irrational:
-        blocks.append(
-            Text(
-                "Some weights are irrational, and are held as enclosures. A .json file keeps the network "
-                "that they came from, and collapses it again when it is loaded."
-            )
-        )
+        blocks.append(Text(_IRRATIONAL))
     return Page("Flatten", _headline(record), blocks)
 
 
@@ -65,9 +64,6 @@ def _corner(corner: Corner) -> Section:
     bias = ["0"] * height if corner.bias is None else numbers.cells(corner.bias, 6)
     rows = [(str(i), *numbers.cells(corner.weights[i], 6), bias[i]) for i in range(height)]
     header = ("Output", *(f"w{i}" for i in range(width)), "Constant")
-    caption = (
-        ""
-        if corner.shape == (height, width)
-        else f"The first {height}×{width} of {numbers.shape(corner.shape)}."
-    )
+    is_cut = corner.shape != (height, width)
+    caption = f"The first {height}×{width} of {numbers.shape(corner.shape)}." if is_cut else ""
     return Section(f"The weights of {corner.layer}", [Table(header, rows, caption)])

@@ -49,7 +49,7 @@ def view(record: Study | Run | Update | Stability | LowestDegree | RoundedUpdate
         case LowestDegree():
             return Page("Lowest degree", _lowest(record))
         case RoundedUpdate():
-            return Page("Hopfield update in floats", _strayed(record), _comparison(record))
+            return Page("Hopfield update in floats", _float_summary(record), _comparison(record))
         case Plan():
             return Page("Hopfield plan", _planned(record), _plan(record))
 
@@ -57,7 +57,7 @@ def view(record: Study | Run | Update | Stability | LowestDegree | RoundedUpdate
 def _study(study: Study) -> Page:
     layout, plan = study.layout, study.plan
     said = [] if plan is None else [_planned(plan)]
-    said += map(_strayed, study.comparisons)
+    said += map(_float_summary, study.comparisons)
     if study.cues is not None:
         said.append("Unknown cells were decided first, from the known ones.")
     if study.endings:
@@ -77,9 +77,8 @@ def _study(study: Study) -> Page:
     blocks += [Section(f"In {c.floats}", _comparison(c)) for c in study.comparisons if len(c.places)]
     for k, (i, run) in enumerate(zip(study.shown, study.runs, strict=True)):
         title, lead = (f"State {i}", [Text(_ending(run))]) if len(study.endings) > 1 else ("The run", [])
-        blocks.append(
-            Section(title, [*lead, *_run(run, None if study.cues is None else study.cues[k])], detail=i > 0)
-        )
+        cue = None if study.cues is None else study.cues[k]
+        blocks.append(Section(title, [*lead, *_run(run, cue)], detail=i > 0))
     if len(study.endings) > 1:
         blocks.append(Section("Recall", [_recall(study.endings)]))
     if study.updates:
@@ -139,7 +138,7 @@ def _run(run: Run, cue: Any = None) -> list[Block]:
             grids.append(_grid(run.layout, f"{unit} {sweep}", run.states[sweep], flips, ties))
     return [
         Grids(f"Updating {_SCHEDULES[run.schedule]}", grids),
-        _short([unit.title(), "Flips", "Ties", "Energy"], rows, "", f"{unit}s"),
+        _moves(unit.title(), rows),
         _energy(run.energies, "step" if unit == "step" else "update that flipped or tied"),
         _roc_space(run),
     ]
@@ -148,18 +147,15 @@ def _run(run: Run, cue: Any = None) -> list[Block]:
 def _energy(energies: Sequence[Number], label: str) -> Chart:
     """Energies may lie far beyond any float, so wide ranges are drawn by their logarithms."""
     parts = [split(energy) for energy in energies]
-    places = range(len(parts))
-    if all(-60 < e < 60 for _, e in parts):
-        return Chart(
-            "lines", "Energy", label, "energy", [Series("energy", places, [math.ldexp(*p) for p in parts])]
-        )
     logs = [math.log10(abs(m)) + e * math.log10(2) if m else math.nan for m, e in parts]
-    if all(m <= 0 for m, _ in parts):
-        return Chart(
-            "lines", "Energy", label, "−log10(−energy)", [Series("energy", places, [-y for y in logs])]
-        )
-    signed = [math.copysign(max(y, 0), m) if m else 0 for y, (m, _) in zip(logs, parts, strict=True)]
-    return Chart("lines", "Energy", label, "±log10 |energy|", [Series("energy", places, signed)])
+    if all(-60 < e < 60 for _, e in parts):
+        axis, values = "energy", [math.ldexp(*part) for part in parts]
+    elif all(m <= 0 for m, _ in parts):
+        axis, values = "−log10(−energy)", [-y for y in logs]
+    else:
+        axis = "±log10 |energy|"
+        values = [math.copysign(max(y, 0), m) if m else 0 for y, (m, _) in zip(logs, parts, strict=True)]
+    return Chart("lines", "Energy", label, axis, [Series("energy", range(len(parts)), values)])
 
 
 def _roc_space(run: Run) -> Chart:
@@ -172,9 +168,8 @@ def _roc_space(run: Run) -> Chart:
         (f"memory {run.nearest} at the end", run.counts[1, [run.nearest]]),
     ):
         tp, fp, tn, fn = counts.T
-        series.append(
-            Series(name, (fp / np.maximum(fp + tn, 1)).tolist(), (1 - fn / np.maximum(tp + fn, 1)).tolist())
-        )
+        false_rate, true_rate = fp / np.maximum(fp + tn, 1), 1 - fn / np.maximum(tp + fn, 1)
+        series.append(Series(name, false_rate.tolist(), true_rate.tolist()))
     title = "The state as a prediction of " + ("each memory" if stride == 1 else f"one memory in {stride}")
     return Chart("points", title, "false positive rate", "true positive rate", series, diagonal=True)
 
@@ -196,9 +191,8 @@ def _updates(updates: Sequence[Update], memories: int) -> list[Block]:
         grids.append(_grid(layout, str(u.neuron), u.after, flips, [u.neuron] if u.tie else []))
         for i, r in enumerate(u.rows[:_ROWS]):
             counts = map(str, (r.memory, r.tp, r.tn, r.fp, r.fn))
-            rows.append(
-                ["" if i else str(u.neuron), *counts, _number(r.y), *map(str, (r.x + r.xi, r.x - r.xi, r.xi))]
-            )
+            overlaps = map(str, (r.x + r.xi, r.x - r.xi, r.xi))
+            rows.append(["" if i else str(u.neuron), *counts, _number(r.y), *overlaps])
     caption = "Counts are over the other neurons. X = TP + TN − FP − FN, and Y = F(X+ξ) − F(X−ξ)."
     if memories > _ROWS:
         which = "first" if len(updates[0].rows) == memories else "strongest"
@@ -221,9 +215,8 @@ def _lowest(lowest: LowestDegree) -> str:
     if lowest.degree:
         said = f"Degree {lowest.degree} is the lowest that holds them all strictly."
     elif len(lowest.pairs) == 1:
-        said = "No degree holds them all strictly: memories {} and {} differ in one neuron.".format(
-            *lowest.pairs[0]
-        )
+        first, second = lowest.pairs[0]
+        said = f"No degree holds them all strictly: memories {first} and {second} differ in one neuron."
     else:
         said = (
             "No degree holds them all strictly: memories {} and {} are opposites, which no odd degree holds, "
@@ -245,7 +238,7 @@ def _stability(stability: Stability) -> list[Block]:
     return [Text(said), Table(["Memory", "Fixed point", "Margin", "Weakest neuron"], rows, caption)]
 
 
-def _strayed(comparison: RoundedUpdate) -> str:
+def _float_summary(comparison: RoundedUpdate) -> str:
     total, causes = count(comparison.decisions, "decision"), comparison.causes
     overflow = f" overflows in {count(comparison.overflowed, 'field')} and" if comparison.overflowed else ""
     if not causes:
@@ -275,11 +268,9 @@ def _planned(plan: Plan) -> str:
         most = count(plan.most, "added memory", "added memories")
         return f"Impossible: with up to {most}, the script cannot happen{margin}."
     added = count(plan.at_least, "added memory", "added memories")
-    said = (
-        f"The script happens with {added}, and with no fewer."
-        if plan.at_least
-        else "The script already happens."
-    )
+    said = "The script already happens."
+    if plan.at_least:
+        said = f"The script happens with {added}, and with no fewer."
     if plan.status == "out of time":
         said = f"Out of time: the script needs at least {added}{margin}."
         if not plan:
@@ -292,21 +283,17 @@ def _planned(plan: Plan) -> str:
 def _plan(plan: Plan) -> list[Block]:
     blocks: list[Block] = [Code(plan.script.strip())]
     if len(plan.additions):
-        added = [
-            _grid(plan.layout, f"memory {i}", memory) for i, memory in enumerate(plan.additions, plan.given)
-        ]
-        blocks.append(Grids("Added", added))
+        added = enumerate(plan.additions, plan.given)
+        blocks.append(Grids("Added", [_grid(plan.layout, f"memory {i}", memory) for i, memory in added]))
     if plan.steps:
-        labels = [
-            f"step {s.sweep}" if n is None else str(n) for n, s in zip(plan.moves, plan.steps, strict=True)
-        ]
-        moves = list(zip(labels, plan.steps, strict=True))
+        pairs = zip(plan.moves, plan.steps, strict=True)
+        moves = [(f"step {step.sweep}" if neuron is None else str(neuron), step) for neuron, step in pairs]
         shown = moves if len(moves) <= _GRIDS else [move for move in moves if move[1].flips][: 2 * _GRIDS]
         grids = [_grid(plan.layout, label, plan.states[s.sweep], s.flips, s.ties) for label, s in shown]
         title = "The replay" + (": the first moves that change the state" if len(shown) < len(moves) else "")
         rows = [[label, str(len(s.flips)), str(len(s.ties)), _number(s.energy)] for label, s in moves]
         blocks.append(Grids(title, [_grid(plan.layout, "start", plan.states[0]), *grids]))
-        blocks.append(_short(["Move", "Flips", "Ties", "Energy"], rows, "", "moves"))
+        blocks.append(_moves("Move", rows))
     return blocks
 
 
@@ -324,10 +311,9 @@ def _grid(
     return Grid(label, [cells[a:b] for a, b in pairwise(drawn.starts)], *marks)
 
 
-def _short(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str, noun: str) -> Table:
-    return Table(
-        header, rows[:_ROWS], caption if len(rows) <= _ROWS else f"The first {_ROWS} of {len(rows):,} {noun}."
-    )
+def _moves(unit: str, rows: Sequence[Sequence[str]]) -> Table:
+    caption = numbers.selection("first", _ROWS, len(rows))
+    return Table([unit, "Flips", "Ties", "Energy"], rows[:_ROWS], caption)
 
 
 def _number(number: Number) -> str:

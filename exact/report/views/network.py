@@ -47,10 +47,10 @@ def _headline(record: Comparison, demands: list[Page]) -> str:
             sentences.append(f"{verb}: {'; '.join(titles)}.")
     own, riskiest = record.own, record.riskiest
     if own is not None:
-        sentences.append(f"Under {own.floats}, the model's own format, {_plainly(record, own)}.")
+        sentences.append(f"Under {own.floats}, the model's own format, {_effects(record, own)}.")
     if riskiest is not own:
         role = f", the riskiest of {len(record.recipes)} recipes" * (len(record.recipes) > 1)
-        sentences.append(f"Under {riskiest.floats}{role}, {_plainly(record, riskiest)}.")
+        sentences.append(f"Under {riskiest.floats}{role}, {_effects(record, riskiest)}.")
     if (gap := record.recipes[0].gap) is not None and gap.size > 0:
         sentences.append(
             "Collapsing its layers keeps the function, yet moves "
@@ -60,7 +60,7 @@ def _headline(record: Comparison, demands: list[Page]) -> str:
     return " ".join(sentences)
 
 
-def _plainly(record: Comparison, errors: Errors) -> str:
+def _effects(record: Comparison, errors: Errors) -> str:
     """What a recipe does to the decisions, and its largest error."""
     total, clauses = errors.total, []
     if tally := errors.tallies.get("decision"):
@@ -190,15 +190,12 @@ def _storage(record: Comparison) -> Iterator[Block]:
         return str(errors.floats), *own, *_worst(errors.total.worst)
 
     if rows := [row(e, e.storage) for e in record.recipes if e.storage is not None or e.arithmetic is None]:
-        caption = (
-            f"Errors of storing the weights and inputs in the format, and of both causes together, in {UNIT}."
-        )
+        caption = f"Errors of storing the weights and inputs, and of both causes together, in {UNIT}."
         caption += " The other recipes store them without loss." * (len(rows) < len(record.recipes))
         if any(errors.arithmetic is None for errors in record.recipes):
             caption += " Where storing has no figure, the first table holds both causes."
-        yield Table(
-            ("Recipe", "Storing, worst", "Ulps there", "Together, worst", "Ulps there"), rows, caption
-        )
+        header = "Recipe", "Storing, worst", "Ulps there", "Together, worst", "Ulps there"
+        yield Table(header, rows, caption)
 
 
 def _remarks(record: Comparison) -> Iterator[Block]:
@@ -252,7 +249,7 @@ def _collapse(record: Comparison) -> Iterator[Block]:
             ("Recipe", "Largest gap", "At", "Steps apart"),
             [(name, measure(g.size), _place(record, g.output, g.index), f"{g.steps:,}") for name, g in gaps],
             "Over the reals the collapsed network is the same function. In floats, with the collapse itself "
-            "done in the recipe, the two part by this much. A step is one ulp between neighbouring floats.",
+            "done in the recipe, the two differ by this much. A step is one ulp between neighbouring floats.",
         )
     yield from _bit_by_bit(record, record.details[0])
     if record.proof is not None:
@@ -265,35 +262,20 @@ def _bit_by_bit(record: Comparison, detail: Detail) -> Iterator[Block]:
         return
     routes = detail.layered, detail.collapsed
     values = next(values for values in record.outputs.values() if hasattr(values, "arrange"))[0]
-    shown = range(len(detail.steps_apart))
-    exact = [
-        numbers.cells(values[j])[0] if hasattr(values, "lower") else numbers.fraction(values[j].item())
-        for j in shown
-    ]
-    bits = [
-        (
-            str(j),
-            exact[j],
-            *(numbers.hex_float(route.observed[j]) for route in routes),
-            str(detail.steps_apart[j]),
-        )
-        for j in shown
-    ]
+    bits = []
+    for j, apart in enumerate(detail.steps_apart):
+        exact = numbers.single(values[j] if hasattr(values, "lower") else values[j].item(), numbers.fraction)
+        bits.append((str(j), exact, *(numbers.hex_float(route.observed[j]) for route in routes), str(apart)))
     yield Table(
         ("Output", "Exact", "Layer by layer", "Collapsed", "Steps apart"),
         bits,
         f"The first input under {record.recipes[0].floats}.",
     )
     figures = [route.from_written for route in routes] + [route.from_stored for route in routes]
+    header = [f"{route}, from {exact}" for exact in ("exact", "stored") for route in ("Layers", "Collapsed")]
     table = Table(
-        (
-            "Output",
-            "Layers, from exact",
-            "Collapsed, from exact",
-            "Layers, from stored",
-            "Collapsed, from stored",
-        ),
-        [(str(j), *(f"{column[j]:+,.1f}" for column in figures)) for j in shown],
+        ("Output", *header),
+        [(str(j), *(f"{column[j]:+,.1f}" for column in figures)) for j in range(len(bits))],
         "The same outputs in ulps: from the exact result, and from the exact result for the stored numbers.",
     )
     yield Section("In ulps", [table], detail=True)

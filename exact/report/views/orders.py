@@ -86,14 +86,9 @@ def _sum(study: Extremes) -> Page:
     if not study.proved:
         headline = f"In the orders that a search found, {subject} {results}; others may go farther."
     kind = "true extreme" if study.proved else "found by search"
-    results_shown = [
-        ("Least", study.least, kind),
-        ("Greatest", study.greatest, kind),
-        ("NaN", study.nan, "reached"),
-    ]
-    reached = [
-        (name, r, how) for name, r, how in [*results_shown, ("Recipe", study.given, "its own order")] if r
-    ]
+    roles = {"Least": kind, "Greatest": kind, "NaN": "reached", "Recipe": "its own order"}
+    found = zip(roles, (study.least, study.greatest, study.nan, study.given), strict=True)
+    reached = [(name, result) for name, result in found if result]
     facts = [("Recipe", _short(study.given.recipe)), ("Exact", _value(study.exact))]
     if study.stored != study.exact:
         facts.append(("Exact, once stored", _value(study.stored)))
@@ -103,12 +98,12 @@ def _sum(study: Extremes) -> Page:
         spread = f"{_range(drawn.min(), drawn.max())} from " if drawn.size else ""
         lost = f", and {study.sampled.size - drawn.size} not finite" * (drawn.size < study.sampled.size)
         facts.append(("Spread (sampled)", f"{spread}{numbers.count(drawn.size, 'random tree')}{lost}"))
-    rows = [(name, _value(r.value), how, _short(r.order)) for name, r, how in reached]
+    rows = [(name, _value(r.value), roles[name], _short(r.order)) for name, r in reached]
     blocks: list[Block] = [Facts(facts), Table(("Result", "Value", "What it is", "Order"), rows)]
     if drawn.size and study.stored is not None and abs(study.stored) < 2**1023:
         errors = np.sort(drawn - float(study.stored)).tolist()
         share = [(i + 1) / len(errors) for i in range(len(errors))]
-        marks = [(name, r.value - float(study.stored)) for name, r, _ in reached if math.isfinite(r.value)]
+        marks = [(name, r.value - float(study.stored)) for name, r in reached if math.isfinite(r.value)]
         series = [Series("random trees", errors, share)]
         axes = "result − exact", "share of sampled orders at or below"
         blocks.append(Chart("points", "Sampled orders and extremes", *axes, series, marks=marks))
@@ -132,26 +127,22 @@ def _trace_summary(trace: Trace) -> str:
         f"and loses bits in {trace.inexact:,} of its {numbers.count(trace.steps, 'step')}."
     )
     if line := trace.overflow:
-        text += (
-            f" Step {line.step} is the first to overflow: {_value(line.exact)} becomes {_value(line.value)}."
-        )
+        change = f"{_value(line.exact)} becomes {_value(line.value)}"
+        text += f" Step {line.step} is the first to overflow: {change}."
     return text
 
 
 def _trace(trace: Trace) -> list[Block]:
     def row(line: Line) -> tuple[str, ...]:
-        work = (" − " if line.op == "subtract" else " + ").join(line.operands[:4]) + " + …" * (
-            len(line.operands) > 4
-        )
+        sign = " − " if line.op == "subtract" else " + "
+        work = sign.join([*line.operands[:4], "…"] if line.operands[4:] else line.operands)
         notes = ["overflow"] * (line == trace.overflow) + ["absorbs an operand"] * line.absorbed
         notes += [f"{line.cancelled} bits cancel"] * (line.cancelled > 3)
         error = "" if line.error is None else numbers.measure(line.error, signed=True)
         work = work if line.operands[1:] else f"{work} to {line.format}"
         return str(line.step), work, _value(line.value), error, str(line.lost), ", ".join(notes)
 
-    caption = f"The {len(trace.lines)} steps that err most, of {trace.steps:,}." * (
-        len(trace.lines) < trace.steps
-    )
+    caption = numbers.selection("worst", len(trace.lines), trace.steps)
     header = "Step", "Rounds", "Result", "Error", "Bits lost", "Note"
     blocks: list[Block] = [Table(header, [row(line) for line in trace.lines], caption)]
     if trace.inexact and trace.steps > SHOWN:
@@ -186,18 +177,10 @@ def _net(study: NetExtremes) -> Page:
     facts = [("Recipe", _short(study.recipe)), ("Outputs", numbers.shape(study.exact.shape))]
     if not study.proved:
         facts.append(("Directed search", f"on {numbers.count(len(study.searched), 'input')}"))
-    rows = [
-        (
-            place(i),
-            numbers.measure(exact[i], 9),
-            *("none" if np.isnan(w[i]) else numbers.measure(w[i]) for w in widths),
-        )
-        for i in widest
-    ]
-    caption = "The width of each output's range, widest first" + f"; {len(rows)} of {exact.size:,}" * (
-        len(rows) < exact.size
-    )
-    blocks: list[Block] = [Facts(facts), Table(("Output", "Exact", *names), rows, caption + ".")]
+    spans = {i: ["none" if np.isnan(w[i]) else numbers.measure(w[i]) for w in widths] for i in widest}
+    rows = [(place(i), numbers.measure(exact[i], 9), *spans[i]) for i in widest]
+    caption = f"The width of each output's range. {numbers.selection('widest', len(rows), exact.size)}"
+    blocks: list[Block] = [Facts(facts), Table(("Output", "Exact", *names), rows, caption.strip())]
     series = [
         Series(name, [place(i) for i in shown], w[shown].tolist())
         for name, w in zip(names, widths, strict=True)
@@ -207,19 +190,12 @@ def _net(study: NetExtremes) -> Page:
         blocks.append(Chart("bars", "How far order moves each output", "output", "width", series, log_y=True))
     if (doubtful := np.flatnonzero(study.statuses)).size and len(study.statuses) > 1:
         first = doubtful[np.argsort(study.statuses[doubtful], kind="stable")][:SHOWN].tolist()
-        caption = f"The first {SHOWN} of {doubtful.size:,}." * (doubtful.size > SHOWN)
         lines = [(str(i), _decision(study.decision(i))) for i in first]
-        blocks.append(
-            Section("Not proved stable", [Table(("Decision", f"The {study.question}…"), lines, caption)])
-        )
-    ranges = [
-        (
-            place(i),
-            _range(low[i], high[i]) if study.samples else "",
-            _range(least[i], greatest[i]),
-            _range(lower[i], upper[i]),
-        )
-        for i in widest
-    ]
+        header = "Decision", f"The {study.question}…"
+        caption = numbers.selection("first", SHOWN, doubtful.size)
+        blocks.append(Section("Not proved stable", [Table(header, lines, caption)]))
+    sampled = {i: _range(low[i], high[i]) if study.samples else "" for i in widest}
+    found = {i: (_range(least[i], greatest[i]), _range(lower[i], upper[i])) for i in widest}
+    ranges = [(place(i), sampled[i], *found[i]) for i in widest]
     blocks.append(Section("Ranges", [Table(("Output", *names), ranges)], detail=True))
     return Page("Order study", headline, blocks)

@@ -4,16 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
-from typing import Any
-
-import numpy as np
 
 from exact.report import numbers
 from exact.report.page import Block, Facts, Formula, Page, Section, Text
 from exact.symbolic import FloatGap, Proof, Proofs, ProofStep, Reading
-
-_ENTRIES = 24
 
 
 def view(record: Proof | Proofs) -> Page:
@@ -22,7 +16,7 @@ def view(record: Proof | Proofs) -> Page:
     if len(record.proofs) == 1:
         return _page(record.proofs[0])
     pages = [_page(proof) for proof in sorted(record.proofs, key=lambda proof: proof.outcome == "holds")]
-    return Page("Theorems", _tally(record), [_folded(page) for page in pages], record.outcome)
+    return Page("Theorems", _tally(record), [_folded(page) for page in pages])
 
 
 def _tally(record: Proofs) -> str:
@@ -36,9 +30,8 @@ def _tally(record: Proofs) -> str:
 def _folded(page: Page) -> Page:
     if page.outcome != "holds":
         return page
-    return replace(
-        page, blocks=[replace(b, detail=True) if isinstance(b, Section) else b for b in page.blocks]
-    )
+    blocks = [replace(b, detail=True) if isinstance(b, Section) else b for b in page.blocks]
+    return replace(page, blocks=blocks)
 
 
 def _verdict(proof: Proof) -> str:
@@ -58,20 +51,13 @@ def _page(proof: Proof) -> Page:
     facts += _readings(proof.readings)
     facts += [("Entry", proof.place)] if proof.place not in ("", "result") else []
     facts += [("Residual", proof.residual)] if proof.residual else []
-    facts += (
-        [(f"In {proof.floats.promoted or proof.floats.format}", _parting(proof.floats))]
-        if proof.floats
-        else []
-    )
+    if proof.floats:
+        facts.append((f"In {proof.floats.promoted or proof.floats.format}", _float_gap(proof.floats)))
     blocks: list[Block] = [Facts(facts)] if facts else []
-    if proof.counterexample is not None:
-        given = (
-            proof.counterexample
-            if isinstance(proof.counterexample, Mapping)
-            else {"input": proof.counterexample}
-        )
-        values = [(name, value_text(value)) for name, value in given.items()]
-        values += zip(("Left side", "Right side"), map(value_text, proof.sides), strict=False)
+    if (found := proof.counterexample) is not None:
+        given = found if isinstance(found, Mapping) else {"input": found}
+        values = [(name, numbers.listing(value)) for name, value in given.items()]
+        values += zip(("Left side", "Right side"), map(numbers.listing, proof.sides), strict=False)
         blocks.append(Section("Counterexample", [Facts(values)]))
     if proof.steps:
         blocks.append(Section("Steps", [_step(i, step) for i, step in enumerate(proof.steps, 1)]))
@@ -95,7 +81,7 @@ def _step(number: int, step: ProofStep) -> Block:
     return Formula(reason, step.text, step.latex) if step.text else Text(reason)
 
 
-def _parting(found: FloatGap) -> str:
+def _float_gap(found: FloatGap) -> str:
     tried = f"on {numbers.count(found.trials, 'input')}"
     tried += f" (of {found.format}, which the code promotes)" if found.promoted else ""
     if not found.gap:
@@ -103,12 +89,12 @@ def _parting(found: FloatGap) -> str:
     widest = (
         f"a relative {numbers.measure(found.gap)}" if math.isfinite(found.gap) else "an overflow or a NaN"
     )
-    return f"the sides part by up to {widest} {tried}; by {numbers.measure(found.typical)} on a typical one"
+    return f"the sides differ by up to {widest} {tried}; by {numbers.measure(found.typical)} on a typical one"
 
 
 def _floats(found: FloatGap) -> Section:
     text = "The proof is about real numbers. The widest gap that a search found, which is no bound:"
-    values = [(name, value_text(value)) for name, value in found.inputs.items()]
+    values = [(name, numbers.listing(value)) for name, value in found.inputs.items()]
     values += [("Entry", found.place)] if found.place != "result" else []
     values += [
         ("Left side", repr(found.left)),
@@ -116,20 +102,3 @@ def _floats(found: FloatGap) -> Section:
         ("Real value", f"≈{found.exact!r}"),
     ]
     return Section("In floats", [Text(text), Facts(values)])
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "; ".join(f"{name} = {value_text(part)}" for name, part in value.items())
-    if isinstance(value, tuple):
-        return "[" + ", ".join(map(value_text, value)) + "]"
-    if isinstance(value, int | Fraction):
-        return numbers.number(value)
-    if not hasattr(value, "shape"):
-        return str(value)
-    if (size := math.prod(value.shape)) <= _ENTRIES:
-        nested = np.array(numbers.cells(value), object).reshape(value.shape).tolist()
-        return str(nested).replace("'", "")
-    move = value.arrange if hasattr(value, "arrange") else lambda move: move(value)
-    first = ", ".join(numbers.cells(move(lambda a: a.ravel()[:_ENTRIES])))
-    return f"{first}, … ({size:,} in all, shape {numbers.shape(value.shape)}; saved JSON has them whole)"

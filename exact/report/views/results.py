@@ -11,19 +11,24 @@ from exact.report.results import Recheck, Results
 IN_FULL = 20
 """Results past this many keep only their headline."""
 
-_URGENCY = {"fails": 0, "undecided": 1, "holds": 2}
+_VERBS = {
+    "fails": ("fails", "fail"),
+    "undecided": ("is undecided", "are undecided"),
+    "holds": ("holds", "hold"),
+}
+"""For one result and for several, the most urgent outcome first."""
 
 
 def view(record: Results | Recheck) -> Page:
     if isinstance(record, Recheck):
         return _recheck(record)
-    entries = sorted(record.entries, key=lambda entry: _URGENCY[entry[1].outcome])
+    entries = sorted(record.entries, key=lambda entry: list(_VERBS).index(entry[1].outcome))
     pages = [replace(page_of(result), title=name) for name, result in entries]
     blocks: list[Block] = [folded(page) for page in pages[:IN_FULL]]
     if rest := pages[IN_FULL:]:
         blocks.append(Text(f"Headlines only for the other {len(rest):,}; saved JSON keeps them whole."))
         blocks += [replace(page, blocks=()) for page in rest]
-    return Page(record.title, _headline(pages), blocks, record.outcome)
+    return Page(record.title, _headline(pages), blocks)
 
 
 def _recheck(record: Recheck) -> Page:
@@ -34,11 +39,10 @@ def _recheck(record: Recheck) -> Page:
         headline = f"Computed again by {record.call}, it differs in {numbers.count(record.count, 'place')}."
     else:
         headline = f"Computed again by {record.call}, it comes out the same in every value."
-        headline += {"holds": "", "fails": " That result fails.", "undecided": " That result is undecided."}[
-            record.outcome
-        ]
+        if record.outcome != "holds":
+            headline += " That result fails." if record.outcome == "fails" else " That result is undecided."
     if record.count:
-        caption = f"The first {len(record.differences)}." * (record.count > len(record.differences))
+        caption = numbers.selection("first", len(record.differences), record.count)
         blocks.append(Table(("Place", "Saved", "Found"), record.differences, caption))
     if record.count and record.versions:
         versions = ", ".join(f"{name} {number}" for name, number in record.versions.items())
@@ -61,11 +65,6 @@ def _headline(pages: list[Page]) -> str:
         return "There are no results: nothing was checked."
     if tally["holds"] == len(pages):
         return "The one result holds." if len(pages) == 1 else f"All {len(pages):,} results hold."
-    words = {
-        "fails": ("fails", "fail"),
-        "undecided": ("is undecided", "are undecided"),
-        "holds": ("holds", "hold"),
-    }
-    parts = [f"{n:,} {words[outcome][n > 1]}" for outcome, n in tally.items()]
+    parts = [f"{n:,} {_VERBS[outcome][n > 1]}" for outcome, n in tally.items()]
     total = numbers.count(len(pages), "result")
     return f"Of {total}, {', '.join(parts)}. Start with {pages[0].title}: {pages[0].headline}"

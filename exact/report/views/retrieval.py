@@ -2,7 +2,7 @@
 
 from exact.hopfield.continuous import Retrieval
 from exact.hopfield.stability import CapacityCurve
-from exact.report.numbers import count, measure
+from exact.report.numbers import count, measure, selection
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Series, Table, Text
 
 _ROWS, _LINES = 10, 4
@@ -24,7 +24,7 @@ def _retrieval(run: Retrieval) -> Page:
         [str(i), str(run.nearest[i]), *map(measure, (run.weights[i], run.moved[i], run.energies[i, -1]))]
         for i in run.weights.argsort(kind="stable")[:_ROWS]
     ]
-    caption = f"The {_ROWS} most mixed of {states:,}." * (states > _ROWS)
+    caption = selection("most mixed", _ROWS, states)
     lines = [Series(f"state {i}", steps, own.tolist()) for i, own in enumerate(run.energies[:_LINES])]
     blocks: list[Block] = [
         Facts([("Holds", size), ("Step", "softmax(β·memories·state)·memories"), ("β", measure(run.beta, 6))]),

@@ -24,19 +24,16 @@ def view(record: Revealed | RecipeComparison | Parting | Variant) -> Page:
         case RecipeComparison():
             return _comparison(record)
         case Parting():
-            return Page("Parting", "Two recipes part here.", _parting(record, ["First", "Second"]))
+            return Page("First difference", "Two recipes differ here.", _parting(record, ["First", "Second"]))
         case Variant():
-            return Page(
-                "Order", f"{numbers.count(record.outputs, 'output')} use this.", [Code(str(record.order))]
-            )
+            users = numbers.count(record.outputs, "output")
+            return Page("Order", f"{users} use this.", [Code(str(record.order))])
 
 
 def _revealed(record: Revealed) -> Page:
     title, (batch, rows, terms) = f"Kernel {record.kernel}", record.sizes
-    sizes = (
-        f"{record.format}, batch {batch:,}, {numbers.count(rows, 'output')} of {numbers.count(terms, 'term')}"
-    )
-    facts = [("Probed at", sizes), ("Calls", f"{record.calls:,}")]
+    sizes = f"batch {batch:,}, {numbers.count(rows, 'output')} of {numbers.count(terms, 'term')}"
+    facts = [("Probed at", f"{record.format}, {sizes}"), ("Calls", f"{record.calls:,}")]
     if record.recipe is None:
         advice = Text("No recipe is offered. `exact check` can still say whether its results are rounding.")
         return Page(title, f"{record.kernel} is not a fixed tree: {record.evidence}.", [Facts(facts), advice])
@@ -50,7 +47,7 @@ def _revealed(record: Revealed) -> Page:
     counts = [
         (str(i), f"{v.outputs:,}", f"{v.fused:,}", f"{v.wide:,}") for i, v in enumerate(variants[:SHOWN])
     ]
-    caption = f"The commonest {SHOWN} of {len(variants):,}." * (len(variants) > SHOWN)
+    caption = numbers.selection("commonest", SHOWN, len(variants))
     header = "Order", "Outputs", "Fused products", "Wider steps"
     blocks: list[Block] = [Facts(facts), Table(header, counts, caption), Code(text[:TEXT_WIDTH] + cut)]
     if record.format == "bfloat16" and any(variant.fused for variant in variants):
@@ -81,14 +78,10 @@ def _comparison(record: RecipeComparison) -> Page:
         headline += " On one small input they give {!r} and {!r}.".format(*results)
     elif not record.same:
         headline += " No input was found on which their results differ."
-    blocks: list[Block] = [
-        Section(
-            f"Output {list(p.output)}" + f" and {p.outputs - 1:,} more" * (p.outputs > 1),
-            _parting(p, names),
-            detail=i > 1,
-        )
-        for i, p in enumerate(record.partings)
-    ]
+    blocks: list[Block] = []
+    for i, parting in enumerate(record.partings):
+        more = f" and {parting.outputs - 1:,} more" if parting.outputs > 1 else ""
+        blocks.append(Section(f"Output {list(parting.output)}{more}", _parting(parting, names), detail=i > 1))
     blocks += [Section(kernel.kernel, _revealed(kernel).blocks, detail=True) for kernel in record.kernels]
     return Page("Two kernels", headline, blocks)
 

@@ -18,9 +18,8 @@ def view(record: Run) -> Page:
     for name, values in record.outputs.items():
         blocks.append(Code("\n".join(_lines(name, values))))
         if values.size > SHOWN:
-            blocks.append(
-                Text(f"The first {SHOWN} of {values.size:,}. Save as .json or .csv for all of them.")
-            )
+            cut = numbers.selection("first", SHOWN, values.size)
+            blocks.append(Text(f"{cut} Save as .json or .csv for all of them."))
     blocks += map(_working, record.working)
     total = numbers.count(sum(values.size for values in record.outputs.values()), "output")
     if record.floats is not None:
@@ -28,7 +27,7 @@ def view(record: Run) -> Page:
     elif record.rounded is not None:
         headline = f"{total}, each rounded once to {record.rounded} from its exact value."
     elif any(hasattr(values, "lower") for values in record.outputs.values()):
-        headline = f"{total}. Those marked ≈ are irrational: rigorous bounds settle the digits shown."
+        headline = f"{total}. Those marked ≈ are enclosed in rigorous bounds, which settle the digits shown."
     else:
         headline = f"{total}, exact."
     return Page("Outputs", headline, blocks)
@@ -45,9 +44,8 @@ def _lines(name: str, values: Any) -> list[str]:
         texts = [f"{numbers.floating(value)}  {numbers.hex_float(value)}" for value in first]
     else:
         texts = numbers.cells(first)
-    return [
-        f"{name}{list(index)}  {text}" for index, text in zip(np.ndindex(values.shape), texts, strict=False)
-    ]
+    places = zip(np.ndindex(values.shape), texts, strict=False)
+    return [f"{name}{list(index)}  {text}" for index, text in places]
 
 
 def _working(neuron: Working) -> Section:

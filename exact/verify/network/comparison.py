@@ -69,7 +69,7 @@ def compare(
     collapses = bool(collapse.merged)
     prepared = prepare(net, recipes, collapses)
     few = _traced_rows(batch, collapse.before.numbers) if net.separates(batch) else total
-    first = Runs(net, rows_of(batch, slice(few)), Net.trace)
+    first = Runs(net, Chunk(rows_of(batch, slice(few)), 0, total), Net.trace)
     shape = next((shape for name in prepared.outputs if all(shape := first.written[name].shape)), ())
     asked = demands(shape, decide, same_decision, max_error=max_error, max_ulps=max_ulps)
     if same_decision and asked.decide is None and net.graph.discrete.isdisjoint(net.graph.outputs):

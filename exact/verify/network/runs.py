@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import place_of_greatest
-from exact.errors import ExactError, LimitError, UndecidedError
+from exact.errors import ExactError, LimitError, UndecidedError, located
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.batches import batch_size
@@ -105,9 +105,10 @@ class Runs:
     `run` is `outputs_of`, or `Net.trace` for every value.
     """
 
-    def __init__(self, net: Net, x: Any, run: Callable[..., dict[str, Any]]) -> None:
-        self._net, self._run, self.given = net, run, by_name(net.graph.inputs, x)
-        held = {name: v if name in net.graph.discrete else array(v) for name, v in self.given.items()}
+    def __init__(self, net: Net, chunk: Chunk, run: Callable[..., dict[str, Any]]) -> None:
+        self._net, self._run, self.given = net, run, by_name(net.graph.inputs, chunk.x)
+        with located("the input" + f", counting from row {chunk.start}" * bool(chunk.start)):
+            held = {name: v if name in net.graph.discrete else array(v) for name, v in self.given.items()}
         self.written = run(net, held)
         """Exact, for the weights and inputs as given."""
         self._exact: list[tuple[Net, dict[str, Any], dict[str, Any] | None]] = [(net, held, self.written)]
@@ -145,7 +146,7 @@ class Runs:
 
 def measure(prepared: Prepared, chunk: Chunk, runs: Runs | None = None) -> list[Errors]:
     """Each recipe's errors on the chunk."""
-    runs = runs or Runs(prepared.net, chunk.x, outputs_of)
+    runs = runs or Runs(prepared.net, chunk, outputs_of)
     # An emulated pass gives the same bits however the batch is cut, which BLAS does not promise.
     estimates = outputs_of(prepared.scales, chunk.x, Floats("float64", fma=True)).values()
     scales = {}

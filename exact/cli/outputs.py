@@ -1,4 +1,4 @@
-"""What the commands share: `-o`, the options that load a model, and the way that a command ends.
+"""How a command ends: the summary, the files that `-o` names, and the exit code.
 
 A bad `-o` is refused before the work starts, and no output ever replaces an input.
 """
@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
 
+from exact.cli.options import Command
 from exact.errors import ExactError
 from exact.files.parts import with_parts
 from exact.files.rechecking import is_rechecking
 
 if TYPE_CHECKING:
-    from exact.nets.net import Net
     from exact.records import Record
     from exact.report import Provenance
 
-Command: TypeAlias = Callable[..., Any]
 File: TypeAlias = str | os.PathLike[str]
 
 EXIT_CODES = {"holds": 0, "fails": 1, "undecided": 3}
@@ -104,49 +103,6 @@ def _check_ending(path: str, further: Sequence[str]) -> None:
         raise ExactError(", or ".join([str(error), *further])) from None
 
 
-def sizes(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    """Reads an option that is a shape."""
-    if text is None:
-        return None
-    words = text.lower().replace("×", "x").replace(",", "x").split("x")
-    if len(words) > 8 or not all(size.strip().isdecimal() and len(size) < 10 and int(size) for size in words):
-        raise ExactError(f"{parameter.opts[0]} is {text!r}; give positive sizes, such as 28x28 or 3,32,32")
-    return tuple(map(int, words))
-
-
-def model_options(function: Command) -> Command:
-    """The options that `load_model` takes."""
-    activations = click.option(
-        "--activations",
-        metavar="NAMES",
-        help="For a state dict: one activation for all hidden layers (relu; none), or a list (relu,tanh).",
-    )
-    layer = click.option(
-        "--layer",
-        metavar="NAMES",
-        help="For a state dict: the one layer to load, or several in running order.",
-    )
-    normalise = click.option(
-        "--no-normalise",
-        "normalise",
-        flag_value=False,
-        default=None,
-        help="For an NNet file: only the layers, without clipping and scaling.",
-    )
-    quantization = click.option(
-        "--quantization",
-        metavar="WORDS",
-        help="For a quantized checkpoint, what it leaves open: a layout, block=SIZES, weights-only.",
-    )
-    return activations(layer(quantization(normalise(function))))
-
-
-def load_model(path: File, **options: Any) -> "Net":
-    from exact.capture.sources import load
-
-    return load(path, **{name: value for name, value in options.items() if value is not None})
-
-
 def finish(
     record: "Record", outputs: Sequence[File], inputs: Iterable[File | None] = (), seed: int | None = None
 ) -> NoReturn:
@@ -156,9 +112,7 @@ def finish(
     context = click.get_current_context()
     arguments = {name: value for name, value in sorted(context.params.items()) if name != "scheduler"}
     recipes = Provenance.texts_in({name: arguments.get(name) for name in ("floats", "format")})
-    sources = [
-        path for path in (*inputs, *(r for r in recipes if r.lower().endswith(".json"))) if path is not None
-    ]
+    sources = [*filter(None, inputs), *(recipe for recipe in recipes if recipe.lower().endswith(".json"))]
     for path in outputs:
         check_output(path, sources)
     if not outputs and not is_rechecking():

@@ -1,24 +1,32 @@
-"""The options that say what a model runs on, and where."""
+"""Reads the model that a command names, and the numbers that it runs on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import click
-
+from exact.cli.options import MODEL_OPTIONS
 from exact.errors import ExactError, located
 
 if TYPE_CHECKING:
     from exact.nets.net import Net
 
-scheduler_option = click.option(
-    "--scheduler", metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."
-)
+
+def load_model(path: str, options: Mapping[str, Any]) -> "Net":
+    from exact.capture.sources import load
+
+    return load(path, **{name: options[name] for name in MODEL_OPTIONS if options[name] is not None})
 
 
 def split_numbers(text: str) -> list[str]:
     """Numbers typed with commas or spaces. A blank between two commas stays, to be refused."""
     return re.split(r"\s*[,\s]\s*", text.strip())
+
+
+def typed_numbers(text: str | None) -> Any:
+    """Each stays text, and so exact, unless it is infinite or NaN."""
+    if text is None:
+        return None
+    return [float(w) if re.fullmatch("[-+]?(inf|nan)", w.lower()) else w for w in split_numbers(text)]
 
 
 def files_among(texts: Sequence[str | None]) -> list[str]:
