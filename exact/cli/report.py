@@ -37,7 +37,7 @@ DEFAULT_PAGE = "exact-report.html"
 )
 @click.option("--same-decision", is_flag=True, help="Fail if a recipe changes a decision.")
 @click.option("--max-error", metavar="NUMBER", help="Fail if an output lies further than this from exact.")
-@click.option("--max-ulps", metavar="NUMBER", help="The same, in ulps of the recipe's output format.")
+@click.option("--max-ulps", metavar="NUMBER", help="The same, in ulps of the output's format.")
 @click.option("--count", type=WholeNumber(1), help="How many inputs to draw.  [default: up to 100]")
 @seed_option("the inputs that are drawn")
 @click.option("--box", nargs=2, metavar="LOWER UPPER", help="Also prove bounds for all inputs in this box.")

@@ -16,7 +16,7 @@ def page_of(record: Record) -> Page:
     The page's outcome is the record's.
     """
     if not isinstance(record, Record):
-        raise ExactError(f"a {type(record).__name__} is not a result; give a check, a proof or a report")
+        raise ExactError(f"{record!r:.80} is not a result; give a check, a proof or a report")
     view = import_module(f"exact.report.views.{record.subject}").view
     kinds = get_type_hints(view).get("record", Record)
     page: Page = view(record) if isinstance(record, kinds) else fields.view(record)

@@ -1,5 +1,6 @@
 """`run`: a network's outputs as a record, with the working of its dense neurons on request."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -94,6 +95,10 @@ def _working(net: Net, x: object, wanted: bool | Sequence[tuple[int, int]]) -> t
         raise ExactError("the model has no dense layer, so there is no working to show; leave it out")
     if isinstance(wanted, bool):
         wanted = [(i, j) for i, (count, _) in enumerate(sizes) for j in range(count)]
+    try:
+        wanted = [(operator.index(i), operator.index(j)) for i, j in wanted]
+    except (TypeError, ValueError):
+        raise ExactError(f"working is {wanted!r:.80}; give True, or pairs such as [(0, 3)]") from None
     for i, j in wanted:
         if not (0 <= i < len(sizes) and 0 <= j < sizes[i][0]):
             counts = ", ".join(str(count) for count, _ in sizes)

@@ -124,3 +124,37 @@ def test_acas_xu_decides_by_argmin(data):
     model, recipes = data / "models" / "acasxu_1_1.onnx", ["float16,accumulate=float32"]
     assert not exact.compare(model, floats=recipes, count=2000, same_decision=True)
     assert exact.compare(model, floats=recipes, count=2000, same_decision=True, decide="argmin")
+
+
+def cast_to(main, own, weights, *steps):
+    """Two layers that collapse, a cast, and these steps."""
+    constants = {"a": np.eye(2, dtype=main), "b": np.array(weights, main)}
+    nodes = [
+        Node("Dense", ("x", "a"), ("h",)),
+        Node("Dense", ("h", "b"), ("s",)),
+        Node("Cast", ("s",), ("y0",), {"to": {"float32": 1, "float16": 10}[own]}),
+        *(Node(op, (f"y{i}",), (f"y{i + 1}",)) for i, op in enumerate(steps)),
+    ]
+    held = {name: exact.array(values) for name, values in constants.items()}
+    return exact.Net(Graph({"x": (None, 2)}, tuple(nodes), held, nodes[-1].outputs, {"x": main}, main))
+
+
+def test_an_output_that_the_model_casts_is_measured_in_its_own_format():
+    wide, x = cast_to("float16", "float32", [[0.1, 0.7], [0.3, 0.2]], "Softmax"), np.float16([[0.3, 0.9]])
+    result = exact.compare(wide, x, "float16", max_ulps=1)
+    true = abs(exact.ulps(wide.forward(x, exact.Floats("float16")), wide.forward(x))).max()
+    assert result.recipes[0].total.most_ulps == pytest.approx(true) and true > 100 and not result
+    narrow = cast_to("float32", "float16", [[0.1, 0.7], [1e5, 1e5]])
+    result = exact.compare(narrow, x, "float32")
+    assert result and result.recipes[0].total.not_finite == 1 and result.recipes[0].total.most_ulps <= 0.5
+
+
+def test_a_last_layer_with_a_recipe_of_its_own_is_measured_in_that_format():
+    floats = exact.Floats("float16", layers={"dense0": "float32"})
+    assert not exact.compare(exact.Layer([[1, 1, -1]]), [[1, 2.0**-26, 1 - 2.0**-10]], floats, max_ulps=1)
+
+
+@pytest.mark.parametrize("working", [3, (0, 1), [(0, "1")]])
+def test_neurons_that_are_not_pairs_are_refused(working):
+    with pytest.raises(exact.ExactError, match="give True, or pairs"):
+        exact.run(SUM, [1, 2], working=working)

@@ -35,9 +35,9 @@ def details(prepared: Prepared, runs: Runs) -> tuple[dict[str, Any], tuple[str, 
         steps = {}
     found = []
     for variant in prepared.variants:
-        format, observed = variant.floats.output, runs.emulated(variant)
+        format, observed = runs.format_of(output, variant), runs.emulated(variant)
         stored = runs.stored(variant) or runs.written
-        by_layer = tuple(_relative_error(observed[name], stored[name], format) for name in steps)
+        by_layer = tuple(_relative_error(observed[n], stored[n], variant.floats.output) for n in steps)
         exact = _first(runs.written[output]), _first(stored[output])
         layered, collapsed, apart = _route(observed[output], *exact, format), None, ()
         if variant.collapsed is not None:

@@ -136,6 +136,12 @@ class Runs:
             self._emulated[net, floats] = self._run(net, x, floats.restarted())
         return self._emulated[net, floats]
 
+    def format_of(self, output: str, variant: Variant) -> Format:
+        """The recipe's output format, unless the model casts this output or a layer's own recipe makes it."""
+        own, dtype = self._net.graph.own_format(output), self.emulated(variant)[output].dtype
+        usual = variant.floats.output
+        return Format.of(own or dtype) if own or dtype != usual.dtype else usual
+
     def _stored_inputs(self, floats: Floats) -> dict[str, Any] | None:
         floats, discrete = floats.restarted(), self._net.graph.discrete
         lifted = {name: floats.lift(value) for name, value in self.given.items() if name not in discrete}
@@ -161,14 +167,14 @@ def measure(prepared: Prepared, chunk: Chunk, runs: Runs | None = None) -> list[
 
 def _errors(prepared: Prepared, variant: Variant, chunk: Chunk, runs: Runs, scales: dict[str, Any]) -> Errors:
     """`scales` has Σ|w·x| for each float output that is not empty."""
-    format, rows = variant.floats.output, batch_size(chunk.x)
+    observed, stored, rows = runs.emulated(variant), runs.stored(variant), batch_size(chunk.x)
+    formats = {name: runs.format_of(name, variant) for name in scales}
     firsts = {name: chunk.start and chunk.start * len(scale) // rows for name, scale in scales.items()}
 
     def summary(values: Any, exact: Any) -> tuple[Summary, NDArray[np.float64]]:
-        parts = [summarise(values[n], exact[n], scales[n], format, n, first) for n, first in firsts.items()]
+        parts = [summarise(values[n], exact[n], scales[n], formats[n], n, firsts[n]) for n in scales]
         return reduce(Summary.merge, [part for part, _ in parts]), parts[0][1]
 
-    observed, stored = runs.emulated(variant), runs.stored(variant)
     total, units = summary(observed, runs.written)
     arithmetic = storage = gap = None
     if stored is runs.written:
@@ -178,10 +184,10 @@ def _errors(prepared: Prepared, variant: Variant, chunk: Chunk, runs: Runs, scal
         storage = summary(stored, runs.written)[0]
     if variant.collapsed is not None:
         other = runs.emulated(variant, variant.collapsed)
-        gap = _widest(*(_gap(observed[n], other[n], format, n, first) for n, first in firsts.items()))
+        gap = _widest(*(_gap(observed[n], other[n], formats[n], n, firsts[n]) for n in scales))
     labels = [name for name in prepared.net.graph.outputs if is_discrete(observed[name])]
     changed = sum(int((observed[name] != runs.written[name]).sum()) for name in labels)
-    counts = tallies(prepared.demands, format, observed, runs.written, firsts)
+    counts = tallies(prepared.demands, formats, observed, runs.written, firsts)
     table = abs(units).reshape(len(np.atleast_1d(units)), -1)
     mapped = chunk.total * len(table) // rows, table.shape[1]
     patches = error_map(table, MAP, next(iter(firsts.values())), mapped[0])

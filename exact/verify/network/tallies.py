@@ -48,7 +48,7 @@ def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def tallies(
     asked: Demands,
-    format: Format,
+    formats: Mapping[str, Format],
     observed: Mapping[str, Any],
     exact: Mapping[str, Real],
     firsts: Mapping[str, int],
@@ -65,8 +65,8 @@ def tallies(
     if asked.decide:
         found["decision"] = tally(_DECISIONS[asked.decide], next(iter(firsts)))
     for kind, limit in asked.limits.items():
-        test = partial(_beyond, limit, format if kind == "max_ulps" else None)
-        found[kind] = reduce(Tally.merge, (tally(test, name) for name in firsts))
+        units = formats if kind == "max_ulps" else dict.fromkeys(formats)
+        found[kind] = reduce(Tally.merge, (tally(partial(_beyond, limit, units[n]), n) for n in firsts))
     return found
 
 
