@@ -41,8 +41,7 @@ def details(prepared: Prepared, runs: Runs) -> tuple[dict[str, Any], tuple[str, 
         exact = _first(runs.written[output]), _first(stored[output])
         layered, collapsed, apart = _route(observed[output], *exact, format), None, ()
         if variant.collapsed is not None:
-            other = runs.emulated(variant, variant.collapsed)
-            collapsed = _route(other[output], *exact, format)
+            collapsed = _route(runs.collapsed(variant, output), *exact, format)
             if np.isfinite([layered.observed, collapsed.observed]).all():
                 apart = tuple(step_distance(layered.observed, collapsed.observed, format).tolist())
         found.append(Detail(by_layer, layered, collapsed, apart))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import place_of_greatest
 from exact.errors import ExactError, LimitError, UndecidedError, located
 from exact.floats import Floats
-from exact.formats import Format
+from exact.formats import Format, round_floats
 from exact.nets.batches import batch_size
 from exact.nets.net import Net, by_name, outputs_of
 from exact.nets.operators import OPERATORS
@@ -136,6 +136,11 @@ class Runs:
             self._emulated[net, floats] = self._run(net, x, floats.restarted())
         return self._emulated[net, floats]
 
+    def collapsed(self, variant: Variant, output: str) -> NDArray[Any]:
+        """An output of the collapsed network. That has no casts, so it is put in the original's format."""
+        values = self.emulated(variant, variant.collapsed)[output]
+        return round_floats(values.astype(np.float64), self.format_of(output, variant))
+
     def format_of(self, output: str, variant: Variant) -> Format:
         """The recipe's output format, unless the model casts this output or a layer's own recipe makes it."""
         own, dtype = self._net.graph.own_format(output), self.emulated(variant)[output].dtype
@@ -183,8 +188,9 @@ def _errors(prepared: Prepared, variant: Variant, chunk: Chunk, runs: Runs, scal
         arithmetic, units = summary(observed, stored)
         storage = summary(stored, runs.written)[0]
     if variant.collapsed is not None:
-        other = runs.emulated(variant, variant.collapsed)
-        gap = _widest(*(_gap(observed[n], other[n], formats[n], n, firsts[n]) for n in scales))
+        gap = _widest(
+            *(_gap(observed[n], runs.collapsed(variant, n), formats[n], n, firsts[n]) for n in scales)
+        )
     labels = [name for name in prepared.net.graph.outputs if is_discrete(observed[name])]
     changed = sum(int((observed[name] != runs.written[name]).sum()) for name in labels)
     counts = tallies(prepared.demands, formats, observed, runs.written, firsts)
