@@ -18,6 +18,16 @@ from exact.floats.program import Indices, Program, Step
 from exact.floats.stages import Choice, Explicit, Named, Stage, choice_of
 from exact.formats import Format
 
+SIMPLE_ORDERS = ("sequential", "reversed", "pairwise", "halving")
+KERNEL_ORDERS = (
+    *SIMPLE_ORDERS,
+    *(f"lanes:{count}{combine}" for combine in ("", "(halving)") for count in (4, 8, 16, 2, 32)),
+    *(f"blocks:{size}" for size in (16, 32, 64, 128, 256)),
+    *(f"split:{count}" for count in (2, 4, 3, 8)),
+    *(f"lanes:{count}(pairwise)" for count in (4, 8, 16)),
+)
+"""The trees that real kernels use, likeliest first: those to try against a result's bits."""
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Order:

@@ -29,6 +29,7 @@ HEADS: dict[str, tuple[str, bool | None]] = {
 
 _HEAD_OF = {meaning: head for head, meaning in HEADS.items()}
 _LEAF_OF = {number: name for name, number in LEAVES.items()}
+_OPERANDS = {"add": 2, "subtract": 2, "round": 1}
 _STEPS_FROM = 1 << 40
 
 
@@ -84,26 +85,7 @@ def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
         raise ExactError(f"order: steps is {steps!r:.80}; give a list of Step(op, operands)")
     if whole_number(terms, "order: terms", 1) > MOST_WRITTEN_TERMS:
         raise too_long()
-    found: list[Step] = []
-    for step in steps:
-        place = f"order: step {len(found)}"
-        try:
-            op, given, format, fused = step
-            operands = tuple(map(operator.index, given))
-        except (TypeError, ValueError):
-            raise ExactError(
-                f"{place} is {step!r:.80}; give Step(op, operands), with integer operands"
-            ) from None
-        if op not in OPS:
-            raise ExactError(f"{place} is {op!r}; choose from: {', '.join(OPS)}")
-        if not operands or len(operands) != {"add": 2, "subtract": 2, "round": 1}.get(op, len(operands)):
-            raise ExactError(f"{place} has {len(operands)} operands; add and subtract take two, round one")
-        if min(operands) < ZERO or max(operands) >= terms + len(found):
-            raise ExactError(f"{place} reads {operands}; read only terms, earlier steps, BIAS and ZERO")
-        if op in CORES and (0 <= operands[0] < terms or not all(0 <= i < terms for i in operands[1:])):
-            raise ExactError(f"{place}: {op} takes c (a step, the bias or zero), and then terms only")
-        matters = op in ("add", "subtract") and fused is not None and any(0 <= i < terms for i in operands)
-        found.append(Step(op, operands, format and Format.of(format), bool(fused) if matters else None))
+    found = [_checked_step(step, number, terms) for number, step in enumerate(steps)]
     end = terms + len(found) - 1
     uses = np.bincount([i for step in found for i in step.operands if i >= 0] + [end])
     if (wrong := np.flatnonzero(uses[:terms] != 1)).size:
@@ -113,6 +95,31 @@ def checked(steps: Iterable[Step], terms: int) -> tuple[Step, ...]:
             f"order: nothing reads step {uses.argmin() - terms}; only the last step is the result"
         )
     return tuple(found)
+
+
+def _checked_step(step: Step, number: int, terms: int) -> Step:
+    try:
+        op, given, format, fused = step
+        operands = tuple(map(operator.index, given))
+    except (TypeError, ValueError):
+        raise _bad(number, f" is {step!r:.80}; give Step(op, operands), with integer operands") from None
+    if op not in OPS:
+        raise _bad(number, f" is {op!r}; choose from: {', '.join(OPS)}")
+    if not operands or len(operands) != _OPERANDS.get(op, len(operands)):
+        raise _bad(number, f" has {len(operands)} operands; add and subtract take two, round one")
+    for i in operands:
+        if not ZERO <= i < terms + number:
+            raise _bad(number, f" reads {operands}; read only terms, earlier steps, BIAS and ZERO")
+    if op in CORES and (0 <= operands[0] < terms or not all(0 <= i < terms for i in operands[1:])):
+        raise _bad(number, f": {op} takes c (a step, the bias or zero), and then terms only")
+    if fused is not None:
+        matters = op in ("add", "subtract") and (0 <= operands[0] < terms or 0 <= operands[1] < terms)
+        fused = bool(fused) if matters else None
+    return Step(op, operands, format and Format.of(format), fused)
+
+
+def _bad(number: int, fault: str) -> ExactError:
+    return ExactError(f"order: step {number}{fault}")
 
 
 def from_nested(tree: object) -> tuple[tuple[Step, ...], int]:

@@ -7,6 +7,7 @@ from exact.rational import Array, bounds, rationals
 from exact.rational.enclosure import Real
 from exact.verify.orders.records import (
     FLIPS,
+    OPEN,
     STABLE,
     STATUSES,
     TIE,
@@ -15,9 +16,6 @@ from exact.verify.orders.records import (
     Question,
     Reached,
 )
-
-OPEN = -2
-"""In place of an answer: the exact one is not known, or the float values hold a NaN."""
 
 
 class Decisions:
@@ -43,21 +41,16 @@ class Decisions:
         for i in np.flatnonzero(flips).tolist():
             answer = None if found[i] == OPEN else int(found[i])
             witness = Reached(float(top[i]), way.recipe, way.orders)
-            exact = int(self.answers[first + i])
-            self.witnesses[first + i] = Decision(
-                self.question, "flips", exact, answer, witness, bool(tied[i])
-            )
+            exact, tie = int(self.answers[first + i]), bool(tied[i])
+            self.witnesses[first + i] = Decision(self.question, "flips", exact, answer, witness, tie)
 
     def enclose(self, lower: NDArray[np.float64], upper: NDArray[np.float64]) -> None:
         """Every order's values lie between these. NaN claims nothing, and fails each comparison."""
         answers = self.answers[:, None]
         if self.question == "argmax":  # the first of equal values wins
             least, places = np.take_along_axis(lower, answers.clip(0), 1), np.arange(lower.shape[1])
-            safe = (
-                (upper < least)
-                | (upper == least) & (places >= answers)
-                | (upper > least) & (places == answers)
-            )
+            behind = (upper < least) | (upper == least) & (places > answers)
+            safe = behind | (upper >= least) & (places == answers)
         else:
             safe = np.where(answers > 0, lower > 0, upper < 0)
         self.statuses[(self.statuses == UNKNOWN) & (self.answers != OPEN) & safe.all(axis=1)] = STABLE

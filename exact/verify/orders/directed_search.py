@@ -1,7 +1,7 @@
 """Searches for the orders that push a network's outputs one way, for one input.
 
 Finite differences say which way each neuron should err. Each then takes whichever of a pool of orders errs
-farthest that way, and the neurons that matter most get an order aimed at them. All of this only proposes:
+farthest that way, and the neurons that matter most get an order of their own. All of this only proposes:
 the result is that of running the chosen orders.
 """
 
@@ -20,7 +20,7 @@ from exact.verify.orders import search
 from exact.verify.orders.schedule import intercepted
 
 POOL = (*search.FIXED, *map(Order.random, range(9)))
-AIMED_NEURONS, MOST_AIMED_TERMS, SHORT = 4, 4096, 14
+DIRECTED_NEURONS, MOST_TERMS, SHORT = 4, 4096, 14
 """Per product: how many neurons get an order of their own, if they have no more terms than this. Up to SHORT
 terms it is the true extreme."""
 MOST_WORK, MOST_VALUES = 2**31, 2**20
@@ -33,17 +33,17 @@ class DirectedSearch:
         """x is a batch of one input."""
         self.net, self.x, self.floats = net, x, floats
         self._sizes: dict[int, tuple[int, int]] = {}
-        centre = self._nudged(-1, 1)[0]
+        centre = self._perturbed(-1, 1)[0]
         self.work = sum(outputs * terms for outputs, terms in self._sizes.values())
         """Multiplications in one pass."""
         values = sum(outputs for outputs, _ in self._sizes.values())
         self._slopes = {
-            call: np.nan_to_num(self._nudged(call, outputs) - centre)
+            call: np.nan_to_num(self._perturbed(call, outputs) - centre)
             for call, (outputs, _) in self._sizes.items()
             if outputs and outputs * self.work <= MOST_WORK and outputs * values <= MOST_VALUES
         }
 
-    def _nudged(self, chosen: int, copies: int) -> NDArray[np.float64]:
+    def _perturbed(self, chosen: int, copies: int) -> NDArray[np.float64]:
         """Float64 outputs for copies of the input. In copy i, result i of the chosen product is raised."""
 
         def dot(call: int, x: Value, w: Value, bias: Value | None) -> Value:
@@ -63,29 +63,29 @@ class DirectedSearch:
         orders: list[Order] = []
 
         def dot(call: int, x: Value, w: Value, bias: Value | None) -> Value:
-            steerable = call in self._slopes and len(w.shape) == 2
-            orders.append(self._choose(self._slopes[call] @ target, x, w, bias) if steerable else POOL[0])
+            has_slopes = call in self._slopes and len(w.shape) == 2
+            orders.append(self._choose(self._slopes[call] @ target, x, w, bias) if has_slopes else POOL[0])
             return replace(self.floats, order=orders[-1]).dot(x, w, bias)
 
         y = self.net.forward(self.x, intercepted(self.floats, dot))
         return y.astype(np.float64).ravel(), tuple(orders)
 
-    def _choose(self, pull: NDArray[np.float64], x: Value, w: Value, bias: Value | None) -> Order:
+    def _choose(self, slopes: NDArray[np.float64], x: Value, w: Value, bias: Value | None) -> Order:
         floats, (columns, terms), orders = self.floats, w.shape, list(POOL)
         results = np.array([replace(floats, order=o).dot(x, w, bias).astype(np.float64) for o in POOL])
-        gains = np.nan_to_num(results.reshape(len(POOL), -1) * np.sign(pull), nan=-math.inf)
+        gains = np.nan_to_num(results.reshape(len(POOL), -1) * np.sign(slopes), nan=-math.inf)
         which = gains.argmax(axis=0)
         rows, w = (floats.working(a, floats.format).reshape(-1, terms) for a in (x, w))
         if bias is not None:
             bias = np.broadcast_to(floats.working(bias, floats.accumulate), results.shape[1:]).ravel()
-        for i in np.argsort(-abs(pull))[: AIMED_NEURONS * (terms <= MOST_AIMED_TERMS)].tolist():
-            if sign := int(np.sign(pull[i])):
-                total = search.Sum.of(
-                    floats, rows[i // columns], w[i % columns], None if bias is None else bias[i]
-                )
-                proof = search.exhaustive(total) if len(total.leaves) <= SHORT else None
-                order = (proof[1] if sign > 0 else proof[0]).order if proof else search.steered(total, sign)
-                if order and sign * total.reach(order).value > gains[which[i], i]:
-                    which[i] = len(orders)
-                    orders.append(order)
+        for i in np.argsort(-abs(slopes))[: DIRECTED_NEURONS * (terms <= MOST_TERMS)].tolist():
+            if not (sign := int(np.sign(slopes[i]))):
+                continue
+            row, column = divmod(i, columns)
+            total = search.Sum.of(floats, rows[row], w[column], None if bias is None else bias[i])
+            proof = search.exhaustive(total) if len(total.leaves) <= SHORT else None
+            order = (proof[1] if sign > 0 else proof[0]).order if proof else search.directed(total, sign)
+            if order and sign * total.reach(order).value > gains[which[i], i]:
+                which[i] = len(orders)
+                orders.append(order)
         return Order.per_output(orders, which.reshape(-1, columns))

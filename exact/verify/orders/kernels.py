@@ -109,11 +109,7 @@ def monotone(x: Any, w: Any, fusing: int, row: Any, mode: int, ends: Any, choice
                     value = fused(x[i], w[i], b, rule, mode, 0)
                     if math.isnan(value):
                         choice[whole, NAN] = _packed(1 << i, 0, state)
-                        sound &= (
-                            math.isnan(b)
-                            or math.isinf(b)
-                            or not (math.isfinite(x[i]) and math.isfinite(w[i]))
-                        )
+                        sound &= not (math.isfinite(b) and math.isfinite(x[i]) and math.isfinite(w[i]))
                     elif not sign * value >= sign * best:
                         best, choice[whole, side] = value, _packed(1 << i, 0, state)
             ends[side, whole], plain[2 * whole + side] = best, sign * best
@@ -169,8 +165,8 @@ def reachable(x: Any, w: Any, fusing: int, row: Any, mode: int, values: Any, cho
 
 
 @kernel
-def steer(terms: Any, sign: float, patience: float, row: Any, mode: int, ends_run: Any) -> float:
-    """Holds terms back in a side sum, until adding that to the total errs the wanted way by over `patience`
+def direct(terms: Any, sign: float, least_gain: float, row: Any, mode: int, ends_run: Any) -> float:
+    """Holds terms back in a side sum, until adding that to the total errs the wanted way by over `least_gain`
     times the total. Marks where each side sum ends, and returns the result."""
     rule, total, held = rule_of(row), 0.0, 0.0
     for i in range(len(terms)):
@@ -178,9 +174,8 @@ def steer(terms: Any, sign: float, patience: float, row: Any, mode: int, ends_ru
         after = fused(held, 1.0, total, rule, mode, 0)
         high, low = two_sum(total, held)
         gain = sign * ((after - high) - low)
-        ends_run[i] = (
-            gain > patience * abs(high) or (abs(held) > abs(total) / 2 and gain >= 0) or i == len(terms) - 1
-        )
+        outgrown = abs(held) > abs(total) / 2 and gain >= 0
+        ends_run[i] = gain > least_gain * abs(high) or outgrown or i == len(terms) - 1
         if ends_run[i]:
             total, held = after, 0.0
     return total

@@ -16,9 +16,9 @@ from exact.rational import bounds
 from exact.verify.bounds import Bounds
 from exact.verify.certify.points import tightened
 from exact.verify.orders import search
-from exact.verify.orders.decisions import OPEN, Decisions
+from exact.verify.orders.decisions import Decisions
 from exact.verify.orders.directed_search import MOST_WORK, POOL, SHORT, DirectedSearch
-from exact.verify.orders.records import UNKNOWN, Ends, NetExtremes, Question, Reached
+from exact.verify.orders.records import OPEN, UNKNOWN, Ends, NetExtremes, Question, Reached
 
 MOST_OUTPUTS = 2**22
 MOST_PROVED_OUTPUTS = 128

@@ -18,6 +18,8 @@ Question: TypeAlias = Literal["argmax", "sign"]
 
 STATUSES: tuple[Status, ...] = ("stable", "flips", "tie", "unknown")
 STABLE, FLIPS, TIE, UNKNOWN = range(4)
+OPEN = -2
+"""In place of an answer: the exact one is not known, or the float values hold a NaN."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class NetExtremes(Record, subject="orders"):
 
     def decision(self, position: int = 0) -> Decision:
         answer, status = int(self.answers[position]), STATUSES[self.statuses[position]]
-        plain = Decision(self.question, status, None if answer == -2 else answer)
+        plain = Decision(self.question, status, None if answer == OPEN else answer)
         return self.witnesses.get(str(position % len(self.statuses)), plain)
 
     @property

@@ -1,4 +1,4 @@
-"""Extreme orders for one sum: the true ones where it is short, and well-aimed ones where it is long."""
+"""Extreme orders for one sum: the true ones where it is short, and a directed search's where it is long."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.floats import Floats, Order
+from exact.floats.order import SIMPLE_ORDERS
 from exact.formats import widen
 from exact.formats.rounding import mode_of
 from exact.formats.rule import row_of
@@ -18,10 +19,10 @@ from exact.verify.orders.records import Reached
 MOST_EXHAUSTIVE_TERMS = 20
 """The recursion visits 3^n / 2 splits."""
 MOST_ENUMERATED_TERMS = 16
-MOST_STEERED_TERMS = 2**17
+MOST_DIRECTED_TERMS = 2**17
 
 SAMPLES = 32
-FIXED = tuple(map(Order, ["sequential", "reversed", "pairwise", "halving", "lanes:2", "lanes:4", "lanes:8"]))
+FIXED = tuple(map(Order, [*SIMPLE_ORDERS, "lanes:2", "lanes:4", "lanes:8"]))
 NAMED = (*FIXED, *map(Order, ["lanes:16", "split:2", "split:4", "ascending", "descending"]))
 
 
@@ -97,42 +98,41 @@ def exhaustive(total: Sum) -> tuple[Reached, Reached, Reached | None] | None:
     )
     if least is None or greatest is None:
         return None if nan is None else (nan, nan, nan)
-    if (
-        n > 1 and np.isnan([least.value, greatest.value]).any()
-    ):  # by the output cast, which is then not monotone
-        return None
+    if n > 1 and np.isnan([least.value, greatest.value]).any():
+        return None  # the output cast made a NaN, so it is not monotone
     return least, greatest, nan if nan and np.isnan(nan.value) else None
 
 
-def steered(total: Sum, sign: int) -> Order | None:
+def directed(total: Sum, sign: int) -> Order | None:
     """An order whose roundings mostly err in the direction of `sign`.
 
     A rounding can err by half an ulp of the running total, so the terms of one sign go first, largest first,
     and the others then take the total down as slowly as they can.
     """
     floats, leaves = total.floats, total.leaves
-    if len(leaves) > MOST_STEERED_TERMS or floats.rounding == "stochastic":
+    if len(leaves) > MOST_DIRECTED_TERMS or floats.rounding == "stochastic":
         return None
     terms = floats.working(np.multiply(*total.factors), floats.accumulate).astype(np.float64)
     falling = np.argsort(-abs(terms), kind="stable")
     positive, others = falling[terms[falling] > 0], falling[~(terms[falling] > 0)]
     row, mode, tries = row_of(floats.accumulate), mode_of(floats.rounding), []
     for sequence in (np.append(positive, others[::-1]), np.append(others, positive[::-1]), falling):
-        for patience in (0.0, floats.accumulate.unit_roundoff / 4):
+        for least_gain in (0.0, floats.accumulate.unit_roundoff / 4):
             ends_run = np.zeros(len(terms), np.bool_)
-            result = sign * kernels.steer(terms[sequence], float(sign), patience, row, mode, ends_run)
+            result = sign * kernels.direct(terms[sequence], float(sign), least_gain, row, mode, ends_run)
             tries.append((-np.inf if np.isnan(result) else result, sequence, ends_run))
     _, sequence, ends_run = max(tries, key=lambda attempt: attempt[0])
     runs: list[list[int | str]] = [[]]
     for term, ends in zip(sequence.tolist(), ends_run.tolist(), strict=True):
         runs[-1].append(leaves[term])
-        runs += [[]] * ends
+        if ends:
+            runs.append([])
     return Order.tree(runs[:-1])
 
 
-def opposed(total: Sum) -> Order | None:
+def split_by_sign(total: Sum) -> Order | None:
     """The positive terms and the negative ones apart, which is the way to ∞ − ∞."""
-    if len(leaves := total.leaves) > MOST_STEERED_TERMS:
+    if len(leaves := total.leaves) > MOST_DIRECTED_TERMS:
         return None
     positive = np.multiply(*total.factors) > 0
     sides = ([leaves[i] for i in np.flatnonzero(side)] for side in (positive, ~positive))

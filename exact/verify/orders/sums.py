@@ -36,16 +36,18 @@ def study_sum(
     if (proof := search.exhaustive(total)) is not None:
         least, greatest, nan = proof
     else:
-        aimed = [search.steered(total, -1), search.steered(total, 1)]
-        aimed += [search.opposed(total)] if math.isnan(enclosure[0]) else []
-        found = [*named, *drawn, *(total.reach(order) for order in aimed if order)]
+        directed = [search.directed(total, -1), search.directed(total, 1)]
+        directed += [search.split_by_sign(total)] if math.isnan(enclosure[0]) else []
+        found = [*named, *drawn, *(total.reach(order) for order in directed if order)]
         numbers = [reached for reached in found if not math.isnan(reached.value)] or found
         least, greatest = (pick(numbers, key=lambda reached: reached.value) for pick in (min, max))
         nan = next((reached for reached in found if math.isnan(reached.value)), None)
 
     given, exact = total.under(floats), _exact(x, w, bias)
     ends = (least.value, greatest.value) if proof else enclosure
-    traced = whole_trace or len(total.x) <= MOST_TRACED_TERMS
+    trace = None
+    if whole_trace or len(total.x) <= MOST_TRACED_TERMS:
+        trace = trace_of(floats, total.x, total.w, total.bias, None if whole_trace else TRACE_LINES)
     return Extremes(
         len(total.x),
         given,
@@ -59,9 +61,7 @@ def study_sum(
         exact,
         _exact(total.x, total.w, total.bias),
         _sign(exact, [given, *named, least, greatest, *filter(None, [nan])], ends),
-        trace_of(floats, total.x, total.w, total.bias, None if whole_trace else TRACE_LINES)
-        if traced
-        else None,
+        trace,
     )
 
 

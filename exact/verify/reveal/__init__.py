@@ -12,11 +12,11 @@ import numpy as np
 from exact.arguments import checked_seed
 from exact.errors import ExactError
 from exact.floats import Floats
-from exact.verify.reveal.bench import Bench
+from exact.verify.reveal.black_box import BlackBox
 from exact.verify.reveal.comparison import compare
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.records import Parting, RecipeComparison, Revealed, Variant
-from exact.verify.reveal.search import examine_bench
+from exact.verify.reveal.search import find_recipe
 
 __all__ = [
     "NotATreeError",
@@ -49,4 +49,4 @@ def examine(
         raise ExactError(f"kernel is {kernel!r:.80}; give a function of x and w")
     name = name or getattr(kernel, "__name__", "").strip("<>") or type(kernel).__name__
     with np.errstate(all="ignore"):
-        return examine_bench(Bench(kernel, x, w), name, checked_seed(seed))
+        return find_recipe(BlackBox(kernel, x, w), name, checked_seed(seed))

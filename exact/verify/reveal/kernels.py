@@ -13,7 +13,7 @@ from exact.errors import ExactError, LimitError
 from exact.files.scripts import named_function
 from exact.formats import Format
 from exact.rational import array
-from exact.verify.reveal.bench import as_tensor
+from exact.verify.reveal.black_box import as_tensor
 
 MOST_ELEMENTS = 2**26
 

@@ -14,7 +14,7 @@ from exact.floats import Floats, Order
 from exact.floats.cores import CORES
 from exact.formats import Format
 from exact.verify.reveal import random_calls
-from exact.verify.reveal.bench import Bench, Slot
+from exact.verify.reveal.black_box import BlackBox, Slot
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.preflight import formats_of, starts_from_zero
 from exact.verify.reveal.recipes import order_of
@@ -33,73 +33,71 @@ class _Job:
     """Where the queries are read. With one slot, no guess about other outputs is involved."""
 
 
-def examine_bench(bench: Bench, name: str, seed: int) -> Revealed:
+def find_recipe(box: BlackBox, name: str, seed: int) -> Revealed:
     random = np.random.default_rng(seed)
-    sizes = (*bench.shape, bench.terms)
+    sizes = (*box.shape, box.terms)
     base = None
     try:
-        base = formats_of(bench, random)
-        variants, table = _find_orders(bench, base, random)
+        base = formats_of(box, random)
+        variants, table = _find_orders(box, base, random)
         orders = [variant.order for variant in variants]
         recipe = replace(base, order=Order.per_output(orders, table) if orders[1:] else orders[0])
-        confirmed = _confirm(bench, recipe, random)
+        confirmed = _confirm(box, recipe, random)
     except NotATreeError as error:
-        evidence = error.evidence + (_lookalike(bench, base, random) if base else "")
-        return Revealed(name, bench.dtype.name, sizes, bench.calls, evidence=evidence)
-    return Revealed(name, bench.dtype.name, sizes, bench.calls, recipe, variants, confirmed)
+        evidence = error.evidence + (_known_method(box, base, random) if base else "")
+        return Revealed(name, box.dtype.name, sizes, box.calls, evidence=evidence)
+    return Revealed(name, box.dtype.name, sizes, box.calls, recipe, variants, confirmed)
 
 
 def _find_orders(
-    bench: Bench, base: Floats, random: np.random.Generator
+    box: BlackBox, base: Floats, random: np.random.Generator
 ) -> tuple[tuple[Variant, ...], NDArray[np.intp]]:
     """The different orders, and for each [batch, out] the position of its own."""
-    zero = starts_from_zero(bench)
-    groups = random_calls.sort_outputs(bench, random)
-    jobs = [
-        _job(bench, part) for group in groups for part in random_calls.split(group, zero.astype(np.uint64))
-    ]
+    zero = starts_from_zero(box)
+    groups = random_calls.group_outputs(box, random)
+    jobs = [_job(box, part) for group in groups for part in random_calls.split(group, zero.astype(np.uint64))]
     found: dict[Order, tuple[int, Program]] = {}
     table = np.zeros(zero.size, np.intp)
     while jobs:
         later = []
         for wave in _waves(jobs):
-            claims, claimants = [], []
-            for job, program in zip(wave, _probe(bench, wave, base.format), strict=True):
+            guesses, guessed = [], []
+            for job, program in zip(wave, _probe(box, wave, base.format), strict=True):
                 if isinstance(program, Program):
                     order = order_of(program, base, bool(zero[job.outputs[0]]))
-                    claims.append((job.lines, program.shape, replace(base, order=order)))
-                    claimants.append((job, program, order))
+                    guesses.append((job.lines, program.shape, replace(base, order=order)))
+                    guessed.append((job, program, order))
                 else:
-                    later.append(_alone(job, program))
-            if not claims:
+                    later.append(_unpooled(job, program))
+            if not guesses:
                 continue
-            marks, predicted = random_calls.tailored(bench, claims, random)
-            for (job, program, order), mark in zip(claimants, predicted, strict=True):
-                agree = marks[job.outputs] == mark
+            hashes, predicted = random_calls.tailored(box, guesses, random)
+            for (job, program, order), expected in zip(guessed, predicted, strict=True):
+                agree = hashes[job.outputs] == expected
                 if agree.any():
                     table[job.outputs[agree]] = found.setdefault(order, (len(found), program))[0]
-                rest = random_calls.split(job.outputs[~agree], marks)
+                rest = random_calls.split(job.outputs[~agree], hashes)
                 if agree.any() or rest[1:]:
-                    later += [_job(bench, group) for group in rest]
+                    later += [_job(box, group) for group in rest]
                 else:
                     error = NotATreeError("the tree that answers every probe fails on other inputs")
-                    later.append(_alone(job, error))
+                    later.append(_unpooled(job, error))
         jobs = later
     counts = np.bincount(table)
     variants = tuple(
         Variant(order, int(counts[i]), len(program.fused), len(program.wide | program.cast))
         for order, (i, program) in found.items()
     )
-    return variants, bench.by_line(table.reshape(len(bench.lines), -1))
+    return variants, box.by_line(table.reshape(len(box.lines), -1))
 
 
-def _job(bench: Bench, outputs: random_calls.Group) -> _Job:
-    line, place = np.divmod(outputs, len(bench.common))
+def _job(box: BlackBox, outputs: random_calls.Group) -> _Job:
+    line, place = np.divmod(outputs, len(box.common))
     first = np.flatnonzero(np.diff(line, prepend=-1))
     return _Job(outputs, line[first], list(zip(line[first].tolist(), place[first].tolist(), strict=True)))
 
 
-def _alone(job: _Job, error: NotATreeError) -> _Job:
+def _unpooled(job: _Job, error: NotATreeError) -> _Job:
     """A failure may come from pooling outputs that differ. It is final only for a single output."""
     if len(job.slots) == 1:
         raise error
@@ -120,23 +118,23 @@ def _waves(jobs: list[_Job]) -> Iterator[list[_Job]]:
         jobs = waiting
 
 
-def _probe(bench: Bench, wave: list[_Job], format: Format) -> list[Program | NotATreeError]:
-    askers = [(job.slots, find_shape(bench.terms, len(job.slots), format)) for job in wave]
-    shapes = bench.ask(askers, 1, 0 if bench.narrow else 1)
+def _probe(box: BlackBox, wave: list[_Job], format: Format) -> list[Program | NotATreeError]:
+    probes = [(job.slots, find_shape(box.terms, len(job.slots), format)) for job in wave]
+    shapes = box.ask(probes, 1, 0 if box.narrow else 1)
     tasks = [
-        (job.slots, find_steps(shape, len(job.slots), format, bench.sums))
+        (job.slots, find_steps(shape, len(job.slots), format, box.sums))
         for job, shape in zip(wave, shapes, strict=True)
         if not isinstance(shape, NotATreeError)
     ]
-    programs = iter(bench.ask(tasks, 1 if bench.sums else tie(format.precision)[0], 0))
+    programs = iter(box.ask(tasks, 1 if box.sums else tie(format.precision)[0], 0))
     return [shape if isinstance(shape, NotATreeError) else next(programs) for shape in shapes]
 
 
-def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
+def _confirm(box: BlackBox, recipe: Floats, random: np.random.Generator) -> int:
     """The number of outputs that the whole recipe reproduced, which is all that were tried."""
     count = 0
-    for inputs in random_calls.fresh(bench, random):
-        wrong = random_calls.differences(recipe.dot(bench.x, bench.w), bench.call())
+    for inputs in random_calls.fresh(box, random):
+        wrong = random_calls.differences(recipe.dot(box.x, box.w), box.call())
         if wrong.any():
             raise NotATreeError(
                 f"the tree that answers every probe misses {wrong.sum()} of {wrong.size} outputs on {inputs}"
@@ -145,14 +143,14 @@ def _confirm(bench: Bench, recipe: Floats, random: np.random.Generator) -> int:
     return count
 
 
-def _lookalike(bench: Bench, base: Floats, random: np.random.Generator) -> str:
+def _known_method(box: BlackBox, base: Floats, random: np.random.Generator) -> str:
     """Names a known method that is not a fixed tree, if it gives the kernel's bits."""
     recipes = [replace(base, order=Order(name), fma=fma) for name in _NOT_TREES for fma in (False, True)]
-    if bench.narrow and not bench.sums:
-        cores = [core for core in CORES if core != "v100" or bench.dtype == np.float16]
+    if box.narrow and not box.sums:
+        cores = [core for core in CORES if core != "v100" or box.dtype == np.float16]
         recipes += [Floats(base.format, "float32", base.output, core) for core in cores]
-    for _ in random_calls.fresh(bench, random):
-        y, x, w = bench.call()[:4, :4], bench.x[:4], bench.w[:4]
+    for _ in random_calls.fresh(box, random):
+        y, x, w = box.call()[:4, :4], box.x[:4], box.w[:4]
         recipes = [recipe for recipe in recipes if not random_calls.differences(recipe.dot(x, w), y).any()]
         if not recipes:
             return ""

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from exact.formats import Format
 from exact.threads import spans
-from exact.verify.reveal.bench import Asker, in_turns
+from exact.verify.reveal.black_box import Probe, in_batches
 from exact.verify.reveal.errors import NotATreeError
 
 MASK = 2.0**120
@@ -36,60 +36,63 @@ class Shape:
         return len(self.pairs) + 1
 
 
-def _survivors(pairs: list[tuple[int, int]], n: int, slots: int, format: Format) -> Asker[list[float]]:
-    """How many of the other terms survive +M and −M at each pair of places."""
+def _survivors(terms: range, distance: int, n: int, slots: int, format: Format) -> Probe[list[float]]:
+    """How many of the others survive −M at each of these terms, and +M that far before it."""
+    pairs = [(j - distance, j) for j in terms]
     if format.precision >= 24:
         return (yield [((i, MASK), (j, -MASK)) for i, j in pairs])
     # The format holds each run's count, and in float32 M absorbs a whole run.
     least = format.emin - (format.precision - 1) * format.subnormals
     mask, unit = (MASK, 1.0) if format.largest > MASK else (2.0**format.emax, 2.0**least)
     runs = list(spans(n, int(min(2**format.precision, mask / unit / 2**26))))
-    answers = yield from in_turns(
-        [((run, unit), (i, mask), (j, -mask)) for i, j in pairs for run in runs], slots
-    )
+    queries = [((run, unit), (i, mask), (j, -mask)) for i, j in pairs for run in runs]
+    answers = yield from in_batches(queries, slots)
     return [sum(answers[own]) / unit for own in spans(len(answers), len(runs))]
 
 
-def find_shape(n: int, slots: int, format: Format) -> Asker[Shape]:
+def find_shape(n: int, slots: int, format: Format) -> Probe[Shape]:
     size, parent = [1] * n, [-1] * n
-    children: list[list[int]] = [[] for _ in range(n)]
+    left, right = [-1] * n, [-1] * n
     # Real kernels repeat themselves. So a term is first tried at the distance that placed the last one,
     # and spare slots ask about the following terms at that same distance.
-    distance = 1
+    distance, one_by_one = 1, slots == 1 and format.precision >= 24
     known: dict[int, tuple[int, list[float]]] = {}
     for new in range(1, n):
         ceiling = n + 1
         while True:
-            first, sums = known.get(distance, (0, []))
-            if new - first >= len(sums):
-                ahead = [(k - distance, k) for k in range(new, min(n, new + slots))]
-                first, sums = new, (yield from _survivors(ahead, n, slots, format))
-                if slots > 1:
-                    known[distance] = first, sums
             old = node = below = new - distance
-            lost = n - sums[new - first]
+            if one_by_one:  # the same query, in a third of the time
+                (survivors,) = yield (((old, MASK), (new, -MASK)),)
+            else:
+                first, sums = known.get(distance, (0, []))
+                if new - first >= len(sums):
+                    ahead = range(new, min(n, new + slots))
+                    first, sums = new, (yield from _survivors(ahead, distance, n, slots, format))
+                    known[distance] = first, sums
+                survivors = sums[new - first]
+            lost = n - survivors
             if not (2 <= lost < ceiling and lost.is_integer()):
                 raise NotATreeError(_contradiction(n, old, new, lost, ceiling))
-            while parent[node] >= 0 and size[parent[node]] <= lost:
-                below, node = node, parent[node]
+            while (above := parent[node]) >= 0 and size[above] <= lost:
+                below, node = node, above
             if size[node] < lost:
                 break
-            ceiling, node = size[node], sum(children[node]) - below
+            ceiling, node = size[node], right[node] if left[node] == below else left[node]
             while node >= n:
-                a, b = children[node]
-                node = a if size[a] > size[b] else b
+                node = left[node] if size[left[node]] > size[right[node]] else right[node]
             distance = new - node
-        above, joint = parent[node], len(size)
+        joint = len(size)
         if above >= 0:
-            children[above][children[above].index(node)] = joint
+            (left if left[above] == node else right)[above] = joint
         size.append(int(lost))
         parent.append(above)
-        children.append([node, new])  # the old subtree keeps the earliest term, so it stays first
+        left.append(node)  # the old subtree keeps the earliest term, so it stays first
+        right.append(new)
         parent[node] = parent[new] = joint
     for node in range(n, len(size)):
-        if size[node] != (held := sum(size[child] for child in children[node])):
+        if size[node] != (held := size[left[node]] + size[right[node]]):
             raise NotATreeError(f"one step absorbs {size[node]} terms, yet only {held} of them lead to it")
-    return _depth_first(n, parent.index(-1), children)
+    return _depth_first(n, parent.index(-1), left, right)
 
 
 def _contradiction(n: int, old: int, new: int, lost: float, ceiling: int) -> str:
@@ -102,12 +105,14 @@ def _contradiction(n: int, old: int, new: int, lost: float, ceiling: int) -> str
     return f"{probe}, which no tree that fits the earlier probes gives"
 
 
-def _depth_first(n: int, root: int, children: list[list[int]]) -> Shape:
+def _depth_first(n: int, root: int, left: list[int], right: list[int]) -> Shape:
     visits, stack = [], [root]
     while stack:
         if (node := stack.pop()) >= n:
             visits.append(node)
-            stack += children[node]
+            stack += left[node], right[node]
     visits.reverse()
-    name = {node: n + step for step, node in enumerate(visits)}
-    return Shape(tuple((name.get(a, a), name.get(b, b)) for a, b in (children[node] for node in visits)))
+    names = list(range(len(left)))
+    for name, node in enumerate(visits, n):
+        names[node] = name
+    return Shape(tuple([(names[left[node]], names[right[node]]) for node in visits]))

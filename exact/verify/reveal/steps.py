@@ -16,18 +16,19 @@ Tests in disjoint subtrees share a query, whose answer is the sum of what remain
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from exact.formats import Format
-from exact.verify.reveal.bench import Asker, in_turns
+from exact.verify.reveal.black_box import Probe, in_batches
 from exact.verify.reveal.errors import NotATreeError
 from exact.verify.reveal.shape import Shape
 
 _FUSED_AND_WIDE = {0: (False, False), 1: (False, True), 8: (True, False), 5: (True, True)}
 
-_Test: TypeAlias = tuple[Hashable, Sequence[tuple[int, float]], float]
+_Terms: TypeAlias = Sequence[tuple[int, float]]
+_Test: TypeAlias = tuple[int, _Terms, float]
 """A key that is equal only for tests in disjoint subtrees, the query, and its answer if nothing remains."""
 
 
@@ -49,7 +50,7 @@ def tie(precision: int) -> tuple[float, float]:
     return 1 + 2.0 ** -(precision // 2), 1 + 2.0 ** -(precision - precision // 2)
 
 
-def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Asker[Program]:
+def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Probe[Program]:
     """The common factor is a, or 1 for a kernel that only `sums`."""
     n, u, precision = shape.terms, format.unit_roundoff, format.precision
     tiny = 2.0 ** (-60 if format.emax > 15 else -26)  # too small for the wide format to add to 1
@@ -60,22 +61,22 @@ def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Asker[Pr
         height.append(max(height[left], height[right]) + 1)
         sibling[left], sibling[right] = right, left
 
-    def test(step: int, child: int, query: Sequence[tuple[int, float]], result: float) -> _Test:
+    def test(step: int, child: int, query: _Terms, result: float) -> _Test:
         if (other := sibling[step]) < 0:
-            return child, query, result
-        # Parents of one height are disjoint, and the rest of the key tells apart the tests under one parent.
-        key = max(height[step], height[other]), step < other, child < sibling[child], child < n
+            return -1 - child, query, result
+        # Parents of one height are disjoint, and the key's low bits tell apart the tests under one parent.
+        level = height[step] if height[step] > height[other] else height[other]
+        key = 8 * level + 4 * (step < other) + 2 * (child < sibling[child]) + (child < n)
         return key, (*query, (leaf[other], -1.0)), result - a
 
-    tested, tests = [], list[_Test]()
+    tested, tests, quarter = [], list[_Test](), u / 4
     for step, pair in enumerate(shape.pairs, n):
-        products = [] if sums else [child for child in pair if child < n]
+        products = () if sums else [child for child in pair if child < n]
+        factor = b if products else 1.0
         for child in products or pair[:1]:
-            factor = b if products else 1.0
+            query = (leaf[child], factor), (leaf[sibling[child]], quarter)
             tested.append((step, child))
-            tests.append(
-                test(step, child, ((leaf[child], factor), (leaf[sibling[child]], u / 4)), a + (factor - 1))
-            )
+            tests.append(test(step, child, query, a + (factor - 1)))
     fused, wide = set(), set()
     for (step, child), quarters in zip(tested, (yield from _remainders(tests, slots, format)), strict=True):
         if not quarters:
@@ -86,14 +87,16 @@ def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Asker[Pr
                 f"the nearest number of {precision} bits or more"
             )
         is_fused, is_wide = _FUSED_AND_WIDE[round(quarters)]
-        fused.update([child] * is_fused)
-        wide.update([step] * is_wide)
+        if is_fused:
+            fused.add(child)
+        if is_wide:
+            wide.add(step)
 
     doubtful, tests = [], []
     for step, pair in enumerate(shape.pairs if precision < 53 and (fused or wide) else (), n):
         child = pair[pair[1] in fused or pair[1] in wide]
         if (child in fused or child in wide) and step not in wide:
-            halfway: Sequence[tuple[int, float]] = ((child, b),)
+            halfway: _Terms = ((child, b),)
             if child >= n:  # a·1 + a·(b − 1) is the same tie, made inside the wide child
                 left, right = shape.pairs[child - n]
                 halfway = (leaf[left], 1.0), (leaf[right], u if sums else b - 1)
@@ -104,20 +107,21 @@ def find_steps(shape: Shape, slots: int, format: Format, sums: bool) -> Asker[Pr
     return Program(shape, frozenset(fused), frozenset(wide), frozenset(cast))
 
 
-def _remainders(tests: Sequence[_Test], slots: int, format: Format) -> Asker[list[float]]:
+def _remainders(tests: Sequence[_Test], slots: int, format: Format) -> Probe[list[float]]:
     """What remains in each test, in units of u/4."""
     u, scale = format.unit_roundoff, 1 if format.emax > 15 else 2**13  # so that float16 holds a tiny term
     # So many times b − 1 is small enough for the narrow format to hold every multiple of u/4 up to it.
     sharing = min(2 ** (format.precision // 2 - 3), 256)
-    alike = defaultdict[Hashable, list[int]](list)
+    alike = defaultdict[int, list[int]](list)
     for i, (key, _, _) in enumerate(tests):
         alike[key].append(i)
     groups = [own[i : i + sharing] for own in alike.values() for i in range(0, len(own), sharing)]
     found = [0.0] * len(tests)
     while groups:
-        answers = yield from in_turns(
-            [[(at, value * scale) for i in group for at, value in tests[i][1]] for group in groups], slots
-        )
+        queries = [[term for i in group for term in tests[i][1]] for group in groups]
+        if scale != 1:
+            queries = [[(at, value * scale) for at, value in query] for query in queries]
+        answers = yield from in_batches(queries, slots)
         asked, groups = groups, []
         for group, answer in zip(asked, answers, strict=True):
             quarters = (answer / scale - sum(tests[i][2] for i in group)) * 4 / u / len(group)

@@ -8,7 +8,7 @@ from exact import Floats, Format, Order
 from exact.floats import Step
 from exact.rational import as_numpy
 from exact.verify.reveal import compare, examine, kernels
-from exact.verify.reveal.bench import as_tensor
+from exact.verify.reveal.black_box import as_tensor
 from tests.formats.oracle import assert_same
 
 FORMATS = ["bfloat16", "float16"]

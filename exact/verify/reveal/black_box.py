@@ -1,4 +1,4 @@
-"""A black-box kernel on the bench: inputs that we may overwrite, laid out in memory as the user's were.
+"""A black-box kernel, with inputs that we may overwrite, laid out in memory as the user's were.
 
 One operand carries a pattern in each of its rows (the *lines*) and the other holds one row throughout, so
 every output of a line adds the same products, and one call asks a different question on every line.
@@ -25,13 +25,13 @@ FORMATS = ("bfloat16", "float16", "float32", "float64")
 T = TypeVar("T")
 Query: TypeAlias = Sequence[tuple[int | slice, float]]
 """The (position or run, value) pairs in which a line differs from the background."""
-Asker: TypeAlias = Generator[Sequence[Query], list[float], T]
+Probe: TypeAlias = Generator[Sequence[Query], list[float], T]
 """Yields the queries for one call, is sent their answers, and returns what it has learnt."""
 Slot: TypeAlias = tuple[int, int]
 """An output, as its line and its place in that line."""
 
 
-class Bench:
+class BlackBox:
     def __init__(self, kernel: Callable[..., Any], x: object, w: object | None) -> None:
         self.given = [_operand(x, "x"), *([] if w is None else [_operand(w, "w")])]
         self.dtype, self.terms = self.given[0].dtype, self.given[0].shape[-1]
@@ -41,7 +41,7 @@ class Bench:
         self.format, self.narrow = Format.of(self.dtype), self.dtype.itemsize == 2
         if self.terms > (most := MOST_NARROW_TERMS if self.narrow else MOST_TERMS):
             raise LimitError(f"x has {self.terms:,} terms a sum; reveal takes at most {most:,}")
-        buffers = [_twin(a) for a in self.given]
+        buffers = [_clone(a) for a in self.given]
         self.x = np.atleast_2d(buffers[0])
         self.w = np.ones((1, self.terms), self.dtype) if w is None else np.atleast_2d(buffers[1])
         self.shape = len(self.x), len(self.w)
@@ -65,7 +65,7 @@ class Bench:
         self.calls += 1
         arguments = self._arguments
         if self._overwrites:
-            arguments = [wrap(_twin(a)) for wrap, a in zip(self._wrappers, self._buffers, strict=True)]
+            arguments = [wrap(_clone(a)) for wrap, a in zip(self._wrappers, self._buffers, strict=True)]
         try:
             y = self._kernel(*arguments)
         except Exception as error:
@@ -87,21 +87,21 @@ class Bench:
         return outputs.T if self._by_w else outputs
 
     def ask(
-        self, tasks: Sequence[tuple[Sequence[Slot], Asker[T]]], factor: float, background: float
+        self, tasks: Sequence[tuple[Sequence[Slot], Probe[T]]], factor: float, background: float
     ) -> list[T | NotATreeError]:
-        """Runs askers side by side. Each has slots on lines of its own, and asks one query a slot."""
+        """Runs probes side by side. Each has slots on lines of its own, and asks one query a slot."""
         self.common.fill(factor)
         self.lines.fill(background)
         found: list[Any] = [None] * len(tasks)
 
-        def attend(number: int, slots: Sequence[Slot], asker: Asker[T]) -> Generator[bool, Any, None]:
+        def serve(number: int, slots: Sequence[Slot], probe: Probe[T]) -> Generator[bool, Any, None]:
             """Writes the queries, waits for a call, and takes them out again. Yields whether it waits."""
             lines = [self.lines[line] for line, _ in slots]
             outputs = [self._flat_output(*slot) for slot in slots]
             answers: Any = None
             try:
                 while True:  # plain loops, since a small kernel's call costs no more than these lines do
-                    queries = asker.send(answers)
+                    queries = probe.send(answers)
                     for k, query in enumerate(queries):
                         for position, value in query:
                             lines[k][position] = value
@@ -116,7 +116,7 @@ class Bench:
                 found[number] = error
             yield False
 
-        waiting, y = [attend(number, *task).send for number, task in enumerate(tasks)], None
+        waiting, y = [serve(number, *task).send for number, task in enumerate(tasks)], None
         while len(waiting) > 1:
             waiting = [resume for resume in waiting if resume(y)]
             y = self._result() if waiting else None
@@ -142,7 +142,7 @@ class Bench:
             self.sums = bool((self.call() == 3).all())
 
 
-def in_turns(queries: Sequence[Query], slots: int) -> Asker[list[float]]:
+def in_batches(queries: Sequence[Query], slots: int) -> Probe[list[float]]:
     answers: list[float] = []
     for start in range(0, len(queries), slots):
         answers += yield queries[start : start + slots]
@@ -188,7 +188,7 @@ def as_tensor(a: NDArray[Any]) -> Any:
     return from_numpy(a.view(np.int16)).view(bfloat16) if a.dtype.kind == "V" else from_numpy(a)
 
 
-def _twin(a: NDArray[Any]) -> NDArray[Any]:
+def _clone(a: NDArray[Any]) -> NDArray[Any]:
     """A copy with the same strides and the same address modulo 64: libraries pick kernels by both."""
     extent = a.itemsize
     for stride, size in sorted(zip(map(abs, a.strides), a.shape, strict=True)):
@@ -198,6 +198,6 @@ def _twin(a: NDArray[Any]) -> NDArray[Any]:
     first = sum(-stride * (size - 1) for stride, size in zip(a.strides, a.shape, strict=True) if stride < 0)
     memory = np.zeros(extent + 64, np.uint8)
     first += (a.ctypes.data - memory.ctypes.data - first) % 64
-    twin: NDArray[Any] = np.ndarray(a.shape, a.dtype, memory, first, a.strides)
-    twin[...] = a
-    return twin
+    clone: NDArray[Any] = np.ndarray(a.shape, a.dtype, memory, first, a.strides)
+    clone[...] = a
+    return clone
