@@ -14,6 +14,7 @@ from exact.arguments import whole_number
 from exact.capture.sources import as_net
 from exact.errors import ExactError
 from exact.floats import Floats, Order
+from exact.floats.order import SIMPLE_ORDERS
 from exact.formats import FORMATS, ROUNDINGS, Format, round_floats
 from exact.hopfield import Hopfield
 from exact.nets.net import Layer, Net
@@ -94,7 +95,7 @@ def formats(*, custom: bool = True) -> st.SearchStrategy[Format]:
 
 def orders(terms: int | None = None) -> st.SearchStrategy[Order]:
     """Orders that add two at a time. With `terms`, also every explicit tree over that many."""
-    plain = st.sampled_from(["sequential", "reversed", "pairwise", "halving"]).map(Order.of)
+    plain = st.sampled_from(SIMPLE_ORDERS).map(Order.of)
     counts = st.integers(2, 16)
     named = st.one_of(
         plain,

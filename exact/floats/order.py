@@ -20,13 +20,14 @@ from exact.formats import Format
 
 SIMPLE_ORDERS = ("sequential", "reversed", "pairwise", "halving")
 KERNEL_ORDERS = (
-    *SIMPLE_ORDERS,
-    *(f"lanes:{count}{combine}" for combine in ("", "(halving)") for count in (4, 8, 16, 2, 32)),
+    *("pairwise", "reversed"),
+    *(f"lanes:{count}" for count in (2, 4, 8, 16, 32)),
+    *(f"split:{count}" for count in (2, 3, 4, 8)),
     *(f"blocks:{size}" for size in (16, 32, 64, 128, 256)),
-    *(f"split:{count}" for count in (2, 4, 3, 8)),
-    *(f"lanes:{count}(pairwise)" for count in (4, 8, 16)),
+    *(f"lanes:{count}({combine})" for count in (4, 8, 16) for combine in ("halving", "pairwise")),
+    *("lanes:32(halving)", "halving"),
 )
-"""The trees that real kernels use, likeliest first: those to try against a result's bits."""
+"""What real kernels use besides the plain loop: the trees to try against a result's bits."""
 
 
 @dataclass(frozen=True, init=False, repr=False)

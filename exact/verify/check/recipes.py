@@ -5,15 +5,10 @@ from dataclasses import replace
 from itertools import product
 
 from exact.floats import Floats, Order
+from exact.floats.order import KERNEL_ORDERS
 
 FEW = ("sequential", "pairwise", "reversed")
-MORE = (
-    *(f"lanes:{count}" for count in (2, 4, 8, 16, 32)),
-    *(f"split:{count}" for count in (2, 3, 4, 8)),
-    *(f"blocks:{size}" for size in (32, 64, 128, 256)),
-    *(f"lanes:{count}({combine})" for count in (4, 8, 16) for combine in ("halving", "pairwise")),
-    *("halving", "exact", "kahan"),
-)
+MORE = (*KERNEL_ORDERS, "exact", "kahan")
 TINY_SUM = 8
 """A sum this short has few results in all, so random trees find most of them."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from exact.floats import Floats
 from exact.floats.cores import CORES
+from exact.floats.order import KERNEL_ORDERS
 from exact.formats import Format
 from exact.verify.bounds.interval import Doubles, doubles, rounded
 from exact.verify.edits.sum_edits import narrower
@@ -17,12 +18,6 @@ from exact.verify.residuals import Places, distinct, rms, same, spacing
 
 ACCUMULATOR, PARTIALS, TENSOR_CORE = "narrow accumulator", "narrow split-k partial sums", "tensor core"
 NARROW_SUMS = ("bfloat16", "float16", "float32")
-ORDERS = (
-    *("reversed", "pairwise", "halving"),
-    *(f"lanes:{count}{combine}" for combine in ("", "(halving)") for count in (4, 8, 16, 2, 32)),
-    *(f"blocks:{size}" for size in (16, 32, 64, 128)),
-    *(f"split:{count}" for count in (2, 4)),
-)
 SIZES = tuple(2**power for power in range(1, 13))
 
 
@@ -43,7 +38,8 @@ def narrow_sums(site: Site) -> Iterator[Predictor]:
         yield from (partial(variant, format) for format in formats)
     for format in [format for format in formats if seen is None or _ends_in(sums, seen.values, format)]:
         yield partial(_neighbours, format)
-        yield from (partial(_accumulated, format, order, fma) for fma in (False, True) for order in ORDERS)
+        for fma in False, True:
+            yield from (partial(_accumulated, format, order, fma) for order in KERNEL_ORDERS)
 
 
 def cut_sums(site: Site) -> Iterator[Predictor]:
