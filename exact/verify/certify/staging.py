@@ -304,7 +304,7 @@ class Staging(Bounds):
         if not _varies(*parts):
             return super().join(parts, axis)
         own = [self._operand(part) if _varies(part) else self._joinable(part) for part in parts]
-        numbers = [part.numbers if _varies(part) else self.draft.variables(part) for part in own]
+        numbers = [x.numbers if isinstance(x, Variables) else self.draft.variables(x) for x in own]
         return Variables(np.concatenate(numbers, axis), self._formats([*own, *filter(_varies, parts)]))
 
     def _formats(self, values: Sequence[Value]) -> frozenset[Format] | None:
