@@ -2,18 +2,10 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import files_among, load_model, read_values, typed_numbers
-from exact.cli.options import (
-    WholeNumber,
-    input_shape_option,
-    model_options,
-    scheduler_option,
-    seed_option,
-)
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+import exact
+from exact.cli.inputs import files_among, read_values, typed_numbers
+from exact.cli.options import WholeNumber, input_shape_option, model_options, scheduler_option, seed_option
+from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 _NEEDS = {"error": "floats", "label": "decide", "around": "radius", "radius": "around"}
@@ -45,21 +37,19 @@ _TAKES = {
 @model_options
 @scheduler_option
 @output_option
-def command(model: str, property: str | None, outputs: tuple[str, ...], **given: Any) -> None:
+def command(model: str, property: str | None, outputs: tuple[str, ...], loading: Any, **given: Any) -> None:
     """Prove a property for every input in a box, over the reals and in floats.
 
     PROPERTY is a VNN-LIB file. Without one, give the box, and --decide or limits on the outputs. Exits with 0
     if it is proved, 1 if it is refuted, and 3 if that is unknown.
     """
-    import exact
-
     question = _question(given, property)
-    net, floats, shape = load_model(model, given), given["floats"], given["input_shape"]
+    net, floats, shape = exact.load(model, **loading), given["floats"], given["input_shape"]
     work = {"time_limit": given["time_limit"], "seed": given["seed"], "input_shape": shape}
     region = (exact.Property.load(property),) if property else _box(net, given)
     record: Any
     if question == "against":
-        other = load_model(given["against"], given)
+        other = exact.load(given["against"], **loading)
         record = exact.largest_difference(net, other, *region, at_most=given["at_most"], **work)
     elif question == "error":
         record = exact.largest_error(net, floats, *region, at_most=given["at_most"], **work)

@@ -6,17 +6,10 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import load_model, read_inputs
-from exact.cli.options import (
-    MODEL_OPTIONS,
-    model_options,
-    refuse_options,
-    scheduler_option,
-)
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+import exact
+from exact.cli.inputs import read_inputs
+from exact.cli.options import MODEL_OPTIONS, model_options, refuse_options, scheduler_option
+from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 
@@ -54,6 +47,7 @@ def command(
     reference: str | None,
     format: str | None,
     outputs: tuple[str, ...],
+    loading: dict[str, Any],
     **options: Any,
 ) -> None:
     """Check OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
@@ -74,29 +68,24 @@ def command(
     from exact.files.scripts import file_of, named_function
     from exact.files.tensors import read_tensor, tensor_names
     from exact.files.tensors.quantized import read_quantized
-    from exact.quantization import Scheme
     from exact.quantization.settings import SCHEMES
-    from exact.verify.check import check
 
     rest = list(files)
     inputs = inputs or tuple(rest.pop(0) for _ in rest[:1])
     observed, other = (path or (rest.pop(0) if rest else None) for path in (observed, other))
     if rest or not inputs:
-        raise ExactError(
-            "give the model, its inputs and the observed output, as in: exact check m.onnx x.npy y.npy"
-        )
+        raise ExactError("give the model, its inputs and the observed output: exact check m.onnx x.npy y.npy")
     if model.endswith(".py"):
         raise ExactError(f"{model}: name the function in it too, as in {model}:attention")
-    loading = {name: options.pop(name) for name in MODEL_OPTIONS}
     if model.partition(",")[0] in SCHEMES and not os.path.exists(model):
         refuse_options({"other", "reference", *MODEL_OPTIONS} - {"quantization"}, "a model, not a scheme")
         if len(inputs) > 1 or not observed or other:
             raise ExactError(f"give a scheme one tensor and its result: exact check {model} x.npy y.npy")
         if tensor_names(observed):
-            seen = read_quantized(observed, None, loading["quantization"])
+            seen = read_quantized(observed, None, loading.get("quantization"))
         else:
             seen = _read_observed(observed, format, ())
-        record: Any = check(Scheme(model), read_tensor(inputs[0]), seen, format, **options)
+        record: Any = exact.check(exact.Scheme(model), read_tensor(inputs[0]), seen, format, **options)
         finish(record, outputs, [*inputs, observed])
     with ExitStack() as running:
         code = running.enter_context(named_function(model)) if file_of(model) else None
@@ -110,12 +99,12 @@ def command(
             scripted = reference is not None and file_of(reference)
             original = running.enter_context(named_function(str(reference))) if scripted else reference
             options |= {"format": format, "other": other, "reference": original}
-            record = check(code or model, x if code else _feed(inputs), dump or ..., **options)
+            record = exact.check(code or model, x if code else _feed(inputs), dump or ..., **options)
         else:
-            net = None if code else load_model(model, loading)
+            net = None if code else exact.load(model, **loading)
             net, x = (net, _read_inputs(net, inputs)) if net else with_inputs(code, x)
             results = [path and _read_observed(path, format, net.graph.outputs) for path in (observed, other)]
-            record = check(net, x, results[0], format, other=results[1], **options)
+            record = exact.check(net, x, results[0], format, other=results[1], **options)
     finish(record, outputs, [model, *inputs, observed, other, reference])
 
 

@@ -3,17 +3,10 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import load_model, read_inputs
-from exact.cli.options import (
-    MODEL_OPTIONS,
-    input_shape_option,
-    model_options,
-    seed_option,
-)
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+import exact
+from exact.cli.inputs import read_inputs
+from exact.cli.options import input_shape_option, model_options, seed_option
+from exact.cli.outputs import finish, output_option
 
 
 @click.command("diff")
@@ -43,17 +36,14 @@ from exact.cli.outputs import (
 @model_options
 @output_option
 def command(
-    before: str, after: str, inputs: tuple[str, ...], outputs: tuple[str, ...], **options: Any
+    before: str, after: str, inputs: tuple[str, ...], outputs: tuple[str, ...], loading: Any, **options: Any
 ) -> None:
     """Check that the model AFTER is a correct rewrite of BEFORE: fused, merged, converted or quantized.
 
     Splits their difference into algebra, weight rounding and evaluation rounding. Exits with 0 if they are
     equal or differ by rounding or quantization, 1 if AFTER is wrong, and 3 if that cannot be told.
     """
-    from exact.verify.diff import diff
-
-    nets = [load_model(path, options) for path in (before, after)]
+    nets = [exact.load(path, **loading) for path in (before, after)]
     x = read_inputs(nets[0], inputs) if inputs else None
-    settings = {name: value for name, value in options.items() if name not in MODEL_OPTIONS}
-    record = replace(diff(nets[0], nets[1], x, **settings), names=(before, after))
+    record = replace(exact.diff(nets[0], nets[1], x, **options), names=(before, after))
     finish(record, outputs, [before, after, *inputs], options["seed"])

@@ -4,17 +4,10 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import load_model, read_inputs
-from exact.cli.options import (
-    model_options,
-    seed_option,
-)
-from exact.cli.outputs import (
-    finish,
-    outputs_with,
-    say_saved,
-    split_outputs,
-)
+import exact
+from exact.cli.inputs import read_inputs
+from exact.cli.options import model_options, refuse_options, seed_option
+from exact.cli.outputs import finish, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError
 
 EXPORTS = (".onnx", ".safetensors")
@@ -39,7 +32,7 @@ def command(
     inputs: tuple[str, ...],
     seed: int,
     outputs: tuple[str, ...],
-    **options: Any,
+    loading: dict[str, Any],
 ) -> None:
     """Collapse each run of affine layers in MODEL into one, which is exactly the same function.
 
@@ -48,17 +41,14 @@ def command(
     """
     from exact.files import models, networks
     from exact.files.atomic import write_atomically
-    from exact.floats import Floats
     from exact.verify.flattening import describe, rounding_cost
     from exact.verify.inputs import draw_inputs
 
     exports, reports = split_outputs(outputs, EXPORTS)
-    if (format or inputs) and not exports:
-        raise ExactError(
-            "--format and --inputs concern a rounded file; add -o FILE.onnx or -o FILE.safetensors"
-        )
-    recipe = None if floats is None else Floats.of(floats)
-    net = load_model(model, options)
+    if not exports:
+        refuse_options(["format", "inputs"], "-o FILE.onnx or -o FILE.safetensors")
+    recipe = None if floats is None else exact.Floats.of(floats)
+    net = exact.load(model, **loading)
     x = read_inputs(net, inputs) if inputs else None
     if exports and not inputs:
         with suppress(ExactError):  # tokens and open sizes cannot be drawn; the result says so

@@ -6,17 +6,8 @@ from typing import Any
 
 import click
 
-from exact.cli.options import (
-    WholeNumber,
-    refuse_options,
-    seed_option,
-    sizes,
-)
-from exact.cli.outputs import (
-    finish,
-    outputs_with,
-    split_outputs,
-)
+from exact.cli.options import WholeNumber, refuse_options, seed_option, sizes
+from exact.cli.outputs import finish, outputs_with, split_outputs
 from exact.errors import ExactError
 
 _NEEDS_STATE = ("updates", "script", "schedule", "sweeps")

@@ -1,20 +1,13 @@
-"""Reads the model that a command names, and the numbers that it runs on."""
+"""Reads the numbers that a command runs on, typed or in files."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from exact.cli.options import MODEL_OPTIONS
 from exact.errors import ExactError, located
 
 if TYPE_CHECKING:
     from exact.nets.net import Net
-
-
-def load_model(path: str, options: Mapping[str, Any]) -> "Net":
-    from exact.capture.sources import load
-
-    return load(path, **{name: options[name] for name in MODEL_OPTIONS if options[name] is not None})
 
 
 def split_numbers(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The options that several commands take, and the types of their values."""
 
+import functools
 from collections.abc import Callable, Container
 from typing import Any, TypeAlias
 
@@ -50,30 +51,32 @@ MODEL_OPTIONS = ("activations", "layer", "quantization", "normalise")
 
 
 def model_options(function: Command) -> Command:
-    """The options that `load_model` takes."""
-    activations = click.option(
+    """The command gets those that were given as one dict, `loading`, which `exact.load` takes."""
+
+    @click.option(
         "--activations",
         metavar="NAMES",
         help="For a state dict: one activation for all hidden layers (relu; none), or a list (relu,tanh).",
     )
-    layer = click.option(
-        "--layer",
-        metavar="NAMES",
-        help="For a state dict: the one layer to load, or several in running order.",
-    )
-    quantization = click.option(
+    @click.option("--layer", metavar="NAMES", help="For a state dict: the layers to load, in running order.")
+    @click.option(
         "--quantization",
         metavar="WORDS",
         help="For a quantized checkpoint, what its config leaves open: a layout, block=SIZES, weights-only.",
     )
-    normalise = click.option(
+    @click.option(
         "--no-normalise",
         "normalise",
         flag_value=False,
         default=None,
         help="For an NNet file: only the layers, without clipping and scaling.",
     )
-    return activations(layer(quantization(normalise(function))))
+    @functools.wraps(function)
+    def grouped(**options: Any) -> Any:
+        loading = {name: value for name in MODEL_OPTIONS if (value := options.pop(name)) is not None}
+        return function(loading=loading, **options)
+
+    return grouped
 
 
 def refuse_options(names: Container[str | None], need: str) -> None:

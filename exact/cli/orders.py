@@ -4,18 +4,10 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import load_model, read_inputs, typed_numbers
-from exact.cli.options import (
-    MODEL_OPTIONS,
-    WholeNumber,
-    model_options,
-    refuse_options,
-    seed_option,
-)
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+import exact
+from exact.cli.inputs import read_inputs, typed_numbers
+from exact.cli.options import MODEL_OPTIONS, WholeNumber, model_options, refuse_options, seed_option
+from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 
@@ -51,13 +43,8 @@ def command(
     count: int | None,
     bias: str | None,
     floats: str,
-    value: str | None,
-    whole_trace: bool,
     outputs: tuple[str, ...],
-    decide: str | None,
-    samples: int | None,
-    searches: int,
-    seed: int,
+    loading: dict[str, Any],
     **options: Any,
 ) -> None:
     """Study a sum, a dot product or a model's outputs over all orders of addition.
@@ -65,40 +52,34 @@ def command(
     FILE is a model, or a tensor (.npy, text, or ARCHIVE:NAME): a row of terms, or a matrix with a sum in each
     row. With --decide the exit code is 1 for a flip or a tie, and 3 if that is unknown.
     """
-    from exact.floats import Floats
-    from exact.nets.net import Layer, Net
+    from exact.verify.inputs import draw_inputs
     from exact.verify.orders.records import Stability
-    from exact.verify.orders.study import extremes
 
     if (file is None) == (terms is None):
         raise ExactError("give the sum or the model once: either FILE, or --terms 1e8,1,-1e8")
     if bool(inputs) + (typed is not None) + (count is not None) > 1:
         raise ExactError("give the inputs once: --inputs FILE, -x NUMBERS or --count N")
-    recipe, x, biases = Floats.of(floats), typed_numbers(typed), typed_numbers(bias)
+    recipe, x, biases = exact.Floats.of(floats), typed_numbers(typed), typed_numbers(bias)
     subject: Any = typed_numbers(terms) if file is None else _tensor(file, recipe)
     if subject is not None:
         refuse_options(MODEL_OPTIONS, "a model")
     if subject is None and file is not None:
-        subject = load_model(file, options)
+        subject = exact.load(file, **loading)
     elif file is not None and subject.ndim == 2:
-        ones = x is None and not inputs and not count
-        subject, x, biases = Net([Layer(subject, biases)]), [1] * subject.shape[1] if ones else x, None
-    if isinstance(subject, Net):
+        if x is None and not inputs and not count:
+            x = [1] * subject.shape[1]
+        subject, biases = exact.Net([exact.Layer(subject, biases)]), None
+    if isinstance(subject, exact.Net):
         if inputs:
             x = read_inputs(subject, inputs)
         elif x is None:
-            from exact.verify.inputs import draw_inputs
-
-            x = draw_inputs(subject, count or 8, seed)
+            x = draw_inputs(subject, count or 8, options["seed"])
     elif count or inputs[1:]:
         raise ExactError("a dot product takes one row of factors: -x NUMBERS, or one --inputs FILE")
     elif inputs:
         x = _tensor(inputs[0], recipe, surely=True)
-    effort = {"samples": samples, "searches": searches, "seed": seed}
-    study = extremes(
-        subject, recipe, x, bias=biases, decide=decide, value=value, whole_trace=whole_trace, **effort
-    )
-    finish(Stability(study) if decide else study, outputs, [file, *inputs], seed)
+    study = exact.extremes(subject, recipe, x, bias=biases, **options)
+    finish(Stability(study) if options["decide"] else study, outputs, [file, *inputs], options["seed"])
 
 
 def _tensor(path: str, recipe: Any, surely: bool = False) -> Any:

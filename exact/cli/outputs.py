@@ -49,15 +49,8 @@ def outputs_with(*endings: str) -> Callable[[Command], Command]:
             return function(**options)
 
         forms = ", ".join([".html, .md, .json, .xml (JUnit), .txt", *endings])
-        option = click.option(
-            "-o",
-            "--output",
-            "outputs",
-            multiple=True,
-            metavar="FILE",
-            help=f"Save in the form that the ending names: {forms}. Can be repeated.",
-        )
-        return option(checked)
+        help = f"Save in the form that the ending names: {forms}. Can be repeated."
+        return click.option("-o", "--output", "outputs", multiple=True, metavar="FILE", help=help)(checked)
 
     return decorate
 

@@ -2,10 +2,7 @@ from pathlib import Path
 
 import click
 
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+from exact.cli.outputs import finish, output_option
 
 
 @click.command("prove")

@@ -12,10 +12,7 @@ from typing import Any
 
 import click
 
-from exact.cli.outputs import (
-    Finished,
-    check_output,
-)
+from exact.cli.outputs import Finished, check_output
 from exact.errors import ExactError, located
 from exact.files.rechecking import rechecking
 from exact.records import KINDS, Record

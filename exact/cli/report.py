@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from exact.cli.inputs import files_among, load_model, read_inputs, read_values
+import exact
+from exact.cli.inputs import files_among, read_inputs, read_values
 from exact.cli.options import (
     MODEL_OPTIONS,
     WholeNumber,
@@ -12,10 +13,7 @@ from exact.cli.options import (
     scheduler_option,
     seed_option,
 )
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 DEFAULT_PAGE = "exact-report.html"
@@ -50,41 +48,36 @@ def command(
     model: str | None,
     inputs: tuple[str, ...],
     floats: tuple[str, ...],
-    count: int | None,
-    seed: int,
-    scheduler: str | None,
     outputs: tuple[str, ...],
-    **options: Any,
+    loading: dict[str, Any],
+    **asked: Any,
 ) -> None:
     """Run MODEL exactly and in floats, and report the errors and the decisions that change.
 
     With no MODEL, this is a tour of three examples. Without -o, the page is saved as exact-report.html. A
     limit applies to every recipe in the report, so name yours with --floats.
     """
-    from exact.verify.network.comparison import compare
-
     outputs = outputs or (DEFAULT_PAGE,)
-    asked = {name: options.pop(name) for name in ("decide", "same_decision", "max_error", "max_ulps")}
-    box, claim, time_limit = (options.pop(name) for name in ("box", "property", "time_limit"))
+    box, claim, time_limit = (asked.pop(name) for name in ("box", "property", "time_limit"))
     if box and claim:
         raise ExactError(f"{claim} states the box; leave out --box")
     if not (box or claim):
         refuse_options(["time_limit"], "--box or --property")
-    if inputs and count:
+    if inputs and asked["count"]:
         raise ExactError("--count is for drawn inputs; leave it out when you give --inputs")
     if model is None:
-        refuse_options(["inputs", "count", "box", "property", *asked, *MODEL_OPTIONS], "a model")
+        refuse_options(["inputs", "box", "property", *asked, *MODEL_OPTIONS], "a model")
         from exact.verify.network.examples import tour
 
         finish(tour(floats), outputs)
-    net = load_model(model, options)
+    net = exact.load(model, **loading)
     x = read_inputs(net, inputs) if inputs else None
-    asked |= {"count": count, "seed": seed, "name": Path(model).name, "scheduler": scheduler}
+    asked["name"] = Path(model).name
     if box or claim:
         from exact.verify.certify.reporting import report_on_box
 
         region = [read_values(text, "--box") for text in box] if box else [Path(claim)]
         boxed = report_on_box(net, region, x, floats, 20 if time_limit is None else time_limit, **asked)
-        finish(boxed, outputs, [model, *inputs, claim, *files_among(box or ())], seed)
-    record = compare(net, x, floats or None, **asked)
+        finish(boxed, outputs, [model, *inputs, claim, *files_among(box or ())], asked["seed"])
+    record = exact.compare(net, x, floats or None, **asked)
     finish(record, outputs, [model, *inputs], record.seed)

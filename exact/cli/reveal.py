@@ -4,15 +4,8 @@ import os
 
 import click
 
-from exact.cli.options import (
-    WholeNumber,
-    seed_option,
-)
-from exact.cli.outputs import (
-    check_output,
-    finish,
-    output_option,
-)
+from exact.cli.options import WholeNumber, seed_option
+from exact.cli.outputs import check_output, finish, output_option
 from exact.errors import ExactError
 
 

@@ -1,20 +1,12 @@
 import re
-from contextlib import nullcontext
 from typing import Any
 
 import click
 
-from exact.cli.inputs import load_model, read_inputs, split_numbers
-from exact.cli.options import (
-    model_options,
-    scheduler_option,
-)
-from exact.cli.outputs import (
-    finish,
-    outputs_with,
-    say_saved,
-    split_outputs,
-)
+import exact
+from exact.cli.inputs import read_inputs, split_numbers
+from exact.cli.options import model_options, scheduler_option
+from exact.cli.outputs import finish, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError, located
 
 TENSORS = (".csv", ".npy")
@@ -43,22 +35,24 @@ def command(
     neurons: tuple[str, ...],
     scheduler: str | None,
     outputs: tuple[str, ...],
-    **options: Any,
+    loading: dict[str, Any],
 ) -> None:
     """Print MODEL's exact outputs, as fractions; or those that a float recipe gives, bit for bit."""
     from exact.files.tensors import write_tensor
-    from exact.verify.run import run
 
     if bool(inputs) == (typed is not None):
         raise ExactError("give the input once: either --inputs FILE, or -x 0.5,-0.2,1/3")
-    net = load_model(model, options)
+    net = exact.load(model, **loading)
     tensors, reports = split_outputs(outputs, TENSORS)
     if tensors and len(net.graph.outputs) > 1:
         raise ExactError(f"{tensors[0]}: the model has {len(net.graph.outputs)} outputs; save them as .json")
-    with located("-x") if typed is not None else nullcontext():
-        x = read_inputs(net, inputs) if typed is None else net.batch(split_numbers(typed))
+    if typed is None:
+        x = read_inputs(net, inputs)
+    else:
+        with located("-x"):
+            x = net.batch(split_numbers(typed))
     shown = [_neuron(text) for text in neurons] or working
-    record = run(net, x, floats, round=format, working=shown, scheduler=scheduler)
+    record = exact.run(net, x, floats, round=format, working=shown, scheduler=scheduler)
     for path in tensors:
         write_tensor(path, *record.outputs.values())
         say_saved(path)

@@ -2,13 +2,8 @@
 
 import click
 
-from exact.cli.options import (
-    refuse_options,
-)
-from exact.cli.outputs import (
-    deliver,
-    output_option,
-)
+from exact.cli.options import refuse_options
+from exact.cli.outputs import deliver, output_option
 
 
 @click.command("show")

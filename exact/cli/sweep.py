@@ -5,15 +5,8 @@ from typing import Any
 
 import click
 
-from exact.cli.options import (
-    WholeNumber,
-    seed_option,
-    sizes,
-)
-from exact.cli.outputs import (
-    finish,
-    output_option,
-)
+from exact.cli.options import WholeNumber, seed_option, sizes
+from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 

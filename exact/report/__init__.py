@@ -10,6 +10,7 @@ from exact.arguments import checked_path
 from exact.errors import ExactError
 from exact.files.atomic import write_atomically
 from exact.records import Record
+from exact.report import saved
 from exact.report.paging import page_of
 from exact.report.provenance import Provenance
 from exact.report.results import gather
@@ -32,8 +33,6 @@ def render(record: Record, form: str, provenance: Provenance | None = None) -> s
     Text without a provenance is the short summary for a terminal; with one, it is the whole report.
     """
     if form == "json":
-        from exact.report import saved
-
         return saved.dumps(record, provenance)
     if form == "notebook":
         from exact.report import html
@@ -57,13 +56,9 @@ def save(record: Record, path: str | PathLike[str], provenance: Provenance | Non
 
 def load(path: str | PathLike[str]) -> Record:
     """The record in a saved .json result."""
-    from exact.report import saved
-
     return saved.read(path)[0]
 
 
 def loads(text: str) -> Record:
     """The record that `render(record, "json")` wrote."""
-    from exact.report import saved
-
     return saved.loads(text, "the saved result")[0]

@@ -36,9 +36,7 @@ def _shows_a_picture(block: Block) -> bool:
 
 def numeric_columns(table: Table) -> list[bool]:
     """The columns that hold only numbers, which are set flush right and never wrapped."""
-    columns = (
-        [cell for cell in column if cell not in _BLANKS] for column in zip(*rows_of(table), strict=True)
-    )
+    columns = (set(column) - _BLANKS for column in zip(*rows_of(table), strict=True))
     found = [bool(column) and all(map(_NUMBER.fullmatch, column)) for column in columns]
     return found or [False] * len(table.header)
 

@@ -5,7 +5,6 @@ The template escapes every string. Only this package's own drawings and formulas
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -30,8 +29,7 @@ def fragment(page: Page, provenance: Provenance | None = None) -> str:
 
 
 def _fill(page: Page, provenance: Provenance | None, whole: bool) -> str:
-    if provenance:
-        page = replace(page, blocks=[*page.blocks, provenance.section()])
+    page = provenance.after(page) if provenance else page
     parts = [(i, b.title) for i, b in enumerate(page.blocks) if isinstance(b, Section | Page) and b.title]
     anchors = {id(page.blocks[i]): f"part-{i}" for i, _ in parts} if whole else {}
     contents = parts if whole and 4 <= len(parts) <= 14 else []

@@ -24,7 +24,7 @@ _SPECIAL = re.compile(
 
 def render(page: Page, provenance: Provenance | None = None) -> str:
     mark = "" if page.outcome == "holds" else f"{_MARKS[page.outcome]} **{cells.VERDICTS[page.outcome]}.** "
-    blocks = [*page.blocks, *([provenance.section()] if provenance else ())]
+    blocks = (provenance.after(page) if provenance else page).blocks
     parts = [f"# {escape(page.title)}", f"> {mark}{escape(page.headline)}", *_blocks(blocks, 2)]
     return "\n\n".join(parts) + "\n"
 
@@ -60,11 +60,8 @@ def _block(block: Block, level: int) -> list[str]:
             body = _blocks(block.blocks, level + 1)
             if block.detail and body:
                 summary = html.escape(cells.visible(block.title))
-                return [
-                    f"<details{' open' * cells.starts_open(block)}><summary>{summary}</summary>",
-                    *body,
-                    "</details>",
-                ]
+                state = " open" if cells.starts_open(block) else ""
+                return [f"<details{state}><summary>{summary}</summary>", *body, "</details>"]
             return [f"{heading} {escape(block.title)}", *body] if body else []
         case Page():
             title = f"{heading} {_MARKS[block.outcome]} {escape(block.title)}"

@@ -57,9 +57,8 @@ def pruned(root: Branch, most: int) -> Branch:
         if id(branch) not in opened:
             return Branch(f"… {_leaves(branch.children):,} terms") if branch.children else branch
         kept, rest = branch.children[:most], branch.children[most:]
-        return Branch(
-            branch.label, [*map(copy, kept), *([Branch(f"… {_leaves(rest):,} terms")] if rest else ())]
-        )
+        hidden = [Branch(f"… {_leaves(rest):,} terms")] if rest else []
+        return Branch(branch.label, [*map(copy, kept), *hidden])
 
     return copy(root)
 

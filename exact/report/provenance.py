@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from exact import __version__
 from exact.files.parts import with_parts
 from exact.files.paths import reading, split_name
-from exact.report.page import Block, Code, Facts, Section, Text
+from exact.report.page import Block, Code, Facts, Page, Section, Text
 
 _PACKAGES = ("numpy", "ml_dtypes", "numba", "python-flint", "sympy", "onnx")
 
@@ -31,19 +31,14 @@ class Provenance:
     def of(cls, record: object) -> "Provenance":
         """For a result that was made in Python."""
         call = getattr(record, "_call", None)
-        files = [
-            part for text in cls.texts_in(call["arguments"] if call else {}) for part in with_parts(text)
-        ]
-        return cls.collect(files, call=call)
+        texts = cls.texts_in(call["arguments"] if call else {})
+        return cls.collect((part for text in texts for part in with_parts(text)), call=call)
 
     @staticmethod
     def texts_in(arguments: Mapping[str, Any]) -> list[str]:
         """The arguments that could be paths."""
-        lists = (
-            given if isinstance(given, tuple) else (given,)
-            for key, given in arguments.items()
-            if key != "name"
-        )
+        values = (given for key, given in arguments.items() if key != "name")
+        lists = (given if isinstance(given, tuple) else (given,) for given in values)
         return [item for items in lists for item in items if isinstance(item, str)]
 
     @classmethod
@@ -57,17 +52,12 @@ class Provenance:
         from importlib.metadata import version
 
         paths = dict.fromkeys(split_name(path)[0] for path in inputs)
+        hashes = {path.as_posix(): _sha256(path) for path in paths if os.path.isfile(path)}
         versions = {"exact-nn": __version__, "Python": platform.python_version()}
-        return cls(
-            command,
-            seed,
-            {path.as_posix(): _sha256(path) for path in paths if os.path.isfile(path)},
-            versions | {name: version(name) for name in _PACKAGES},
-            call,
-        )
+        return cls(command, seed, hashes, versions | {name: version(name) for name in _PACKAGES}, call)
 
-    def section(self) -> Section:
-        """The last section of a report, which ends on the command."""
+    def after(self, page: Page) -> Page:
+        """The page with a last section, which ends on the command."""
         versions = ", ".join(f"{name} {number}" for name, number in self.versions.items())
         seed = [] if self.seed is None else [("Seed", str(self.seed))]
         blocks: list[Block] = [Facts([("Versions", versions), *seed])]
@@ -76,7 +66,7 @@ class Provenance:
             blocks += [Text("The inputs, as sha256sum lists them:"), Code(sums)]
         if self.command:
             blocks += [Text("The command:"), Code(self.command)]
-        return Section("Reproduce", blocks)
+        return replace(page, blocks=[*page.blocks, Section("Reproduce", blocks)])
 
 
 def _sha256(path: Path) -> str:

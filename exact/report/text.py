@@ -14,8 +14,8 @@ WIDTH = 110
 def render(page: Page, provenance: Provenance | None = None, width: int = WIDTH) -> str:
     """The summary; or with a provenance, the whole report."""
     if provenance:
-        page = replace(page, blocks=[*page.blocks, provenance.section()])
-    return whole(page, width) + "\n" if provenance else "\n".join(_Writer(width, False).page(page))
+        return whole(provenance.after(page), width) + "\n"
+    return "\n".join(_Writer(width, False).page(page))
 
 
 def whole(page: Page, width: int = WIDTH) -> str:
@@ -93,14 +93,12 @@ class _Writer:
         for _ in range(sum(widths) + 2 * len(widths) - 2 - self.width):
             if slack := [i for i, width in enumerate(widths) if width > least[i]]:
                 widths[max(slack, key=lambda i: widths[i] - least[i])] -= 1
-        lines = []
+        lines, pads = [], [str.rjust if right else str.ljust for right in flush]
         for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
             parts = [_wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
             for i in range(max(map(len, parts), default=0)):
                 texts = (part[i] if i < len(part) else "" for part in parts)
-                padded = (
-                    t.rjust(w) if r else t.ljust(w) for t, w, r in zip(texts, widths, flush, strict=True)
-                )
+                padded = (pad(text, width) for pad, text, width in zip(pads, texts, widths, strict=True))
                 lines.append("  ".join(padded).rstrip())
         return lines
 

@@ -36,9 +36,8 @@ def draw_inputs(net: Net, count: int | None, seed: int, boxes: Any = None) -> di
     drawn = {name: generator.random((count, *shape), np.float32) for name, shape in shapes.items()}
     for name, values in drawn.items():
         if boxes is not None:
-            low, high = (
-                boxes[generator.integers(len(boxes), size=count)].swapaxes(0, 1).reshape(2, *values.shape)
-            )
+            chosen = boxes[generator.integers(len(boxes), size=count)]
+            low, high = chosen.swapaxes(0, 1).reshape(2, *values.shape)
             drawn[name] = (low + values * (high - low)).astype(np.float32)
         elif limits := _clipped_to(net.graph, name):
             low, high = (np.broadcast_to(limit, (1, *shapes[name])) for limit in limits)
@@ -51,12 +50,10 @@ def _clipped_to(graph: Graph, name: str) -> tuple[Any, Any] | None:
     limits = []
     for op in ("Max", "Min"):
         node = next((node for node in graph.nodes if node.op == op and node.inputs[0] == name), None)
-        if (
-            node is None
-            or len(node.inputs) != 2
-            or not isinstance(graph.constants.get(node.inputs[1]), Array)
-        ):
+        if node is None or len(node.inputs) != 2:
             return None
-        limits.append(graph.constants[node.inputs[1]].round("float64"))
+        if not isinstance(limit := graph.constants.get(node.inputs[1]), Array):
+            return None
+        limits.append(limit.round("float64"))
         (name,) = node.outputs
     return (limits[0], limits[1]) if np.isfinite(limits[1] - limits[0]).all() else None

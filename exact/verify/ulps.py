@@ -27,9 +27,8 @@ def ulps(observed: object, exact_values: object, format: "str | Format | None" =
             f"observed has shape {values.shape} but the exact values {reference.shape}; match them"
         )
     finite = np.isfinite(values)
-    return np.where(
-        finite, settle(partial(_ulps, format), array(np.where(finite, values, 0)), reference), values
-    )
+    figures = settle(partial(_ulps, format), array(np.where(finite, values, 0)), reference)
+    return np.where(finite, figures, values)
 
 
 def ulps_between(values: object, reference: object, format: Format) -> NDArray[np.float64]:
@@ -42,9 +41,8 @@ def ulps_between(values: object, reference: object, format: Format) -> NDArray[n
         return settle(partial(_ulps, format), a, b)
     except UndecidedError:
         lower, upper = bounds(b)
-        return quotient(
-            bounds(a)[0] - upper, np.minimum(spacing_at(lower, format), spacing_at(upper, format))
-        )
+        finer = np.minimum(spacing_at(lower, format), spacing_at(upper, format))
+        return quotient(bounds(a)[0] - upper, finer)
 
 
 def _ulps(format: Format, a: Bounds, b: Bounds) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from exact.rational import bounds
 from exact.report import numbers
 from exact.report.page import Block, Chart, Facts, Heatmap, Page, Section, Series, Table, Text
 from exact.report.paging import page_of
-from exact.verify.check.records import Check, Distance, Element, LayerChecks, Tolerance
+from exact.verify.check.records import Check, Element, LayerChecks, Tolerance
 from exact.verify.summaries import BINS, histogram
 
 ROWS = 200
@@ -27,16 +27,14 @@ SCOPES = {
 }
 
 
-def view(record: Check | LayerChecks | Element | Tolerance | Distance) -> Page:
+def view(record: Check | LayerChecks | Element | Tolerance) -> Page:
     if isinstance(record, Check):
         return _check(record)
     if isinstance(record, LayerChecks):
         return _layers(record)
     if isinstance(record, Element):
         return Page("One output", _position(record), [_element(record)])
-    if isinstance(record, Tolerance):
-        return Page("Tolerance", _tolerance(record))
-    return Page("Distance", f"At most {numbers.measure(record.greatest)} from exact.")
+    return Page("Tolerance", _tolerance(record))
 
 
 def _check(record: Check) -> Page:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from exact.report import numbers
 from exact.report.page import Block, Code, Facts, Heatmap, Page, Section, Table, Text
 from exact.report.summation import picture
-from exact.verify.reveal.records import Parting, RecipeComparison, Revealed, Variant
+from exact.verify.reveal.records import Parting, RecipeComparison, Revealed
 
 SHOWN, TEXT_WIDTH, MAP_SIDE = 8, 600, 128
 _UNTESTED = (
@@ -17,17 +17,8 @@ _UNTESTED = (
 )
 
 
-def view(record: Revealed | RecipeComparison | Parting | Variant) -> Page:
-    match record:
-        case Revealed():
-            return _revealed(record)
-        case RecipeComparison():
-            return _comparison(record)
-        case Parting():
-            return Page("First difference", "Two recipes differ here.", _parting(record, ["First", "Second"]))
-        case Variant():
-            users = numbers.count(record.outputs, "output")
-            return Page("Order", f"{users} use this.", [Code(str(record.order))])
+def view(record: Revealed | RecipeComparison) -> Page:
+    return _revealed(record) if isinstance(record, Revealed) else _comparison(record)
 
 
 def _revealed(record: Revealed) -> Page:

@@ -15,9 +15,7 @@ _MEANINGS = {
 }
 
 
-def view(record: Sweep | Bound) -> Page:
-    if isinstance(record, Bound):
-        return Page("Bound", f"{_label(record)}. {_MEANINGS[record.kind]}")
+def view(record: Sweep) -> Page:
     names, sizes, rms = [str(floats) for floats in record.recipes], record.sizes, record.rms
     ends = dict.fromkeys([int(rms[:, -1].argmin()), int(rms[:, -1].argmax())])
     span = " to ".join(f"{_error(rms[i, -1])} under {names[i]}" for i in ends)

@@ -81,9 +81,8 @@ def compare(
         # A recipe that draws random numbers, or whose order differs by row, must see the whole batch.
         whole = any(recipe.positional for recipe in recipes)
         chunks = [Chunk(batch, 0, total)] if whole else _chunks(net, batch, total)
-        errors = tuple(
-            reduce(lambda a, b: list(map(merge, a, b)), run_jobs(measure, prepared, chunks, scheduler))
-        )
+        parts = run_jobs(measure, prepared, chunks, scheduler)
+        errors = tuple(reduce(lambda a, b: list(map(merge, a, b)), parts))
     outputs, layers, closer = details(prepared, first)
     return Comparison(
         name,

@@ -45,11 +45,8 @@ def details(prepared: Prepared, runs: Runs) -> tuple[dict[str, Any], tuple[str, 
             if np.isfinite([layered.observed, collapsed.observed]).all():
                 apart = tuple(step_distance(layered.observed, collapsed.observed, format).tolist())
         found.append(Detail(by_layer, layered, collapsed, apart))
-    return (
-        {name: _kept(runs.written[name]) for name in net.graph.outputs},
-        tuple(steps.values()),
-        tuple(found),
-    )
+    outputs = {name: _kept(runs.written[name]) for name in net.graph.outputs}
+    return outputs, tuple(steps.values()), tuple(found)
 
 
 def _first(values: Any) -> Any:

@@ -78,9 +78,8 @@ def _exact_sum(units: NDArray[np.float64]) -> Any:
 def _correctly_rounded(observed: NDArray[np.float64], exact: Real, format: Format) -> tuple[int, int]:
     def ends() -> list[NDArray[np.float64]]:
         lower, upper = bounds(exact)
-        return [
-            end.round(format).astype(np.float64) for end in ([lower] if lower is upper else [lower, upper])
-        ]
+        distinct = [lower] if lower is upper else [lower, upper]
+        return [end.round(format).astype(np.float64) for end in distinct]
 
     rounded = ends()
     if not np.array_equal(rounded[0], rounded[-1], equal_nan=True):
