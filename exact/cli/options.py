@@ -11,7 +11,7 @@ from exact.errors import ExactError
 Command: TypeAlias = Callable[..., Any]
 
 
-class WholeNumber(click.ParamType):
+class WholeNumber(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
     name = "N"
 
     def __init__(self, least: int) -> None:

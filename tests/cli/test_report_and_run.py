@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 import exact
 from exact import report
 from exact.files.tensors import read_tensor
+from exact.verify.network import examples
+from exact.verify.theorems import run_theorems
 
 
 def save(weights, op="Relu"):
@@ -21,7 +23,8 @@ def save(weights, op="Relu"):
     return "model.onnx"
 
 
-def test_the_tour_shows_the_known_answers(cli):
+def test_the_tour_shows_the_known_answers(cli, monkeypatch):
+    monkeypatch.setattr(examples, "run_theorems", lambda: run_theorems("collapse"))  # test_prove.py runs all
     result = cli("report")
     assert result.exit_code == 0
     page = Path("exact-report.html").read_text()

@@ -88,7 +88,7 @@ def _assess(observed: NDArray[Any], reference: Doubles, atol: float, rtol: float
 def _map(scores: NDArray[Any], shape: tuple[int, ...]) -> Doubles:
     """The greatest score in each cell of a coarse grid, with the last axis across."""
     grid = scores.reshape(-1, shape[-1] if shape else 1)
-    return np.minimum(error_map(grid, (MAP_SIZE, MAP_SIZE)), 1e30).astype(np.float64)
+    return np.asarray(np.minimum(error_map(grid, (MAP_SIZE, MAP_SIZE)), 1e30), np.float64)
 
 
 def distances(net: Net, x: object, first: NDArray[Any], second: NDArray[Any]) -> tuple[Distance, Distance]:

@@ -122,7 +122,7 @@ class Runs:
         for net, inputs, results in self._exact:
             if net is variant.stored and _same(inputs, x):
                 return results
-        results = _unless_overflow(self._run, variant.stored, x)
+        results: dict[str, Any] | None = _unless_overflow(self._run, variant.stored, x)
         self._exact.append((variant.stored, x, results))
         return results
 
