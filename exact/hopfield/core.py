@@ -15,7 +15,7 @@ from exact.frozen import Frozen
 from exact.hopfield import rule
 from exact.hopfield.cells import Signs
 from exact.hopfield.estimates import Estimator
-from exact.hopfield.functions import Function
+from exact.hopfield.functions import Function, Power
 from exact.hopfield.numbers import Number, sign
 from exact.hopfield.patterns import Overlaps, Patterns
 
@@ -50,7 +50,7 @@ class Core(Frozen):
             indices = np.arange(self.patterns.neurons)[neurons]
             for s in np.flatnonzero(unsure.any(axis=1)):
                 own = indices[unsure[s]]
-                twins = self._twins(overlaps[s], states[s], own)
+                twins = _twins(own, self._agreements(overlaps[s], states[s], own)[1])
                 found = {i: sign(self.margin(overlaps[s], states[s], i)) for i in set(twins)}
                 signs[s, unsure[s]] = states[s, own] * [found[i] for i in twins]
         return signs
@@ -81,29 +81,30 @@ class Core(Frozen):
 
     def weakest(self, overlaps: Overlaps, states: Signs) -> Iterator[tuple[Number, int]]:
         """Each state's least margin, and the first neuron that has it."""
+        # In a steep F one memory outweighs the rest, and float32 would leave half the neurons level.
+        dtype = np.float32 if isinstance(self.function, Power) and self.function.degree <= 8 else np.float64
         # A memory that equals the state adds the same to every margin, and would drown the differences.
-        fields, bound = self._estimator.fields(overlaps, states, slice(None), np.float64, skip_equal=True)
+        fields, bounds = self._estimator.fields(overlaps, states, slice(None), dtype, skip_equal=True)
         margins = fields * states
-        close = margins <= margins.min(axis=1, keepdims=True) + 2 * bound
-        for o, state, near, inexact in zip(overlaps, states, close, bound[:, 0], strict=True):
-            twins = self._twins(o, state, np.flatnonzero(near)[: None if inexact else 1])
-            yield min((self.margin(o, state, i), i) for i in set(twins))
+        close = margins <= margins.min(axis=1, keepdims=True) + 2 * bounds
+        for o, state, near, bound in zip(overlaps, states, close, bounds[:, 0], strict=True):
+            neurons = np.flatnonzero(near)
+            candidates = [int(neurons[0])]
+            if bound and len(neurons) > 1:
+                levels, agreements = self._agreements(o, state, neurons)
+                kept = self._estimator.may_be_least(levels, agreements)
+                candidates = _twins(neurons[kept], agreements[kept])
+            yield min((self.margin(o, state, i), i) for i in set(candidates))
 
-    def _twins(self, overlaps: Overlaps, state: Signs, neurons: NDArray[np.intp]) -> list[int]:
-        """For each neuron, the first of them that is sure to have the same margin.
+    def _agreements(self, overlaps: Overlaps, state: Signs, neurons: Any) -> tuple[Overlaps, Overlaps]:
+        """The distinct overlaps, and as [neuron, overlap] the Σ ξ·v over the memories that have each.
 
-        A margin depends only on how many memories of each overlap agree with the state at that neuron.
+        A neuron's margin depends on its row alone: it is ½·Σ agreement·a(overlap), plus a term common to all.
         """
-        if len(neurons) == 1:
-            return [int(neurons[0])]
-        order = overlaps.argsort()
-        starts = np.unique(overlaps[order], return_index=True)[1]
-        pulls = np.add.reduceat(
-            self.patterns.columns[neurons].take(order, axis=1), starts, axis=1, dtype=np.int32
-        )
-        first: dict[bytes, int] = {}
-        pulls *= state[neurons, None]
-        return [first.setdefault(row.tobytes(), i) for row, i in zip(pulls, neurons.tolist(), strict=True)]
+        order = overlaps.astype(np.min_scalar_type(-self.patterns.neurons - 1)).argsort(kind="stable")
+        levels, starts = np.unique(overlaps[order], return_index=True)
+        columns = self.patterns.columns[neurons].take(order, axis=1)
+        return levels, np.add.reduceat(columns, starts, axis=1, dtype=np.int32) * state[neurons, None]
 
     def _estimated_signs(
         self, overlaps: Overlaps, states: Signs, neurons: Any, dtype: Any
@@ -111,6 +112,12 @@ class Core(Frozen):
         """The estimates' signs, and which of them the bound leaves open."""
         fields, bound = self._estimator.fields(overlaps, states, neurons, dtype)
         return (fields > 0).view(np.int8) - (fields < 0).view(np.int8), np.abs(fields) < bound
+
+
+def _twins(neurons: NDArray[np.intp], agreements: Overlaps) -> list[int]:
+    """For each neuron, the first of them with the same agreements, and so the same margin."""
+    first: dict[bytes, int] = {}
+    return [first.setdefault(row.tobytes(), i) for row, i in zip(agreements, neurons.tolist(), strict=True)]
 
 
 def _terms(plus: Overlaps, minus: Overlaps | None = None) -> tuple[list[int], list[int]]:

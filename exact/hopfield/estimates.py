@@ -64,6 +64,23 @@ class Estimator:
         exact = table[:, 3].all() & (np.ldexp(mass, np.clip(top, 0, 64).astype(np.int32)) < 1 / eps)
         return fields, np.where(exact, 0, bound).astype(dtype)
 
+    def may_be_least(self, levels: Overlaps, counts: Overlaps) -> NDArray[np.intp]:
+        """The rows of `counts` that may have the least Σ count·a(level).
+
+        Each round leaves out the levels at which the remaining rows agree, so that smaller terms show.
+        """
+        rows = np.arange(len(counts))
+        mantissas, _, exponents, _ = np.array([self._weight(o) for o in levels.tolist()]).T
+        while (live := (differences := counts[rows] - counts[rows[0]]).any(axis=0)).any():
+            shifts = np.maximum(exponents[live] - exponents[live].max(), -200).astype(np.int32)
+            a, terms = np.ldexp(mantissas[live], shifts), differences[:, live].astype(np.float64)
+            # A weight is within 2u of its value, or within 2^−199, and a term meets len(a) roundings.
+            sums, bounds = terms @ a, np.abs(terms) @ (np.abs(a) * (len(a) + 4) * 2.0**-52 + 2.0**-190)
+            if (kept := sums - bounds <= (sums + bounds).min()).all():
+                break
+            rows = rows[kept]
+        return rows
+
     @cached_property
     def _small_weights(self) -> Doubles | None:
         """`rule.weights` in columns that an overlap indexes, a negative one from the end."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from exact.arguments import whole_number
 from exact.errors import ExactError
+from exact.floats import Floats
 from exact.frozen import Frozen
 from exact.hopfield import rule
 from exact.hopfield.cells import Cells, Signs
@@ -30,7 +31,6 @@ from exact.hopfield.stability import (
 )
 
 if TYPE_CHECKING:
-    from exact.floats import Floats
     from exact.hopfield.continuous import Continuous
     from exact.nets.net import Net
 
@@ -90,7 +90,7 @@ class Hopfield(Frozen):
     def neurons(self) -> int:
         return self.core.patterns.neurons
 
-    def step(self, state: object, floats: "Floats | str | None" = None) -> Any:
+    def step(self, state: object, floats: Floats | str | None = None) -> Any:
         """Updates all neurons at once: exactly, or as a float recipe computes the published formula."""
         states, single = self.cells.read(state)
         if floats is None:
@@ -180,7 +180,7 @@ class Hopfield(Frozen):
         """Every field in reading order: an exact array, or for the exponential an enclosure."""
         return self.to_net().forward(self.signs(state))
 
-    def compare(self, state: object, floats: "Floats | str") -> RoundedUpdate:
+    def compare(self, state: object, floats: Floats | str) -> RoundedUpdate:
         """The neurons that a lockstep update decides otherwise under a float recipe, and why."""
         return compare(self.core, self.cells.read(state)[0], floats)
 

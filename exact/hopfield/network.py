@@ -81,5 +81,5 @@ def _chain(function: Function, count: int, neurons: int) -> Chain:
 
 def graph_of(core: Core) -> Graph:
     count, neurons = core.patterns.signs.shape
-    memories = array(core.patterns.signs.astype(np.float32))
-    return graph(memories, array(np.ones((1, count), np.float32)), _chain(core.function, count, neurons))
+    ones = array(np.ones((1, count), np.float32))
+    return graph(core.patterns.exact, ones, _chain(core.function, count, neurons))

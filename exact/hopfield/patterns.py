@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from exact.errors import LimitError
 from exact.hopfield.cells import Signs
 from exact.hopfield.layout import Layout
+from exact.rational import Array, array
 from exact.threads import spans
 
 Overlaps: TypeAlias = NDArray[np.int32]
@@ -35,6 +36,10 @@ class Patterns:
     def columns(self) -> Signs:
         """A row for each neuron."""
         return np.ascontiguousarray(self.signs.T)
+
+    @cached_property
+    def exact(self) -> Array:
+        return array(self.signs.astype(np.float32))
 
     def floats(self, dtype: Any) -> NDArray[Any]:
         if dtype not in self._floats:

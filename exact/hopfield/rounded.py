@@ -7,11 +7,12 @@ accumulator's format, and the recipe's order sums the Y. A NaN is not below zero
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.floats import Floats
 from exact.floats.cores import CORES
 from exact.formats import Format
 from exact.hopfield import rule
@@ -24,9 +25,6 @@ from exact.hopfield.numbers import Number
 from exact.rational import array
 from exact.records import Outcome, Record
 from exact.threads import spans
-
-if TYPE_CHECKING:
-    from exact.floats import Floats
 
 Cause: TypeAlias = Literal["overflow", "broken tie", "underflow", "absorption"]
 CAUSES: tuple[Cause, ...] = ("overflow", "broken tie", "underflow", "absorption")
@@ -51,7 +49,7 @@ class RoundedUpdate(Record, subject="hopfield"):
     `broken tie` if the exact field is 0, `underflow` if every F rounded to 0, and otherwise `absorption`.
     """
 
-    floats: "Floats"
+    floats: Floats
     decisions: int
     overflowed: int
     """How many fields met an overflow, whether or not their decision changed."""
@@ -70,15 +68,15 @@ class RoundedUpdate(Record, subject="hopfield"):
         return "fails" if len(self.places) or self.overflowed else "holds"
 
 
-def decisions(core: Core, states: Signs, recipe: "Floats | str") -> Signs:
+def decisions(core: Core, states: Signs, recipe: Floats | str) -> Signs:
     result = np.empty_like(states)
-    for s, (fields, _, _) in enumerate(_fields(core, states, _floats(recipe))):
+    for s, (fields, _, _) in enumerate(_fields(core, states, Floats.of(recipe))):
         result[s] = _decide(fields, states[s], core.tie)
     return result
 
 
-def compare(core: Core, states: Signs, recipe: "Floats | str") -> RoundedUpdate:
-    floats, signs = _floats(recipe).restarted(), core.signs(states)
+def compare(core: Core, states: Signs, recipe: Floats | str) -> RoundedUpdate:
+    floats, signs = Floats.of(recipe).restarted(), core.signs(states)
     overflowed, places = 0, [np.empty((0, 3), np.int64)]
     listed: list[list[Difference]] = [[] for _ in CAUSES]
     for s, (fields, overflows, underflow) in enumerate(_fields(core, states, floats.restarted())):
@@ -97,25 +95,18 @@ def compare(core: Core, states: Signs, recipe: "Floats | str") -> RoundedUpdate:
     return RoundedUpdate(floats, states.size, overflowed, np.concatenate(places), differences)
 
 
-def _floats(recipe: "Floats | str") -> "Floats":
-    from exact.floats import Floats
-
-    return Floats.of(recipe)
-
-
 def _decide(fields: Doubles, state: Signs, tie: rule.Tie) -> Any:
     return rule.decide(np.where(fields < 0, -1, fields != 0), state, tie)
 
 
-def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubles, NDArray[np.bool_], bool]]:
+def _fields(core: Core, states: Signs, floats: Floats) -> Iterator[tuple[Doubles, NDArray[np.bool_], bool]]:
     """For each state: the fields, which of them met an overflow, and whether every F rounded to zero."""
     patterns = core.patterns
-    memories = array(patterns.signs.astype(np.float32))
     # A vote depends only on the overlap, on V and on ξ, so a table as [V, memory, ξ] holds them all.
     v, xi = np.array([-1.0, 1.0]).reshape(2, 1, 1), np.array([-1.0, 1.0])
     for span in spans(len(states), 2**18 // patterns.count):
         lifted = floats.lift(states[span].astype(np.float32))
-        overlaps, stuck = _summed(floats, methodcaller("dot", lifted, memories))
+        overlaps, clamped_rows = _summed(floats, methodcaller("dot", lifted, patterns.exact))
         levels, level_of = np.unique(np.asarray(overlaps, np.float64), return_inverse=True)
         x = floats.add(levels[:, None], -v * xi)
         up, down = (_apply(core.function, floats.add(x, side * xi), floats) for side in (1, -1))
@@ -124,8 +115,10 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
             [_at_end(part, floats.accumulate.largest) for part in (up, down, votes)], axis=0
         )
         vanished = (np.asarray(up, np.float64) == 0) & (np.asarray(down, np.float64) == 0)
-        for state, own, spoilt in zip(states[span], level_of.reshape(-1, patterns.count), stuck, strict=True):
-            fields, overflows = np.empty(len(state)), np.full(len(state), spoilt.any())
+        for state, own, clamped_overlaps in zip(
+            states[span], level_of.reshape(-1, patterns.count), clamped_rows, strict=True
+        ):
+            fields, overflows = np.empty(len(state)), np.full(len(state), clamped_overlaps.any())
             for side, rows in enumerate((state < 0, state > 0)):
                 if rows.any():
                     misses = patterns.columns[rows] >> 1
@@ -138,7 +131,7 @@ def _fields(core: Core, states: Signs, floats: "Floats") -> Iterator[tuple[Doubl
             yield fields, overflows, bool(vanished[:, own].all())
 
 
-def _summed(floats: "Floats", add: Callable[["Floats"], Any]) -> tuple[Any, NDArray[np.bool_]]:
+def _summed(floats: Floats, add: Callable[[Floats], Any]) -> tuple[Any, NDArray[np.bool_]]:
     """The sums, and which of them changed because a partial sum stopped at the largest number.
 
     That can leave no trace in the result, so they are added again with more room for the exponent.
@@ -169,7 +162,7 @@ def _at_end(values: Any, largest: float) -> NDArray[np.bool_]:
     return ~(np.abs(np.asarray(values, np.float64)) < largest)
 
 
-def _apply(function: Function, x: Any, floats: "Floats") -> Any:
+def _apply(function: Function, x: Any, floats: Floats) -> Any:
     if isinstance(function, Power):
         return floats.power(floats.maximum(x, array(0)) if function.rectified else x, array(function.degree))
     if isinstance(function, Exponential):

@@ -16,12 +16,13 @@ from exact.hopfield import rule
 from exact.hopfield.core import Core
 from exact.hopfield.functions import MOST_DEGREE, Power, checked_degree, function_of
 from exact.hopfield.layout import Layout, Neuron
-from exact.hopfield.numbers import Number
+from exact.hopfield.numbers import Number, sign
 from exact.hopfield.patterns import Patterns
 from exact.precision import working_precision
 from exact.records import Record
 
 Pair: TypeAlias = tuple[int, int]
+Status: TypeAlias = Literal["strict", "by ties", "not fixed"]
 MOST_CELLS, TESTED = 2**25, 200
 
 
@@ -29,7 +30,7 @@ MOST_CELLS, TESTED = 2**25, 200
 class Hold(Record, subject="hopfield"):
     """How firmly one memory is held: the least value × field over its neurons, and the first that has it."""
 
-    status: Literal["strict", "by ties", "not fixed"]
+    status: Status
     margin: Number
     neuron: Neuron
 
@@ -83,14 +84,15 @@ def stability(core: Core) -> Stability:
     for span, overlaps in core.patterns.slices(memories):
         states = memories[span]
         for o, state, (margin, i) in zip(overlaps, states, core.weakest(overlaps, states), strict=True):
-            status: Literal["strict", "by ties", "not fixed"] = "strict" if margin > 0 else "not fixed"
+            status: Status = "strict" if sign(margin) > 0 else "not fixed"
             if not margin:
                 (signs,) = core.signs_at(o[None], state[None], slice(None))
                 status = "by ties" if (rule.decide(signs, state, core.tie) == state).all() else status
             holds.append(Hold(status, margin, core.layout.name(i)))
     neurons = core.patterns.neurons
     formula = capacity(neurons, function.degree) if isinstance(function, Power) and neurons > 1 else None
-    return Stability(tuple(holds), formula, lowest_degree(core, all(hold.margin > 0 for hold in holds)))
+    held = all(hold.status == "strict" for hold in holds)
+    return Stability(tuple(holds), formula, lowest_degree(core, held))
 
 
 def lowest_degree(core: Core, held: bool = False) -> LowestDegree:

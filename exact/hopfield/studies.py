@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from exact.errors import ExactError
+from exact.floats import Floats
 from exact.hopfield import Hopfield
 from exact.hopfield.cells import Signs
 from exact.hopfield.explain import Update, explain_each, strongest_first
@@ -16,9 +17,6 @@ from exact.hopfield.rounded import RoundedUpdate, compare
 from exact.hopfield.runs import End, Run, trails
 from exact.hopfield.stability import Stability
 from exact.records import Outcome, Record, combined
-
-if TYPE_CHECKING:
-    from exact.floats import Floats
 
 _PICTURED, _RUNS, _ROWS = 12, 2, 20
 
@@ -77,7 +75,7 @@ def study(
     sweeps: int = 1000,
     seed: int = 0,
     updates: Sequence[Neuron] = (),
-    floats: "Sequence[Floats | str]" = (),
+    floats: Sequence[Floats | str] = (),
     stability: bool = False,
     plan: Plan | None = None,
     unknown: object = None,
