@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError
+from exact.files.weights import all_finite
 from exact.nets.checks import checked, refuse, unsupported_part
 from exact.nets.graph import Graph, Node, Shape, Source
 from exact.nets.infinities import extended
@@ -28,8 +29,11 @@ class Unsupported(Exception):
 
 
 class Draft:
-    def __init__(self, inputs: dict[str, Shape], types: dict[str, str], taken: Iterable[str] = ()) -> None:
-        self.inputs, self.types = inputs, types
+    def __init__(
+        self, inputs: dict[str, Shape], types: dict[str, str], taken: Iterable[str] = (), hold: Any = constant
+    ) -> None:
+        """`hold` makes a constant exact. By default it copies, since the source may go on to change it."""
+        self.inputs, self.types, self._hold = inputs, types, hold
         self.nodes: list[Node] = []
         self.constants: dict[str, NDArray[Any]] = {}
         self.quantized: dict[str, Quantized] = {}
@@ -147,9 +151,11 @@ class Draft:
             raise ExactError(f"constant {name} is of type {values.dtype}; give a model over real numbers")
         if is_discrete(values):
             return values
-        held = partial(constant, place=f"constant {name}")
-        finite_only = is_factor or (name in self.types and values.ndim > 0 and np.isnan(values).any())
-        return held(values) if finite_only else extended(values, held)
+        held = partial(self._hold, place=f"constant {name}")
+        if is_factor or all_finite(values):
+            return held(values)
+        is_damaged = name in self.types and values.ndim > 0 and np.isnan(values).any()
+        return held(values) if is_damaged else extended(values, held)  # `held` refuses it
 
 
 def tidied(graph: Graph) -> Net:

@@ -11,10 +11,11 @@ from exact.errors import ExactError, located
 from exact.files import networks
 from exact.files.paths import SHARDED, check_present, reading
 from exact.files.tensors.archives import ARCHIVES, SAFETENSORS_DTYPES, open_tensors
+from exact.files.weights import uncopied
 from exact.formats import Format
 from exact.nets.graph import Graph
 from exact.nets.infinities import Extended
-from exact.nets.net import Net, constant
+from exact.nets.net import Net
 from exact.nets.operators.discrete import WORKING_TYPES
 from exact.nets.operators.operands import is_discrete
 from exact.nets.rounded import Roles, resize_scales, rounded
@@ -132,6 +133,6 @@ def _with_its_graph(path: Path) -> Net | None:
         text = (file.metadata() or {}).get(networks.FORMAT)
     if text is None:
         return None
-    weights = {name: constant(tensors[name], f"{path}:{name}") for name in tensors}
+    weights = {name: uncopied(tensors[name], f"{path}:{name}") for name in tensors}
     with located(path):
         return networks.loads(text, weights)

@@ -12,17 +12,12 @@ from itertools import islice, pairwise
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
-from exact.arithmetic import Value
 from exact.errors import ExactError, listed
 from exact.files.tensors.archives import Tensors, open_checkpoint, pick
 from exact.files.tensors.quantized import open_quantized
+from exact.files.weights import uncopied
 from exact.nets.chain import ACTIVATIONS
-from exact.nets.net import Layer, Net, constant
-from exact.rational import Array
-from exact.rational.reading import is_float
-from exact.threads import tiles
+from exact.nets.net import Layer, Net
 
 _WEIGHT = re.compile(r"(|.*[._/])(weights?|kernel|coefs?|[Ww])(_?\d+_?|_|:0|)")
 _BIASES = ("bias", "biases", "intercept", "intercepts", "b", "B")
@@ -76,28 +71,12 @@ def read_state_dict(
     steps: list[Layer | str] = []
     for name, activation in zip(order, _activations(file, order, activations), strict=True):
         parts = (part for part in (stored[name].weight, stored[name].bias) if part)
-        weights, *bias = (_constant(file, tensors, part) for part in parts)
+        weights, *bias = (uncopied(tensors[part], f"{file}:{part}") for part in parts)
         steps.append(Layer(weights.T if turned[name] else weights, *(b.reshape(-1) for b in bias)))
         steps += [] if activation in _NO_ACTIVATION else [activation]
     graph, names = Net(steps).graph, iter(order)
     nodes = tuple(replace(node, name=next(names)) if node.op == "Dense" else node for node in graph.nodes)
     return Net(replace(graph, nodes=nodes))
-
-
-def _constant(file: Path, tensors: Tensors, name: str) -> Value:
-    """A large matrix of floats is held once, and never beside all of the file's own copy."""
-    values = tensors[name]
-    if isinstance(values, np.ndarray) and is_float(values.dtype) and tiles(values.shape)[1:]:
-        dtype = np.float64 if values.itemsize > 4 else np.float32
-        if values.flags.writeable:  # only an .npz is sure to give an array that is ours alone
-            held = values.astype(dtype, copy=file.suffix != ".npz")
-        else:  # each reading maps the file afresh, and lets go of its pages afterwards
-            held = np.empty(values.shape, dtype)
-            for rows in tiles(values.shape):
-                held[rows] = tensors[name][rows]
-        if np.isfinite([held.min(), held.max()]).all():
-            return Array(held, values.dtype)
-    return constant(values, f"{file}:{name}")
 
 
 def shards(path: Path, layer: str | Sequence[str] | None = None) -> list[Path]:

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from exact.files.drafts import Draft, Unsupported
 from exact.nets.evaluate import evaluate
 from exact.nets.graph import Graph, Node, Shape
+from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 from exact.nets.operators.operands import is_blank, is_discrete
 from exact.nets.operators.traits import WEAK
 from exact.nets.rows import sure_shape
 from exact.rational import rationals
 
 NARROW_INTEGERS = {21: "uint4", 22: "int4", 25: "uint2", 26: "int2"}
+TYPES = {**REAL_TYPES, **DISCRETE_TYPES, **NARROW_INTEGERS}
 """By their numbers in ONNX."""
 
 

@@ -12,14 +12,13 @@ import numpy as np
 from exact.errors import located
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import known
-from exact.files.onnx.known import NARROW_INTEGERS, options, unpacked
+from exact.files.onnx.known import options, unpacked
 from exact.formats import Format
 from exact.nets.graph import Graph, Node
-from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES, TYPE_NUMBERS
+from exact.nets.operators.discrete import TYPE_NUMBERS
 from exact.nets.operators.traits import is_real_type
 from exact.quantization import Quantized, blocks
 
-_TYPES = {**REAL_TYPES, **DISCRETE_TYPES, **NARROW_INTEGERS}
 Outputs = tuple[str, ...]
 
 
@@ -32,7 +31,7 @@ def _cast(draft: Draft, x: str, dtype: str, outputs: Outputs = ()) -> str:
 
 
 def _named_type(number: int) -> str:
-    return _TYPES.get(number, f"ONNX type {number}") if number else ""
+    return known.TYPES.get(number, f"ONNX type {number}") if number else ""
 
 
 def _spread(draft: Draft, values: str, x: str, axis: int, block: int = 0) -> str:

@@ -1,7 +1,5 @@
 """Reads an ONNX model. Every weight keeps its stored value, and external data comes from its folder only."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,38 +9,34 @@ from onnx import external_data_helper
 
 from exact.errors import ExactError, located
 from exact.files.drafts import Draft
-from exact.files.onnx.known import NARROW_INTEGERS
+from exact.files.onnx.known import NARROW_INTEGERS, TYPES
 from exact.files.onnx.scopes import Reader, Scope, versions_of
 from exact.files.onnx.tensors import FAULTS
+from exact.files.onnx.wire import parsed
 from exact.files.paths import reading
 from exact.files.tensors.arrays import damaged
+from exact.files.weights import uncopied
 from exact.nets.graph import Node, Shape
 from exact.nets.net import Net
-from exact.nets.operators.discrete import DISCRETE_TYPES, REAL_TYPES
 from exact.nets.operators.operands import holdable
 
 _NOT_ONNX = "this is not an ONNX model, or it is cut short; export or copy it again"
 
 
 def read_onnx(path: Path) -> Net:
-    """Each form of the weights is let go once the next is made, so that two are held at most."""
     with reading(path):
-        content = path.read_bytes()
-    with located(path), _well_formed():
         try:
-            model = onnx.load_model_from_string(content)
+            model = parsed(path)
         except DecodeError:
-            raise ExactError(_NOT_ONNX) from None
-        del content
-        draft, outputs = _drafted(model, path.parent)
-        del model
-        return draft.net(outputs)
+            raise ExactError(f"{path}: {_NOT_ONNX}") from None
+    with located(path):
+        return from_proto(model, path)
 
 
 def external_files(path: Path) -> list[Path]:
     """The files in the model's folder that it names as holding its tensors."""
     with damaged(path, "ONNX"):
-        found, pending = set(), [onnx.load_model_from_string(path.read_bytes())]
+        found, pending = set(), [parsed(path)]
         for message in pending:
             if not isinstance(message, onnx.TensorProto):
                 for field, value in message.ListFields():
@@ -52,27 +46,20 @@ def external_files(path: Path) -> list[Path]:
                 found |= {
                     path.parent / entry.value for entry in message.external_data if entry.key == "location"
                 }
-        return sorted(file for file in found if file.resolve().is_relative_to(path.parent.resolve()))
+        return sorted(file for file in found - {path} if file.resolve().is_relative_to(path.parent.resolve()))
 
 
-def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Net:
-    """`folder` holds the model's external data, if it has any."""
-    with _well_formed():
-        draft, outputs = _drafted(model, folder)
-        return draft.net(outputs)
-
-
-@contextmanager
-def _well_formed() -> Iterator[None]:
+def from_proto(model: onnx.ModelProto, home: Path | None = None) -> Net:
+    """`home` is the model's file, beside which any external data lies."""
     try:
-        yield
+        return _translated(model, home)
     except ExactError:
         raise
     except FAULTS as error:
         raise ExactError(f"the model is malformed ({error}); export it again") from error
 
 
-def _drafted(model: onnx.ModelProto, folder: Path | None) -> tuple[Draft, list[str]]:
+def _translated(model: onnx.ModelProto, home: Path | None) -> Net:
     if not model.graph.output or not model.opset_import:
         raise ExactError(_NOT_ONNX)
     graph = model.graph
@@ -80,9 +67,9 @@ def _drafted(model: onnx.ModelProto, folder: Path | None) -> tuple[Draft, list[s
     given = [value for value in graph.input if value.name not in stored]
     own = [*stored, *(name for node in graph.node for name in node.output)]
     shapes, types = {v.name: _shape(v) for v in given}, {v.name: _dtype(v) for v in given}
-    draft, outputs = Draft(shapes, types, own), [value.name for value in graph.output]
+    draft, outputs = Draft(shapes, types, own, uncopied), [value.name for value in graph.output]
     scope = Scope(versions_of(model.opset_import), wanted={name: name for name in own})
-    reader = Reader(draft, model.functions, folder)
+    reader = Reader(draft, model.functions, home)
     reader.graph(graph, scope)
     draft.unsupported += [("a sequence as an output", name) for name in outputs if name in reader.sequences]
     for name in outputs:
@@ -93,13 +80,11 @@ def _drafted(model: onnx.ModelProto, folder: Path | None) -> tuple[Draft, list[s
             )
             draft.nodes = [*renamed, Node("Identity", (source,), (name,), name=name)]
     draft.types |= {name: "int8" for name, dtype in draft.types.items() if dtype in NARROW_INTEGERS.values()}
-    return draft, outputs
+    return draft.net(outputs)
 
 
 def _dtype(value: onnx.ValueInfoProto) -> str:
-    if (
-        dtype := {**REAL_TYPES, **DISCRETE_TYPES, **NARROW_INTEGERS}.get(value.type.tensor_type.elem_type)
-    ) is None:
+    if (dtype := TYPES.get(value.type.tensor_type.elem_type)) is None:
         raise ExactError(f"input {value.name} is not a tensor of floats or integers; export it as one")
     return dtype
 

@@ -83,8 +83,8 @@ class Scope:
 
 
 class Reader:
-    def __init__(self, draft: Draft, functions: Iterable[FunctionProto], folder: Path | None) -> None:
-        self.draft, self.folder, self.added = draft, folder, 0
+    def __init__(self, draft: Draft, functions: Iterable[FunctionProto], home: Path | None) -> None:
+        self.draft, self.home, self.added = draft, home, 0
         self.sequences: Sequences = {}
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
 
@@ -93,9 +93,9 @@ class Reader:
         outputs = [value.name for value in graph.output]
         nodes, needed = _needed(graph.node, outputs)
         for tensor in (t for t in graph.initializer if t.name in needed):
-            known.stored(self.draft, scope.make(tensor.name, self.draft), dense(tensor, self.folder))
+            known.stored(self.draft, scope.make(tensor.name, self.draft), dense(tensor, self.home))
         for part in (t for t in graph.sparse_initializer if t.values.name in needed):
-            known.stored(self.draft, scope.make(part.values.name, self.draft), sparse(part, self.folder))
+            known.stored(self.draft, scope.make(part.values.name, self.draft), sparse(part, self.home))
         for node in nodes:
             self._node(scope.bound(node), scope, needed)
         return [scope.find(name) for name in outputs]
@@ -112,9 +112,7 @@ class Reader:
         outputs = [scope.make(k, draft) if k else draft.name(f"{place}.unused") for k in proto.output]
         while proto.output[len(outputs) - 1] not in needed and proto.op_type != "Split":
             outputs.pop()
-        attributes = {
-            attribute.name: attribute_value(attribute, self.folder) for attribute in proto.attribute
-        }
+        attributes = {attribute.name: attribute_value(attribute, self.home) for attribute in proto.attribute}
         try:
             self._translate(proto, Node(proto.op_type, inputs, tuple(outputs), attributes, place), scope)
         except Unsupported as what:

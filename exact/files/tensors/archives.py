@@ -1,4 +1,7 @@
-"""Files of named tensors. Opening one reads only its index; a tensor is read when it is asked for."""
+"""Files of named tensors. Opening one reads only its index; a tensor is read when it is asked for.
+
+Each read gives an array of its own, which no later change to the file can reach.
+"""
 
 import difflib
 import json
@@ -152,7 +155,7 @@ def _npz(path: Path, format: Format | None) -> Readers:
 
 
 def _safetensors(path: Path) -> Tensors:
-    """The library checks the header against the file. It cannot give NumPy fp8, so we map the data."""
+    """The library checks the header against the file. It cannot give NumPy fp8, so we read the data."""
     from safetensors import safe_open
 
     with damaged(path, "safetensors"), safe_open(path, "numpy") as checked, path.open("rb") as file:
@@ -162,7 +165,8 @@ def _safetensors(path: Path) -> Tensors:
     def read(name: str) -> NDArray[Any]:
         entry, place = header[name], f"{path}:{name}"
         check_shape(place, entry["shape"])
-        data = np.asarray(np.memmap(path, np.uint8, "r"))[start:][slice(*entry["data_offsets"])]
+        first, last = entry["data_offsets"]
+        data = np.fromfile(path, np.uint8, last - first, offset=start + first)
         if entry["dtype"] == "F4":  # two to a byte, the first in the low bits
             values = np.stack([data & 15, data >> 4], axis=-1).view(Format.of("float4_e2m1fn").dtype)
         elif entry["dtype"] in SAFETENSORS_DTYPES:
@@ -183,15 +187,14 @@ def _shards(path: Path) -> Tensors:
         metadata = dict(index.get("metadata") or {})
     shard = cache(open_tensors)
 
-    def read(name: str) -> NDArray[Any]:
+    def ask(method: Callable[[Tensors, str], Any], name: str) -> Any:
         tensors = shard(homes[name])
-        return tensors[pick(homes[name], list(tensors), name)]
+        return method(tensors, pick(homes[name], list(tensors), name))
 
-    @cache
-    def shape(name: str) -> Sequence[int]:
-        return read(name).shape  # mapping reads nothing
-
-    readers = {name: Reader(partial(read, name), partial(shape, name), home) for name, home in homes.items()}
+    readers = {
+        name: Reader(partial(ask, Tensors.__getitem__, name), cache(partial(ask, Tensors.shape, name)), home)
+        for name, home in homes.items()
+    }
     for home in filter(Path.is_file, sorted(set(homes.values()))):
         if home.suffix == ".safetensors":
             with suppress(ExactError):  # a damaged shard is refused when it is needed
@@ -223,7 +226,7 @@ def _torch(path: Path) -> Readers:
     def read(tensor: Any, place: str) -> NDArray[Any]:
         check_shape(place, tensor.shape)
         try:
-            values = as_numpy(tensor)
+            values = as_numpy(tensor).copy("K")
         except (ExactError, TypeError, RuntimeError) as error:
             raise ExactError(f"{place}: {error}") from None
         return numeric(place, values, None)

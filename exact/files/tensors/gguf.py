@@ -79,7 +79,8 @@ def read(path: Path, tensor: Any) -> Any:
     kind, data = tensor.tensor_type.name, np.asarray(tensor.data)
     count, size = GGML_QUANT_SIZES[tensor.tensor_type]
     if count == 1:
-        return (data.view(dtype_named("bfloat16")) if kind == "BF16" else data).reshape(shape_of(tensor))
+        values = data.view(dtype_named("bfloat16")) if kind == "BF16" else data
+        return values.reshape(shape_of(tensor)).copy()
     with located(f"{path}:{tensor.name}"), np.errstate(invalid="ignore"):
         if kind not in _TYPES or not data.size:
             raise ExactError(
