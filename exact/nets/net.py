@@ -251,7 +251,7 @@ class Net(Frozen, Typeset):
             factor, other = (partial(own.rounded, format=format) for format in (own.format, own.accumulate))
             return Roles(factor, factor if own.format == own.accumulate else other, other)
 
-        return Net(rounded(self.graph, roles_in))
+        return Net(rounded(self.graph, roles_in, lazily=not floats.stochastic))
 
     def subs(self, values: Mapping[Any, object]) -> "Net":
         """With these numbers or expressions in place of SymPy's symbols in the weights."""

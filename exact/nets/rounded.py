@@ -33,8 +33,11 @@ def resize_scales(graph: Graph) -> set[str]:
     return {name for node in graph.nodes if node.op == "Resize" for name in node.inputs[1:3]}
 
 
-def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
-    """Each constant rounded by its role. `roles_in` takes the node's `Graph.working_format`."""
+def rounded(graph: Graph, roles_in: Callable[[str], Roles], lazily: bool = False) -> Graph:
+    """Each constant rounded by its role. `roles_in` takes the node's `Graph.working_format`.
+
+    `lazily`: a `Tiled` one is rounded each time it is read, so the rounders must draw nothing at random.
+    """
     roles_in, types = cache(roles_in), dict(graph.types)
     constants: dict[str, Value] = {}
     names: dict[tuple[str, Rounder], str] = {}
@@ -52,8 +55,10 @@ def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
             value, place = graph.constants[name], f"constant {name}"
             if isinstance(value, Extended):
                 constants[own] = replace(value, finite=_held(rounder(value.finite), place))
-            else:
+            elif lazily and isinstance(value, Tiled):
                 constants[own] = _rounded(value, rounder, place)
+            else:
+                constants[own] = _held(rounder(value), place)
             if name in types:
                 types[own] = types[name]
         return names[name, rounder]
@@ -72,9 +77,7 @@ def rounded(graph: Graph, roles_in: Callable[[str], Roles]) -> Graph:
     return replace(graph, nodes=tuple(nodes), constants=constants, types=types)
 
 
-def _rounded(value: Value, rounder: Rounder, place: str) -> Array:
-    if not isinstance(value, Tiled):
-        return _held(rounder(value), place)
+def _rounded(value: Tiled, rounder: Rounder, place: str) -> Array:
     # Rounding is monotone, so an overflow shows at one of the two ends.
     ends = _held(rounder(value.step(np.array([value.source.min(), value.source.max()]))), place)
     return value.then(lambda floats: widen(rounder(floats)), ends.stored)

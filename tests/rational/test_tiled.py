@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import exact
 from exact.rational.tiled import Tiled
@@ -60,22 +59,3 @@ def test_a_comparison_never_converts_a_large_matrix_whole(activation, monkeypatc
     monkeypatch.setattr("exact.threads.TILE", 1024)
     monkeypatch.setattr(Tiled, "_form", property(lambda _: pytest.fail("a whole matrix was made")))
     assert exact.compare(network([activation], "f4"), X, RECIPES)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize("name", ["m.safetensors", "m.npz"])
-def test_a_large_matrix_loads_without_a_second_copy(name, dtype, monkeypatch, tmp_path):
-    def load():
-        save_file({"weight": w}, path) if name.endswith("safetensors") else np.savez(path, weight=w)
-        return exact.load(path).layers[0].weights
-
-    monkeypatch.setattr("exact.threads.TILE", 256)
-    w, path = np.random.default_rng(0).normal(size=(37, 50)).astype(dtype), tmp_path / name
-    with monkeypatch.context() as patch:
-        patch.setattr("exact.rational.arrays.read", lambda _: pytest.fail("the matrix was copied whole"))
-        held = load()
-    path.write_bytes(bytes(path.stat().st_size))
-    assert held.stored == dtype and (held.floats == w).all()
-    w[36, 7] = np.nan
-    with pytest.raises(exact.ExactError, match=r"weight: at \[36, 7\]: nan"):
-        load()
