@@ -14,6 +14,8 @@ NEED_MORE_THAN_FLOAT64 = "logsoftmax_small_log_probability|sce_small_loss"
 """log(1 + 4e-18), which float64 evaluates to 0. These run exactly only."""
 ROUNDED_TIE = "dynamicquantizelinear(_expanded)?$"
 """A quotient is −127.5 exactly, and the answer has the side that float32 gives. These run in float32 only."""
+UNDEFINED_OUT_OF_RANGE = "cast(like)?_FLOAT(16)?_to_U?INT[24]"
+"""Whole numbers. ONNX leaves those out of range undefined, and its answers differ by release of ml_dtypes."""
 
 
 @cache
@@ -60,7 +62,10 @@ def run(case, net):
 def compare(case, results, expected, rounded):
     for got, want in zip(results.values() if isinstance(results, dict) else [results], expected, strict=True):
         assert got.shape == want.shape, case.name
-        if want.dtype.kind in "biu":
+        if re.search(UNDEFINED_OUT_OF_RANGE, case.name):
+            in_range = arrays(case.data_sets[0][0])[0] == want
+            np.testing.assert_array_equal(got, want * in_range, case.name, strict=True)
+        elif want.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want, case.name, strict=True)
         else:
             rtol = 2**-6 if want.dtype.name == "bfloat16" else case.rtol  # as in ONNX's own runner
