@@ -87,6 +87,12 @@ class Draft:
             self.unsupported.append((what, self.place))
         return node.outputs[0]
 
+    def reshaped(self, x: str, *shape: int) -> str:
+        return self.add("Reshape", x, self.integers(shape, "shape"))
+
+    def unsqueezed(self, x: str, *axes: int) -> str:
+        return self.add("Unsqueeze", x, self.integers(axes, "axes"))
+
     def rank(self, name: str) -> int | None:
         return None if (shape := self.shape(name)) is None else len(shape)
 
@@ -136,9 +142,7 @@ class Draft:
         """As it was drafted, with exact constants."""
         outputs = tuple(outputs)
         graph = self._graph(outputs, self._quantized_constants(outputs)).pruned()
-        factors = {
-            node.inputs[i] for node in graph.nodes for i in node.operator.factors if i < len(node.inputs)
-        }
+        factors = {x for node in graph.nodes for i, x in enumerate(node.inputs) if i in node.operator.factors}
         exact = {name: self._exact(name, values, name in factors) for name, values in graph.constants.items()}
         types = {name: dtype for name, dtype in self.types.items() if name in self.inputs or name in exact}
         return replace(graph, constants=exact, types=types)

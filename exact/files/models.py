@@ -124,14 +124,8 @@ def _safetensors(graph: Graph, format: Format) -> bytes:
 
 def _with_its_graph(path: Path) -> Net | None:
     """The network in a safetensors file that `save` wrote."""
-    if path.suffix.lower() != ".safetensors":
-        return None
-    from safetensors import safe_open
-
-    tensors = open_tensors(path)
-    with safe_open(path, "numpy") as file:
-        text = (file.metadata() or {}).get(networks.FORMAT)
-    if text is None:
+    tensors = open_tensors(path) if path.suffix.lower() == ".safetensors" else None
+    if tensors is None or (text := tensors.metadata.get(networks.FORMAT)) is None:
         return None
     weights = {name: uncopied(tensors[name], f"{path}:{name}") for name in tensors}
     with located(path):

@@ -44,16 +44,7 @@ def structure(graph: Graph, constants: Mapping[str, Value]) -> dict[str, Any]:
         "types": [{"name": name, "type": dtype} for name, dtype in graph.types.items()],
         "main_format": graph.format,
         "outputs": list(graph.outputs),
-        "nodes": [
-            {
-                "name": n.name,
-                "op": n.op,
-                "inputs": list(n.inputs),
-                "outputs": list(n.outputs),
-                **_attributes(n),
-            }
-            for n in graph.nodes
-        ],
+        "nodes": list(map(_entry, graph.nodes)),
         "constants": [{"name": name, "shape": list(v.shape), **_encoded(v)} for name, v in constants.items()],
     }
 
@@ -78,10 +69,9 @@ def loads(content: str | bytes, further: Mapping[str, Value] | None = None) -> N
         saved = saved["record"].get("network")
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ExactError("this JSON is not a saved network; give one from exact.save or `exact flatten`")
-    if saved.get("version") not in (1, VERSION):
-        raise ExactError(
-            f"saved in format {saved.get('version')!r}, but this reads {VERSION}; upgrade exact-nn"
-        )
+    if (version := saved.get("version")) not in (1, VERSION):
+        remedy = "upgrade exact-nn" if isinstance(version, int) else "write the version as a whole number"
+        raise ExactError(f"saved in format {version!r}, but this reads {VERSION}; {remedy}")
     try:
         net = Net(checked(_graph(saved, further or {})))
     except ExactError:
@@ -93,27 +83,23 @@ def loads(content: str | bytes, further: Mapping[str, Value] | None = None) -> N
 
 
 def _is_rational(graph: Graph) -> bool:
-    return all(
-        isinstance(value, Array) or is_discrete(value) or _is_mask(value)
-        for value in graph.constants.values()
-    )
+    return all(isinstance(v, Array) or is_discrete(v) or _is_mask(v) for v in graph.constants.values())
 
 
 def _is_mask(value: Value) -> bool:
     return isinstance(value, Extended) and value.floats is not None and not value.undefined
 
 
-def _attributes(node: Node) -> dict[str, Any]:
-    return {"attributes": dict(node.attributes)} if node.attributes else {}
+def _entry(node: Node) -> dict[str, Any]:
+    entry = {"name": node.name, "op": node.op, "inputs": list(node.inputs), "outputs": list(node.outputs)}
+    return {**entry, "attributes": dict(node.attributes)} if node.attributes else entry
 
 
 def _encoded(value: Value) -> dict[str, Any]:
     if is_discrete(value):  # as text, because many JSON readers would round a long integer
         kind = "label" if value.dtype.kind == "U" else value.dtype.name
-        return {
-            "type": kind,
-            "values": (value.astype(np.uint8) if kind == "bool" else value).astype(str).ravel().tolist(),
-        }
+        texts = (value.astype(np.uint8) if kind == "bool" else value).astype(str)
+        return {"type": kind, "values": texts.ravel().tolist()}
     if value.floats is None:
         return {"type": "rational", "values": value.arrange(np.ravel).to_text()}
     floats = value.floats.astype(value.floats.dtype.newbyteorder("<"))
@@ -139,12 +125,10 @@ def _graph(saved: Mapping[str, Any], further: Mapping[str, Value]) -> Graph:
         return tuple(items)
 
     def node(entry: Mapping[str, Any]) -> Node:
-        attributes = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in entry.get("attributes", {}).items()
-        }
-        return Node(
-            entry["op"], names(entry["inputs"]), names(entry["outputs"]), attributes, str(entry["name"])
-        )
+        given = entry.get("attributes", {})
+        attributes = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
+        inputs, outputs = names(entry["inputs"]), names(entry["outputs"])
+        return Node(entry["op"], inputs, outputs, attributes, str(entry["name"]))
 
     inputs = {entry["name"]: tuple(entry["shape"]) for entry in saved["inputs"]}
     for shape in inputs.values():

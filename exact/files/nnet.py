@@ -22,17 +22,15 @@ def read_nnet(path: str | PathLike[str], normalise: bool = True) -> Net:
     """With `normalise=False`, only the layers: the network that the published ONNX conversions hold."""
     with reading(path):
         lines = _Lines(path, decoded(Path(path)))
-    depth, inputs, outputs, _ = lines.sizes(
-        4, "the counts of layers, inputs and outputs, and the widest layer"
-    )
+    header = "the counts of layers, inputs and outputs, and the widest layer"
+    depth, inputs, outputs, _ = lines.sizes(4, header)
     sizes = lines.sizes(depth + 1, "the layer sizes")
     if (sizes[0], sizes[-1]) != (inputs, outputs):
         raise ExactError(f"{lines.place}: the sizes do not run from {inputs} to {outputs}; mend the header")
     lines.take(1, None, "an unused flag")
     least, most = (lines.take(1, inputs, f"the {end} inputs") for end in ("least", "greatest"))
-    means, ranges = (
-        lines.take(1, inputs + 1, f"the {kind}s of the inputs and outputs") for kind in ("mean", "range")
-    )
+    means = lines.take(1, inputs + 1, "the means of the inputs and outputs")
+    ranges = lines.take(1, inputs + 1, "the ranges of the inputs and outputs")
     steps: list[Layer | str] = []
     for i, (n, m) in enumerate(pairwise(sizes), start=1):
         weights = _numbers(lines.take(m, n, f"the weights of layer {i}")).reshape(m, n)

@@ -43,6 +43,18 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ExactError(f"{path}: cannot read ({error.strerror or error}); check the path") from None
 
 
+@contextmanager
+def damaged(place: object, kind: str) -> Iterator[None]:
+    """Around another library's parser, whose errors on bad bytes share no base class."""
+    try:
+        yield
+    except (ExactError, MemoryError, FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:160] or type(error).__name__
+        raise ExactError(f"{place}: not a whole {kind} file ({cause}); save or fetch it again") from None
+
+
 def check_present(path: Path) -> None:
     """Refuses a file that cannot be read, or that a clone left as a pointer. A pipe is not touched."""
     with reading(path):

@@ -77,9 +77,8 @@ def read_patterns(
             raise ExactError(f"{file}: it holds letters, and label is for tables of numbers; leave it out")
         found = _drawn(file, lines, *letters, "?" * (real and "?" not in letters))
     else:
-        found = _numeric(
-            path, lines, threshold, label, shape.size if isinstance(shape, Layout) else None, real
-        )
+        neurons = shape.size if isinstance(shape, Layout) else None
+        found = _numeric(path, lines, threshold, label, neurons, real)
     signs = found.cells
     if shape is None:
         if found.doubt:
@@ -97,16 +96,11 @@ def read_patterns(
         stacked = recuts and (len(set(rows)) == 1 or found.rows[0] == size)
         if (rows == found.rows or refolds or stacked) and not signs.size % size:
             return signs.reshape((-1, size) if isinstance(shape, Layout) else (-1, *shape))
-    wanted = (
-        f"the memories have {shape.describe()}"
-        if isinstance(shape, Layout)
-        else f"the shape has {size} cells"
-    )
-    remedy = (
-        "drop a column of labels with --label first or last"
-        if found.rows == (size + 1,)
-        else "make them agree"
-    )
+    wanted = f"the shape has {size} cells"
+    if isinstance(shape, Layout):
+        wanted = f"the memories have {shape.describe()}"
+    has_labels = found.rows == (size + 1,)
+    remedy = "drop a column of labels with --label first or last" if has_labels else "make them agree"
     own = Layout(found.rows[0] if len(found.rows) == 1 else found.rows).describe()
     raise ExactError(f"{file}: a pattern here has {own}, but {wanted}; {remedy}")
 
@@ -227,11 +221,11 @@ def _letters(lines: list[str], hit: str | None, miss: str | None) -> tuple[str, 
                 counts.update(cells)
     if drawn <= numeric:
         return None
-    usual = (
-        max((c for c in side if c not in (hit, miss)), key=counts.__getitem__) for side in (HITS, MISSES)
-    )
-    usual_hit, usual_miss = usual
-    return hit or usual_hit, miss or usual_miss
+
+    def commonest(letters: str) -> str:
+        return max((c for c in letters if c not in (hit, miss)), key=counts.__getitem__)
+
+    return hit or commonest(HITS), miss or commonest(MISSES)
 
 
 def _drawn(file: Path, lines: list[str], hit: str, miss: str, unknown: str) -> _Found:

@@ -178,9 +178,8 @@ def all_of(parts: Sequence[Formula], place: Form) -> Formula:
     count = 1 if all(choices) else 0
     for options in choices:
         check_size(count := count * len(options), 0, place)
-    check_size(
-        count, sum(count // max(len(options), 1) * sum(map(len, options)) for options in choices), place
-    )
+    conditions = sum(count // max(len(options), 1) * sum(map(len, options)) for options in choices)
+    check_size(count, conditions, place)
     common = [condition for part in parts for condition in part.common]
     return Formula(common, [tuple(chain.from_iterable(picked)) for picked in product(*choices)])
 

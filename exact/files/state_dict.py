@@ -59,8 +59,8 @@ def read_state_dict(
         raise ExactError(
             f"{file}: no layer to read; name tensors like fc.weight and fc.bias, and pick a layer"
         )
-    turned = {name: _is_turned(file, tensors, stored, name, stated) for name, stated in chosen}
-    sizes = {name: tensors.shape(stored[name].weight)[:: 1 if turned[name] else -1] for name in turned}
+    in_out = {name: _is_in_out(file, tensors, stored, name, stated) for name, stated in chosen}
+    sizes = {name: tensors.shape(stored[name].weight)[:: 1 if in_out[name] else -1] for name in in_out}
     order = _order(file, sizes) if layer is None else [name for name, _ in chosen]
     for first, second in pairwise(order):
         if sizes[first][1] != sizes[second][0]:
@@ -72,7 +72,7 @@ def read_state_dict(
     for name, activation in zip(order, _activations(file, order, activations), strict=True):
         parts = (part for part in (stored[name].weight, stored[name].bias) if part)
         weights, *bias = (uncopied(tensors[part], f"{file}:{part}") for part in parts)
-        steps.append(Layer(weights.T if turned[name] else weights, *(b.reshape(-1) for b in bias)))
+        steps.append(Layer(weights.T if in_out[name] else weights, *(b.reshape(-1) for b in bias)))
         steps += [] if activation in _NO_ACTIVATION else [activation]
     graph, names = Net(steps).graph, iter(order)
     nodes = tuple(replace(node, name=next(names)) if node.op == "Dense" else node for node in graph.nodes)
@@ -166,10 +166,8 @@ def _belongs(tensor: str, layer: str, parts: _Stored) -> bool:
     if re.search(rf"(?<![^._/]){re.escape(parts.weight)}[._/]\D", tensor):
         return True
     rest = tensor.removeprefix(parts.prefix)
-    same_number = re.findall(r"\d+", rest) in (
-        [],
-        re.findall(r"\d+", parts.weight.removeprefix(parts.prefix)),
-    )
+    numbers, own_numbers = (re.findall(r"\d+", s) for s in (rest, parts.weight.removeprefix(parts.prefix)))
+    same_number = numbers in ([], own_numbers)
     return tensor.startswith(parts.prefix) and same_number and bool(_MODIFIER.search(rest))
 
 
@@ -183,7 +181,7 @@ def _fits(tensors: Tensors, parts: _Stored) -> set[str]:
     return {way for way, n in outputs.items() if bias in ((n,), (1, n), (n, 1))}
 
 
-def _is_turned(
+def _is_in_out(
     file: Path, tensors: Tensors, stored: dict[str, _Stored], name: str, stated: str | None
 ) -> bool:
     """Whether the weights are stored [in, out].
@@ -204,9 +202,8 @@ def _is_turned(
             for other in stored.values()
             if other.bias in tensors and tensors.home(other.weight) == tensors.home(other.bias or "") == home
         )
-        proven = {
-            way for other in islice(nearby, 64) if len(fit := _fits(tensors, other)) == 1 for way in fit
-        }
+        fits = (_fits(tensors, other) for other in islice(nearby, 64))
+        proven = {way for fit in fits if len(fit) == 1 for way in fit}
         ways = proven | ({parts.convention} if parts.convention else set())
         if len(ways) != 1:
             raise ExactError(
@@ -228,10 +225,8 @@ def _order(file: Path, sizes: dict[str, tuple[int, ...]]) -> list[str]:
     left, order = dict(sizes), list[str]()
     while len(left) > 1:
         # A layer must come first if no other that is left can feed it.
-        fed = {
-            name for name in left if any(left[other][1] == left[name][0] for other in left if other != name)
-        }
-        if len(firsts := [name for name in left if name not in fed]) != 1:
+        firsts = [name for name in left if all(left[k][1] != left[name][0] for k in left if k != name)]
+        if len(firsts) != 1:
             raise ExactError(
                 f"{file}: neither names nor shapes settle the order of {listed(list(left))}; "
                 "name the layers in running order, as in --layer a,b, or pick one"

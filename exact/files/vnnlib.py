@@ -47,9 +47,8 @@ def read_vnnlib(path: str | PathLike[str]) -> UnsafeSet:
                     "cannot read this; write (declare-const X_0 Real), one declare-network, or (assert …)"
                 )
     inputs, outputs = reader.count("X", top), reader.count("Y", top)
-    return UnsafeSet(
-        list(_cases(all_of(asserted, top), inputs, outputs, top)), inputs, outputs, Path(path).name
-    )
+    cases = list(_cases(all_of(asserted, top), inputs, outputs, top))
+    return UnsafeSet(cases, inputs, outputs, Path(path).name)
 
 
 def read_counterexample(path: str | PathLike[str]) -> Array:
@@ -74,9 +73,8 @@ def read_counterexample(path: str | PathLike[str]) -> Array:
 def is_answer(path: Path) -> bool:
     """Whether a file begins as a verifier's answer does, and not as a tensor."""
     with reading(path):
-        return path.is_file() and bool(
-            _ANSWER.match(decoded(path) if path.suffix.lower() not in _BINARY else "")
-        )
+        is_text = path.is_file() and path.suffix.lower() not in _BINARY
+        return is_text and bool(_ANSWER.match(decoded(path)))
 
 
 class _Reader(Scope):
@@ -92,11 +90,8 @@ class _Reader(Scope):
         counts = {"X": 0, "Y": 0}
         for part in parts:
             kind = {"declare-input": "X", "declare-output": "Y"}.get(str(part[:1] and part[0]))
-            found = (
-                kind
-                and len(part) > 2
-                and _TENSOR.fullmatch(str(part[1]) + "".join(map(str, part[3:4] or ["[]"])))
-            )
+            declared = kind and len(part) > 2 and str(part[1]) + "".join(map(str, part[3:4] or ["[]"]))
+            found = _TENSOR.fullmatch(declared) if declared else None
             if not kind or not found or (kind == "X" and counts["X"]):
                 form.fail(
                     "give one (declare-input X real [5]), then each (declare-output Y real [5]), and no more"
@@ -155,10 +150,8 @@ def _box(conditions: Sequence[Condition], inputs: int, top: Form) -> tuple[Array
         end = limit / abs(weight), not strict
         ends[weight > 0][i] = min(end, ends[weight > 0].get(i, end))
     for side, name in enumerate(("lower", "upper")):
-        if len(ends[side]) < inputs:
-            top.fail(
-                f"input {min(set(range(inputs)) - set(ends[side]))} has no {name} limit; give each input both"
-            )
+        if missing := set(range(inputs)) - set(ends[side]):
+            top.fail(f"input {min(missing)} has no {name} limit; give each input both")
     negated, upper = (array([own[i][0] for i in range(inputs)]) for own in ends)
     excluded = np.array([[not own[i][1] for i in range(inputs)] for own in ends])
     return (-negated, upper, excluded) if ((upper + negated).sign() >= excluded.any(0)).all() else None

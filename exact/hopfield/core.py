@@ -41,11 +41,9 @@ class Core(Frozen):
         few = overlaps.size * states[0, neurons].size < _FEW_PRODUCTS
         if few and (exact := self._estimator.exact_fields(overlaps, states, neurons)) is not None:
             return np.sign(exact).astype(np.int8)
-        signs, unsure = self._estimated_signs(overlaps, states, neurons, np.float64 if few else np.float32)
+        signs, unsure = self._estimated(overlaps, states, neurons, np.float64 if few else np.float32)
         if not few and len(rows := np.flatnonzero(unsure.sum(axis=1) > 2)):
-            signs[rows], unsure[rows] = self._estimated_signs(
-                overlaps[rows], states[rows], neurons, np.float64
-            )
+            signs[rows], unsure[rows] = self._estimated(overlaps[rows], states[rows], neurons, np.float64)
         if unsure.any():
             indices = np.arange(self.patterns.neurons)[neurons]
             for s in np.flatnonzero(unsure.any(axis=1)):
@@ -81,7 +79,7 @@ class Core(Frozen):
 
     def weakest(self, overlaps: Overlaps, states: Signs) -> Iterator[tuple[Number, int]]:
         """Each state's least margin, and the first neuron that has it."""
-        # In a steep F one memory outweighs the rest, and float32 would leave half the neurons level.
+        # In a steep F one memory outweighs the rest, and float32 would leave half the neurons tied.
         dtype = np.float32 if isinstance(self.function, Power) and self.function.degree <= 8 else np.float64
         # A memory that equals the state adds the same to every margin, and would drown the differences.
         fields, bounds = self._estimator.fields(overlaps, states, slice(None), dtype, skip_equal=True)
@@ -106,7 +104,7 @@ class Core(Frozen):
         columns = self.patterns.columns[neurons].take(order, axis=1)
         return levels, np.add.reduceat(columns, starts, axis=1, dtype=np.int32) * state[neurons, None]
 
-    def _estimated_signs(
+    def _estimated(
         self, overlaps: Overlaps, states: Signs, neurons: Any, dtype: Any
     ) -> tuple[Signs, NDArray[np.bool_]]:
         """The estimates' signs, and which of them the bound leaves open."""

@@ -27,9 +27,8 @@ class Estimator:
         if self._small_weights is None:
             return None
         a, b = self._small_weights.take(overlaps, axis=1)
-        return np.asarray(
-            a @ self._patterns.floats(np.float64)[neurons].T + states[:, neurons] * b.sum(1)[:, None]
-        )
+        pull = a @ self._patterns.floats(np.float64)[neurons].T
+        return np.asarray(pull + states[:, neurons] * b.sum(1)[:, None])
 
     def fields(
         self, overlaps: Overlaps, states: Signs, neurons: Any, dtype: Any, skip_equal: bool = False

@@ -66,12 +66,10 @@ def confusion(patterns: Patterns, state: Signs) -> NDArray[np.int64]:
 
 
 def roc(core: Core, state: Signs, neuron: int) -> tuple[Row, ...]:
-    memories = core.patterns.signs
-    counts = confusion(core.patterns, state * (np.arange(len(state)) != neuron))
+    counts = confusion(core.patterns, state * (np.arange(len(state)) != neuron)).tolist()
     rows = []
-    for memory, ((tp, fp, tn, fn), xi) in enumerate(
-        zip(counts.tolist(), memories[:, neuron].tolist(), strict=True)
-    ):
+    for memory, xi in enumerate(core.patterns.signs[:, neuron].tolist()):
+        tp, fp, tn, fn = counts[memory]
         x = rule.agreement(tp, fp, tn, fn)
         rows.append(Row(memory, tp, fp, tn, fn, xi, x, rule.vote(core.function, x, xi)))
     return tuple(rows)

@@ -20,7 +20,7 @@ from exact.hopfield.layout import Neuron
 from exact.hopfield.patterns import Patterns
 from exact.hopfield.planner import Plan, extended, plan
 from exact.hopfield.rounded import RoundedUpdate, compare, decisions
-from exact.hopfield.runs import Trail, trails
+from exact.hopfield.runs import trajectories
 from exact.hopfield.stability import (
     LowestDegree,
     Stability,
@@ -82,9 +82,8 @@ class Hopfield(Frozen):
         return self.core.patterns.count
 
     def __repr__(self) -> str:
-        return (
-            f"<Hopfield: {len(self)} memories of {self.neurons} neurons, F(x) = {self.core.function.formula}>"
-        )
+        formula = self.core.function.formula
+        return f"<Hopfield: {len(self)} memories of {self.neurons} neurons, F(x) = {formula}>"
 
     @property
     def neurons(self) -> int:
@@ -122,9 +121,8 @@ class Hopfield(Frozen):
     def energy(self, state: object) -> Any:
         """−Σ F(overlap): an int, a Fraction, or for the exponential an `ExpSum`."""
         states, single = self.cells.read(state)
-        energies = [
-            self.core.energy(o) for _, overlaps in self.core.patterns.slices(states) for o in overlaps
-        ]
+        slices = self.core.patterns.slices(states)
+        energies = [self.core.energy(o) for _, overlaps in slices for o in overlaps]
         return energies[0] if single else energies
 
     def run(
@@ -135,16 +133,17 @@ class Hopfield(Frozen):
         The schedule is "lockstep", or one neuron at a time: "sequential" (reading order), "random" (a new
         seeded order each sweep) or a list of neurons.
         """
-        found, single = self._trails(state, schedule, sweeps, seed)
-        runs = [trail.finish() for trail in found]
+        states, single = self.cells.read(state)
+        runs = [run.finish() for run in trajectories(self.core, states, schedule, sweeps, seed)]
         return runs[0] if single else runs
 
     def recall(
         self, state: object, schedule: str | Iterable[Neuron] = "lockstep", sweeps: int = 1000, seed: int = 0
     ) -> Any:
         """The last state of `run`, which also says whether that is a fixed point."""
-        found, single = self._trails(state, schedule, sweeps, seed)
-        last = np.array([trail.states[-1] for trail in found], np.int8).reshape(-1, self.neurons)
+        states, single = self.cells.read(state)
+        found = trajectories(self.core, states, schedule, sweeps, seed)
+        last = np.array([run.states[-1] for run in found], np.int8).reshape(-1, self.neurons)
         return self.cells.write(state, last, single)
 
     def roc(self, state: object, neuron: Neuron) -> tuple[Row, ...]:
@@ -230,9 +229,8 @@ class Hopfield(Frozen):
             raise ExactError(
                 f"signs has shape {rows.shape}; give rows of {self.neurons} values, each 1 or -1"
             )
-        patterns = [
-            self.cells.write(self.cells.first, row, True) for row in np.atleast_2d(rows).astype(np.int8)
-        ]
+        batch = np.atleast_2d(rows).astype(np.int8)
+        patterns = [self.cells.write(self.cells.first, row, True) for row in batch]
         return patterns[0] if rows.ndim == 1 else patterns
 
     def _one(self, state: object) -> Signs:
@@ -240,7 +238,3 @@ class Hopfield(Frozen):
         if not single:
             raise ExactError(f"this is a batch of {len(states)} states; give one state")
         return np.asarray(states[0])
-
-    def _trails(self, state: object, schedule: Any, sweeps: int, seed: int) -> tuple[Iterable[Trail], bool]:
-        states, single = self.cells.read(state)
-        return trails(self.core, states, schedule, sweeps, seed), single

@@ -106,25 +106,23 @@ def _fields(core: Core, states: Signs, floats: Floats) -> Iterator[tuple[Doubles
     v, xi = np.array([-1.0, 1.0]).reshape(2, 1, 1), np.array([-1.0, 1.0])
     for span in spans(len(states), 2**18 // patterns.count):
         lifted = floats.lift(states[span].astype(np.float32))
-        overlaps, clamped_rows = _summed(floats, methodcaller("dot", lifted, patterns.exact))
+        overlaps, stops = _summed(floats, methodcaller("dot", lifted, patterns.exact))
         levels, level_of = np.unique(np.asarray(overlaps, np.float64), return_inverse=True)
+        level_of = level_of.reshape(-1, patterns.count)
         x = floats.add(levels[:, None], -v * xi)
         up, down = (_apply(core.function, floats.add(x, side * xi), floats) for side in (1, -1))
         votes = np.asarray(floats.add(up, floats.negate(down)))
-        at_end = _at_end(levels[:, None], floats.output.largest) | np.any(
-            [_at_end(part, floats.accumulate.largest) for part in (up, down, votes)], axis=0
-        )
+        at_end = np.any([_at_end(part, floats.accumulate.largest) for part in (up, down, votes)], axis=0)
+        at_end |= _at_end(levels[:, None], floats.output.largest)
         vanished = (np.asarray(up, np.float64) == 0) & (np.asarray(down, np.float64) == 0)
-        for state, own, clamped_overlaps in zip(
-            states[span], level_of.reshape(-1, patterns.count), clamped_rows, strict=True
-        ):
-            fields, overflows = np.empty(len(state)), np.full(len(state), clamped_overlaps.any())
+        for state, own, clamped in zip(states[span], level_of, stops, strict=True):
+            fields, overflows = np.empty(len(state)), np.full(len(state), clamped.any())
             for side, rows in enumerate((state < 0, state > 0)):
                 if rows.any():
                     misses = patterns.columns[rows] >> 1
-                    sums, clamped = _summed(floats, methodcaller("sum", _choose(votes[side, own], misses)))
+                    sums, stopped = _summed(floats, methodcaller("sum", _choose(votes[side, own], misses)))
                     fields[rows] = floats.store(sums)
-                    overflows[rows] |= clamped
+                    overflows[rows] |= stopped
                     if (ends := at_end[side, own]).any():
                         overflows[rows] |= ends.all(axis=1).any() or _choose(ends, misses).any(axis=1)
             overflows |= _at_end(fields, min(floats.output.largest, floats.accumulate.largest))

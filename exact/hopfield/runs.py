@@ -67,7 +67,7 @@ class Run(Record, subject="hopfield"):
         return "undecided" if self.end == "limit" else "holds"
 
 
-class Trail:
+class Trajectory:
     """A run in progress."""
 
     def __init__(self, core: Core, schedule: str, start: Signs, overlaps: Overlaps) -> None:
@@ -144,8 +144,8 @@ class Trail:
         self.states.append(state)
 
 
-def trails(core: Core, states: Signs, schedule: Any, sweeps: int, seed: int) -> Iterator[Trail]:
-    """Each state's trail, of at most this many `sweeps`."""
+def trajectories(core: Core, states: Signs, schedule: Any, sweeps: int, seed: int) -> Iterator[Trajectory]:
+    """Each state's run, of at most this many `sweeps`."""
     most, seed = whole_number(sweeps, "sweeps", 1), whole_number(seed, "seed")
     if isinstance(schedule, str) and schedule not in SCHEDULES:
         raise ExactError(
@@ -157,24 +157,24 @@ def trails(core: Core, states: Signs, schedule: Any, sweeps: int, seed: int) -> 
         schedule = np.array(order)
     name = schedule if isinstance(schedule, str) else "listed"
     for span, overlaps in core.patterns.slices(states):
-        batch = [Trail(core, name, state, o) for state, o in zip(states[span], overlaps, strict=True)]
+        batch = [Trajectory(core, name, state, o) for state, o in zip(states[span], overlaps, strict=True)]
         if name == "lockstep":
             _lockstep(core, batch, most)
         else:
-            for trail in batch:
+            for run in batch:
                 orders = _orders(schedule, core.patterns.neurons, seed)
-                while not trail.period and len(trail.states) <= most:
-                    trail.sweep(next(orders))
+                while not run.period and len(run.states) <= most:
+                    run.sweep(next(orders))
         yield from batch
 
 
-def _lockstep(core: Core, batch: list[Trail], most: int) -> None:
-    while batch := [trail for trail in batch if not trail.period and len(trail.states) <= most]:
-        states = np.array([trail.states[-1] for trail in batch])
-        signs = core.signs_at(np.array([trail.overlaps for trail in batch]), states, slice(None))
+def _lockstep(core: Core, batch: list[Trajectory], most: int) -> None:
+    while batch := [run for run in batch if not run.period and len(run.states) <= most]:
+        states = np.array([run.states[-1] for run in batch])
+        signs = core.signs_at(np.array([run.overlaps for run in batch]), states, slice(None))
         states = rule.decide(signs, states, core.tie)
-        for trail, *step in zip(batch, signs, states, core.patterns.overlaps(states), strict=True):
-            trail.lockstep(*step)
+        for run, *step in zip(batch, signs, states, core.patterns.overlaps(states), strict=True):
+            run.lockstep(*step)
 
 
 def _orders(schedule: Any, neurons: int, seed: int) -> Iterator[NDArray[np.intp]]:

@@ -118,9 +118,7 @@ class Model:
 
     def exclude(self, added: Signs) -> None:
         bits = (bit for memory in self._added for bit in memory)
-        self._model.add_bool_or(
-            [_is(bit, -value) for bit, value in zip(bits, added.ravel().tolist(), strict=True)]
-        )
+        self._model.add_bool_or(list(map(_is, bits, (-added).ravel().tolist())))
 
     def _seconds_left(self) -> float:
         if (left := self._stop - time.monotonic()) <= 0:
@@ -173,9 +171,8 @@ class Model:
                     model.add(when <= t).only_enforce_if([*turn, ~early])
                     model.add(previous + event.gap > t).only_enforce_if(early)
                     model.add(when == t).only_enforce_if(fire)
-                    model.add_bool_and([*turn, *(_is(before[i], v) for i, v in event.once)]).only_enforce_if(
-                        fire
-                    )
+                    conditions = [_is(before[i], v) for i, v in event.once]
+                    model.add_bool_and(turn + conditions).only_enforce_if(fire)
                     fires.append(fire)
             model.add_exactly_one(fires)
             model.add(when >= previous + event.gap)

@@ -14,7 +14,7 @@ from exact.hopfield.explain import Update, explain_each, strongest_first
 from exact.hopfield.layout import Layout, Neuron
 from exact.hopfield.planner import Plan
 from exact.hopfield.rounded import RoundedUpdate, compare
-from exact.hopfield.runs import End, Run, trails
+from exact.hopfield.runs import End, Run, trajectories
 from exact.hopfield.stability import Stability
 from exact.records import Outcome, Record, combined
 
@@ -97,14 +97,14 @@ def study(
     comparisons = tuple(compare(core, tried, recipe) for recipe in floats)
     last, paired = np.empty_like(starts), len(starts) == len(memory)
     endings, runs, missed = [], {}, 0
-    for i, trail in enumerate(trails(core, starts, schedule, sweeps, seed)):
-        last[i] = trail.states[-1]
-        endings.append(ending := Ending(trail.end(), trail.sweeps(), *trail.nearest()))
+    for i, run in enumerate(trajectories(core, starts, schedule, sweeps, seed)):
+        last[i] = run.states[-1]
+        endings.append(ending := Ending(run.end(), run.sweeps(), *run.nearest()))
         home = (last[i] == core.patterns.signs[i]).all() if paired else not ending.distance
         failed = not home or ending.end != "fixed point"
         missed += failed
         if i < _RUNS or (failed and missed <= _RUNS):
-            runs[i] = trail.finish()
+            runs[i] = run.finish()
     return Study(
         core.layout,
         core.function.formula,

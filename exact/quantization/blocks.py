@@ -81,8 +81,9 @@ def over_blocks(each: NDArray[Any]) -> NDArray[Any]:
     return each.reshape([n for count in each.shape for n in (count, 1)])
 
 
-def unpacked(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    """The fields of each byte along the last axis, the lowest first."""
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
+def unpacked(packed: NDArray[np.uint8], bits: int, run: int = 1) -> NDArray[np.uint8]:
+    """The fields along the last axis. Each run of bytes gives its lowest fields first, and so on."""
+    *rows, length = packed.shape
+    fields = packed.reshape(*rows, length // run, 1, run) >> np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     fields &= 2**bits - 1
-    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+    return fields.reshape(*rows, length * 8 // bits)

@@ -70,9 +70,8 @@ class Quantized(Frozen, Array):
     @staticmethod
     def load(path: Any, name: str | None = None, quantization: str | None = None) -> "Quantized":
         """A weight of a safetensors checkpoint or a GGUF file. `quantization` says what that leaves open."""
-        found = import_module("exact.files.tensors.quantized").read_quantized(
-            checked_path(path), name, quantization
-        )
+        reader = import_module("exact.files.tensors.quantized")
+        found = reader.read_quantized(checked_path(path), name, quantization)
         if not isinstance(found, Quantized):
             raise ExactError(f"{path}: {name or 'the tensor'} has no scales; name a quantized weight")
         return found

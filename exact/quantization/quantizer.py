@@ -82,10 +82,8 @@ def quantize(scheme: Settings, given: object, calibrated: dict[str, Any]) -> dic
 def _resolved(scheme: Settings, dtype: str) -> Settings:
     """With a format's name in place of "input" and "working"."""
     names = {"input": dtype, "working": dtype if scheme.working == "input" else scheme.working}
-    own: dict[str, Any] = {
-        key: names.get(value, value) for key, value in vars(scheme).items() if key != "name"
-    }
-    return Settings(**own)
+    own: dict[str, Any] = {key: value for key, value in vars(scheme).items() if key != "name"}
+    return Settings(**{key: names.get(value, value) for key, value in own.items()})
 
 
 def _scales(
@@ -241,6 +239,5 @@ def _encode(
     settings = row_of(working), row_of(grid), layout, mode, nudge, float(least), float(element.largest)
     dtype = np.float64 if scheme.working == "float64" else np.float32
     steps = factors.astype(dtype), scheme.division == "divide", before.astype(dtype), after
-    kernels.encode(
-        rows.reshape(-1), rows.shape[1], *steps, settings, out.reshape(-1).view(f"i{out.itemsize}")
-    )
+    codes = out.reshape(-1).view(f"i{out.itemsize}")
+    kernels.encode(rows.reshape(-1), rows.shape[1], *steps, settings, codes)

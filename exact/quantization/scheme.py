@@ -37,10 +37,8 @@ class Scheme(Settings):
 
     def _conflict(self) -> str:
         if isinstance(self.element, Format):
-            if (
-                not Format.of("float32").holds(self.element)
-                or not self.element.emin <= 0 <= self.element.emax
-            ):
+            has_one = self.element.emin <= 0 <= self.element.emax
+            if not has_one or not Format.of("float32").holds(self.element):
                 return "its element must fit inside float32, with 1 among its normal numbers"
             if self.scale == "range" or self.rounding == "add-half":
                 return "scale=range and rounding=add-half need an integer element"

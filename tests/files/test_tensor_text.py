@@ -244,6 +244,8 @@ def test_observed_outputs_keep_inf_nan_and_the_sign_of_zero(read, either_route):
 def test_json_numbers_mean_what_is_written(read, either_route):
     assert read('[[0.1, "-1/4", 1250.75], [3, 1e-3, "-0x1.cp1"]]', ".json").tolist() == TABLE
     assert read("[0.1, -0.25, 1250.75]\n\n[3, 0.001, -3.5]\n", ".jsonl").tolist() == TABLE
+    with pytest.raises(ExactError, match="it is empty"):
+        read("\n", ".jsonl")
     assert read('{"note": "hi", "x": [true, 0]}', ".json").tolist() == [1, 0]
     assert read('{"x": [1], "y": [2]}', ".json", name="y").tolist() == [2]
     assert read("1" + "0" * 5000, ".json").item() == 10**5000

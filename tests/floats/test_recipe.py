@@ -98,6 +98,9 @@ def test_recipes_and_orders_are_saved_with_a_version(tmp_path):
     assert Order.load(path) == order
     with pytest.raises(ExactError, match="not a saved recipe"):
         Floats.load(path)
+    path.write_text(path.read_text().replace("\n}", ",\n}"))
+    with pytest.raises(ExactError, match=r"not a whole JSON file .*line \d"):
+        Order.load(path)
     floats = Floats("e5m7+saturate", order=order, rounding="stochastic", seed=9)
     floats.save(path)
     assert Floats.of(str(path)) == Floats.of(path) == floats

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import gmpy2
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from exact import ExactError, Hopfield
 from exact.files.patterns import read_patterns
 from exact.hopfield import capacity
+from exact.hopfield.core import Core
 from tests.hopfield.published import Published, cases, same
 
 
@@ -24,6 +27,17 @@ def test_margins_and_fixed_points(case):
         assert same(hold.margin, min(each)) and same(hold.margin, each[hold.neuron])
         fixed = oracle.step(pattern) == pattern
         assert hold.status == ("strict" if min(each) > 0 else "by ties" if fixed else "not fixed")
+
+
+@pytest.mark.parametrize("options", [{"degree": 3}, {"degree": 300}, {"function": "exponential", "beta": 9}])
+def test_the_weakest_neuron_is_found_with_few_exact_sums(options):
+    memories = np.random.default_rng(0).choice(np.int8([-1, 1]), (12, 60))
+    core = (memory := Hopfield(memories, **options)).core
+    with patch.object(Core, "margin", autospec=True, side_effect=Core.margin) as margin:
+        found = list(core.weakest(overlaps := core.patterns.overlaps(memories), memories))
+    assert margin.call_count < 2 * len(memory)
+    for least, o, state in zip(found, overlaps, memories, strict=True):
+        assert least == min((core.margin(o, state, i), i) for i in range(60))
 
 
 @settings(max_examples=150)

@@ -6,6 +6,7 @@ from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import known
 from exact.files.onnx.known import NARROW_INTEGERS, options, unpacked
 from exact.formats import Format
+from exact.formats.integers import Integers
 from exact.nets.graph import Node
 from exact.nets.operators.discrete import REAL_TYPES, TYPE_NUMBERS, WORKING_TYPES
 from exact.nets.operators.traits import is_real_type
@@ -25,13 +26,11 @@ def cast(draft: Draft, node: Node, version: int) -> None:
 
 
 def _wrapped(draft: Draft, x: str, dtype: str, output: str) -> None:
-    """An integer keeps its low bits. A float is cut, and gives 0 out of range, as in ONNX's reference."""
-    span = 2 ** int(dtype[-1])
-    least = draft.integers(0 if dtype.startswith("u") else -span // 2, "least")
+    """An integer keeps its low bits. A float is cut, and gives 0 out of range, where ONNX defines nothing."""
+    element = Integers(int(dtype[-1]), signed=not dtype.startswith("u"))
+    least, span = draft.integers(element.least, "least"), draft.integers(2**element.bits, "span")
     whole = draft.add("Cast", x, to=TYPE_NUMBERS["int64"])
-    low = draft.add(
-        "Add", draft.add("Mod", draft.add("Sub", whole, least), draft.integers(span, "span")), least
-    )
+    low = draft.add("Add", draft.add("Mod", draft.add("Sub", whole, least), span), least)
     if is_real_type(known.dtype(draft, x)):
         low = draft.add("Where", draft.add("Equal", low, whole), low, draft.integers(0, "zero"))
     draft.add("Cast", low, outputs=[output], to=TYPE_NUMBERS["int8"])
@@ -41,9 +40,8 @@ def _wrapped(draft: Draft, x: str, dtype: str, output: str) -> None:
 def cast_like(draft: Draft, node: Node, version: int) -> None:
     x, like = unpacked(node, 2)
     if (dtype := known.dtype(draft, like)) in _NUMBERS:
-        cast(
-            draft, replace(node, inputs=(x,), attributes={**node.attributes, "to": _NUMBERS[dtype]}), version
-        )
+        attributes = {**node.attributes, "to": _NUMBERS[dtype]}
+        cast(draft, replace(node, inputs=(x,), attributes=attributes), version)
     elif dtype:
         raise Unsupported(f"CastLike to {dtype}")
     else:

@@ -29,16 +29,14 @@ def _zip_map(draft: Draft, node: Node) -> None:
 def _feature_extractor(draft: Draft, node: Node) -> None:
     x, columns = node.inputs
     if np.ndim(draft.constants.get(x, [[]])) == 1:  # a table of labels gives one row
-        x = draft.add("Unsqueeze", x, draft.integers([0], "axes"))
-    flat = draft.add("Reshape", columns, draft.integers([-1], "shape"))
-    draft.add("Gather", x, flat, outputs=node.outputs, axis=-1)
+        x = draft.unsqueezed(x, 0)
+    draft.add("Gather", x, draft.reshaped(columns, -1), outputs=node.outputs, axis=-1)
 
 
 def _normalizer(draft: Draft, node: Node) -> None:
-    if (
-        op := {"L1": "ReduceL1", "L2": "ReduceL2", "MAX": "ReduceMax"}.get(node.attributes.get("norm", "MAX"))
-    ) is None:
-        raise Unsupported(f"Normalizer with norm {node.attributes['norm']}")
+    norm = node.attributes.get("norm", "MAX")
+    if (op := {"L1": "ReduceL1", "L2": "ReduceL2", "MAX": "ReduceMax"}.get(norm)) is None:
+        raise Unsupported(f"Normalizer with norm {norm}")
     normalized(draft, _real(draft, node), op, -1, node.outputs)
 
 
@@ -67,10 +65,10 @@ def _linear_classifier(draft: Draft, node: Node) -> None:
 
 
 CLASSICAL: dict[str, Callable[[Draft, Node], None]] = {
-    "ArrayFeatureExtractor": _feature_extractor,
-    "LinearClassifier": _linear_classifier,
-    "LinearRegressor": _linear_regressor,
-    "Normalizer": _normalizer,
-    "Scaler": _scaler,
-    "ZipMap": _zip_map,
+    "ai.onnx.ml.ArrayFeatureExtractor": _feature_extractor,
+    "ai.onnx.ml.LinearClassifier": _linear_classifier,
+    "ai.onnx.ml.LinearRegressor": _linear_regressor,
+    "ai.onnx.ml.Normalizer": _normalizer,
+    "ai.onnx.ml.Scaler": _scaler,
+    "ai.onnx.ml.ZipMap": _zip_map,
 }

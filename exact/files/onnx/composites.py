@@ -1,7 +1,6 @@
 """Operators for which ONNX gives no function, written as other operators."""
 
 from collections.abc import Callable
-from typing import Any
 
 from exact.files.drafts import Draft, Unsupported
 from exact.files.onnx import known
@@ -24,10 +23,9 @@ def _one_hot(draft: Draft, node: Node, version: int) -> None:
     axis, zero = options(node, axis=-1)["axis"], draft.integers(0, "zero")
     indices, depth = (draft.add("Cast", name, to=7) for name in unpacked(node, 3)[:2])
     if version >= 11:
-        indices = draft.add(
-            "Where", draft.add("Less", indices, zero), draft.add("Add", indices, depth), indices
-        )
-    indices = draft.add("Unsqueeze", indices, draft.integers([axis], "axes"))
+        from_the_end = draft.add("Less", indices, zero)
+        indices = draft.add("Where", from_the_end, draft.add("Add", indices, depth), indices)
+    indices = draft.unsqueezed(indices, axis)
     classes = draft.add("Range", zero, draft.add("Squeeze", depth), draft.integers(1, "step"))
     hot = draft.add("Equal", indices, known.along(draft, classes, indices, axis))
     draft.add("Gather", node.inputs[2], draft.add("Cast", hot, to=7), outputs=node.outputs)
@@ -45,9 +43,8 @@ def _eye_like(draft: Draft, node: Node, version: int) -> None:
 
 def _compress(draft: Draft, node: Node, version: int) -> None:
     (x, condition), axis = unpacked(node, 2), options(node, axis=None)["axis"]
-    flat = draft.integers([-1], "shape")
     places = draft.add("Gather", draft.add("NonZero", condition), draft.integers(0, "index"))
-    source = draft.add("Reshape", x, flat) if axis is None else x
+    source = draft.reshaped(x, -1) if axis is None else x
     draft.add("Gather", source, places, outputs=node.outputs, axis=axis or 0)
 
 
@@ -71,12 +68,6 @@ def _tensor_scatter(draft: Draft, node: Node, version: int) -> None:
     draft.add("ScatterElements", cache, places, update, outputs=node.outputs, axis=axis)
 
 
-def _norm(draft: Draft, node: Node, p: Any) -> str:
-    if p not in (1, 2):
-        raise Unsupported(f"{node.op} with p={p}")
-    return f"ReduceL{p:.0f}"
-
-
 def normalized(draft: Draft, x: str, norm: str, axis: int, outputs: tuple[str, ...]) -> None:
     """x over its norm along the axis. Where that is zero, x is left as it is."""
     size = draft.add(norm, x, draft.integers([axis], "axes"))
@@ -85,8 +76,10 @@ def normalized(draft: Draft, x: str, norm: str, axis: int, outputs: tuple[str, .
 
 
 def _lp_normalization(draft: Draft, node: Node, version: int) -> None:
-    given = options(node, axis=-1, p=2)
-    normalized(draft, unpacked(node, 1)[0], _norm(draft, node, given["p"]), given["axis"], node.outputs)
+    (x,), given = unpacked(node, 1), options(node, axis=-1, p=2)
+    if given["p"] not in (1, 2):
+        raise Unsupported(f"{node.op} with p={given['p']}")
+    normalized(draft, x, f"ReduceL{given['p']:.0f}", given["axis"], node.outputs)
 
 
 COMPOSITES: dict[str, Callable[[Draft, Node, int], None]] = {

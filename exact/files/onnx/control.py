@@ -1,6 +1,7 @@
 """Branches and loops whose course is the same for all inputs, written out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from exact.files.drafts import Draft, Unsupported
@@ -18,25 +19,20 @@ def _finish(draft: Draft, node: Node, results: Sequence[str]) -> None:
 
 
 def _if(draft: Draft, node: Node, version: int, inline: Inline) -> None:
-    if (condition := known.integers(draft, node.inputs[0])) is None:
-        raise Unsupported("If on a condition that depends on the input")
-    _finish(draft, node, inline(node.attributes["then_branch" if condition.item() else "else_branch"], []))
+    taken = known.decided(draft, node.inputs[0], "If on a condition that depends on the input")
+    _finish(draft, node, inline(node.attributes["then_branch" if taken else "else_branch"], []))
 
 
 def _loop(draft: Draft, node: Node, version: int, inline: Inline) -> None:
-    def decided(name: str) -> int:
-        if (value := known.integers(draft, name)) is None:
-            raise Unsupported("Loop whose length depends on the input")
-        return int(value.item())
-
+    decided = partial(known.decided, draft, otherwise="Loop whose length depends on the input")
     limit, condition, *state = node.inputs
     if not limit and not condition:
         raise Unsupported("Loop with no end")
     count, body = decided(limit) if limit else float("inf"), node.attributes["body"]
     going, steps = draft.constant(True, "going"), list[list[str]]()
     while len(steps) < count and (not condition or decided(condition)):
-        verdict, *results = inline(body, [draft.integers(len(steps), "step"), going, *state])
-        condition, state = condition and verdict, results[: len(state)]
+        goes_on, *results = inline(body, [draft.integers(len(steps), "step"), going, *state])
+        condition, state = condition and goes_on, results[: len(state)]
         steps.append(results[len(state) :])
     kept = range(len(node.outputs) - len(state))
     _finish(draft, node, [*state, *(stacked(draft, [step[i] for step in steps], 0) for i in kept)])
@@ -51,13 +47,10 @@ def _scan(draft: Draft, node: Node, version: int, inline: Inline) -> None:
 
     carried = len(node.inputs) - node.attributes["num_scan_inputs"]
     state, sequences = list(node.inputs[:carried]), node.inputs[carried:]
-    items = [
-        pieces(draft, name, setting("scan_input_axes", i))[
-            :: -1 if setting("scan_input_directions", i) else 1
-        ]
-        for i, name in enumerate(sequences)
-    ]
-    steps = []
+    items, steps = [], []
+    for i, name in enumerate(sequences):
+        parts = pieces(draft, name, setting("scan_input_axes", i))
+        items.append(parts[::-1] if setting("scan_input_directions", i) else parts)
     for item in zip(*items, strict=True):
         results = inline(node.attributes["body"], [*state, *item])
         state = results[:carried]

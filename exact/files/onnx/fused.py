@@ -49,13 +49,10 @@ def _conv(draft: Draft, node: Node) -> None:
 
 
 def _gemm(draft: Draft, node: Node) -> None:
-    own = {k: v for k, v in node.attributes.items() if not k.startswith("activation")}
-    given = {
-        k.removeprefix("activation_"): v for k, v in node.attributes.items() if k.startswith("activation_")
-    }
-    _activated(
-        draft, node, draft.add("Gemm", *node.inputs, **own), node.attributes.get("activation", ""), given
-    )
+    own = dict(node.attributes)
+    activation = own.pop("activation", "")
+    given = {k.removeprefix("activation_"): own.pop(k) for k in list(own) if k.startswith("activation_")}
+    _activated(draft, node, draft.add("Gemm", *node.inputs, **own), activation, given)
 
 
 def _matmul(draft: Draft, node: Node) -> None:
@@ -114,11 +111,8 @@ def _embedding_norm(draft: Draft, node: Node) -> None:
     total = draft.add("Add", _plus(draft, *terms[:-1]), terms[-1], outputs=node.outputs[2:])
     draft.add("LayerNormalization", total, scale, shift, outputs=node.outputs[:1], epsilon=epsilon)
     if len(node.outputs) > 1:  # how many ones each row of the mask holds, and 0 without a mask
-        ones = (
-            draft.add("Equal", mask, draft.constant(np.int32(1), "one"))
-            if mask
-            else draft.add("Less", tokens, tokens)
-        )
+        one = draft.constant(np.int32(1), "one")
+        ones = draft.add("Equal", mask, one) if mask else draft.add("Less", tokens, tokens)
         counted = draft.add("Cast", ones, to=6)
         draft.add("ReduceSum", counted, draft.integers([1], "axes"), outputs=node.outputs[1:2], keepdims=0)
 

@@ -25,15 +25,13 @@ def dtype(draft: Draft, name: str) -> str:
 
     def found(name: str) -> str:
         values = draft.constants.get(name)
-        return draft.types.get(name) or (
-            values.dtype.name if values is not None and is_discrete(values) else WEAK
-        )
+        own = values.dtype.name if values is not None and is_discrete(values) else WEAK
+        return draft.types.get(name) or own
 
     for node in () if draft.unsupported or name in draft.types else draft.nodes:
         if node.outputs[0] not in draft.types:
-            results = node.operator.result_types(
-                [*map(found, node.inputs)], node.attributes, len(node.outputs)
-            )
+            operands = [*map(found, node.inputs)]
+            results = node.operator.result_types(operands, node.attributes, len(node.outputs))
             draft.types.update(zip(node.outputs, results, strict=True))
     return found(name)
 
@@ -87,6 +85,13 @@ def integers(draft: Draft, name: str) -> NDArray[Any] | None:
     return np.asarray(value[0]) if is_discrete(value) else None
 
 
+def decided(draft: Draft, name: str, otherwise: str) -> int:
+    """One count or condition. `otherwise` is what is unsupported if it depends on the input."""
+    if (value := integers(draft, name)) is None:
+        raise Unsupported(otherwise)
+    return int(value.item())
+
+
 def size(draft: Draft, name: str, axis: int) -> str:
     """A node for the size of an axis, as one integer."""
     return draft.add("Gather", draft.add("Shape", name), draft.integers(axis, "axis"))
@@ -101,7 +106,7 @@ def along(draft: Draft, vector: str, x: str, axis: int) -> str:
     """The vector, shaped to meet x at this axis."""
     if (rank := draft.rank(x)) is None:
         raise Unsupported("an axis of a value whose axes are not known")
-    return draft.add("Reshape", vector, draft.integers([-1] + [1] * (rank - 1 - axis % rank), "shape"))
+    return draft.reshaped(vector, -1, *[1] * (rank - 1 - axis % rank))
 
 
 def parts(draft: Draft, x: str, axis: int, count: int, lengths: str) -> list[str]:

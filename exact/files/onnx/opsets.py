@@ -19,7 +19,7 @@ from exact.nets.operators import OPERATORS
 
 _OBSOLETE = {"broadcast", "consumed_inputs", "is_test", "output_sequence"}
 
-_NOW_INPUTS = {
+_BECAME_INPUTS = {
     "Reshape": ("shape",),
     "Slice": ("starts", "ends", "axes"),
     "Split": ("split",),
@@ -55,8 +55,8 @@ def _old_defaults(op: str, version: int) -> dict[str, Any]:
 
 def _plain(draft: Draft, node: Node) -> None:
     inputs, attributes = node.inputs, {k: v for k, v in node.attributes.items() if k not in _OBSOLETE}
-    if any(name in attributes for name in _NOW_INPUTS.get(node.op, ())):
-        moved = ((name, attributes.pop(name, None)) for name in _NOW_INPUTS[node.op])
+    if any(name in attributes for name in _BECAME_INPUTS.get(node.op, ())):
+        moved = ((name, attributes.pop(name, None)) for name in _BECAME_INPUTS[node.op])
         inputs = (inputs[0], *("" if v is None else draft.integers(np.ravel(v), name) for name, v in moved))
     draft.add(node.op, *inputs, outputs=node.outputs, **attributes)
 
@@ -70,17 +70,14 @@ def _literal(draft: Draft, name: str, values: NDArray[Any]) -> str:
 
 def _constant(draft: Draft, node: Node, version: int) -> None:
     ((kind, value),) = node.attributes.items()
-    dtype = (
-        np.int64 if kind.startswith("value_int") else np.float32 if kind.startswith("value_float") else None
-    )
+    dtype = {"value_int": np.int64, "value_float": np.float32}.get(kind.removesuffix("s"))
     _literal(draft, node.outputs[0], np.asarray(value, dtype))
 
 
 def _constant_of_shape(draft: Draft, node: Node, version: int) -> None:
     value = np.reshape(np.asarray(node.attributes.get("value", np.float32(0))), ())
-    draft.add(
-        "Expand", _literal(draft, draft.name(f"{node.name}.value"), value), *node.inputs, outputs=node.outputs
-    )
+    name = _literal(draft, draft.name(f"{node.name}.value"), value)
+    draft.add("Expand", name, *node.inputs, outputs=node.outputs)
 
 
 def _dropout(draft: Draft, node: Node, version: int) -> None:
@@ -96,9 +93,8 @@ def _dropout(draft: Draft, node: Node, version: int) -> None:
 def _clip(draft: Draft, node: Node, version: int) -> None:
     x, *bounds = (*node.inputs, "", "")[:3]
     if version < 11:
-        bounds = [
-            draft.constant(node.attributes[k], k) if k in node.attributes else "" for k in ("min", "max")
-        ]
+        given = node.attributes
+        bounds = [draft.constant(given[k], k) if k in given else "" for k in ("min", "max")]
     draft.add("Clip", x, *bounds, outputs=node.outputs)
 
 
@@ -109,9 +105,8 @@ def _pad(draft: Draft, node: Node, version: int) -> None:
         value = draft.constant(node.attributes.get("value", 0.0), "value")
     if value in draft.constants and not draft.constants[value].any():
         value = ""
-    draft.add(
-        "Pad", x, pads, value, *axes, outputs=node.outputs, mode=node.attributes.get("mode", "constant")
-    )
+    mode = node.attributes.get("mode", "constant")
+    draft.add("Pad", x, pads, value, *axes, outputs=node.outputs, mode=mode)
 
 
 def _softmax(draft: Draft, node: Node, version: int) -> None:
@@ -133,7 +128,7 @@ def _from_axis(draft: Draft, x: str, other: str, axis: int) -> str:
     if outer is None or inner is None:
         raise Unsupported("broadcasting by axis, on a value whose axes are not known")
     new = range(inner, outer - axis % max(outer, 1))
-    return draft.add("Unsqueeze", other, draft.integers(new, "axes")) if new else other
+    return draft.unsqueezed(other, *new) if new else other
 
 
 def _binary(draft: Draft, node: Node, version: int) -> None:
@@ -197,9 +192,8 @@ def _resize(draft: Draft, node: Node, version: int) -> None:
 
 
 _REWRITES: dict[str, Callable[[Draft, Node, int], None]] = {
-    **dict.fromkeys(
-        ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"), _binary
-    ),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _binary),
+    **dict.fromkeys(("And", "Or", "Xor", "Equal", "Greater", "Less"), _binary),
     **dict.fromkeys(("Attention", "LayerNormalization", "RMSNormalization"), casts.staged),
     **COMPOSITES,
     **QUANTIZED,

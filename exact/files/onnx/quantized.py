@@ -41,7 +41,7 @@ def _spread(draft: Draft, values: str, x: str, axis: int, block: int = 0) -> str
     if (shape := draft.shape(values)) is None:
         raise Unsupported("a scale or a zero point whose axes are not known")
     if shape in ((), (1,)):
-        return draft.add("Reshape", values, draft.integers([], "shape")) if shape else values
+        return draft.reshaped(values) if shape else values
     if block:
         places = draft.add("Div", known.places(draft, x, axis), draft.integers(block, "block"))
         return draft.add("Gather", values, places, axis=axis)
@@ -79,9 +79,7 @@ def _to_floats(draft: Draft, x: str, dtype: str, outputs: Outputs) -> None:
     x = _clipped(draft, x, -float(format.largest), float(format.largest))
     powers, last = 2.0 ** np.arange(format.emin, format.emax + 1), draft.integers([-1], "axes")
     gaps = powers * 2.0 ** (1 - format.precision)
-    ratios = draft.add(
-        "Div", draft.add("Unsqueeze", draft.add("Abs", x), last), draft.constant(powers, "powers")
-    )
+    ratios = draft.add("Div", draft.unsqueezed(draft.add("Abs", x), -1), draft.constant(powers, "powers"))
     reached = draft.add("Floor", _clipped(draft, ratios, 0.0, 1.5))
     gap = draft.add("ReduceMax", draft.add("Mul", reached, draft.constant(gaps, "gaps")), last, keepdims=0)
     gap = draft.add("Max", gap, draft.constant(gaps[0], "least"))
@@ -234,9 +232,8 @@ def _qlinear_conv(draft: Draft, node: Node, version: int) -> None:
 def _to_float(draft: Draft, node: Node, names: tuple[str, ...]) -> None:
     options(node)
     a, b, a_scale, b_scale, a_zero, b_zero, bias = names
-    y = _rescaled(
-        draft, _integer_product(draft, a, b, a_zero, b_zero), _spread(draft, a_scale, a, -2), b_scale
-    )
+    sums = _integer_product(draft, a, b, a_zero, b_zero)
+    y = _rescaled(draft, sums, _spread(draft, a_scale, a, -2), b_scale)
     y = draft.add("Add", y, _cast(draft, bias, "float32")) if bias else y
     _cast(draft, y, known.dtype(draft, b_scale), node.outputs)
 

@@ -13,8 +13,7 @@ from exact.files.onnx.known import NARROW_INTEGERS, TYPES
 from exact.files.onnx.scopes import Reader, Scope, versions_of
 from exact.files.onnx.tensors import FAULTS
 from exact.files.onnx.wire import parsed
-from exact.files.paths import reading
-from exact.files.tensors.arrays import damaged
+from exact.files.paths import damaged, reading
 from exact.files.weights import uncopied
 from exact.nets.graph import Node, Shape
 from exact.nets.net import Net
@@ -43,9 +42,7 @@ def external_files(path: Path) -> list[Path]:
                     if field.message_type:
                         pending += [value] if isinstance(value, Message) else value
             elif external_data_helper.uses_external_data(message):
-                found |= {
-                    path.parent / entry.value for entry in message.external_data if entry.key == "location"
-                }
+                found.add(path.parent / external_data_helper.ExternalDataInfo(message).location)
         return sorted(file for file in found - {path} if file.resolve().is_relative_to(path.parent.resolve()))
 
 

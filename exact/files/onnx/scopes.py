@@ -72,11 +72,8 @@ class Scope:
             proto.op_type, proto.input, proto.output, proto.name, None, proto.domain, proto.overload
         )
         for attribute in proto.attribute:
-            if (
-                given := self.attributes.get(attribute.ref_attr_name)
-                if attribute.ref_attr_name
-                else attribute
-            ):
+            name = attribute.ref_attr_name
+            if given := self.attributes.get(name) if name else attribute:
                 node.attribute.append(given)
                 node.attribute[-1].name = attribute.name
         return node
@@ -136,19 +133,12 @@ class Reader:
             CONTROL[title](draft, node, version, lambda *body: self._subgraph(node, scope, *body))
         elif title in SEQUENCES:
             SEQUENCES[title](draft, node, self.sequences)
-        elif domain == "ai.onnx.ml" and node.op in CLASSICAL:
-            CLASSICAL[node.op](draft, node)
-        elif title in FUSED:
-            FUSED[title](draft, node)
+        elif rewrite := FUSED.get(title) or CLASSICAL.get(title):
+            rewrite(draft, node)
         else:
             function, defaults = _definition(draft, proto, node, version, title)
-            before = len(draft.unsupported)
-            self._call(
-                function,
-                [*defaults, *proto.attribute],
-                node,
-                replace(scope, working=_dtype(draft, node.inputs[0])),
-            )
+            before, inner = len(draft.unsupported), replace(scope, working=_dtype(draft, node.inputs[0]))
+            self._call(function, [*defaults, *proto.attribute], node, inner)
             if len(draft.unsupported) > before:
                 del draft.unsupported[before:]
                 raise Unsupported(title)
@@ -178,9 +168,8 @@ class Reader:
     def _subgraph(self, node: Node, outer: Scope, graph: GraphProto, inputs: Sequence[str]) -> list[str]:
         names = outer.names | dict(zip((value.name for value in graph.input), inputs, strict=True))
         names = {name: name for name in self.draft.inputs} | names
-        made = self.graph(
-            graph, replace(outer, names=names, wanted={}, prefix=f"{node.name}.", depth=outer.depth + 1)
-        )
+        inner = replace(outer, names=names, wanted={}, prefix=f"{node.name}.", depth=outer.depth + 1)
+        made = self.graph(graph, inner)
         self.draft.place = node.name
         return made
 
@@ -243,10 +232,7 @@ def _unwidened(draft: Draft, node: Node, working: str) -> Node:
     if not is_real_type(working) and np.any(attribute % 1):  # the function would cut its fraction off
         raise Unsupported(node.op)
     target = REAL_TYPES.get(node.attributes.get("to", 0)) if node.op == "Cast" else None
-    if target and is_real_type(working) and known.dtype(draft, node.inputs[0]) == working:
-        return (
-            replace(node, op="Identity", attributes={})
-            if Format.of(target).holds(Format.of(working))
-            else node
-        )
+    widens = target and is_real_type(working) and Format.of(target).holds(Format.of(working))
+    if widens and known.dtype(draft, node.inputs[0]) == working:
+        return replace(node, op="Identity", attributes={})
     return node

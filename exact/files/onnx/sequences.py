@@ -31,16 +31,11 @@ def pieces(draft: Draft, x: str, axis: int) -> list[str]:
 def stacked(draft: Draft, parts: Sequence[str], axis: int, outputs: Sequence[str] = ()) -> str:
     if not parts:
         raise Unsupported("a stack of no values")
-    axes = draft.integers([axis], "axes")
-    return draft.add(
-        "Concat", *(draft.add("Unsqueeze", part, axes) for part in parts), outputs=outputs, axis=axis
-    )
+    return draft.add("Concat", *(draft.unsqueezed(part, axis) for part in parts), outputs=outputs, axis=axis)
 
 
 def _decided(draft: Draft, node: Node, name: str) -> int:
-    if (value := known.integers(draft, name)) is None:
-        raise Unsupported(f"{node.op} by a number that depends on the input")
-    return int(value.item())
+    return known.decided(draft, name, f"{node.op} by a number that depends on the input")
 
 
 def _items(node: Node, sequences: Sequences) -> list[str]:
@@ -72,9 +67,8 @@ def _insert(draft: Draft, node: Node, sequences: Sequences) -> None:
 
 
 def _at(draft: Draft, node: Node, sequences: Sequences) -> None:
-    draft.add(
-        "Identity", _items(node, sequences)[_decided(draft, node, node.inputs[1])], outputs=node.outputs
-    )
+    item = _items(node, sequences)[_decided(draft, node, node.inputs[1])]
+    draft.add("Identity", item, outputs=node.outputs)
 
 
 def _length(draft: Draft, node: Node, sequences: Sequences) -> None:

@@ -71,11 +71,8 @@ def dense(tensor: TensorProto, home: Path | None) -> NDArray[Any]:
     try:
         values = _external(tensor, home) if external and home else numpy_helper.to_array(tensor)
     except FAULTS as error:
-        remedy = (
-            "keep its data file, whole and not as a link, in the model's folder"
-            if external
-            else "export the model again"
-        )
+        keep = "keep its data file, whole and not as a link, in the model's folder"
+        remedy = keep if external else "export the model again"
         raise ExactError(f"tensor {tensor.name} cannot be read ({error}); {remedy}") from None
     return values.astype(str) if values.dtype == object else values
 

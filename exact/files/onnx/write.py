@@ -39,9 +39,8 @@ def onnx_bytes(graph: Graph, format: Format) -> bytes:
         raise LimitError("an ONNX file holds under 2 GiB of weights; save as .safetensors")
     shapes, taken = outlines(graph), graph.names
     nodes = [part for node in graph.nodes for part in _standard(node, shapes, arrays, taken, format)]
-    refuse(
-        ((node.op, node.name) for node in nodes if not _opset(node)), "ONNX lacks these, so save it as .json"
-    )
+    lacking = ((node.op, node.name) for node in nodes if not _opset(node))
+    refuse(lacking, "ONNX lacks these, so save it as .json")
     read = {name for node in nodes for name in node.inputs}
     discrete = discrete_inputs(graph)
     inputs = [

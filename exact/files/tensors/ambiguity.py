@@ -1,4 +1,4 @@
-"""Finds the tables that could be read in two ways, where something in it suggests the other reading."""
+"""Finds the tables that could be read in two ways, where something in them suggests the other reading."""
 
 import re
 from itertools import pairwise
@@ -57,10 +57,8 @@ def untitled_column(which: str) -> str:
 def index_width(header: list[str]) -> int:
     """How many columns pandas or R put before the data: one for each time that the table was saved."""
     titles = [title.strip('" ') for title in trimmed(header)]
-    named = (
-        i for i, title in enumerate(titles) if not (_OLD_INDEX.fullmatch(title) or (i, title) == (0, ""))
-    )
-    return next(named, 0)
+    is_index = (_OLD_INDEX.fullmatch(title) or (i, title) == (0, "") for i, title in enumerate(titles))
+    return next((i for i, found in enumerate(is_index) if not found), 0)
 
 
 def index_doubt(rows: list[list[str]], header: list[str]) -> str | None:

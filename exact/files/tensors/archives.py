@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, listed
-from exact.files.paths import SHARDED, TORCH, check_present, index_of, reading
-from exact.files.tensors.arrays import check_npy, check_shape, damaged, numeric
+from exact.files.paths import SHARDED, TORCH, check_present, damaged, index_of, reading
+from exact.files.tensors.arrays import check_npy, check_shape, numeric
 from exact.formats import Format
 from exact.formats.format import dtype_named
 
@@ -50,10 +50,10 @@ Readers: TypeAlias = dict[str, Reader]
 
 class Tensors(Mapping[str, NDArray[Any]]):
     def __init__(self, path: Path, readers: Readers, metadata: Mapping[str, Any] | None = None) -> None:
-        self._path, self._readers = path, readers
+        self._path, self._readers, self.metadata = path, readers, metadata or {}
         self.aliases = {
             name: kept
-            for name, kept in (metadata or {}).items()
+            for name, kept in self.metadata.items()
             if isinstance(kept, str) and kept in readers and name not in readers
         }
         """The tensors that safetensors left out, each with the one whose memory it shared.

@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +11,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, LimitError
+from exact.files.paths import damaged
 from exact.formats import Format
 
 MOST_ELEMENTS = 2**33
@@ -26,18 +26,6 @@ def check_shape(place: object, shape: Sequence[int]) -> int:
             f"{place}: the shape {tuple(shape)} is past the limit of {MOST_ELEMENTS:,} elements; split it"
         )
     return math.prod(shape)
-
-
-@contextmanager
-def damaged(place: object, kind: str) -> Iterator[None]:
-    """Around another library's parser, whose errors on bad bytes share no base class."""
-    try:
-        yield
-    except (ExactError, MemoryError, FileNotFoundError, PermissionError, IsADirectoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:160] or type(error).__name__
-        raise ExactError(f"{place}: not a whole {kind} file ({cause}); save or fetch it again") from None
 
 
 def read_npy(path: Path, format: Format | None) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.errors import ExactError
+from exact.errors import ExactError, located
 from exact.formats import Format, round_floats
 from exact.rational import Array
 from exact.rational.text import parse_cell
@@ -78,10 +78,8 @@ def _parsed(text: str, place: str) -> Any:
         raise ExactError(
             f"{place}: {text} has no exact value; only observed outputs, given a format, may hold it"
         )
-    try:
+    with located(place):
         return parse_cell(text)
-    except ExactError as error:
-        raise type(error)(f"{place}: {error}") from None
 
 
 def _respelled(cell: str) -> str:

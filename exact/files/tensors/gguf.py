@@ -8,18 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.errors import ExactError, located
-from exact.files.tensors.arrays import damaged
+from exact.files.paths import damaged
 from exact.formats.format import dtype_named
 from exact.quantization import Quantized
+from exact.quantization.blocks import unpacked
 
 Bytes = NDArray[np.uint8]
-
-
-def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
-    """Each run of bytes holds the lowest field of every byte first, then the next, and so on."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
-    fields: Bytes = (packed.reshape(len(packed), -1, 1, run) >> shifts) & (2**bits - 1)
-    return fields.reshape(len(packed), -1)
 
 
 def _half(blocks: Bytes, at: int) -> NDArray[Any]:
@@ -28,14 +22,14 @@ def _half(blocks: Bytes, at: int) -> NDArray[Any]:
 
 def _q4_k(b: Bytes) -> dict[str, Any]:
     """Twelve bytes hold eight scales and eight minima of 6 bits. float32 holds their products with a half."""
-    first, rest = b[:, 4:12].reshape(-1, 2, 4), _fields(b[:, 12:16], 4, 4).reshape(-1, 2, 4)
+    first, rest = b[:, 4:12].reshape(-1, 2, 4), unpacked(b[:, 12:16], 4, 4).reshape(-1, 2, 4)
     sixes = np.concatenate([first & 63, first >> 6 << 4 | rest], axis=2).astype(np.float32)
     parts = {"scales": _half(b, 0) * sixes[:, 0], "offsets": -_half(b, 2) * sixes[:, 1]}
-    return {"codes": _fields(b[:, 16:], 4, 32), "element": "uint4", **parts}
+    return {"codes": unpacked(b[:, 16:], 4, 32), "element": "uint4", **parts}
 
 
 def _q6_k(b: Bytes) -> dict[str, Any]:
-    codes = _fields(b[:, :128], 4, 64) | _fields(b[:, 128:192], 2, 32) << 4
+    codes = unpacked(b[:, :128], 4, 64) | unpacked(b[:, 128:192], 2, 32) << 4
     scales = _half(b, 208) * b[:, 192:208].view(np.int8).astype(np.float32)
     return {"codes": codes, "scales": scales, "zeros": np.uint8(32), "element": "uint6", "block": 16}
 
@@ -43,7 +37,7 @@ def _q6_k(b: Bytes) -> dict[str, Any]:
 _TYPES: dict[str, Callable[[Bytes], dict[str, Any]]] = {
     "Q8_0": lambda b: {"codes": b[:, 2:].view(np.int8), "scales": _half(b, 0)},
     "Q4_0": lambda b: {
-        "codes": _fields(b[:, 2:], 4, 16),
+        "codes": unpacked(b[:, 2:], 4, 16),
         "scales": _half(b, 0),
         "zeros": np.uint8(8),
         "element": "uint4",
@@ -51,7 +45,7 @@ _TYPES: dict[str, Callable[[Bytes], dict[str, Any]]] = {
     "Q4_K": _q4_k,
     "Q6_K": _q6_k,
     "MXFP4": lambda b: {
-        "codes": _fields(b[:, 1:], 4, 16).view(dtype_named("float4_e2m1fn")),
+        "codes": unpacked(b[:, 1:], 4, 16).view(dtype_named("float4_e2m1fn")),
         "scales": b[:, :1].view(dtype_named("float8_e8m0fnu")),
     },
 }

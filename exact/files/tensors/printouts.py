@@ -24,10 +24,10 @@ _AFTER_A_VALUE = re.compile(r"(?:^|[\d.\[\]]|nan|inf|true|false)[ \t,;|]*\Z", re
 def refuse_printouts(path: Path, text: str) -> None:
     for pattern, cause in _MARKS.items():
         if found := re.search(rf"^[ \t]*(?:{pattern})", text[:_OPENING], re.M):
-            raise ExactError(f"{_place(path, text, found.start())}: {cause}; save the full matrix as CSV")
+            raise ExactError(f"{line_at(path, text, found.start())}: {cause}; save the full matrix as CSV")
     first = text.find("# name: ", 0, _OPENING)
     if first >= 0 and "\n# type: " in text[:_OPENING] and (second := text.find("\n# name: ", first)) >= 0:
-        raise ExactError(f"{_place(path, text, second + 1)}: a second variable starts; save one to a file")
+        raise ExactError(f"{line_at(path, text, second + 1)}: a second variable starts; save one to a file")
 
 
 @contextmanager
@@ -41,12 +41,12 @@ def blaming_ellipses(path: Path, text: str) -> Iterator[None]:
         for mark in _ELLIPSIS.finditer(text):
             if _AFTER_A_VALUE.search(text, max(mark.start() - 80, 0), mark.start()):
                 raise ExactError(
-                    f"{_place(path, text, mark.start())}: {mark[0]!r} stands for values that were not "
+                    f"{line_at(path, text, mark.start())}: {mark[0]!r} stands for values that were not "
                     "printed; save the array itself, as with numpy.save"
                 ) from None
         raise
 
 
-def _place(path: Path, text: str, position: int) -> str:
+def line_at(path: Path, text: str, position: int) -> str:
     line = text.count("\n", 0, position) + 1
     return f"{path}, line {line}"

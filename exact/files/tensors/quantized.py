@@ -39,24 +39,20 @@ class _Declared:
     @cached_property
     def config(self) -> dict[str, Any]:
         """What the files beside the checkpoint say: its method, and the bits and blocks of its weights."""
-        found: dict[str, Any] = {"method": None, "bits": set(), "blocks": []}
-        if (path := self.folder / "config.json").is_file():
-            try:
-                with reading(path):
-                    own = json.loads(path.read_bytes()).get("quantization_config") or {}
-                groups = [group.get("weights") or {} for group in (own.get("config_groups") or {}).values()]
-                sizes = [
-                    own.get("weight_block_size"),
-                    *(g.get("block_structure") or g.get("group_size") for g in groups),
-                ]
-                found = {
-                    "method": str(own.get("quant_method")),
-                    "bits": {group.get("num_bits") for group in groups},
-                    "blocks": [blocks.block_of(size) for size in sizes if size],
-                }
-            except (ValueError, AttributeError, TypeError, RecursionError) as error:
-                raise ExactError(f"{path} cannot be read ({error}); mend it, or move it away") from None
-        return found
+        if not (path := self.folder / "config.json").is_file():
+            return {"method": None, "bits": set(), "blocks": []}
+        try:
+            with reading(path):
+                own = json.loads(path.read_bytes()).get("quantization_config") or {}
+            groups = [group.get("weights") or {} for group in (own.get("config_groups") or {}).values()]
+            sizes = [group.get("block_structure") or group.get("group_size") for group in groups]
+            return {
+                "method": str(own.get("quant_method")),
+                "bits": {group.get("num_bits") for group in groups},
+                "blocks": [blocks.block_of(size) for size in (own.get("weight_block_size"), *sizes) if size],
+            }
+        except (ValueError, AttributeError, TypeError, RecursionError) as error:
+            raise ExactError(f"{path} cannot be read ({error}); mend it, or move it away") from None
 
     @property
     def known(self) -> bool:
@@ -69,10 +65,8 @@ class _Declared:
             return "tensor" if scales.size == 1 else "channel"
         given = [self.block] if self.block else self.config["blocks"]
         sizes = {blocks.fitted(block, shape) for block in given}
-        if (
-            len(fits := [own for own in sizes if blocks.grid_of(shape, own) == scales.shape]) == 1
-            or self.block
-        ):
+        fits = [own for own in sizes if blocks.grid_of(shape, own) == scales.shape]
+        if self.block or len(fits) == 1:
             return self.block or fits[0]
         if scales.ndim == len(shape) and scales.size and not fits:
             own = tuple(n // count for n, count in zip(shape, scales.shape, strict=True))
@@ -121,7 +115,7 @@ def open_quantized(path: Path, quantization: object = None) -> Tensors:
                 merged[name] = Reader(plain, partial(tensors.shape, name), tensors.home(name))
             continue
         home = tensors.home(names.get("_packed", weight))
-        merged[weight] = Reader(partial(_at, f"{path}:{weight}", read), partial(_shape, tensors, names), home)
+        merged[weight] = Reader(located(f"{path}:{weight}")(read), partial(_shape, tensors, names), home)
     return tensors.regrouped(merged, used)
 
 
@@ -130,11 +124,6 @@ def read_quantized(path: str | PathLike[str], name: str | None = None, quantizat
     file, named = split_name(path)
     tensors = open_quantized(file, quantization)
     return tensors[pick(file, list(tensors), named if name is None else name)]
-
-
-def _at(place: str, read: Any) -> Any:
-    with located(place):
-        return read()
 
 
 def _shape(tensors: Tensors, names: dict[str, str]) -> tuple[int, ...]:

@@ -28,6 +28,7 @@ from exact.files.tensors.archives import pick
 from exact.files.tensors.arrays import check_shape
 from exact.files.tensors.cells import BULK, from_cells, from_lines, is_word
 from exact.files.tensors.decimal_separators import refuse_thousands_points, with_points
+from exact.files.tensors.printouts import line_at
 from exact.formats import Format
 
 # A spreadsheet's #N/A, #DIV/0! and ##### are damaged cells, not comments.
@@ -128,11 +129,8 @@ def _layout(path: Path, head: list[_Row], sample: list[_Row]) -> tuple[str, list
     above, header = [[], [], *(_split(path, row, delimiter) for row in lines)][-2:]
     if len(trimmed(header)) == 1 < len(trimmed(above)) == len(rows[0]) and not above[0].strip():
         header = above  # pandas gives the name of an index a line of its own
-    if (
-        len(header) + 1 == len(rows[0]) > 1
-        and lines[-1].text[0] == '"'
-        and _NUMBERED.fullmatch(sample[0].text)
-    ):
+    lacks_one = len(header) + 1 == len(rows[0]) > 1
+    if lacks_one and lines[-1].text[0] == '"' and _NUMBERED.fullmatch(sample[0].text):
         header.insert(0, "")  # R quotes its titles and row numbers, and writes no title over those
     count = len(trimmed(header))
     for column, (title, cell) in enumerate(zip(header, rows[0], strict=False), 1):
@@ -167,10 +165,8 @@ def _refuse_empty_rows(path: Path, text: str, start: int, end: int, delimiter: s
     blank = f"[{_BLANK}]*"
     empty = re.compile(rf"^(?={blank}$).*{re.escape(delimiter)}", re.M)
     if delimiter != " " and (found := empty.search(text, start, end)):
-        line = text.count("\n", 0, found.start()) + 1
-        raise ExactError(
-            f"{path}, line {line}: every cell of this row is empty; fill it in, or delete the line"
-        )
+        place = line_at(path, text, found.start())
+        raise ExactError(f"{place}: every cell of this row is empty; fill it in, or delete the line")
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -183,12 +179,10 @@ def _delimiter(lines: list[str]) -> str:
 
 
 def _split(path: Path, row: _Row, delimiter: str) -> list[str]:
+    if '"' not in row.text and delimiter == " ":
+        return row.text.replace("Unnamed: ", "Unnamed:").split()
     if '"' not in row.text:
-        return (
-            row.text.replace("Unnamed: ", "Unnamed:").split()
-            if delimiter == " "
-            else row.text.split(delimiter)
-        )
+        return row.text.split(delimiter)
     try:
         line = row.text.strip() if delimiter == " " else row.text
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -219,9 +213,8 @@ def _by_cell(
         titles[:0] = [""] * (width - len(titles) == 1 == skipped)  # row names need no title
         column = titles.index(pick(path, [title for title in titles if title], name, "column"))
         columns = range(column, column + 1)
-    while (
-        header and len(columns) > 1 and len(table) > 1 and all(is_word(cells[columns[-1]]) for cells in table)
-    ):
+    may_be_labelled = bool(header) and len(table) > 1
+    while may_be_labelled and len(columns) > 1 and all(is_word(cells[columns[-1]]) for cells in table):
         columns = columns[:-1]
 
     def locate(i: int) -> str:

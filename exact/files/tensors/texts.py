@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from exact.errors import ExactError, LimitError
+from exact.files.paths import damaged
 from exact.files.tensors.archives import pick
-from exact.files.tensors.arrays import damaged
 from exact.files.tensors.cells import from_cells
 from exact.files.tensors.printouts import blaming_ellipses, refuse_printouts
 from exact.files.tensors.tables import read_table
@@ -23,7 +23,8 @@ _KEYWORDS = re.compile(r"(?:,\s*\w+=[^\[\]]*)?\)?\s*")
 
 
 def read_text(path: Path, ending: str, name: str | None, format: Format | None) -> Any:
-    text = decoded(path)
+    if not (text := decoded(path)) or text.isspace():
+        raise ExactError(f"{path}: it is empty, so it holds no numbers; save it again")
     with blaming_ellipses(path, text):
         return _parsed(path, text, ending, name, format)
 

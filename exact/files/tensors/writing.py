@@ -50,9 +50,8 @@ def write_tensor(path: str | PathLike[str], values: Any) -> None:
 
 def _npy(values: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
-    np.save(
-        buffer, values if issubclass(values.dtype.type, np.number | np.bool_) else values.astype(np.float32)
-    )
+    is_native = issubclass(values.dtype.type, np.number | np.bool_)
+    np.save(buffer, values if is_native else values.astype(np.float32))
     return buffer.getvalue()
 
 
@@ -100,9 +99,8 @@ def _csv(texts: NDArray[np.object_]) -> str:
     rows = texts.reshape(len(texts) if texts.ndim > 1 else 1, -1).tolist() if texts.size else []
     plain = texts.size and (texts.ndim == 1 or (texts.ndim == 2 and min(texts.shape) > 1))
     plain = plain and not doubt(rows[:SAMPLE], [], ",")
-    return ("" if plain else f"# shape: {list(texts.shape)}\n") + "".join(
-        ",".join(row) + "\n" for row in rows
-    )
+    comment = "" if plain else f"# shape: {list(texts.shape)}\n"
+    return comment + "".join(",".join(row) + "\n" for row in rows)
 
 
 def _json(texts: NDArray[np.object_]) -> str:

@@ -37,9 +37,8 @@ def check_quantizer(
     if examples and not (observed != 0).any():  # any scheme whose scales underflow would fit
         return QuantizerCheck("wrong", f"{reason}, and all are zero", *facts, None)
     if (found := conventions.search(scheme, trials) if examples else scheme) is None:
-        return QuantizerCheck(
-            "wrong", reason, *facts, None, explanations=_other_causes(scheme, trials, calibrated)
-        )
+        causes = _other_causes(scheme, trials, calibrated)
+        return QuantizerCheck("wrong", reason, *facts, None, explanations=causes)
     way = trials.reproduces(found)
     assert way is not None
     verdict: Any = "wrong"
@@ -48,15 +47,12 @@ def check_quantizer(
         if calibrated == "scales" and (lost := erased(x, observed)):
             doubt = f"{lost:,} elements are lost to a scale of zero, which fits any code"
         given = f", for the observed {calibrated.replace('_', ' ')}" if calibrated else ""
-        verdict, reason = (
-            ("inconclusive", doubt) if doubt else ("equal", f"every element is what {scheme} gives{given}")
-        )
+        verdict = "inconclusive" if doubt else "equal"
+        reason = doubt or f"every element is what {scheme} gives{given}"
     libraries = (name for name, own in conventions.of_libraries(found) if trials.reproduces(own))
     # Scales that were given tell nothing of the rule or the library that chose them.
     named = () if calibrated == "scales" else tuple(dict.fromkeys(libraries))
-    alike = tuple(
-        each for each in conventions.alike(found, trials) if calibrated != "scales" or "scale=" not in each
-    )
+    alike = conventions.alike(found, trials, scales_given=calibrated == "scales")
     causes = conventions.causes(found, scheme, x.shape)
     return QuantizerCheck(verdict, reason, *facts, str(found), named, alike, causes, str(way))
 

@@ -62,25 +62,19 @@ def _blockings(scheme: Scheme, trials: Trials) -> list[Scheme]:
 
 def search(scheme: Scheme, trials: Trials) -> Scheme | None:
     """Starts from the libraries' forms and the scale rules, and changes one option at a time."""
-    kin = [name for name in FORMATS if name[:7] == scheme.element.name[:7]]
-    kin += [trials.observed.element.name] if isinstance(trials.observed, Quantized) else []
-    edits: dict[str, Iterable[Any]] = {**CHOICES, "element": kin, "least_amax": (0, 1e-4)}
-    starts = [
-        start
-        for cut in _blockings(scheme, trials)
-        for start in (
-            cut,
-            *(own for _, own in of_libraries(cut)),
-            *_variants(cut, {"scale": CHOICES["scale"]}),
-        )
-    ]
+    elements = [name for name in FORMATS if name[:7] == scheme.element.name[:7]]
+    elements += [trials.observed.element.name] if isinstance(trials.observed, Quantized) else []
+    edits: dict[str, Iterable[Any]] = {**CHOICES, "element": elements, "least_amax": (0, 1e-4)}
+    starts: list[Scheme] = []
+    for cut in _blockings(scheme, trials):
+        starts += [cut, *(own for _, own in of_libraries(cut)), *_variants(cut, {"scale": CHOICES["scale"]})]
     for start in (scheme, *_variants(scheme, {"scale": CHOICES["scale"]})):
         starts += _variants(start, {"rounding": CHOICES["rounding"]})
 
     def descend(here: Scheme) -> Scheme:
-        while trials.score(here) and trials.score(
-            best := min(_variants(here, edits), key=trials.score)
-        ) < trials.score(here):
+        while score := trials.score(here):
+            if trials.score(best := min(_variants(here, edits), key=trials.score)) >= score:
+                break
             here = best
         return here
 
@@ -103,9 +97,9 @@ def _plainest(found: Scheme, scheme: Scheme, trials: Trials) -> Scheme:
     return found
 
 
-def alike(found: Scheme, trials: Trials) -> tuple[str, ...]:
+def alike(found: Scheme, trials: Trials, scales_given: bool) -> tuple[str, ...]:
     """The options that could change some tensor's values, and do not change this one's."""
-    keys = ["scale", "rounding", *["division"] * (found.scale not in POWERS)]
+    keys = ["scale"] * (not scales_given) + ["rounding"] + ["division"] * (found.scale not in POWERS)
     others = [*_variants(found, {key: CHOICES[key] for key in keys}), *_blockings(found, trials)[1:]]
     return tuple(written(other.changes(found)) for other in others if trials.reproduces(other))
 
@@ -120,9 +114,8 @@ def causes(found: Scheme, scheme: Scheme, shape: blocks.Shape) -> dict[str, str]
     for cause, keys in CAUSES.items():
         if own := {key: changes[key] for key in keys if key in changes}:
             asked = {key: scheme.changes(found)[key] for key in own}
-            named[finer.get(cause) or cause] = (
-                f"It has {written(own)}, where the scheme has {written(asked)}."
-            )
+            words = f"It has {written(own)}, where the scheme has {written(asked)}."
+            named[finer.get(cause) or cause] = words
     return named
 
 

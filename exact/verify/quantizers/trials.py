@@ -29,17 +29,15 @@ class Decoding(NamedTuple):
         if self.steps is not None:
             exact = array(q.scales) if q.global_scale == 1 else array(q.scales) * q.global_scale
             scales = exact.round(f"{self.steps}+saturate")
-            return round_floats(
-                q.replaced(scales=scales, global_scale=Fraction(1)).round(self.steps), self.format
-            )
+            products = q.replaced(scales=scales, global_scale=Fraction(1)).round(self.steps)
+            return round_floats(products, self.format)
         return q if self.format is None else q.round(self.format)
 
     def __str__(self) -> str:
         if self.steps is None:
             return "" if self.format is None else f"rounded once to {self.format}"
-        return f"multiplied out in {self.steps}" + f", then cast to {self.format}" * (
-            self.format != self.steps
-        )
+        cast = "" if self.format == self.steps else f", then cast to {self.format}"
+        return f"multiplied out in {self.steps}{cast}"
 
 
 class Trials:
@@ -90,17 +88,15 @@ class Trials:
                 q = Scheme(scheme, block=4).quantize(table, **given)
                 q = q.replaced(codes=q.codes[:, 3:], block=(1, 1))
                 gaps = (_doubles(way.of(q))[:-1, 0] - self._seen for way in self._decodings)
-                self._scores[scheme] = [
-                    np.nan_to_num(np.abs(gap) ** 0.125, nan=1, posinf=1).sum() for gap in gaps
-                ]
+                sizes = (np.nan_to_num(np.abs(gap) ** 0.125, nan=1, posinf=1) for gap in gaps)
+                self._scores[scheme] = [size.sum() for size in sizes]
         return min(self._scores[scheme])
 
     def compare(self, scheme: Scheme) -> tuple[Any, NDArray[np.bool_]]:
         """All the values, decoded in the way that fits best, and where the observed ones differ."""
         least, q, found = self.score(scheme), scheme.quantize(self.x, **self._given), []
-        for way in (
-            way for way, own in zip(self._decodings, self._scores[scheme], strict=True) if own == least
-        ):
+        best = [way for way, own in zip(self._decodings, self._scores[scheme], strict=True) if own == least]
+        for way in best:
             values = way.of(q)
             differs = q != self.observed if way.format is None else widen(values) != widen(self.observed)
             found.append((values, differs))
