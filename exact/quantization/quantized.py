@@ -18,6 +18,7 @@ from exact.frozen import Frozen
 from exact.quantization import blocks
 from exact.rational import Array, array, as_numpy
 from exact.rational.reading import is_float, read
+from exact.threads import tiles
 
 if TYPE_CHECKING:
     from exact.quantization.scheme import Scheme
@@ -111,11 +112,28 @@ class Quantized(Frozen, Array):
         if type(index) is int and self.ndim > 1:
             home = range(len(self))[index] // self.block[0]
             return self._moved(self.codes[index], self.block[1:], lambda part: part[home])
+        lists = [i for i in index if isinstance(i, np.ndarray)] if type(index) is tuple else []
+        if lists and self.ndim == len(index) == sum(i.ndim == 1 and i.dtype.kind == "i" for i in lists):
+            homes = tuple(i % n // size for i, n, size in zip(lists, self.shape, self.block, strict=True))
+            return self._moved(self.codes[index], (1,), lambda part: part[homes])
         listed = isinstance(index, np.ndarray) and index.ndim == 1
         if not self.ndim or not (listed or isinstance(index, slice)):
             return super().__getitem__(index)
         rows = np.arange(len(self))[index] // self.block[0]
         return self._moved(self.codes[index], (1, *self.block[1:]), lambda part: part[rows])
+
+    def tiled(self) -> "Quantized":
+        """The same, but that products expand it some rows at a time, if floats hold those."""
+        own, parts = self.replaced(), tiles(self.shape)
+        vars(own).update(in_tiles=len(parts) > 1 and all(self[rows].floats is not None for rows in parts))
+        return own
+
+    def __ne__(self, other: object) -> Any:  # type: ignore[override]
+        if len(parts := tiles(self.shape)) == 1 or getattr(other, "shape", ()) not in ((), self.shape):
+            return super().__ne__(other)
+        each: Any = other
+        sides = ((self[rows], each[rows] if getattr(other, "shape", ()) else other) for rows in parts)
+        return np.concatenate([Array.__ne__(a, b) for a, b in sides])
 
     @property
     def T(self) -> "Quantized":

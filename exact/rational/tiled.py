@@ -11,33 +11,38 @@ from exact import threads
 from exact.arithmetic import Move
 from exact.rational.arrays import Array
 
-Step: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
+Step: TypeAlias = Callable[..., NDArray[Any]]
 
 
 class Tiled(Array):
-    """The exact array `step(source)`. The step works element by element on floats, and keeps zeros.
+    """The exact array `step(source, *beside)`, of arrays of one shape. The step works
+    element by element on floats, and keeps zeros.
 
     Each product converts its tiles afresh. Any other use makes the whole array, and keeps it.
     """
 
     in_tiles = True
 
-    def __init__(self, source: NDArray[Any], stored: np.dtype[Any] | None, step: Step = np.asarray) -> None:
-        self.source, self.stored, self.step, self._memo = source, stored, step, {}
+    def __init__(
+        self, source: NDArray[Any], stored: np.dtype[Any] | None, step: Step = np.asarray, *beside: Array
+    ) -> None:
+        self.source, self.stored, self.step, self.beside, self._memo = source, stored, step, beside, {}
         self.shape, self.ndim, self.size = source.shape, source.ndim, source.size
 
     @cached_property
     def _form(self) -> Any:  # type: ignore[override]
-        return self.step(self.source)
+        return self._converted()
+
+    def _converted(self) -> NDArray[Any]:
+        return np.asarray(self.step(self.source, *(other.floats for other in self.beside)))
 
     def then(self, step: Step, stored: np.dtype[Any] | None = None) -> "Tiled":
-        return Tiled(self.source, stored, lambda values: step(self.step(values)))
+        return Tiled(self.source, stored, lambda *values: step(self.step(*values)), *self.beside)
 
     def arrange(self, move: Move) -> Array:
         moved = np.asarray(move(self.source), self.source.dtype)
-        if moved.size > threads.TILE:
-            return Tiled(moved, self.stored, self.step)
-        return Array(np.asarray(self.step(moved)), self.stored)
+        tiled = Tiled(moved, self.stored, self.step, *(other.arrange(move) for other in self.beside))
+        return tiled if moved.size > threads.TILE else Array(tiled._converted(), self.stored)
 
     def dot(self, w: Array, bias: Array | None = None) -> Array:
         return Array(self._form).dot(w, bias)

@@ -11,6 +11,7 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.nets.by_numpy import ByNumPy
+from exact.threads import tiles
 from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 
@@ -53,7 +54,11 @@ class Reference(ByNumPy):
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Doubles:
         self.used.add("dot")
-        total = contract(self._operand(x), self._operand(w))
+        if getattr(w, "in_tiles", False):
+            x = self._operand(x)
+            total = np.concatenate([contract(x, self._operand(w[rows])) for rows in tiles(w.shape)], -1)
+        else:
+            total = contract(self._operand(x), self._operand(w))
         return self.store(total if bias is None else total + self._operand(bias))
 
     def sum(self, x: Value) -> Doubles:

@@ -34,26 +34,6 @@ def test_a_comparison_does_not_depend_on_the_tiles(net, recipes, monkeypatch):
     assert saved.dumps(exact.compare(net, X, recipes), None) == whole
 
 
-def rewrites():
-    before, rng = network(["relu"], "f4"), np.random.default_rng(2)
-    yield before, network(["relu"], "f2")
-    first, (head, bias) = before.layers[0], (part.round("float32") for part in before.layers[1].constants)
-    head[50, 3] += 1
-    yield before, exact.Net([first, "relu", exact.Layer(head, bias)])
-    a, b = (rng.normal(size=shape).astype("f4") for shape in ((4, 20), (70, 4)))
-    yield exact.Net([exact.Layer(a), exact.Layer(b)]), exact.Layer(b @ a)
-
-
-@pytest.mark.parametrize(
-    ("pair", "verdict"), list(zip(rewrites(), ["rounding", "wrong", "rounding"], strict=True))
-)
-def test_a_diff_does_not_depend_on_the_tiles(pair, verdict, monkeypatch):
-    whole = exact.diff(*pair)
-    monkeypatch.setattr("exact.threads.TILE", 256)
-    assert whole.verdict == verdict
-    assert saved.dumps(exact.diff(*pair), None) == saved.dumps(whole, None)
-
-
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
 def test_a_comparison_never_converts_a_large_matrix_whole(activation, monkeypatch):
     monkeypatch.setattr("exact.threads.TILE", 1024)

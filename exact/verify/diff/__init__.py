@@ -24,7 +24,7 @@ from exact.verify.diff import quantization
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
 from exact.verify.diff.inputs import Trials, drawn, given
-from exact.verify.diff.noise import Noise
+from exact.verify.diff.noise import Noise, with_constants
 from exact.verify.diff.outputs import split
 from exact.verify.diff.parting import first_without_partner
 from exact.verify.diff.reasons import ELSEWHERE, notes_on, verdict_on
@@ -107,7 +107,8 @@ def _compare(
         storage = Storage(pair.a, pair.b, declared)
         outcome = align(pair, storage)
         found = outcome if isinstance(outcome, After) else None
-        repaired, parts, differ, undefined = _repaired(pair, found), None, False, ""
+        noise, repaired = _noise(pair, found, storage)
+        parts, differ, undefined = None, False, ""
         try:
             parts, differ = split(*trials, repaired, (first, second))
         except ExactError as error:
@@ -124,7 +125,7 @@ def _compare(
             tried = chain(
                 [trials], further(pair, repaired, seed, bool(found and found.earned), storage.narrow)
             )
-            shown = beyond_noise(whole, _noise(pair, found, repaired, storage), tried, seed)
+            shown = beyond_noise(whole, noise, tried, seed)
         if shown and not pair.example and not _among(shown, trials):
             with suppress(ExactError):
                 parts, _ = split(replace(pair, rows=shown[0].rows), shown[1], repaired, (first, second))
@@ -146,15 +147,11 @@ def _among(one: Trials, many: Trials) -> bool:
     return one[0].rows == many[0].rows and bool((many[1] == one[1]).all(axis=1).any())
 
 
-def _repaired(pair: Pair, found: After | None) -> Net | None:
-    if found and found.clean:
-        return pair.b
-    graph = found.findings.repaired() if found else None
-    return None if graph is None else Net(graph)
-
-
-def _noise(pair: Pair, found: After | None, repaired: Net | None, storage: Storage) -> Noise:
-    if found and repaired and not found.clean:
-        return Noise.of_repairs(repaired, pair.b, found.findings.bounds_where_off(), storage)
-    folded = bool(found and found.clean) or len(real_constants(pair.a)) > len(storage.weights)
-    return Noise.of_changes(pair.a, pair.b, storage, folded)
+def _noise(pair: Pair, found: After | None, storage: Storage) -> tuple[Noise, Net | None]:
+    """With REPAIRED, if there is one."""
+    clean = bool(found and found.clean)
+    if found and not clean and (off := found.findings.repairs()):
+        noise = Noise.of_repairs(off, storage)
+        return noise, with_constants(pair.b.graph, noise.repairs)
+    folded = clean or len(real_constants(pair.a)) > len(storage.weights)
+    return Noise.of_changes(pair.a, pair.b, storage, folded), pair.b if clean else None

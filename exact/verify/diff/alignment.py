@@ -4,19 +4,29 @@ Both networks run under `NormalForms`. BEFORE gives each of its sums an atom. A 
 partner's atom whether or not their weights agree, so an error is found in its own layer and in no later one.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from exact.verify.diff.before import Before, Sums
+from exact.verify.diff.coefficients import block_of, row_blocks
 from exact.verify.diff.findings import Findings
-from exact.verify.diff.partners import distances, factor
+from exact.verify.diff.partners import Neurons, distances, factor
 from exact.verify.diff.routing import picked_weights
-from exact.verify.diff.weights import WeightComparison, compare
-from exact.verify.equivalence.indices import Ints, Unsupported, combinations, groups, ranks, take
-from exact.verify.equivalence.tape import Reals
+from exact.verify.diff.weights import compare
+from exact.verify.equivalence.indices import (
+    Ints,
+    Reals,
+    Unsupported,
+    afford,
+    combinations,
+    groups,
+    ranks,
+    take,
+)
 
 PARALLEL = 2e-4
 """Neurons at less than this distance are multiples of each other."""
@@ -66,31 +76,29 @@ class After:
         return any(not 1 / by < scale < by for scales in self.scales.values() for scale in scales)
 
     def _match(self, sums: Sums) -> Ints:
-        weights = sums.weights()
-        before, support, sums = self.before, sums.support, replace(sums, weights=lambda: weights)
+        before, support, sums = self.before, sums.support, replace(sums, weights=cache(sums.weights))
+        sources = cache(lambda: before.tolerances.sources(sums.weights()))
         if support.max() >= len(before.count) or not before.count[support].all():
-            layer = self.findings.layer_of(weights.origin) or "a step"
+            layer = self.findings.layer(sources()) or "a step"
             raise Unsupported(f"{layer} in AFTER reads values that no layer in BEFORE reads together")
         rank = np.minimum(self._seen[support] + ranks(support), before.count[support] - 1)
         np.add.at(self._seen, support, 1)
         scale = np.ones(len(rank))
-        comparisons, fits = self._compare(sums, rank, scale)
-        if self.reorder and not fits.all():
+        if self.reorder and not (fits := self._compare(sums, rank, scale)).all():
             self._seek(sums, rank, scale, fits)
-            comparisons, fits = self._compare(sums, rank, scale)
+        fits = self._compare(sums, rank, scale, partial(self.findings.add, layer=sources))
         if self.rescale and not fits.all():
             raise Unsupported("rescaling does not explain the weights")
-        for comparison in comparisons:
-            self.findings.add(comparison, weights.origin)
         scales, which = np.unique(scale, return_inverse=True)
         scalars = before.atoms.scalars.number(map(Fraction, scales.tolist()))
         return np.stack([before.atom[before.start[support] + rank], scalars[which]], axis=1)
 
-    def _compare(self, sums: Sums, rank: Ints, scale: Reals) -> tuple[list[WeightComparison], np.ndarray]:
-        """Each distinct pairing of rows or of biases once, and which elements fit their partners."""
+    def _compare(
+        self, sums: Sums, rank: Ints, scale: Reals, keep: Callable[..., None] | None = None
+    ) -> np.ndarray:
+        """Which elements fit their partners. Each distinct pairing of rows or of biases is compared once."""
         before, partner = self.before, self.before.start[sums.support] + rank
-        comparisons, fits = [], np.ones(len(rank), bool)
-        which = np.unique(scale, return_inverse=True)[1]
+        fits, which = np.ones(len(rank), bool), np.unique(scale, return_inverse=True)[1]
         for chosen in groups(before.piece[partner, None]):
             theirs, places = before.sums[before.piece[partner[chosen[0]]]], before.place[partner[chosen]]
             for a, b, a_index, b_index, axis in (
@@ -99,11 +107,15 @@ class After:
             ):
                 first, kinds = combinations(a_index.ravel(), b_index.ravel(), which[chosen])
                 sides = take(a, a_index[first], axis), take(b, b_index[first], axis)
-                comparisons.append(
-                    compare(before.tolerances, *sides, scale[chosen[first], None], self.rescale)
-                )
-                fits[chosen] &= np.asarray((comparisons[-1].ratio <= 1).all(axis=1))[kinds]
-        return comparisons, fits
+                factors, rows_fit = scale[chosen[first], None], []
+                for index in row_blocks(sides[0].shape):
+                    expected, stored = (block_of(side, index) for side in sides)
+                    found = compare(before.tolerances, expected, stored, factors[index[0]], self.rescale)
+                    rows_fit.append((found.ratio <= 1).all(axis=1))
+                    if keep:
+                        keep(found, factors=axis == 0)
+                fits[chosen] &= np.concatenate(rows_fit)[kinds]
+        return fits
 
     def _seek(self, sums: Sums, rank: Ints, scale: Reals, fits: np.ndarray) -> None:
         """Gives each neuron that does not fit the free partner that is most nearly parallel to it."""
@@ -114,19 +126,24 @@ class After:
         for chosen in groups(sums.support[samples, None]):
             support = sums.support[samples[chosen[0]]]
             partners = before.start[support] + np.arange(before.count[support])
-            piece, ours = before.piece[partners], sums.vectors(samples[chosen])
-            theirs = np.empty((len(partners), ours.shape[1]))
-            for part in groups(piece[:, None]):
-                theirs[part] = before.sums[piece[part[0]]].vectors(before.place[partners[part]])
-            cost = distances(ours, theirs, piece != piece[new_rank[chosen], None], before.tolerances.u)
+            afford(len(chosen), len(partners) // 2)  # the cost of each pairing
+            piece, ours = before.piece[partners], Neurons(sums.vectors(samples[chosen]))
+            cost = np.empty((len(chosen), len(partners)))
+            for rows, _ in row_blocks((len(partners), ours.vectors.shape[1])):
+                theirs = Neurons(before.vectors(partners[rows]))
+                elsewhere = piece[rows] != piece[new_rank[chosen], None]
+                cost[:, rows] = distances(ours, theirs, elsewhere, before.tolerances.u)
             taken = np.isin(np.arange(len(partners)), rank[fits & (sums.support == support)])
-            for i in np.argsort(cost.min(axis=1), kind="stable"):
+            for i in (order := np.argsort(cost.min(axis=1), kind="stable")):
                 # A copy, such as a key that several heads read, may share its partner.
                 sharing = np.where(cost[i] < PARALLEL, PARALLEL, 10)
                 new_rank[chosen[i]] = best = int(np.argmin(cost[i] + sharing * taken))
                 taken[best] = True
-                if self.rescale:
-                    new_scale[chosen[i]] = self._snapped(factor(ours[i], theirs[best]), best)
+            if self.rescale:
+                matched = before.vectors(partners[new_rank[chosen]])
+                for i in order:
+                    estimate = factor(ours.vectors[i], matched[i])
+                    new_scale[chosen[i]] = self._snapped(estimate, new_rank[chosen[i]])
         self.reordered |= bool((new_rank != rank[samples]).any())
         rank[misfits] = np.minimum(new_rank[kinds], before.count[sums.support[misfits]] - 1)
         scale[misfits] = new_scale[kinds]

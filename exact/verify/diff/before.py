@@ -12,17 +12,17 @@ from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
-from exact.verify.diff.per_format import Coefficients, PerFormat
+from exact.verify.diff.coefficients import Coefficients, block_of, row_blocks
+from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.routing import Routed
 from exact.verify.diff.tolerance import approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
 from exact.verify.equivalence.domains import Demands, demands
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
-from exact.verify.equivalence.indices import Ints, Unsupported, take
+from exact.verify.equivalence.indices import Ints, Reals, Unsupported, groups, take
 from exact.verify.equivalence.normal import Namer
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import real
-from exact.verify.equivalence.tape import Reals
 from exact.verify.equivalence.variables import Variables
 
 MOST_TERMS = 1 << 13
@@ -40,7 +40,8 @@ class Sums:
 
     def vectors(self, chosen: Ints) -> Reals:
         """Weights, and last the bias."""
-        weights = approximately(take(self.weights().value, self.row[chosen], 0))
+        rows = take(self.weights(), self.row[chosen], 0)
+        weights = np.vstack([approximately(block_of(rows, index).value) for index in row_blocks(rows.shape)])
         return np.hstack([weights, approximately(take(self.biases.value, self.bias[chosen, None]))])
 
 
@@ -100,6 +101,12 @@ class Before:
         outputs = self.variables.run(tracked, arithmetic)
         names = {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
         return names, demands(self.atoms, self.atoms.calls)
+
+    def vectors(self, chosen: Ints) -> Reals:
+        """Of these sums, which read the same values."""
+        parts = list(groups(self.piece[chosen, None]))
+        found = [self.sums[self.piece[chosen[part[0]]]].vectors(self.place[chosen[part]]) for part in parts]
+        return np.vstack(found)[np.argsort(np.concatenate(parts))]
 
     def _tracked(self, name: str, value: Value) -> Value:
         if isinstance(value, Extended):

@@ -1,4 +1,4 @@
-"""Undoes two habits of exporters, so that an attention lines up with its spelled-out form."""
+"""Undoes two things that exporters do, so that an attention lines up with its spelled-out form."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from exact.nets.graph import Node, fresh
 from exact.nets.infinities import extended
 from exact.nets.net import Net
 from exact.nets.operators.operands import scalar
-from exact.verify.diff.storage import dtype_of, floats_of, real_constants
+from exact.verify.diff.storage import dtype_of, float_tiles, floats_of, real_constants
 
 HUGE = 2.0**100
 
@@ -17,10 +17,11 @@ def with_infinite_masks(net: Net) -> Net:
     """A mask of the least float as −∞, which a softmax cannot tell from it. Without one, the same network."""
     masks = {}
     for name, value in real_constants(net).items():
-        floats, format = floats_of(value), dtype_of(value)
-        least = floats <= -np.float64(format.largest if format.name == "float16" else HUGE)
-        if least.any():
-            masks[name] = extended(np.where(least, -np.inf, floats).astype(floats.dtype))
+        format = dtype_of(value)
+        least = -np.float64(format.largest if format.name == "float16" else HUGE)
+        if any((part <= least).any() for part in float_tiles(value)):
+            floats = floats_of(value)
+            masks[name] = extended(np.where(floats <= least, -np.inf, floats).astype(floats.dtype))
     return Net(replace(net.graph, constants={**net.graph.constants, **masks})) if masks else net
 
 

@@ -15,43 +15,30 @@ import numpy as np
 
 from exact.arithmetic import Arithmetic, Value, place_of_greatest, reshape
 from exact.errors import ExactError
-from exact.formats import Format
 from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, rationals
+from exact.verify.diff.moves import ROUNDINGS, leeway, moved_both_ways, repair
 from exact.verify.diff.outputs import chunks, gap
-from exact.verify.diff.storage import Storage, changed_entries, floats_of, real_constants, working
+from exact.verify.diff.storage import Storage, changed_tensors, floats_of, real_constants, working
+from exact.verify.diff.tally import OffWeights
+from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import Pair, in_order
-from exact.verify.equivalence.tape import Reals
 from exact.verify.reference import Reference
 
-ROUNDINGS = 4
 DRAWS = 3
 """Each is tried in both directions, so that a near tie is crossed."""
 MOST_TRIALS = 64
 """Of a long batch, those on which the networks differ most."""
 
 
-def leeway(values: Reals, format: Format) -> Reals:
-    """How far a rewrite's roundings move a weight. A small one may be what is left of typical ones."""
-    sizes = np.abs(values)
-    moves = np.asarray(np.divide(sizes, sizes.max() or 1, dtype=float))  # in place from here, to save memory
-    typical = np.float64(sizes.max()) * np.sqrt(np.mean(np.square(moves, out=moves)))
-    np.maximum(sizes, typical, out=moves)
-    moves *= ROUNDINGS * working(format).unit_roundoff
-    if working(format) != format:
-        moves += format.unit_roundoff * sizes.astype(float)
-    moves += format.smallest
-    return moves
-
-
 @dataclass(frozen=True, eq=False)
 class Noise:
     narrow: bool
     """Whether float64 is far finer than every format."""
-    after: Mapping[str, Reals]
-    before: Mapping[str, Reals] = field(default_factory=dict)
+    after: Mapping[str, Array]
+    before: Mapping[str, Array] = field(default_factory=dict)
     """How far to move each weight of those networks."""
     repairs: Mapping[str, Value] = field(default_factory=dict)
     """The tensors in which REPAIRED differs from AFTER. If there are any, only they are in question."""
@@ -59,14 +46,10 @@ class Noise:
     """As a share of the largest output."""
 
     @classmethod
-    def of_repairs(cls, repaired: Net, after: Net, bounds: Mapping[str, Reals], storage: Storage) -> "Noise":
-        """`bounds` is NaN for each weight that is not off."""
-        moves = {}
-        for name, bound in bounds.items():
-            sides = (floats_of(net.graph.constants[name]) for net in (repaired, after))
-            rounding = np.maximum(*(leeway(values, storage.own[name]) for values in sides))
-            moves[name] = np.nan_to_num(np.maximum(rounding, bound))
-        return cls(storage.narrow, moves, repairs={name: repaired.graph.constants[name] for name in bounds})
+    def of_repairs(cls, off: Mapping[str, OffWeights], storage: Storage) -> "Noise":
+        found = {name: repair(storage.weights[name], own, storage.own[name]) for name, own in off.items()}
+        moves = {name: move for name, (_, move) in found.items()}
+        return cls(storage.narrow, moves, repairs={name: right for name, (right, _) in found.items()})
 
     @classmethod
     def of_changes(cls, before: Net, after: Net, storage: Storage, folded: bool) -> "Noise":
@@ -75,13 +58,13 @@ class Noise:
         If something may have been `folded`, a weight that took it in may have rounded back to its old value.
         """
         ours = {
-            name: (folded or storage.changed[name]) * leeway(floats_of(value), storage.own[name])
+            name: leeway(value, storage.own[name], None if folded else storage.changed[name])
             for name, value in storage.weights.items()
             if folded or name in storage.changed
         }
         theirs = {
-            name: changed * leeway(floats_of(before.graph.constants[name]), storage.main)
-            for name, changed in changed_entries(before, after).items()
+            name: leeway(before.graph.constants[name], storage.main, new)
+            for name, new in changed_tensors(before, after).items()
         }
         # Operators have constants of their own, such as an average's 1/9, which a rewrite may store.
         floor = ROUNDINGS * working(storage.main).unit_roundoff
@@ -129,7 +112,8 @@ class Noise:
         before, after = (_outputs(pair, net, x, arithmetic) for net in (pair.a, pair.b))
         references = [before]
         if self.repairs:
-            references.append(_outputs(pair, _with(pair.graph_at(pair.b, x), self.repairs), x, arithmetic))
+            repaired = with_constants(pair.graph_at(pair.b, x), self.repairs)
+            references.append(_outputs(pair, repaired, x, arithmetic))
         return _distances(after, *references), [before, after]
 
 
@@ -165,23 +149,15 @@ def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
     )
 
 
-def _with(graph: Graph, constants: Mapping[str, Value]) -> Net:
+def with_constants(graph: Graph, constants: Mapping[str, Value]) -> Net:
     return Net(replace(graph, constants={**graph.constants, **constants}))
 
 
-def _moved(graph: Graph, moves: Mapping[str, Reals], rng: np.random.Generator) -> Iterator[Net]:
+def _moved(graph: Graph, moves: Mapping[str, Array], rng: np.random.Generator) -> Iterator[Net]:
     """A graph that was captured for another path may lack some of the weights."""
     constants = real_constants(Net(graph))
     shared = [name for name in moves if name in constants and constants[name].shape == moves[name].shape]
     for _ in range(DRAWS):
-        ups = {name: rng.integers(2, size=moves[name].shape) == 1 for name in shared}
-        for side in (True, False):
-            yield _with(graph, {n: _stepped(constants[n], moves[n], ups[n] == side) for n in shared})
-
-
-def _stepped(weights: Value, move: Reals, up: np.ndarray) -> Array:
-    moved = np.array(move, float)
-    np.negative(moved, out=moved, where=~up)
-    moved += floats_of(weights)
-    np.nan_to_num(moved, copy=False)
-    return Array(moved, moved.dtype)
+        sides = {name: moved_both_ways(constants[name], moves[name], rng) for name in shared}
+        for side in (0, 1):
+            yield with_constants(graph, {name: both[side] for name, both in sides.items()})

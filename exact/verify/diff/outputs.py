@@ -20,9 +20,9 @@ from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
 from exact.verify.diff.records import Part, Split
+from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.search import apart
-from exact.verify.equivalence.tape import Reals
 
 
 def chunks(pair: Pair, x: Array) -> list[slice]:

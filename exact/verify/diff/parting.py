@@ -10,9 +10,9 @@ from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array
 from exact.verify.diff.exports import HUGE
+from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.integers import reached
 from exact.verify.equivalence.pair import Pair, in_order
-from exact.verify.equivalence.tape import Reals
 from exact.verify.reference import Reference
 
 

@@ -5,18 +5,24 @@ Neurons are given as rows of weights, with the bias last.
 
 import numpy as np
 
-from exact.verify.equivalence.tape import Reals
+from exact.verify.equivalence.indices import Reals
 
 
-def distances(ours: Reals, theirs: Reals, elsewhere: np.ndarray, u: float) -> Reals:
+class Neurons:
+    def __init__(self, vectors: Reals) -> None:
+        self.vectors, self.lengths = vectors, np.abs(vectors).sum(axis=1)
+        self.directions, self.without_bias = _unit(vectors), _unit(vectors[:, :-1])
+
+
+def distances(ours: Neurons, theirs: Neurons, elsewhere: np.ndarray, u: float) -> Reals:
     """Least for a neuron that is the same but for rounding; then by the angle between weights.
 
     Ties go against a neuron from `elsewhere` in the network, then by the angle with the bias, then by length.
     """
-    a, b = np.abs(ours).sum(axis=1)[:, None], np.abs(theirs).sum(axis=1)
-    lengths, angles = np.nan_to_num(np.abs(a - b) / (a + b)), _angles(ours, theirs)
+    a, b = ours.lengths[:, None], theirs.lengths
+    lengths, angles = np.nan_to_num(np.abs(a - b) / (a + b)), _angles(ours.directions, theirs.directions)
     same = (lengths < max(32 * u, 1e-6)) & (angles < max(32 * u, 1e-6) ** 2)
-    rest = _angles(ours[:, :-1], theirs[:, :-1]) + 1e-3 * angles + 1e-4 * elsewhere + 1e-7 * lengths
+    rest = _angles(ours.without_bias, theirs.without_bias) + 1e-3 * angles + 1e-4 * elsewhere + 1e-7 * lengths
     return np.asarray(np.where(same, np.sqrt(np.abs(angles)) + lengths - 1, rest))
 
 
@@ -28,8 +34,11 @@ def factor(ours: Reals, theirs: Reals) -> float:
     return estimate if estimate and np.isfinite(estimate) else 1.0
 
 
+def _unit(rows: Reals) -> Reals:
+    rows = rows / np.abs(rows).max(axis=1, keepdims=True)
+    return np.nan_to_num(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
 def _angles(a: Reals, b: Reals) -> Reals:
-    """1 − cosine, and 0 between rows of zeros."""
-    a, b = (v / np.abs(v).max(axis=1, keepdims=True) for v in (a, b))
-    a, b = (np.nan_to_num(v / np.linalg.norm(v, axis=1, keepdims=True)) for v in (a, b))
+    """1 − cosine of unit rows, and 0 between rows of zeros."""
     return np.where(~a.any(axis=1)[:, None] & ~b.any(axis=1), 0, 1 - a @ b.T)

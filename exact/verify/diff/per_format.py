@@ -1,71 +1,119 @@
-"""Tracks each coefficient once for every format in AFTER, so that each tensor gets the bound of its own."""
+"""Tracks each coefficient once for every format in AFTER, so that each tensor gets the bound of its own.
+
+A step on a large matrix is deferred, and taken again for each block that is read.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Move, Value
+from exact.arithmetic import Value
 from exact.formats import Format
+from exact.rational import Array
+from exact.verify.diff.coefficients import (
+    Coefficients,
+    Deferred,
+    Index,
+    block_of,
+    deferred,
+    everything,
+    is_large,
+    row_blocks,
+)
 from exact.verify.diff.storage import Storage
 from exact.verify.diff.tolerance import Tolerances, Tracked
-from exact.verify.diff.weight_origins import Origins
-from exact.verify.equivalence.tape import Reals
-
-
-@dataclass(frozen=True, eq=False)
-class Coefficients:
-    each: tuple[Tracked, ...]
-    """The finest format first."""
-
-    @property
-    def value(self) -> Value:
-        return self.each[0].value
-
-    @property
-    def size(self) -> Reals:
-        return self.each[0].size
-
-    @property
-    def origin(self) -> Origins:
-        return self.each[0].origin
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.each[0].shape
-
-    def settled(self) -> Value:
-        """For a cast to integers, as when a router counts its tokens in floats."""
-        return self.value
-
-    def arrange(self, move: Move) -> "Coefficients":
-        return Coefficients(tuple(x.arrange(move) for x in self.each))
+from exact.verify.diff.weight_origins import Whole
+from exact.verify.equivalence.indices import Ints, afford
 
 
 class PerFormat:
     """An arithmetic: it takes each step under every one of its `Tolerances`."""
 
     holds_infinities = False
+    defers = True
 
     def __init__(self, storage: Storage, long_sums: bool = True) -> None:
         self.storage = storage
         self.each = [Tolerances(format, long_sums) for format in storage.formats]
         self.numbering, self.u = self.each[0].numbering, max(own.u for own in self.each)
 
-    def judged_in(self, format: Format, origin: Origins) -> np.ndarray:
+    def judged_in(self, format: Format, origin: Ints) -> np.ndarray:
         chosen = np.zeros(origin.shape, bool)
         for tensor in self.numbering.tensors(origin):
             if self.storage.of(tensor.sources) == format:
                 chosen |= tensor.holds(origin)
         return chosen
 
-    def __getattr__(self, step: str) -> Callable[..., Any]:
-        def run(*operands: Any) -> Any:
-            results = [getattr(own, step)(*_part(operands, i)) for i, own in enumerate(self.each)]
-            return Coefficients(tuple(results)) if isinstance(results[0], Tracked) else results[0]
+    def sources(self, x: Coefficients) -> tuple[str, ...]:
+        """The stored tensors that these coefficients come from."""
+        return self.numbering.sources(block_of(x, index).origin for index in row_blocks(x.shape))
 
-        return run
+    def stored(self, name: str, values: Value) -> Coefficients:
+        shape = tuple(values.shape)
+        tensors = [own.numbering.enter(shape, (name,), stored=True) for own in self.each]
+
+        def numbered(part: Value, index: Index) -> Coefficients:
+            lifted = zip(self.lift(part).each, tensors, strict=True)
+            return Coefficients(tuple(replace(x, origin=tensor.origins(index)) for x, tensor in lifted))
+
+        if isinstance(values, Array) and len(shape) == 2 and is_large(shape):
+            return Deferred(shape, lambda index: numbered(block_of(values, index), index), 1)
+        return numbered(values, everything(shape))
+
+    def lift(self, values: Any) -> Value:
+        return values if isinstance(values, Coefficients) else self._run("lift", values)
+
+    def dot(self, x: Coefficients, w: Coefficients) -> Value:
+        if len(x.shape) != 2 or len(w.shape) != 2:
+            return self._run("dot", x, w)
+        shape, terms = (x.shape[0], w.shape[0]), np.arange(x.shape[1])
+        block = self._rule(
+            "dot", shape, lambda at: (block_of(x, (at[0], terms)), block_of(w, (at[1], terms)))
+        )
+        if is_large(shape) and prod(shape) > 4 * sum(shape) * len(terms):  # of low rank, as in LoRA
+            return deferred(shape, block, 1 + x.steps + w.steps)
+        afford(*shape)
+        for axis, (side, other) in enumerate(((x, w), (w, x))):
+            if isinstance(side, Deferred) and not is_large(other.shape):
+                whole = everything(shape)
+                indices = ([*whole[:axis], rows, *whole[axis + 1 :]] for rows, _ in row_blocks(side.shape))
+                return self._run("join", list(map(block, indices)), axis)
+        return self._run("dot", x, w)
+
+    def __getattr__(self, step: str) -> Callable[..., Any]:
+        return partial(self._elementwise if step in ("add", "multiply", "divide") else self._run, step)
+
+    def _elementwise(self, step: str, a: Coefficients, b: Coefficients) -> Any:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        if not (isinstance(a, Deferred) or isinstance(b, Deferred)):
+            afford(*shape)
+            return self._run(step, a, b)
+        block = self._rule(step, shape, lambda index: (block_of(a, index), block_of(b, index)))
+        return deferred(shape, block, 1 + a.steps + b.steps)
+
+    def _rule(
+        self, step: str, shape: tuple[int, ...], operands: Callable[[Index], Sequence[Coefficients]]
+    ) -> Callable[[Index], Coefficients]:
+        """For the blocks of a step's result. A coefficient has one origin, whichever block it is made in."""
+        wholes: list[Whole] = [{} for _ in self.each]
+
+        def block(index: Index) -> Any:
+            parts = operands(index)
+            with ExitStack() as stack:
+                for own, whole in zip(self.each, wholes, strict=True):
+                    stack.enter_context(own.numbering.as_block(whole, shape, index))
+                return self._run(step, *parts)
+
+        return block
+
+    def _run(self, step: str, *operands: Any) -> Any:
+        results = [getattr(own, step)(*_part(operands, i)) for i, own in enumerate(self.each)]
+        return Coefficients(tuple(results)) if isinstance(results[0], Tracked) else results[0]
 
 
 def _part(operand: Any, i: int) -> Any:

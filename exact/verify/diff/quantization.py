@@ -14,17 +14,19 @@ from exact.errors import ExactError, listed
 from exact.floats import Floats
 from exact.formats import round_floats
 from exact.formats.integers import Integers, element_of
-from exact.nets.net import Net
+from exact.nets.net import Net, in_tiles
 from exact.quantization import Quantized, Scheme
 from exact.quantization.quantizer import floats_of as stored_floats
 from exact.quantization.quantizer import rounder
 from exact.quantization.settings import CHOICES, SCHEMES
 from exact.rational import Array
+from exact.threads import tiles
 from exact.verify.diff import quantizers
 from exact.verify.diff.inputs import drawn, given
+from exact.verify.diff.noise import with_constants
 from exact.verify.diff.outputs import split
 from exact.verify.diff.records import Diff, QuantizedTensor, Verdict
-from exact.verify.diff.storage import floats_of, real_constants, recipe_for
+from exact.verify.diff.storage import real_constants, recipe_for
 from exact.verify.equivalence.pair import Pair
 from exact.verify.quantizers import check_quantizer, conventions, erased
 from exact.verify.quantizers.trials import Trials
@@ -51,7 +53,7 @@ def compare(
     weights = {name: w for name, w in partners.items() if w is not None}
     steps = [] if rounds else quantizers.activations(after)
     plain = Net(quantizers.restored(before, after, weights, steps))
-    pair = whole.scores()
+    pair = replace(whole, a=in_tiles(whole.a), b=_in_tiles(whole.b)).scores()
     trials = given(pair) if pair.example else drawn(pair, seed)
     recipe = Floats.of(floats or recipe_for(whole.a)).restarted()
 
@@ -88,9 +90,9 @@ def compare(
     reason += " If it was moved on purpose, declare calibrated." * (bool(repairs) and verdict == "wrong")
 
     def scored(net: Net) -> Net:
-        return replace(whole, b=net).scores().b
+        return replace(whole, b=_in_tiles(net)).scores().b
 
-    repaired = scored(Net(replace(after, constants={**after.constants, **repairs}))) if repairs else pair.b
+    repaired = scored(with_constants(after, repairs)) if repairs else pair.b
     mended = not opaque and not any(t.status == "off" and (dynamic or t.name not in repairs) for t in judged)
     parts = None
     with suppress(*() if pair.example else (ExactError,)):
@@ -98,6 +100,12 @@ def compare(
         parts, _ = split(*trials, repaired if mended else None, (recipe, recipe), base)
     shown = Diff(verdict, recipe.format, (), None) if rest is None or opaque else rest
     return replace(shown, verdict=verdict, split=parts, reason=reason, quantized=tuple(judged))
+
+
+def _in_tiles(net: Net) -> Net:
+    constants = net.graph.constants.items()
+    large = {name: q.tiled() for name, q in constants if isinstance(q, Quantized) and tiles(q.shape)[1:]}
+    return in_tiles(with_constants(net.graph, large) if large and type(net) is Net else net)
 
 
 def _verdict(
@@ -119,15 +127,21 @@ def _verdict(
 
 
 def _loss(values: Any, x: Any) -> float:
-    values, x = (np.asarray(each, float) for each in (values, x))
-    return float(np.nan_to_num(np.linalg.norm(values - x) / np.linalg.norm(x)))
+    errors = sizes = np.float64(0)
+    for rows in tiles(x.shape):
+        ours, theirs = (np.asarray(each[rows], float) for each in (values, x))
+        errors, sizes = (
+            np.hypot(errors, np.linalg.norm(ours - theirs)),
+            np.hypot(sizes, np.linalg.norm(theirs)),
+        )
+    return float(np.nan_to_num(errors / sizes))
 
 
 def _weight(
     name: str, w: Array, q: Quantized, declared: Scheme | None, calibrated: bool, known: list[Scheme]
 ) -> tuple[QuantizedTensor, Quantized]:
     """With what should stand there if it is off. `known` collects the schemes found, to try them first."""
-    x, loss = np.atleast_1d(stored_floats(w)), _loss(floats_of(q), floats_of(w))
+    x, loss = np.atleast_1d(w.floats if w.stored == np.float32 else stored_floats(w)), _loss(q, w)
     q = q if q.ndim else cast(Quantized, q[None])
 
     def judged(status: Any, detail: str, scheme: Scheme) -> tuple[QuantizedTensor, Any]:
@@ -151,10 +165,11 @@ def _weight(
     if found:
         known += [found] * (found not in known)
         return judged("right", str(found), found)
-    if far := _not_nearest(x, q):
+    parts = [(x, q)] if len(tiles(q.shape)) == 1 else [(x[rows], q[rows]) for rows in tiles(q.shape)]
+    if far := int(np.sum([_not_nearest(*part) for part in parts], axis=0).min()):
         detail = f"{far:,} of {q.size:,} codes are not the nearest to BEFORE's weights, for their own scales"
         return judged("off", detail, usual)
-    if (q == w).all():
+    if not (q != w).any():
         return judged("right", "nothing is lost", usual)
     return judged("calibrated", "the codes are the nearest, but no known rule gives the scales", usual)
 
@@ -176,8 +191,8 @@ def _guesses(q: Quantized) -> list[Scheme]:
     return list(dict.fromkeys(found))
 
 
-def _not_nearest(x: Any, q: Quantized) -> int:
-    """How many codes are not the nearest, by the way to divide that fits best. One way serves them all."""
+def _not_nearest(x: Any, q: Any) -> list[int]:
+    """How many codes are not the nearest, for each way to divide. One way has to serve them all."""
     zeros, offsets = (0 if part is None else q.spread(part.astype(float)) for part in (q.zeros, q.offsets))
     values, scales = x.astype(float) / float(q.global_scale) - offsets, q.spread(q.scales.astype(float))
     element, codes, steps = q.element, q.codes.astype(float), values / scales
@@ -193,14 +208,14 @@ def _not_nearest(x: Any, q: Quantized) -> int:
         return int((~((low <= codes) & (codes <= high)) & (scales != 0)).sum())
 
     counts = [count(steps + zeros)]
-    for dtype in {x.dtype.name, q.scales.dtype.name} & {"float16", "bfloat16"} if counts[0] else ():
+    for dtype in sorted({x.dtype.name, q.scales.dtype.name} & {"float16", "bfloat16"}):
         narrow = rounder(dtype)
         for own in narrow(steps), narrow(values * narrow(1 / scales)):
             counts += [count(own + zeros), count(narrow(own + zeros))]
         if dtype == q.scales.dtype.name:  # the codes may come from the scale before it was rounded
             gaps = np.spacing(np.abs(q.scales)).astype(float) / np.abs(q.scales.astype(float))
             counts.append(count(steps + zeros, np.abs(steps) * q.spread(gaps) / 2))
-    return min(counts)
+    return counts
 
 
 def _bias(tensor: QuantizedTensor, constants: Any, steps: list[quantizers.Activation]) -> QuantizedTensor:

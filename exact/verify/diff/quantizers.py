@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exact.arithmetic import reshape
 from exact.files.onnx.quantized import dynamic_steps
 from exact.formats.integers import element_of
 from exact.nets.graph import Graph, Node, fresh
@@ -41,7 +42,7 @@ def originals(before: Net, after: Graph) -> dict[str, Array | None]:
             layouts = [own for w in alike for own in ([w, w.T] if w.ndim == 2 else [w]) if _fits(own, q)]
             best = max(layouts, key=lambda w: _likeness(w, q), default=None)
             if not isinstance(best, Quantized) or (best.element, best.block) != (q.element, q.block):
-                found[name] = best if best is None or best.shape == q.shape else best.reshape(q.shape)
+                found[name] = best if best is None else reshape(best, q.shape)
     return found
 
 
@@ -51,7 +52,8 @@ def _fits(w: Array, q: Quantized) -> bool:
 
 def _likeness(w: Array, q: Quantized) -> tuple[float, float]:
     places = np.random.default_rng(0).integers(q.size, size=SAMPLE)
-    a, b = (floats_of(each.arrange(lambda values: values.flat[places])).astype(float) for each in (w, q))
+    index = np.unravel_index(places, q.shape) if q.ndim else None
+    a, b = (floats_of(each[index]).astype(float) for each in (reshape(w, q.shape), q))
     cosine = np.nan_to_num(abs(a @ b) / np.sqrt((a @ a) * (b @ b)))
     return round(float(cosine), 1), -float(np.abs(a - b).sum())
 

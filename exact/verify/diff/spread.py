@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from exact.arithmetic import Move, arrange
-from exact.verify.equivalence.tape import Reals
+from exact.verify.equivalence.indices import Reals
 
 ROOM = 4
 """Each rounding counts as this many times u: at least seven of its standard deviations."""

@@ -1,6 +1,6 @@
 """The format in which each of AFTER's tensors is judged. It follows from dtypes, and never from values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Value
 from exact.floats import Floats
-from exact.formats import Format
+from exact.formats import Format, round_floats
 from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
-from exact.rational import bounds
+from exact.rational import Array, bounds
+from exact.threads import tiles
 
 FLOAT32, FLOAT64 = Format.of("float32"), Format.of("float64")
 NARROWER = tuple(map(Format.of, ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "tf32", "float32")))
@@ -24,7 +25,7 @@ class Storage:
     def __init__(self, before: Net, after: Net, declared: Format | None = None) -> None:
         """`declared` is the format of the fold. A tensor with a coarser dtype keeps that."""
         self.weights = real_constants(after)
-        self.changed = changed_entries(after, before)
+        self.changed = changed_tensors(after, before)
         self.own = {name: dtype_of(value) for name, value in self.weights.items()}
         if declared is not None:
             self.own = {name: coarsest([declared, own]) for name, own in self.own.items()}
@@ -60,8 +61,9 @@ class Storage:
         names = [name for name in names if name in self.changed]
         for format in NARROWER if names else ():
             if any(format.precision < self.own[name].precision for name in names) and all(
-                (self.weights[name].round(format).astype(float) == floats_of(self.weights[name])).all()
+                (round_floats(part, format).astype(float) == part).all()
                 for name in names
+                for part in float_tiles(self.weights[name])
             ):
                 return format
         return None
@@ -79,31 +81,41 @@ def dtype_of(value: Value) -> Format:
     return FLOAT64 if stored is None else Format.of(stored)
 
 
-def floats_of(value: Value) -> NDArray[Any]:
+def in_floats(value: Value) -> Array:
+    """Rounded to float64, unless it is made of floats already."""
     exact = bounds(value)[0]
-    return exact.round("float64") if exact.floats is None else exact.floats
+    return exact if exact.in_tiles or exact.floats is not None else Array(exact.round("float64"))
 
 
-def changed_entries(net: Net, other: Net) -> dict[str, NDArray[np.bool_]]:
-    """Where each tensor differs from the most like it in the other network. Equal ones are left out."""
-    layouts: dict[int, list[tuple[NDArray[Any], NDArray[Any]]]] = {}
-    for values in map(floats_of, real_constants(other).values()):
+def floats_of(value: Value) -> NDArray[Any]:
+    return np.asarray(in_floats(value).floats)
+
+
+def float_tiles(value: Value) -> Iterator[NDArray[Any]]:
+    exact = bounds(value)[0]
+    return (floats_of(exact[rows]) for rows in tiles(exact.shape))
+
+
+def changed_tensors(net: Net, other: Net) -> dict[str, Array]:
+    """For each tensor that the other network lacks, the most like it there; or NaNs, if none has its size."""
+    layouts: dict[int, list[tuple[NDArray[Any], Array]]] = {}
+    for values in map(in_floats, real_constants(other).values()):
         for layout in (values, values.T) if values.ndim == 2 else (values,):
             layouts.setdefault(values.size, []).append((_sample(layout), layout))
     changed = {}
     for name, value in real_constants(net).items():
-        values = floats_of(value)
-        differs, sample = np.ones(values.shape, bool), _sample(values)
+        values = in_floats(value)
+        nearest, sample = Array(np.broadcast_to(np.nan, values.shape)), _sample(values)
         if alike := layouts.get(values.size):
-            _, nearest = max(alike, key=lambda candidate: (candidate[0] == sample).sum())
-            differs = np.asarray(values != nearest.reshape(values.shape))
-        if differs.any():
-            changed[name] = differs
+            _, best = max(alike, key=lambda candidate: (candidate[0] == sample).sum())
+            nearest = best.reshape(values.shape)
+        if any((a != b).any() for a, b in zip(float_tiles(values), float_tiles(nearest), strict=True)):
+            changed[name] = nearest
     return changed
 
 
-def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(values.flat[:: 1 + values.size // SAMPLE], float)
+def _sample(values: Array) -> NDArray[Any]:
+    return floats_of(values.arrange(lambda a: a.flat[:: 1 + a.size // SAMPLE])).astype(float)
 
 
 def _fineness(format: Format) -> tuple[int, float, str]:

@@ -17,9 +17,9 @@ from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
 from exact.verify.diff.spread import ROOM, Spread
 from exact.verify.diff.storage import working
-from exact.verify.diff.weight_origins import NOWHERE, Origins, WeightOrigins
-from exact.verify.equivalence.indices import Unsupported
-from exact.verify.equivalence.tape import IN_FLOAT64, Reals
+from exact.verify.diff.weight_origins import NOWHERE, WeightOrigins
+from exact.verify.equivalence.indices import Ints, Reals, Unsupported
+from exact.verify.equivalence.tape import IN_FLOAT64
 
 FINE = Rationals(128)
 MARGIN = 1 + 2.0**-10
@@ -32,7 +32,7 @@ class Tracked:
     """float64 where that is far finer than the format, and otherwise exact but for roots and quotients."""
     size: Reals
     error: Reals
-    origin: Origins
+    origin: Ints
     additions: int = 0
     base: Value | None = None
     """The stored weights that a branch, such as a LoRA update, was added to."""
@@ -49,25 +49,6 @@ class Tracked:
         base = None if self.base is None else arrange(self.base, move)
         spread = self.spread and self.spread.arrange(move)
         return Tracked(value, size, error, origin, self.additions, base, spread)
-
-
-class _Stored(Tracked):
-    """Large stored weights, which are lifted only when a field is read, so that a tile can be."""
-
-    def __init__(self, values: Array, origin: Origins, lift: Callable[[Array], Tracked]) -> None:
-        vars(self).update(_values=values, origin=origin, _lift=lift)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._values.shape  # type: ignore[no-any-return]
-
-    def arrange(self, move: Move) -> Tracked:
-        return _Stored(self._values.arrange(move), arrange(self.origin, move), self._lift)
-
-    def __getattr__(self, field: str) -> Any:
-        whole = self._lift(self._values)
-        vars(self).update(value=whole.value, size=whole.size, error=whole.error)
-        return object.__getattribute__(self, field)
 
 
 def approximately(value: Value) -> Reals:
@@ -109,12 +90,6 @@ class Tolerances(Arithmetic):
             )
         return error * MARGIN
 
-    def stored(self, name: str, values: Value) -> Tracked:
-        origin = self.numbering.enter(values.shape, (name,), stored=True)
-        if getattr(values, "in_tiles", False):
-            return _Stored(values, origin, self.lift)
-        return replace(self.lift(values), origin=origin)
-
     def lift(self, values: object) -> Tracked:
         if isinstance(values, Tracked):
             return values
@@ -123,7 +98,7 @@ class Tolerances(Arithmetic):
         exact = bounds(values)[0]
         floats = exact.round("float64")
         size, error = np.abs(floats), _zeros(floats.shape)
-        if exact.floats is None or not self.working.holds(Format.of(exact.floats.dtype)):
+        if exact.floats is None or not self.working.holds(Format.of(exact.stored or exact.floats.dtype)):
             held = round_floats(floats, self.working).astype(np.float64) == floats
             if isinstance(values, Enclosure) or (exact.floats is None and not np.isfinite(floats).all()):
                 held = np.zeros_like(held)
@@ -131,14 +106,8 @@ class Tolerances(Arithmetic):
                 held &= exact == floats
             error = np.where(held, 0, self.u * size + self.tiny)
         return Tracked(
-            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int32)
+            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int64)
         )
-
-    def store(self, x: Value) -> Value:
-        return x
-
-    def lower(self, x: Value) -> Value:
-        return x
 
     def add(self, a: Tracked, b: Tracked) -> Tracked:
         has_a, has_b = ((x.origin != NOWHERE) | (x.size > 0) for x in (a, b))

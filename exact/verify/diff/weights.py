@@ -1,20 +1,13 @@
 """Compares AFTER's coefficients with the exact fold of BEFORE, each under its bound."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import arrange
-from exact.threads import tiles
-from exact.verify.diff.per_format import Coefficients, PerFormat
+from exact.verify.diff.coefficients import Coefficients
+from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
-from exact.verify.diff.weight_origins import Origins
-from exact.verify.equivalence.indices import Unsupported
-from exact.verify.equivalence.tape import Reals
+from exact.verify.equivalence.indices import Ints, Reals, Unsupported
 
 RESCALING = 8
 """The further roundings allowed where neurons were rescaled, since each factor is itself estimated."""
@@ -22,7 +15,7 @@ RESCALING = 8
 
 @dataclass(frozen=True, eq=False)
 class WeightComparison:
-    origin: Origins
+    origin: Ints
     ratio: Reals
     """|gap| / bound. A weight is off where this is above 1."""
     expected: Reals
@@ -32,26 +25,16 @@ class WeightComparison:
     allowance: Reals
     """The square of what `Spread` allows, and 0 where that does not apply."""
 
+    def where(self, chosen: np.ndarray) -> "WeightComparison":
+        """Those weights, laid flat."""
+        part = slice(None) if chosen.all() else chosen.ravel()
+        return replace(self, **{name: x.reshape(-1)[part] for name, x in vars(self).items() if x is not None})
+
 
 def compare(
     tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
 ) -> WeightComparison:
     """Each weight under the bound of its own format."""
-    if len(parts := tiles(after.shape)) == 1:
-        return _by_format(tolerances, before, after, scale, rescaled)
-    whole: dict[str, Any] = defaultdict(partial(np.zeros, after.shape))
-    for rows in parts:
-        a, b, factors = (arrange(x, itemgetter(rows)) for x in (before, after, scale))
-        for name, values in vars(_by_format(tolerances, a, b, factors, rescaled)).items():
-            if name != "origin" and values is not None and any(values.strides):
-                whole[name][rows] = values
-    absent: dict[str, Any] = {"update": None, "allowance": np.broadcast_to(0.0, after.shape)}
-    return WeightComparison(after.origin, **absent | whole)
-
-
-def _by_format(
-    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
-) -> WeightComparison:
     first, *others = zip(tolerances.each, before.each, after.each, strict=True)
     found = _compare(*first, scale, rescaled)
     for other in others:
@@ -79,4 +62,4 @@ def _compare(
     allowance = np.broadcast_to(0.0, gap.shape)
     if (before.spread or after.spread) and not rescaled and tolerances.working == tolerances.format:
         allowance = np.maximum(*(tolerances.spread(side).allowance for side in (before, after)))
-    return WeightComparison(after.origin, ratio, np.array(approximately(expected)), gap, update, allowance)
+    return WeightComparison(after.origin, ratio, approximately(expected), gap, update, allowance)

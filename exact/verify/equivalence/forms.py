@@ -10,10 +10,12 @@ for the weights and atoms of its block. A dense layer is one site; a convolution
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import getitem
 
 import numpy as np
 
 from exact.arithmetic import Arithmetic, Move, Value
+from exact.threads import tiles
 from exact.verify.equivalence.indices import Ints, distinct, gathered, groups, numbered, take
 
 ABSENT = 0
@@ -87,6 +89,16 @@ class Piece:
     @cached_property
     def weights(self) -> Value:
         return self.make()
+
+    def in_tiles(self) -> Iterator["Piece"]:
+        """Split by rows, if the weights are large."""
+        for rows in tiles(self.weights.shape):
+            if rows is ...:
+                yield self
+                return
+            inside = (rows.start <= self.row) & (self.row < rows.stop)
+            row, site = self.row[inside] - rows.start, self.site[inside]
+            yield Piece(partial(getitem, self.weights, rows), self.atoms, self.elements[inside], row, site)
 
     def keeping(self, live: np.ndarray) -> Iterator["Piece"]:
         """Split so that each row has only its live weights."""

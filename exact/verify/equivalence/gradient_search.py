@@ -11,8 +11,8 @@ import numpy as np
 
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
-from exact.verify.equivalence.indices import Ints
-from exact.verify.equivalence.tape import Greatest, Instruction, Reals
+from exact.verify.equivalence.indices import Ints, Reals
+from exact.verify.equivalence.tape import Greatest, Instruction
 
 STEPS = 40
 LEAK = 0.01

@@ -1,5 +1,6 @@
 """Index work that the normal form shares. It moves coefficients of any arithmetic and never reads them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import prod
 from typing import Any, TypeAlias, cast
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from exact.arithmetic import Arithmetic, Value, arrange
 
 Ints: TypeAlias = NDArray[np.int64]
+Reals: TypeAlias = NDArray[np.float64]
 
 MOST_ENTRIES = 1 << 27
 """The size of any one table of weights or atoms."""
@@ -20,12 +22,31 @@ class Unsupported(Exception):
     """The network has no normal form here. The message says why, as the end of a sentence."""
 
 
+class Lazy(ABC):
+    """Coefficients that are made a block at a time, so that no table of them all is held."""
+
+    @abstractmethod
+    def picked(self, positions: Ints, axis: int) -> Value:
+        """What `take` gives."""
+
+
 def afford(*sizes: int) -> None:
     if prod(sizes) > MOST_ENTRIES:
         raise Unsupported(
             f"a step needs a table of {prod(sizes):,} entries, past the limit of {MOST_ENTRIES:,}; "
             "use a smaller input size, or compare one block at a time"
         )
+
+
+def afford_rows(weights: Value, count: int) -> None:
+    if not isinstance(weights, Lazy):
+        afford(count, weights.shape[1])
+
+
+def run_or_list(positions: Ints) -> Ints | slice:
+    """An index for these positions that copies nothing if they are consecutive."""
+    consecutive = len(positions) and (np.diff(positions) == 1).all()
+    return slice(positions[0], positions[-1] + 1) if consecutive else positions
 
 
 def numbered(shape: tuple[int, ...], start: int = 0) -> Ints:
@@ -81,6 +102,8 @@ def take(values: Value, index: Any, axis: int | None = None) -> Value:
     index = np.asarray(index)
     if axis is not None and index.shape == (values.shape[axis],) and (index == np.arange(len(index))).all():
         return values
+    if isinstance(values, Lazy) and axis is not None and index.ndim == 1:
+        return values.picked(index, axis)
     padded = bool((index < 0).any())
 
     def move(a: NDArray[Any]) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from exact.verify.equivalence.forms import ABSENT, NONE, Block, Form
 from exact.verify.equivalence.indices import (
     Ints,
     afford,
+    afford_rows,
     combinations,
     distinct,
     groups,
@@ -53,7 +54,7 @@ def scale(form: Form, factors: Value, operation: Callable[[Value, Value], Value]
         if block[elements[0]] != NONE:
             own = form.cells.blocks[block[elements[0]]]
             first, kinds = combinations(row[elements], factor[elements])
-            afford(len(first), own.atoms.shape[1])
+            afford_rows(own.weights, len(first))
             rows, chosen = row[elements[first]], factor[elements[first], None]
             block[elements], row[elements] = len(blocks), kinds
             blocks.append(Block(operation(take(own.weights, rows, 0), take(factors, chosen)), own.atoms))
@@ -95,7 +96,7 @@ def _sum(
     if places is not None:  # b reads only atoms that a reads, so its weights add into a's columns
         layouts, layout = distinct(places)
         first, row = combinations(row_a, row_b, layout[site])
-        afford(len(first), a.atoms.shape[1])
+        afford_rows(a.weights, len(first))
         sources = np.full((len(layouts), a.atoms.shape[1] + 1), -1)  # the last column takes absent atoms
         np.put_along_axis(sources, places[layouts], np.arange(b.atoms.shape[1])[None], 1)
         if len(layouts) == 1:
@@ -183,7 +184,9 @@ def _compose(
     width = sum(blocks[own].atoms.shape[1] for own in block[live[ranks(leader[live]) == 0]].tolist())
     if len(sites) * width > max(budget, 4 * sites.size + 4 * sum(own.atoms.size for own in blocks)):
         raise Costly
-    afford(max(len(sites), w.shape[0]), width)
+    afford(len(sites), width)
+    if not getattr(coefficients, "defers", False):  # one that does limits the tables that it makes
+        afford(w.shape[0], width)
     weights, atoms = [], []
     for chosen in groups(np.stack([block, np.where(alone, NONE, leader)], axis=1)[live]):
         inputs = live[chosen]

@@ -29,7 +29,7 @@ class ExactNames:
         values = [Fraction(0)] if only_none else take(form.cells.biases, used).tolist()
         bias = self.atoms.scalars.number(values)[places]
         names = np.empty((len(bias), 2), np.int64)
-        for piece in pieces(form, rationals):
+        for piece in (tile for whole in pieces(form, rationals) for tile in whole.in_tiles()):
             for part in piece.keeping(piece.weights.sign() != 0):
                 names[part.elements] = self._name(part, bias[part.elements])
         return names
@@ -66,7 +66,7 @@ class ExactNames:
         if width == 1:
             return np.full((count, 2), NONE)
         probe = array(np.random.default_rng(width).integers(1, 1 << 20, (1, width)).astype(float))
-        prints = weights.dot(probe)[:, 0].tolist()
+        prints = weights[...].dot(probe)[:, 0].tolist()  # a view, so that its digits are not kept
         own = np.column_stack([np.full(count, len(self._matrices)), np.arange(count)])
         found = np.array(
             [

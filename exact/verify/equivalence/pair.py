@@ -18,9 +18,9 @@ from exact.nets.graph import Graph, Shape
 from exact.nets.net import Net, alone, by_name, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
+from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.integers import IntegerInput
 from exact.verify.equivalence.labels import label_steps, with_outputs
-from exact.verify.equivalence.tape import Reals
 
 VALUES = 1 << 21
 """About how many values one batch of trials may make."""

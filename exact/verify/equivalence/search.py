@@ -15,9 +15,9 @@ from exact.errors import DomainError, ExactError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
 from exact.verify.equivalence.gradient_search import GradientSearch
+from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.proving import Forms
-from exact.verify.equivalence.tape import Reals
 from exact.verify.reference import Reference
 
 ROUNDS = 12

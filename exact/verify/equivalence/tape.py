@@ -10,15 +10,12 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from exact.functions import FUNCTIONS
 from exact.nets.slopes import slope
 from exact.rational import Array
-from exact.verify.equivalence.indices import Ints
+from exact.verify.equivalence.indices import Ints, Reals
 from exact.verify.reference import Reference
-
-Reals: TypeAlias = NDArray[np.float64]
 
 _PLAIN = Reference()
 

@@ -50,7 +50,7 @@ class Trials:
             for steps in dict.fromkeys([None, Format.of("float32"), own])
         ] or [Decoding(None)]
         self._values = widen(x)
-        self._amax = np.abs(self._values).max()
+        self._amax = np.abs([self._values.min(), self._values.max()]).max()
         self._rng, self._places = np.random.default_rng(0), np.empty(0, np.int64)
         self._reproduced: dict[Scheme, Decoding | None] = {}
         self._include(x.size)
