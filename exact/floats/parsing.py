@@ -115,7 +115,7 @@ class _Reader:
                     "a bracket" if label else "a term's number, a bracket, bias, zero or an earlier #label"
                 )
             if token.isdigit():
-                stack[-1][2].extend(draft.terms(self.run()))
+                stack[-1][2].extend(map(draft.term, self.run()))
             else:
                 stack[-1][2].append(LEAVES[token] if self.take() in LEAVES else labels[token])
             while len(stack) > 1 and self.skip(")"):

@@ -30,6 +30,7 @@ HEADS: dict[str, tuple[str, bool | None]] = {
 _HEAD_OF = {meaning: head for head, meaning in HEADS.items()}
 _LEAF_OF = {number: name for name, number in LEAVES.items()}
 _OPERANDS = {"add": 2, "subtract": 2, "round": 1}
+_INTEGERS, _NESTED = (int, np.integer), (tuple, list, range)
 _STEPS_FROM = 1 << 40
 
 
@@ -37,39 +38,39 @@ class Draft:
     """Steps that arrive before the number of terms is known."""
 
     def __init__(self) -> None:
-        self._steps: list[Step] = []
-        self._terms = 0
+        self._steps: list[tuple[str, Sequence[int], Format | None, bool | None]] = []
+        self._terms = self._last_term = 0
 
-    def terms(self, numbers: range) -> range:
-        self._terms += len(numbers)
-        if max(self._terms, numbers[0] + 1, numbers[-1] + 1) > MOST_WRITTEN_TERMS:
+    def term(self, number: int) -> int:
+        self._terms += 1
+        if number > self._last_term:
+            self._last_term = number
+        if self._terms > MOST_WRITTEN_TERMS or number >= MOST_WRITTEN_TERMS:
             raise too_long()
-        return numbers
+        return number
 
     def step(self, head: str, operands: Sequence[int], format: Format | None = None) -> int:
         """An addition or subtraction of more than two operands goes left to right."""
         op, fused = HEADS[head]
-        if op in ("add", "subtract"):
-            total = operands[0]
-            for operand in operands[1:]:
-                total = self._append(Step(op, (total, operand), format, fused))
-            if len(operands) == 1 and (head or format):
-                raise ExactError(f"order: {op} needs two operands; write round(…)@FORMAT to round one")
-            return total
-        return self._append(Step(op, tuple(operands), format))
-
-    def _append(self, step: Step) -> int:
-        self._steps.append(step)
-        return _STEPS_FROM + len(self._steps) - 1
+        if op not in ("add", "subtract"):
+            self._steps.append((op, operands, format, None))
+            return _STEPS_FROM + len(self._steps) - 1
+        if len(operands) == 1 and (head or format):
+            raise ExactError(f"order: {op} needs two operands; write round(…)@FORMAT to round one")
+        total = operands[0]
+        for operand in operands[1:]:
+            self._steps.append((op, (total, operand), format, fused))
+            total = _STEPS_FROM + len(self._steps) - 1
+        return total
 
     def finish(self, result: int) -> tuple[tuple[Step, ...], int]:
         if not self._steps and result != 0:
             raise ExactError("order: a sum without steps is its one term; number the terms from 0")
-        shift, terms = _STEPS_FROM - self._terms, self._terms
-        if (last := max((i for s in self._steps for i in s.operands if i < _STEPS_FROM), default=0)) >= terms:
+        shift, terms, last = _STEPS_FROM - self._terms, self._terms, self._last_term
+        if last >= terms:
             raise ExactError(f"order: a sum of {terms} terms reads term {last}; use each one once, from 0 up")
-        steps = (
-            Step(op, tuple([i - shift if i >= _STEPS_FROM else i for i in operands]), format, fused)
+        steps: Iterable[Any] = (
+            (op, [i - shift if i >= _STEPS_FROM else i for i in operands], format, fused)
             for op, operands, format, fused in self._steps
         )
         return checked(steps, terms), terms
@@ -133,12 +134,12 @@ def from_nested(tree: object) -> tuple[tuple[Step, ...], int]:
             if not stack:
                 return draft.finish(operands[0])
             stack[-1][1].append(draft.step("", operands))
-        elif isinstance(node, tuple | list | range) and node:
+        elif isinstance(node, _INTEGERS) and node >= 0:
+            operands.append(draft.term(int(node)))
+        elif isinstance(node, _NESTED) and node:
             if len(stack) > MOST_WRITTEN_TERMS:
                 raise too_long()
             stack.append((iter(node), []))
-        elif isinstance(node, int | np.integer) and node >= 0:
-            operands += draft.terms(range(node, node + 1))
         elif isinstance(node, str) and node in LEAVES:
             operands.append(LEAVES[node])
         else:
