@@ -78,6 +78,14 @@ def test_irrational_outputs_are_decided_exactly():
     assert Problem.of(net, Property(0, 1, at_least=below)).replay([1], None).status == "spurious"
 
 
+def test_an_output_too_near_its_limit_is_undecided():
+    net = exact.load(model("float[1,1] x", "e = Exp(x) y = Log(e)"))
+    claim = Property(1, 1, at_most=1)
+    with pytest.raises(exact.UndecidedError, match="farther from the limit"):
+        exact.replay(net, claim, [1])
+    assert exact.certify(net, claim).status == "unknown"
+
+
 def test_the_picture_shows_the_part_that_was_settled():
     tally = Tally(Problem.of(SAME, Property(0, [2, 0, 4], at_most=9)).cases)
     tally.add(np.zeros((1, 3)), np.array([[1.0, 0, 4]]), np.array([0.5]))
