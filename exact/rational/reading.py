@@ -117,7 +117,7 @@ def _release_pages(values: Any) -> None:
     while isinstance(values.base, np.ndarray):
         values = values.base
     if isinstance(values, np.memmap) and values.mode == "r" and hasattr(values.base, "madvise"):
-        values.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+        values.base.madvise(mmap.MADV_DONTNEED)
 
 
 def _cell(value: Any) -> fmpq:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,7 @@ class Reference(ByNumPy):
             total = contract(self._operand(x), self._operand(w))
         return self.store(total if bias is None else total + self._operand(bias))
 
-    def sum(self, x: Value) -> Doubles:
+    def sum(self, x: Value) -> Any:
         self.used.add("sum")
         return super().sum(x)
 
@@ -72,15 +73,15 @@ class Reference(ByNumPy):
     def greatest(self, x: Value) -> Doubles:
         return np.asarray(self._operand(x).max(-1))
 
-    def square(self, x: Value) -> Doubles:
+    def square(self, x: Value) -> Any:
         self.used.add("square")
         return self.multiply(x, x)
 
-    def power(self, base: Value, exponent: Value) -> Doubles:
+    def power(self, base: Value, exponent: Value) -> Any:
         self.used.add("power")
         return super().power(base, exponent)
 
-    def apply(self, function: str, x: Value) -> Doubles:
+    def apply(self, function: str, x: Value) -> Any:
         self.used.add(function)
         return self._step(function_named(function).float64(self._operand(x)))
 

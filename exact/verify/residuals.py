@@ -36,11 +36,9 @@ def gaps(observed: Doubles, predicted: Doubles, floats: Floats) -> Doubles:
     if np.abs(observed).max(initial=0) < largest and np.isfinite(predicted).all():
         return np.asarray(gap)
     gap = np.where(np.isinf(observed), np.copysign(largest, observed) - predicted, gap)
-    agrees = same(
-        observed,
-        rounded(np.nan_to_num(predicted, posinf=np.inf, neginf=-np.inf), floats.output, floats.cast_mode),
-    )
-    agrees = np.where(np.isnan(predicted), np.isnan(observed), agrees)
+    unknown = np.isnan(predicted)
+    cast = rounded(np.where(unknown, 0, predicted), floats.output, floats.cast_mode)
+    agrees = np.where(unknown, np.isnan(observed), same(observed, cast))
     return np.where(agrees, 0.0, np.where(np.isnan(gap), np.inf, gap))
 
 

@@ -47,12 +47,8 @@ def transform_allowance(x: Doubles, w: Doubles, accumulate: Format) -> Doubles:
     """A Winograd or FFT convolution mixes neighbouring windows, so its error follows the largest of them."""
     window = np.sqrt(np.square(x).sum(-1).max(initial=0))
     norms = np.sqrt(np.square(w).sum(-1))
-    return np.asarray(
-        TRANSFORM_ALLOWANCE
-        * library_unit(accumulate)
-        * window
-        * (norms if w.ndim == 2 else norms[..., None, :])
-    )
+    filters = norms if w.ndim == 2 else norms[..., None, :]
+    return np.asarray(TRANSFORM_ALLOWANCE * library_unit(accumulate) * window * filters)
 
 
 def allowance(function: ScalarFunction, x: Doubles, y: Doubles, accumulate: Format, unit: float) -> Doubles:
@@ -72,9 +68,8 @@ def limit(function: ScalarFunction, x: Doubles, y: Doubles, accumulate: Format, 
     usual = allowance(function, x, y, accumulate, unit) + (2 * unit if function.intermediate else 0)
     if function.intrinsic is None or function.allowance is None:
         return np.asarray(usual)
-    return np.asarray(
-        usual + library_unit(accumulate) * (function.intrinsic(x, y) - function.allowance(x, y))
-    )
+    fast = function.intrinsic(x, y) - function.allowance(x, y)
+    return np.asarray(usual + library_unit(accumulate) * fast)
 
 
 def assumptions(used: Collection[str], accumulate: Format) -> tuple[str, ...]:

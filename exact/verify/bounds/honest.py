@@ -121,11 +121,9 @@ class Honest(Bounds):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Interval:
         n, (x, w) = x.shape[-1], (self._factor(x), self._factor(w))
         total, size = self.summation.moments(x, w)
-        spare = (
-            functions.transform_allowance(x.magnitude, w.magnitude, self.floats.accumulate)
-            if self.transforms
-            else 0.0
-        )
+        spare: Doubles | float = 0.0
+        if self.transforms:
+            spare = functions.transform_allowance(x.magnitude, w.magnitude, self.floats.accumulate)
         result = self.store(self.summation.enclose(total, size, n, spare))
         if bias is not None:
             addend = self._operand(bias)
@@ -144,9 +142,8 @@ class Honest(Bounds):
         """
         terms = self._operand(x)
         rescaling = functions.RESCALING * functions.library_unit(self.floats.accumulate) * x.shape[-1]
-        spare = (
-            4 * self.summation.unit + self.rescales * math.expm1(min(rescaling, 700))
-        ) * terms.magnitude.sum(-1)
+        relative = 4 * self.summation.unit + self.rescales * math.expm1(min(rescaling, 700))
+        spare = relative * terms.magnitude.sum(-1)
         if isinstance(x, _Fusable) and x.squared and x.operands is not None:
             # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)², and may be ∞ − ∞.
             squares = self._step(Interval.of(np.square(x.operands))).upper

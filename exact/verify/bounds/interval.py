@@ -134,6 +134,13 @@ class Interval:
         return self.hull(self.map(lambda end: np.where(small, 0.0, end))) if small.any() else self
 
 
+def rising(function: Callable[..., Doubles], *operands: Interval) -> Interval:
+    """The range of a function that never decreases in any argument. That of points is a point."""
+    lower = function(*(x.lower for x in operands))
+    point = all(x.is_point for x in operands)
+    return Interval(lower, lower if point else function(*(x.upper for x in operands)))
+
+
 def corners(function: Callable[[Doubles, Doubles], Doubles], a: Interval, b: Interval) -> Interval:
     """The range of a function that is monotone in each argument, before its own float64 error."""
     values = [np.asarray(function(x, y)) for x in a.ends for y in b.ends]

@@ -15,7 +15,7 @@ from exact.functions import function_named
 from exact.functions.record import LIBM
 from exact.rational import array, as_numpy
 from exact.verify.bounds import functions, interval
-from exact.verify.bounds.interval import Interval, corners, floats_of, rounded
+from exact.verify.bounds.interval import Interval, corners, floats_of, rising, rounded
 from exact.verify.bounds.sums import Summation
 
 TF32 = Format.of("tf32")
@@ -103,9 +103,8 @@ class Bounds(Arithmetic):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Interval:
         factors = self._factor(x), self._factor(w)
         if bias is not None and self.floats.bias == "after":
-            return self.store(
-                corners(np.add, self.store(self.summation.dot(*factors)), self._operand(bias)).widen(0.0)
-            )
+            cast = self.store(self.summation.dot(*factors))
+            return self.store(corners(np.add, cast, self._operand(bias)).widen(0.0))
         return self.store(self.summation.dot(*factors, None if bias is None else self._operand(bias)))
 
     @quietly
@@ -139,10 +138,7 @@ class Bounds(Arithmetic):
 
     @quietly
     def maximum(self, a: Value, b: Value) -> Interval:
-        first, second = self._operand(a), self._operand(b)
-        lower = np.maximum(first.lower, second.lower)
-        point = first.is_point and second.is_point
-        return Interval(lower, lower if point else np.maximum(first.upper, second.upper))
+        return rising(np.maximum, self._operand(a), self._operand(b))
 
     @quietly
     def apply(self, function: str, x: Value) -> Interval:
@@ -163,14 +159,7 @@ class Bounds(Arithmetic):
         return Interval.of(x).hull(self._operand(x))
 
     def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Interval:
-        yes, no = self._joinable(a), self._joinable(b)
-        lower = np.where(condition, yes.lower, no.lower)
-        return Interval(
-            lower, lower if yes.is_point and no.is_point else np.where(condition, yes.upper, no.upper)
-        )
+        return rising(lambda *ends: np.where(condition, *ends), self._joinable(a), self._joinable(b))
 
     def join(self, parts: Sequence[Value], axis: int) -> Interval:
-        ends = [self._joinable(part) for part in parts]
-        lower = np.concatenate([part.lower for part in ends], axis)
-        point = all(part.is_point for part in ends)
-        return Interval(lower, lower if point else np.concatenate([part.upper for part in ends], axis))
+        return rising(lambda *ends: np.concatenate(ends, axis), *map(self._joinable, parts))

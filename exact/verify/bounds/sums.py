@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from exact.formats import Format
-from exact.verify.bounds.interval import EPSILON, TINY, Doubles, Interval
+from exact.verify.bounds.interval import EPSILON, TINY, Doubles, Interval, rising
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,8 @@ class Summation:
     def enclose(self, total: Interval, size: Doubles, n: int, spare: Doubles | float = 0.0) -> Interval:
         """From y = P − N and S = P + N: the ends are y·a ∓ S·b, which rise with y."""
         up = self.growth(n)
-        down = (
-            up if self.aligned else -math.expm1((n + 2) * math.log1p(-min(self.unit, 0.999))) * (1 + 2.0**-30)
-        )
+        shrinkage = -math.expm1((n + 2) * math.log1p(-min(self.unit, 0.999))) * (1 + 2.0**-30)
+        down = up if self.aligned else shrinkage
         a, b = 1 + (up - down) / 2, (up + down) / 2
         # The float64 sums behind y and S are off by at most γ·S, in any order, as are the lines below.
         gamma = (n + 8) * EPSILON
@@ -86,9 +85,7 @@ class Summation:
 
 def with_bias(total: Interval, size: Doubles, bias: Interval) -> tuple[Interval, Doubles]:
     """The moments with one more term."""
-    lower = total.lower + bias.lower
-    upper = lower if total.is_point and bias.is_point else total.upper + bias.upper
-    return Interval(lower, upper), size + bias.magnitude
+    return rising(np.add, total, bias), size + bias.magnitude
 
 
 def contract(x: Doubles, w: Doubles) -> Doubles:

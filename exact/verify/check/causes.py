@@ -1,6 +1,6 @@
 """Ranks the causes that fit a result. One stands alone only if the evidence for it is far ahead.
 
-Evidence is counted in bits: how much nearer a cause's prediction comes to the observation than the honest
+SumEvidence is counted in bits: how much nearer a cause's prediction comes to the observation than the honest
 prediction does, less what it cost to pick that variant of the cause from among all that were tried.
 """
 
@@ -25,7 +25,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SumEvidence:
     """Each array has one entry for each output examined."""
 
     gaps_from: Callable[[Doubles], Doubles]

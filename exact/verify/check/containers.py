@@ -12,18 +12,19 @@ from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Conclusion, Finding
 from exact.verify.residuals import Mask, spacing
 
-HOMES = "float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32"
+SHORT = "it is right to the digits given, and those could hide a fault"
+USUAL_FORMATS = "float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32"
 
 
-def narrower_homes(observed: NDArray[Any], format: Format) -> list[Format]:
+def narrower_formats(observed: NDArray[Any], format: Format) -> list[Format]:
     """The usual narrower formats that hold every value, narrowest first."""
-    homes = [FORMATS[name] for name in HOMES]
-    return [home for home in homes if home != format and format.holds(home) and fits(observed, home)]
+    formats = [FORMATS[name] for name in USUAL_FORMATS]
+    return [each for each in formats if each != format and format.holds(each) and fits(observed, each)]
 
 
-def is_widened(observed: NDArray[Any], home: Format) -> bool:
+def is_widened(observed: NDArray[Any], narrower: Format) -> bool:
     """Whether fitting a narrower format is more than chance. Any format holds 0, 1 and 1024."""
-    seen, bits = doubles(observed[: 2**16]), min(4, home.precision - 1)
+    seen, bits = doubles(observed[: 2**16]), min(4, narrower.precision - 1)
     return len(np.unique(np.abs(seen[np.isfinite(seen) & _is_longer(seen, bits)]))) >= 2
 
 
@@ -36,30 +37,25 @@ def printed(observed: NDArray[Any], finding: Finding, format: Format) -> Conclus
     some = np.unique(doubles(observed[:256]))
     if not np.isfinite(some).all():
         return None
-    for style, noun in ("f", "decimal places"), ("g", "significant digits"):
-        for digits in range(1, math.ceil(format.precision * math.log10(2)) + 6 * (style == "f")):
-            if (rounded(np.array([float(f"{v:.{digits}{style}}") for v in some]), format) == some).all():
-                break
-        else:
+    seen, enough = doubles(observed), math.ceil(format.precision * math.log10(2))
+    for style, noun, limit in ("f", "decimal places", enough + 6), ("g", "significant digits", enough):
+        digits = next((n for n in range(1, limit) if _survive_printing(some, f".{n}{style}", format)), 0)
+        if not digits:
             continue
-
-        def unit(values: Doubles, digits: int = digits, fixed: bool = style == "f") -> Doubles:
-            return 10.0 ** (
-                (np.zeros_like(values) if fixed else np.floor(np.log10(np.abs(values))) + 1) - digits
-            )
-
         # A value that is a short binary fraction too, such as 0.5, is no evidence.
-        telling = some[_is_longer(some, format.precision - 4)]
-        bits = np.log2(np.maximum(unit(telling) / spacing(telling, format), 1)).sum()
-        seen = doubles(observed)
-        if (
-            bits >= 8 + 4 * (len(some) > 8)
-            and (np.abs(seen - finding.reference) <= 0.51 * unit(seen) + finding.atol).all()
-        ):
+        long = some[_is_longer(some, format.precision - 4)]
+        lost_bits = np.log2(np.maximum(_last_place(long, digits, style) / spacing(long, format), 1)).sum()
+        allowed = 0.51 * _last_place(seen, digits, style) + finding.atol
+        if lost_bits >= 8 + 4 * (len(some) > 8) and (np.abs(seen - finding.reference) <= allowed).all():
             detail = f"Every value has {digits} {noun}, too few for {format}. Save the array, or hex floats."
-            return Conclusion(
-                "inconclusive",
-                "it is right to the digits given, and those could hide a fault",
-                {"too few digits": detail},
-            )
+            return Conclusion("inconclusive", SHORT).with_cause("too few digits", detail)
     return None
+
+
+def _survive_printing(values: Doubles, specification: str, format: Format) -> bool:
+    return np.array_equal(rounded(np.array([float(f"{v:{specification}}") for v in values]), format), values)
+
+
+def _last_place(values: Doubles, digits: int, style: str) -> Doubles:
+    leading = np.zeros_like(values) if style == "f" else np.floor(np.log10(np.abs(values))) + 1
+    return 10.0 ** (leading - digits)

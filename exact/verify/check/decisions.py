@@ -125,11 +125,8 @@ class Decider:
 
 def proved(net: Net, x: object, floats: Floats) -> Any:
     """The bound on the output, or None if rounding, a tie or a NaN leaves one of its decisions open."""
-    if any(
-        node.op == "TopK" and net.graph.readers[node.outputs[-1]]
-        for node in net.graph.nodes
-        if node.outputs[1:]
-    ):
+    sorts = (node for node in net.graph.nodes if node.op == "TopK" and node.outputs[1:])
+    if any(net.graph.readers[node.outputs[-1]] for node in sorts):
         sorter = Decider(net.graph, ties=np.random.default_rng(0))
         sorter.run(net, x, Reference())
         if sorter.tied:

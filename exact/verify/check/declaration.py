@@ -151,8 +151,5 @@ def _narrowest_sums(recipe: Floats) -> Floats:
     common = next((f for f in formats if all(other.holds(f) for other in formats)), None) or Format.custom(
         min(f.precision for f in formats), max(f.emin for f in formats), min(f.emax for f in formats)
     )
-    return replace(
-        recipe,
-        accumulate=common,
-        order=recipe.order.at(recipe.accumulate) if recipe.order.table is None else Order("sequential"),
-    )
+    order = recipe.order.at(recipe.accumulate) if recipe.order.table is None else Order("sequential")
+    return replace(recipe, accumulate=common, order=order)

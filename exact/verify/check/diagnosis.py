@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from exact.verify.bounds.interval import Doubles
-from exact.verify.check.causes import Evidence, Fit
+from exact.verify.check.causes import Fit, SumEvidence
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms
 from exact.verify.edits import accumulators, catalogue
@@ -27,10 +27,10 @@ def diagnose(sample: Sample, off: Mask, rivals: Iterable[Guess] = ()) -> tuple[l
     good = np.flatnonzero(~off & unique)  # repeats of one sum are no further evidence
     which = np.concatenate([bad[drawn(len(bad), TESTED)], good[drawn(len(good), TESTED)]])
 
-    terms, observed, stick = sample.terms[which], sample.observed[which], sample.yardstick
+    terms, observed, honest = sample.terms[which], sample.observed[which], sample.honest
     cast = np.nan_to_num(cast_error(observed, terms.floats), posinf=0)
-    blur, reach = (stick.sigma[which] + cast) / 4, stick.reach[which]
-    evidence = Evidence(
+    blur, reach = (honest.sigma[which] + cast) / 4, honest.reach[which]
+    evidence = SumEvidence(
         lambda p: terms.gaps(observed, p), sample.gaps[which], reach, blur, off[which], 1 / 32
     )
     operands = sample.operands

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import place_of_greatest
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.batches import batch_size, rows_of
@@ -18,6 +19,7 @@ from exact.verify.check.decisions import TURNED, Decider, is_between, outcomes, 
 from exact.verify.check.findings import Conclusion
 from exact.verify.check.imitation import is_algebraic
 from exact.verify.check.records import Check, Element, Tolerance
+from exact.verify.check.summary import brief_record
 from exact.verify.reference import Reference, narrowest
 from exact.verify.residuals import Mask
 
@@ -27,7 +29,7 @@ UNSEEN = "it differs from the exact result, as that of no imitated kernel does"
 EMPTY = "it is empty, as the exact result is"
 
 
-def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
+def measure_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
     plain, sorts = Reference(), observed.dtype.kind in "iu" and _sorts_given_values(net, x, floats)
     decider = Decider.following(net.graph, observed) if sorts else Decider(net.graph)
     whole = decider.run(net, x, plain)
@@ -39,14 +41,14 @@ def try_discrete(net: Net, x: object, observed: NDArray[Any], floats: Floats) ->
     elif choices is not None and (outside := (seen != choices).all(0)).any():
         off, conclusion = outside, Conclusion("wrong", DIFFERS)
     elif choices is not None and _is_sharp(choices, plain, floats):
-        conclusion = Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
+        conclusion = findings.ROUNDING.with_cause(*TURNED)
     elif off.any():
         results = reference[None]
         if decider.names and proved(net, x, floats) is None:
             results = outcomes(net, x, floats, decider.taken, whole, seen)[1]
         unexplained = (seen != results).all(0)
         off = unexplained if unexplained.any() else off
-        conclusion = _rule(seen, results, unexplained)
+        conclusion = _conclude(seen, results, unexplained)
         if unexplained.any() and is_algebraic(plain.used) and _is_settled(net, x, floats, off):
             conclusion = Conclusion("wrong", DIFFERS)
     return record_of(conclusion, floats, observed, reference, off)
@@ -72,29 +74,25 @@ def record_of(
     conclusion: Conclusion, floats: Floats, observed: NDArray[Any], reference: NDArray[Any], off: Mask
 ) -> Check:
     """It shows the first output that is off. `reference` and `off` are flat."""
-    seen, place, notes = observed.ravel(), int(off.argmax()), tuple[str, ...]()
-    pair = seen[place].item(), reference[place].item()
-    if isinstance(pair[1], str):
-        notes = (f"The label at place {place} is {pair[0]!r}, and the exact one is {pair[1]!r}.",) * bool(
-            off.any()
-        )
-        pair = 0, 0
-    index = tuple(int(i) for i in np.unravel_index(place, observed.shape))
-    worst = Element(
-        index, float(pair[0]), Fraction(pair[1]), float(pair[0] - pair[1]), (float(pair[1]),) * 2, 0.0
-    )
-    return _record(
-        conclusion, floats, observed.shape, worst, notes, not off.any(), not reference.astype(bool).any()
-    )
+    place, notes = int(off.argmax()), list[str]()
+    seen, exact = observed.ravel()[place].item(), reference[place].item()
+    if isinstance(exact, str):
+        if off.any():
+            notes.append(f"The label at place {place} is {seen!r}, and the exact one is {exact!r}.")
+        seen = exact = 0
+    index = place_of_greatest(off.reshape(observed.shape))
+    worst = Element(index, float(seen), Fraction(exact), float(seen - exact), (float(exact),) * 2, 0.0)
+    allowed = Tolerance(0.0, 0.0, not off.any(), not reference.astype(bool).any())
+    return brief_record(conclusion, floats, observed.shape, worst, allowed, notes=tuple(notes), discrete=True)
 
 
 def empty(shape: tuple[int, ...], floats: Floats) -> Check:
     """For an output whose shape is all that there is to it."""
-    nothing = Element((), 0.0, None, 0.0, (0.0, 0.0), 0.0)
-    return _record(Conclusion("rounding", EMPTY), floats, shape, nothing, (), True, False)
+    nothing, allowed = Element((), 0.0, None, 0.0, (0.0, 0.0), 0.0), Tolerance(0.0, 0.0, True, False)
+    return brief_record(Conclusion("rounding", EMPTY), floats, shape, nothing, allowed)
 
 
-def _rule(seen: NDArray[Any], results: NDArray[Any], unexplained: Mask) -> Conclusion:
+def _conclude(seen: NDArray[Any], results: NDArray[Any], unexplained: Mask) -> Conclusion:
     """For a result unlike the reference's. That is the first of `results`; honest kernels gave the rest."""
     if unexplained.any():
         counted = seen.dtype.kind != "U" and is_between(seen[unexplained], results[:, unexplained])
@@ -102,7 +100,7 @@ def _rule(seen: NDArray[Any], results: NDArray[Any], unexplained: Mask) -> Concl
     alone = (seen == results).all(1).any()
     if not alone and len(seen) >= 8 and (results != results[0]).any(0).all():
         return Conclusion("inconclusive", findings.OPEN)
-    return Conclusion("rounding", findings.CONSISTENT).with_cause(*TURNED)
+    return findings.ROUNDING.with_cause(*TURNED)
 
 
 def _is_settled(net: Net, x: object, floats: Floats, off: Mask) -> bool:
@@ -111,28 +109,3 @@ def _is_settled(net: Net, x: object, floats: Floats, off: Mask) -> bool:
     if (count := batch_size(batch)) > 1 and net.separates(x):
         x = rows_of(batch, np.array([off.argmax() // (len(off) // count)]))
     return proved(net, x, floats) is not None
-
-
-def _record(
-    conclusion: Conclusion,
-    floats: Floats,
-    shape: tuple[int, ...],
-    worst: Element,
-    notes: tuple[str, ...],
-    equal: bool,
-    zeros: bool,
-) -> Check:
-    return Check(
-        conclusion.verdict,
-        conclusion.reason,
-        floats,
-        shape,
-        worst,
-        conclusion.causes,
-        None,
-        Tolerance(0.0, 0.0, equal, zeros),
-        np.zeros(0),
-        np.zeros((0, 0)),
-        notes=notes,
-        discrete=bool(np.prod(shape)),
-    )

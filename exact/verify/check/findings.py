@@ -45,6 +45,9 @@ class Conclusion:
         return replace(self, causes={name: detail, **self.causes})
 
 
+ROUNDING = Conclusion("rounding", CONSISTENT)
+
+
 @dataclass(frozen=True)
 class Finding:
     """Arrays are flat, and cover every output unless they say otherwise."""

@@ -57,40 +57,31 @@ class Imitation(Reference):
         narrow = narrowest(floats)
         super().__init__(narrow if allowance >= Allowance.STORES and seed % 2 == 0 else None)
         self.allowance, self.seed, self.random = allowance, seed, np.random.default_rng(seed)
-        self.wide = (
-            floats.accumulate.variant(subnormals=False) if allowance >= Allowance.FLUSH else floats.accumulate
-        )
+        self.wide = floats.accumulate
+        if allowance >= Allowance.FLUSH:
+            self.wide = self.wide.variant(subnormals=False)
         self.stores = narrow if allowance >= Allowance.STORES else None
         self.steps = self.wide
         if allowance >= Allowance.STEPS and narrow.precision < self.wide.precision:
             self.steps = Format.custom(narrow.precision, narrow.emin, max(narrow.emax, 127))
         self.mode, self.allowances = floats.rounding, allowances
-        inputs = Format.of(
-            "float32" if max(floats.format.precision, self.wide.precision) <= 24 else "float64"
-        )
-        self.adder = Floats(
-            inputs.variant(subnormals=self.wide.subnormals),
-            self.wide,
-            self.wide,
-            ORDERS[seed % len(ORDERS)],
-            seed % 4 > 1,
-            rounding=self.mode,
-        )
-        self.multiplier = (
-            replace(floats, output=floats.accumulate, bias="first") if alignment_bits(floats) else self.adder
-        )
+        single = max(floats.format.precision, self.wide.precision) <= 24
+        inputs = Format.of("float32" if single else "float64").variant(subnormals=self.wide.subnormals)
+        order, fma = ORDERS[seed % len(ORDERS)], seed % 4 > 1
+        self.adder = self.multiplier = Floats(inputs, self.wide, self.wide, order, fma, rounding=self.mode)
+        if alignment_bits(floats):
+            self.multiplier = replace(floats, output=floats.accumulate, bias="first")
         self.floats, self.gain = floats, gain
         self.difference: tuple[Doubles, Doubles] | None = None
 
     def typed(self, dtype: str) -> "Imitation":
-        return Imitation(
-            typed_kernel(self.floats, dtype), self.allowance, self.seed, self.allowances, self.gain
-        )
+        floats = typed_kernel(self.floats, dtype)
+        return Imitation(floats, self.allowance, self.seed, self.allowances, self.gain)
 
     def _scale(self) -> float:
         return float(self.random.uniform(0.5, 1))
 
-    def _shaken(self, values: Doubles, format: Format, scale: float | None = None) -> Doubles:
+    def _rounded(self, values: Doubles, format: Format, scale: float | None = None) -> Doubles:
         scale = scale or self._scale()
         return self._amplified(rounded(np.asarray(values * scale), format, self.mode) / scale, lambda: values)
 
@@ -101,13 +92,13 @@ class Imitation(Reference):
 
     def _converted(self, values: Doubles, format: Format) -> Doubles:
         """A value that the format holds is no result of an imitated step. It was only moved, and stays."""
-        return np.where(rounded(values, format) == values, values, self._shaken(values, format))
+        return np.where(rounded(values, format) == values, values, self._rounded(values, format))
 
     def cast_value(self, x: Value) -> Doubles:
         return self.store(self._converted(self._operand(x), self.wide))
 
     def _step(self, result: Doubles) -> Doubles:
-        return self._shaken(result, self.steps)
+        return self._rounded(result, self.steps)
 
     def store(self, x: Value) -> Doubles:
         stored = self._converted(self._operand(x), self.stores) if self.stores else self._operand(x)
@@ -121,16 +112,15 @@ class Imitation(Reference):
         late = self.stores is not None and self.seed % 3 == 2
         weights = self._operand(w) if self.format else w  # an exact array remembers its layout for the engine
         if self.allowance >= Allowance.FOLD and self.stores:
-            weights = self._shaken(self._operand(w), self.stores)
+            weights = self._rounded(self._operand(w), self.stores)
         first = None if late or addend is None else addend * scale
         total = rounded(self.multiplier.dot(x * scale, weights, first), "float64") / scale
         total = self._amplified(
             total, lambda: contract(x, self._operand(w)) + (0 if first is None else addend)
         )
         if self.allowance >= Allowance.TRANSFORM:
-            total += (
-                self._sign(total.shape) * functions.transform_allowance(x, self._operand(w), self.wide) / 2
-            )
+            allowed = functions.transform_allowance(x, self._operand(w), self.wide)
+            total += self._sign(total.shape) * allowed / 2
         return self.store(self.store(total) + addend if late and addend is not None else total)
 
     def sum(self, x: Value) -> Doubles:
@@ -141,7 +131,7 @@ class Imitation(Reference):
     def add(self, a: Value, b: Value) -> Doubles:
         """Its operands are rounded too, as when a kernel multiplies (a + b)·c out."""
         scale = self._scale()
-        first, second = (self._shaken(self._operand(v), self.steps, scale) for v in (a, b))
+        first, second = (self._rounded(self._operand(v), self.steps, scale) for v in (a, b))
         result = self._step(first + second)
         self.difference = result, np.abs(first) + np.abs(second)
         return result
@@ -165,9 +155,8 @@ class Imitation(Reference):
         unit = self.steps.unit_roundoff * (self.steps != self.wide)
         allowed = functions.allowance(record, argument, np.abs(result), self.wide, unit)
         # The test allows three times the greatest imitated error, so this share grants the whole allowance.
-        return np.asarray(
-            result + 0.36 * self._sign(result.shape) * np.where(np.isfinite(result), allowed, 0)
-        )
+        error = 0.36 * self._sign(result.shape) * np.where(np.isfinite(result), allowed, 0)
+        return np.asarray(result + error)
 
     def _sign(self, shape: tuple[int, ...]) -> Any:
         """An approximation may err one way throughout, or both ways."""

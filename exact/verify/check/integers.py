@@ -18,7 +18,7 @@ from exact.verify.bounds.interval import floats_of
 from exact.verify.check import discrete
 from exact.verify.check.arguments import arrays_of
 from exact.verify.check.findings import Conclusion
-from exact.verify.check.layer import try_layer
+from exact.verify.check.layer import measure_sums
 from exact.verify.check.products import sole_product, survey
 from exact.verify.check.records import Check
 
@@ -43,7 +43,7 @@ def _is_whole(value: Value) -> bool:
     return is_discrete(value) or (floats is not None and bool((np.trunc(floats) == floats).all()))
 
 
-def try_integers(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
+def measure_integers(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check:
     """For an `is_integer_product`. Float64 adds whole numbers exactly up to 2^53."""
     sums = survey(net, x, (None, None, None))
     if not sums.size.max() < 2**52:
@@ -78,6 +78,6 @@ def with_causes(result: Check, net: Net, x: object, observed: NDArray[Any]) -> C
 def _causes(net: Net, x: object, observed: NDArray[Any]) -> dict[str, str]:
     node = sole_product(net)
     assert node is not None
-    return try_layer(
+    return measure_sums(
         net, node, x, observed.astype(np.float64).ravel(), FLOAT64, integers=True
     ).conclusion.causes

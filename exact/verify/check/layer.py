@@ -27,10 +27,10 @@ from exact.verify.bounds.interval import Doubles, Interval, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Conclusion, Finding, Worst
-from exact.verify.check.products import TWICE, Conversion, Operands, Reading, Sums, fed_input, pick, survey
+from exact.verify.check.products import TWICE, Conversion, Operands, Reading, Totals, fed_input, pick, survey
 from exact.verify.check.sample import Sample
-from exact.verify.check.terms import Terms, Yardstick
-from exact.verify.check.verdicts import rule
+from exact.verify.check.terms import HonestErrors, Terms
+from exact.verify.check.verdicts import conclude
 from exact.verify.edits.factors import Factor, as_matrix
 from exact.verify.residuals import Places, cast_error, drawn, greatest, share, spacing
 
@@ -45,7 +45,7 @@ MULTIPLIED_OUT = (
 )
 
 
-def try_layer(
+def measure_sums(
     net: Net, node: Node, x: object, observed: NDArray[Any], floats: Floats, integers: bool = False
 ) -> Finding:
     """With `integers`, plain operands count as quantized ones with a scale of 1."""
@@ -70,19 +70,19 @@ def try_layer(
         doubles(observed[places]),
         random,
         _bound(stacked, floats),
-        Yardstick.of(terms, strides),
+        HonestErrors.of(terms, strides),
         strides,
         observed.size,
         replays if observed.size * sums.terms <= CONFIRMED_WORK else None,
         _factors(net, node, x, sums.place[places], terms, integers),
     )
-    sample, conclusion = _ruled(sample)
+    sample, conclusion = _concluded(sample)
 
     i = int(np.lexsort([scores[places], sample.shares, sample.spoiled, sample.outside])[-1])
     given = _exact([None if v is None else arrange(v, lambda a: a[i]) for v in stacked])
     changed = _is_changed(operands, floats.format)
     stored = _exact([terms.x[i : i + 1], terms.w[i : i + 1], terms.addend[i : i + 1]]) if changed else None
-    bound, reach = (float(sample.bound.lower[i]), float(sample.bound.upper[i])), sample.yardstick.reach
+    bound, reach = (float(sample.bound.lower[i]), float(sample.bound.upper[i])), sample.honest.reach
     stored = stored if isinstance(stored, Fraction) and stored != given else None
     worst = Worst(int(places[i]), given, bound, float(reach[i]), float(terms.size[i]), stored)
 
@@ -93,15 +93,8 @@ def try_layer(
         atol += floats.output.unit_roundoff * float(np.abs(operands.biases).max())
     ulps = ((sample.observed - terms.total) / spacing(terms.total, floats.output))[random]
     note = f"The operands do not all fit {floats.format}; the result fits best with {_describe(reading)}."
-    return Finding(
-        conclusion,
-        worst,
-        sums.total,
-        scores,
-        atol,
-        ulps,
-        (note,) if changed and floats.format.precision < 24 else (),
-    )
+    notes = (note,) if changed and floats.format.precision < 24 else ()
+    return Finding(conclusion, worst, sums.total, scores, atol, ulps, notes)
 
 
 def _stacked(*operands: Value) -> list[Value]:
@@ -141,37 +134,36 @@ def _as_codes(factor: Factor, rows: Doubles) -> Factor:
     return factor
 
 
-def _ruled(sample: Sample) -> tuple[Sample, Conclusion]:
+def _concluded(sample: Sample) -> tuple[Sample, Conclusion]:
     """A kernel may take Σx·(q − z) as Σx·q − Σx·z, which has more terms, and larger ones."""
     terms, parts = sample.terms, [factor.multiplied_out() for factor in sample.factors]
     if not any(parts):
-        return sample, rule(sample)
+        return sample, conclude(sample)
     xs, ws = zip(*product(parts[0] or [terms.x], parts[1] or [terms.w]), strict=True)
     longer = Terms(terms.floats, np.hstack(xs), np.hstack(ws), terms.bias)
     bound = _bound(_stacked(longer.x, longer.w, sample.operands.bias), terms.floats)
     sample = replace(sample, bound=sample.bound.hull(bound))
-    conclusion = rule(sample)
+    conclusion = conclude(sample)
     if conclusion.verdict != "suspect" or conclusion.causes:
         return sample, conclusion
-    wider = replace(sample, yardstick=Yardstick.of(longer))
+    wider = replace(sample, honest=HonestErrors.of(longer))
     if wider.outside.any() or wider.anomaly():
         return sample, conclusion
-    allowed = rule(wider)
+    allowed = conclude(wider)
     return wider, allowed.with_cause(*MULTIPLIED_OUT) if allowed.verdict == "rounding" else allowed
 
 
 def _screen(
     net: Net, x: object, observed: NDArray[Any], floats: Floats, reading: Reading
-) -> tuple[Sums, NDArray[Any], Places, residuals.Mask]:
+) -> tuple[Totals, NDArray[Any], Places, residuals.Mask]:
     """The sums, their scores, the places of those to examine, and which of these were drawn at random."""
     sums = survey(net, x, reading).arrange(np.ravel)
     scores, unit = np.empty(observed.size, np.float32), USUAL * floats.accumulate.unit_roundoff
     for span in spans(observed.size, 2**14):  # short enough to stay in cache
         seen, total = doubles(observed[span]), sums.total[span]
         usual = np.maximum(math.sqrt(sums.terms) * np.abs(total), sums.size[span])
-        scores[span] = (np.abs(seen - total) - cast_error(seen, floats)) / (
-            unit * usual + floats.accumulate.smallest
-        )
+        gap = np.abs(seen - total) - cast_error(seen, floats)
+        scores[span] = gap / (unit * usual + floats.accumulate.smallest)
     # Outputs that overflow as they should must not crowd out those that should not.
     odd = np.flatnonzero(~np.isfinite(scores))
     scores[odd] = np.where(residuals.gaps(doubles(observed[odd]), sums.total[odd], floats) == 0, 0, np.inf)
@@ -181,14 +173,10 @@ def _screen(
     random = drawn(observed.size, 2 * count if observed.size <= 2 * count else count)
     flagged = np.flatnonzero(scores > 1)
     # A bias that follows the cast moves many outputs a little, and must not hide one that moved a lot.
-    ulps = np.abs(doubles(observed[flagged]) - sums.total[flagged]) / (
-        sums.size[flagged] + floats.accumulate.smallest
-    )
-    picked = [
-        greatest(scores[flagged], count // 2),
-        greatest(ulps, count // 2),
-        drawn(len(flagged), count // 4),
-    ]
+    errors = np.abs(doubles(observed[flagged]) - sums.total[flagged])
+    relative = errors / (sums.size[flagged] + floats.accumulate.smallest)
+    worst = [greatest(each, count // 2) for each in (scores[flagged], relative)]
+    picked = [*worst, drawn(len(flagged), count // 4)]
     notable = [scores.argmax(), sums.total.argmax(), sums.total.argmin()]
     places = np.unique(np.concatenate([random, flagged[np.concatenate(picked)], notable]))
     return sums, scores, places, np.isin(places, random)
@@ -227,7 +215,6 @@ def _describe(reading: Reading) -> str:
 def _exact(operands: list[Value]) -> Fraction | Enclosure | None:
     if any(isinstance(v, np.ndarray) and not np.isfinite(v).all() for v in operands):
         return None
-    value = rationals.dot(*(v if v is None or hasattr(v, "arrange") else array(v) for v in operands)).reshape(
-        ()
-    )
+    exact = (v if v is None or hasattr(v, "arrange") else array(v) for v in operands)
+    value = rationals.dot(*exact).reshape(())
     return value if isinstance(value, Enclosure) else value.item()

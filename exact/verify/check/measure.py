@@ -20,9 +20,9 @@ from exact.verify.check.decisions import decided_values
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
 from exact.verify.check.findings import Finding
 from exact.verify.check.intermediates import widened
-from exact.verify.check.network import try_network
+from exact.verify.check.network import measure_network
 from exact.verify.check.products import sole_product
-from exact.verify.check.quantized import NOT_LONE, try_product
+from exact.verify.check.quantized import NOT_LONE, measure_product
 from exact.verify.check.records import SEVERITY, Check
 from exact.verify.check.shortcuts import with_shortcuts
 from exact.verify.check.verdicts import FLUSHED
@@ -57,10 +57,10 @@ def measure(
         if not values.size:
             return discrete.empty(values.shape, floats), values
         if counts:
-            result = discrete.try_discrete(net, x, values, _unquantized(floats, net.graph))
+            result = discrete.measure_discrete(net, x, values, _unquantized(floats, net.graph))
             return integers.with_causes(result, net, x, values), np.zeros(0)
         if whole:
-            return integers.try_integers(net, x, values, floats), np.zeros(0)
+            return integers.measure_integers(net, x, values, floats), np.zeros(0)
         flat = values.reshape(-1)
         finding = _under_any_reading(net, x, flat, floats)
 
@@ -82,8 +82,8 @@ def measure(
 def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
     node, plain = sole_product(net), _unquantized(floats)
     if node and _is_finite(net, x) and (own := _product_recipe(net.graph, node, plain)):
-        return try_product(net, node, x, observed, own, floats)
-    return try_network(net, x, observed, _unquantized(floats, net.graph))
+        return measure_product(net, node, x, observed, own, floats)
+    return measure_network(net, x, observed, _unquantized(floats, net.graph))
 
 
 def _unquantized(floats: Floats, graph: Graph | None = None) -> Floats:
@@ -145,17 +145,17 @@ def _saturated(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> t
 
 def _with_narrower(net: Net, x: object, observed: NDArray[Any], floats: Floats, finding: Finding) -> Finding:
     """Names a narrower format in which the result would be rounding. The verdict stays as it is."""
-    for home in containers.narrower_homes(observed, floats.output)[:2]:
-        recipe = Floats(home, "float32")
+    for narrower in containers.narrower_formats(observed, floats.output)[:2]:
+        recipe = Floats(narrower, "float32")
         narrow = _measurement(net, x, observed, recipe).conclusion
         if narrow.verdict != "rounding" or FLUSHED in narrow.causes:  # flushing allows much
             continue
-        option = recipe if is_fp8(home) else home
+        option = recipe if is_fp8(narrower) else narrower
         words = (
-            f"Every value fits {home}, and as {home} the verdict would be rounding. "
-            f'If the result is meant to be {home}, declare format="{option}" (--format {option}).'
+            f"Every value fits {narrower}, and as {narrower} the verdict would be rounding. "
+            f'If the result is meant to be {narrower}, declare format="{option}" (--format {option}).'
         )
-        if not containers.is_widened(observed, home):
+        if not containers.is_widened(observed, narrower):
             return replace(finding, notes=(*finding.notes, words))
-        return replace(finding, conclusion=finding.conclusion.with_cause(f"{home} result", words))
+        return replace(finding, conclusion=finding.conclusion.with_cause(f"{narrower} result", words))
     return finding

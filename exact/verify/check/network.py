@@ -5,12 +5,10 @@ weight: imitations of honest kernels run on the rows that look worst and on a fe
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from numpy.typing import NDArray
 from exact.arithmetic import arrange
 from exact.errors import ExactError
 from exact.floats import Floats
-from exact.functions import FUNCTIONS
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.graph import Graph
 from exact.nets.net import Net
@@ -28,8 +25,9 @@ from exact.threads import spans, spread
 from exact.verify import residuals
 from exact.verify.bounds import Bounds, Interval
 from exact.verify.bounds.functions import assumptions
-from exact.verify.bounds.interval import Doubles, doubles, rounded
-from exact.verify.check import findings, recipes, verdicts
+from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.check import findings
+from exact.verify.check.allowances import Edits, conclude
 from exact.verify.check.decisions import (
     TURNED,
     Decider,
@@ -56,22 +54,9 @@ CACHED = 2**15
 """The outputs that are ranked at a time."""
 LARGEST_TAPE = 2**24
 """No edit is tried where one value of a problem that does not split has more elements."""
-ALLOWED_CAUSES = {
-    Allowance.STEPS: (
-        "narrow intermediates",
-        "The steps inside an operator round to the narrow format, as unfused code does.",
-    ),
-    Allowance.ONE_PASS: (
-        "one-pass variance",
-        "The variance is taken as mean(x²) − mean(x)², which cancels when the mean is large.",
-    ),
-    Allowance.FLUSH: (verdicts.FLUSHED, verdicts.FLUSH),
-    Allowance.TRANSFORM: ("fast convolution", verdicts.TRANSFORM),
-    Allowance.FOLD: ("folded scale", "A scale or a BatchNorm is folded into the weights, which round again."),
-}
 
 
-def try_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
+def measure_network(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
     whole, seen = Whole(net, x, main_recipe(net.graph, floats)), doubles(observed)
     # Decisions are kept for the whole batch, and rows where they turned would crowd the faulty ones out.
     if decided_values(net.graph) or not whole.splits:
@@ -96,12 +81,10 @@ def _by_parts(whole: Whole, seen: Doubles, floats: Floats) -> Finding:
     found: list[Finding] = []
     while not found or (found[-1].conclusion.verdict == "rounding" and (ranks > 1).any()):
         part = whole.part(ranks.reshape(whole.lead))
-        finding, places, reach = _examined(
-            Whole(part.net, part.x, whole.main), seen[part.places], floats, part.problem
-        )
-        found.append(
-            replace(finding, worst=replace(finding.worst, place=int(part.places[finding.worst.place])))
-        )
+        smaller = Whole(part.net, part.x, whole.main)
+        finding, places, reach = _examined(smaller, seen[part.places], floats, part.problem)
+        worst = replace(finding.worst, place=int(part.places[finding.worst.place]))
+        found.append(replace(finding, worst=worst))
         waiting[part.places // size.shape[1]] = False
         allowed = _extended(reach, part.places[places], usual, size + floats.output.smallest)
         scores = share(gap, allowed)
@@ -141,24 +124,11 @@ def _examined(
 
     def measured(reference: Doubles, decisions: tuple[Decisions, ...], choice: Places) -> _Measured:
         by_row = reference.reshape(-1, width) if count == 1 and width >= 8 else reference.reshape(count, -1)
-        shapes = _scales(by_row, bound, floats)
-        rows = Rows(
-            net,
-            x,
-            floats,
-            seen,
-            reference,
-            *shapes,
-            plain.used,
-            plain.dtypes,
-            width,
-            whole.main,
-            decisions,
-            choice,
-        )
-        return _measured(
-            rows, whole, count, bound, outside, partial(_edits, rows, whole, problem, same(reference, own))
-        )
+        scale, level = _scales(by_row, bound, floats)
+        arrays, steps = (seen, reference, scale, level), (plain.used, plain.dtypes)
+        rows = Rows(net, x, floats, *arrays, *steps, width, whole.main, decisions, choice)
+        edits = partial(_edits, rows, whole, problem, same(reference, own))
+        return _measured(rows, whole, count, bound, outside, edits)
 
     finding, places, reach, off = measured(own, (decider.taken,), np.zeros(len(seen), np.intp))
     if finding.conclusion.verdict == "suspect" and not decider.names:
@@ -196,14 +166,8 @@ def _edits(
         nearest = all(mode.startswith("nearest") for mode in (floats.rounding, floats.cast_mode))
         if not (nearest and beyond.any()):
             return Diagnosis()
-    return diagnose(
-        problem(),
-        rows.observed,
-        floats,
-        use,
-        off,
-        plain=allowance not in (Allowance.FLUSH, Allowance.TRANSFORM),
-    )
+    plain = allowance not in (Allowance.FLUSH, Allowance.TRANSFORM)
+    return diagnose(problem(), rows.observed, floats, use, off, plain)
 
 
 def _bound(net: Net, x: object, seen: Doubles, reference: Doubles, floats: Floats) -> tuple[Interval, Mask]:
@@ -231,13 +195,12 @@ def _scales(reference: Doubles, bound: Interval, floats: Floats) -> tuple[Double
     return np.maximum(scale, least), level + floats.accumulate.smallest
 
 
-_Edits = Callable[[Allowance | None], Diagnosis]
 _Measured = tuple[Finding, Places, Doubles, Mask]
 """The finding on a sample of the rows; the places of its outputs; their reach; and which of them are off."""
 
 
 def _measured(
-    every: Rows, whole: Whole, count: int, bound: Interval, outside: Mask, edits: _Edits
+    every: Rows, whole: Whole, count: int, bound: Interval, outside: Mask, edits: Edits
 ) -> _Measured:
     floats, seen, reference, scale = every.floats, every.observed, every.reference, every.scale
     size, length = residuals.sizes(reference), len(seen) // count
@@ -249,7 +212,7 @@ def _measured(
     places = (chosen[:, None] * length + np.arange(length)).ravel()
     rows = every.part(whole.x if count == 1 else rows_of(whole.net.batch(whole.x), chosen), places)
     may_hide = not rows.used.isdisjoint({"dot", "sum"}) and bool(bound.contains(np.zeros(1)).all())
-    conclusion, allowance = _rule(rows, outside[places], may_hide, edits)
+    conclusion, allowance = conclude(rows, outside[places], may_hide, edits)
 
     reach = rows.reach(allowance)
     shares = share(gaps(rows.observed, rows.reference, floats), reach)
@@ -265,70 +228,12 @@ def _measured(
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
     ulps = _sampled_ulps(seen, reference, floats)
     finding = Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
-    return replace(finding, assumptions=assumptions(rows.used, floats.accumulate)), places, widest, shares > 1
-
-
-def _rule(rows: Rows, outside: Mask, may_hide: bool, edits: _Edits) -> tuple[Conclusion, Allowance]:
-    """The verdict, under the fewest allowances that account for the result."""
-    usual = [allowance for allowance in rows.candidates if allowance >= rows.base]
-    passed = (allowance for allowance in usual if rows.anomaly(rows.observed, allowance) is None)
-    allowance = None if outside.any() else next(passed, None)
-    diagnosis = edits(allowance)
-    if outside.any():
-        return Conclusion("wrong", findings.OUTSIDE, diagnosis.causes), rows.base
-    if allowance is None or diagnosis.follows:
-        reason = findings.FAR if diagnosis.far else rows.anomaly(rows.observed, rows.base)
-        return Conclusion("suspect", reason or findings.PATTERN, diagnosis.causes), rows.base
-
-    if rows.spoiled.any():
-        return verdicts.SPOILED, allowance
-
-    hidden, swamped = _blind_spots(rows, min(allowance, Allowance.ONE_PASS), may_hide)
-    if (
-        (hidden or swamped)
-        and allowance == Allowance.STORES
-        and not rows.anomaly(rows.observed, Allowance.NONE)
-    ):
-        hidden, swamped = _blind_spots(rows, allowance := Allowance.NONE, may_hide)  # it is a fused kernel's
-    replayable = rows.observed.size <= 64 and is_algebraic(rows.used) and rows.used
-    found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
-    correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
-    if hidden and not found and not same(rows.observed, correct).all():
-        return Conclusion("inconclusive", findings.HIDDEN), allowance
-    if swamped and not found:
-        return Conclusion("inconclusive", findings.SWAMPED), allowance
-    causes = dict([ALLOWED_CAUSES[allowance]] if allowance in ALLOWED_CAUSES else [])
-    causes |= {
-        str(recipe): f"This recipe reproduces the {rows.observed.size} outputs examined, bit for bit."
-        for recipe in found
-    }
-    return Conclusion("rounding", findings.CONSISTENT, causes, found[0] if found else None), allowance
-
-
-def _blind_spots(rows: Rows, allowance: Allowance, may_hide: bool) -> tuple[bool, bool]:
-    """Whether zeros would pass too, and whether some outputs pass with no digit right."""
-    # A library's sigmoid of −18 is 0, within its allowance. That is not rounding hiding a fault.
-    zeros, both = np.zeros_like(rows.observed), (rows, replace(rows, allowances=False))
-    return may_hide and not any(each.anomaly(zeros, allowance) for each in both), _is_swamped(rows, allowance)
-
-
-def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
-    """Whether some outputs pass with no digit right, other than by being flushed or saturated to zero."""
-    gap = gaps(rows.observed, rows.reference, rows.floats)
-    swamped = rows.swamped & (share(gap, rows.reach(allowance)) <= 1)
-    if swamped.any() and not any(FUNCTIONS[name].odd for name in rows.used & FUNCTIONS.keys()):
-        by_library = share(gap, replace(rows, allowances=False).reach(allowance)) > 1
-        swamped &= ~(by_library & (rows.observed == 0))
-    return bool(swamped.any())
-
-
-def _reproducing(rows: Rows) -> Iterator[Floats]:
-    weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
-    for recipe in recipes.candidates(rows.main, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
-        with suppress(ExactError):  # it may take a decision that the graph does not hold for
-            result = doubles(rows.net.forward(rows.x, recipe)).ravel()
-            if np.array_equal(result, rows.observed, equal_nan=True):
-                yield recipe
+    return (
+        replace(finding, assumptions=assumptions(rows.used, floats.accumulate)),
+        places,
+        widest,
+        shares > 1,
+    )
 
 
 def _exact(whole: Whole, place: int, rational: bool) -> Fraction | Enclosure | None:

@@ -96,13 +96,9 @@ class Whole:
     @cached_property
     def lead(self) -> Shape:
         """The axes that run over the rows."""
-        return (
-            (self.count,)
-            if self.count > 1
-            else self.shape[:-1]
-            if math.prod(self.shape[:-1]) > 1
-            else self.shape
-        )
+        if self.count > 1:
+            return (self.count,)
+        return self.shape[:-1] if math.prod(self.shape[:-1]) > 1 else self.shape
 
     @cached_property
     def problem(self) -> Problem:
@@ -127,7 +123,7 @@ class Whole:
 
     def _block(self, inputs: dict[str, Value], block: Sequence[Places]) -> Doubles:
         graph, plain = restricted(*self._plain, _picks(block, self.lead)), Reference()
-        return plain.lower(evaluate(graph, inputs, plain)[0]).ravel()
+        return np.ravel(plain.lower(evaluate(graph, inputs, plain)[0]))
 
     @cached_property
     def _lifted(self) -> dict[str, Value]:
@@ -141,12 +137,10 @@ class Whole:
     def part(self, ranks: Doubles) -> Part:
         """The rows of highest rank, and as many others."""
         rows, length = ranks.size, self.count * math.prod(self.shape) // ranks.size
-        chosen = _chosen(
-            ranks, max(min(PART * rows // self.width, PART_OUTPUTS // max(length, 1)), LEAST_ROWS)
-        )
-        places = (
-            np.ravel_multi_index(np.ix_(*chosen), self.lead).reshape(-1, 1) * length + np.arange(length)
-        ).ravel()
+        affordable = min(PART * rows // self.width, PART_OUTPUTS // max(length, 1))
+        chosen = _chosen(ranks, max(affordable, LEAST_ROWS))
+        starts = np.ravel_multi_index(np.ix_(*chosen), self.lead).reshape(-1, 1) * length
+        places = (starts + np.arange(length)).ravel()
         if self.count > 1:
             x = rows_of(self.net.batch(self.x), chosen[0])
             return Part(self.net, x, places, lambda: Problem.of(self.net, x, self.main))
@@ -160,9 +154,8 @@ class Whole:
             return Whole(self.net, rows_of(self.net.batch(self.x), np.array([row])), self.main).element(place)
         if self.width <= 2**8 or not self.shape:
             return self.net, self.x, place
-        return *self.at(
-            tuple((axis, (int(i),)) for axis, i in enumerate(np.unravel_index(place, self.shape)))
-        ), 0
+        index = np.unravel_index(place, self.shape)
+        return *self.at(tuple((axis, (int(i),)) for axis, i in enumerate(index))), 0
 
 
 def _picks(chosen: Sequence[Places], shape: Shape) -> Picks:
@@ -186,11 +179,9 @@ def _chosen(ranks: Doubles, count: int) -> list[Places]:
     chosen = {}
     for axis in reversed(counts):
         worst = np.moveaxis(ranks, axis, 0).reshape(ranks.shape[axis], -1).max(1)
-        if counts[axis] == len(worst):
+        if (wanted := counts[axis]) == len(worst):
             chosen[axis] = np.arange(len(worst))
         else:
-            chosen[axis] = np.union1d(
-                greatest(worst, -(-counts[axis] // 2)), drawn(len(worst), counts[axis] // 2)
-            )
+            chosen[axis] = np.union1d(greatest(worst, -(-wanted // 2)), drawn(len(worst), wanted // 2))
         ranks = ranks.take(chosen[axis], axis)
     return [chosen[axis] for axis in range(ranks.ndim)]

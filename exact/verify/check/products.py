@@ -65,7 +65,7 @@ def read(values: Value, conversion: Conversion) -> NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class Sums:
+class Totals:
     total: Doubles
     size: NDArray[Any]
     """Σ|terms|, roughly. It only guides the choice of the sums to examine."""
@@ -77,8 +77,8 @@ class Sums:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.total.shape)
 
-    def arrange(self, move: Move) -> "Sums":
-        return Sums(move(self.total), move(self.size), move(self.place), self.terms)
+    def arrange(self, move: Move) -> "Totals":
+        return Totals(move(self.total), move(self.size), move(self.place), self.terms)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class _Survey(_Pass):
         super().__init__()
         self.reading = reading
 
-    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Sums:
+    def dot(self, x: Value, w: Value, bias: Value | None = None) -> Totals:
         inputs = read(x, self.reading[0])
         inputs, magnitudes = doubles(inputs), _magnitudes(inputs)
 
@@ -142,12 +142,12 @@ class _Survey(_Pass):
             total += (addend := read(bias, self.reading[2]))
             size += np.abs(addend)
         start, self.done = self.done, self.done + total.size
-        return Sums(total, size, np.arange(start, self.done).reshape(total.shape), x.shape[-1])
+        return Totals(total, size, np.arange(start, self.done).reshape(total.shape), x.shape[-1])
 
-    def join(self, parts: Sequence[Sums], axis: int) -> Sums:
+    def join(self, parts: Sequence[Totals], axis: int) -> Totals:
         fields = zip(*((part.total, part.size, part.place) for part in parts), strict=True)
         total, size, place = (np.concatenate(arrays, axis) for arrays in fields)
-        return Sums(total, size, place, parts[0].terms)
+        return Totals(total, size, place, parts[0].terms)
 
 
 class _Picker(_Pass):
@@ -185,12 +185,12 @@ class _Picker(_Pass):
         return np.concatenate(parts, axis)
 
 
-def survey(net: Net, x: object, reading: Reading) -> Sums:
-    return cast(Sums, net.forward(x, cast(Arithmetic, _Survey(reading))))
+def survey(net: Net, x: object, reading: Reading) -> Totals:
+    return cast(Totals, net.forward(x, cast(Arithmetic, _Survey(reading))))
 
 
 def pick(net: Net, x: object, places: Places) -> Operands:
-    """The operands of the sums with these `Sums.place`s, in that order."""
+    """The operands of the sums with these `Totals.place`s, in that order."""
     picker = _Picker(places)
     net.forward(x, cast(Arithmetic, picker))
     which, *fields = zip(*picker.found, strict=True)

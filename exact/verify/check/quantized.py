@@ -25,7 +25,7 @@ from exact.quantization import Quantized, Scheme
 from exact.verify.bounds.interval import doubles, rounded
 from exact.verify.check.arguments import arrays_of
 from exact.verify.check.findings import CONSISTENT, FAR, Conclusion, Finding
-from exact.verify.check.layer import USUAL, try_layer
+from exact.verify.check.layer import USUAL, measure_sums
 from exact.verify.check.products import fed_input, read, survey
 from exact.verify.edits.quantized_edits import QUANTIZED_ACTIVATIONS, conventions
 
@@ -39,7 +39,7 @@ SCALED_LATE = {
 }
 
 
-def try_product(
+def measure_product(
     net: Net, node: Node, x: Any, observed: NDArray[Any], floats: Floats, declared: Floats
 ) -> Finding:
     """`floats` is the product's own recipe, and `declared` has the schemes. The first operands are shown."""
@@ -48,7 +48,7 @@ def try_product(
         _inputs(net, node, x, floats, declared.inputs), _weights(net, node, floats, declared.weights)
     )
     for (own, first), (edited, second) in choices:
-        found.append(finding := try_layer(edited, node, own, observed, floats))
+        found.append(finding := measure_sums(edited, node, own, observed, floats))
         if (conclusion := finding.conclusion).verdict in ("rounding", "inconclusive"):
             return replace(finding, conclusion=replace(conclusion, causes=first | second | conclusion.causes))
     shown = next((finding for finding in found if finding.conclusion.causes), found[0])

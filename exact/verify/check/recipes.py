@@ -18,13 +18,9 @@ def candidates(floats: Floats, length: int, biased: bool, thorough: bool = True)
     orders = [*own, *FEW, *MORE * thorough]
     if thorough and length <= TINY_SUM:
         orders += [f"random:{seed}" for seed in range(min(length * length, 32))]
-    places = [
-        "first",
-        *["last"] * biased,
-        *["after"] * (biased and not floats.output.holds(floats.accumulate)),
-    ]
+    after_cast = biased and not floats.output.holds(floats.accumulate)
+    places = ["first", *["last"] * biased, *["after"] * after_cast]
     exact_products = 2 * floats.format.precision <= floats.accumulate.precision
-    for order, fma, bias in product(
-        dict.fromkeys(orders), [False] if exact_products else [False, True], places
-    ):
+    fmas = [False] if exact_products else [False, True]
+    for order, fma, bias in product(dict.fromkeys(orders), fmas, places):
         yield replace(floats, order=Order(order), fma=fma, bias=bias)

@@ -1,5 +1,6 @@
 """A few of a network's inputs, and the errors of imitated kernels on them."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,6 @@ from exact.verify.check import findings
 from exact.verify.check.decisions import Decider, Decisions
 from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import PRODUCTS, has_convolution
-from exact.verify.check.reach import reach_of
 from exact.verify.edits import thresholds
 from exact.verify.reference import Reference
 from exact.verify.residuals import Mask, Places, distinct, gaps, rms, same, share
@@ -36,6 +36,7 @@ class Rows:
     """Two guesses at the shape of the errors: that of the bound, and the size of each row."""
     used: set[str]
     dtypes: set[str]
+    """As `Reference` notes them."""
     width: int
     """The length of the outputs' last axis."""
     main: Floats
@@ -107,6 +108,25 @@ class Rows:
         use = np.isfinite(reach) & (reach > 0) & distinct(self.reference)
         own, honest = rms(gap[use] / reach[use]), rms(errors[:, use] / reach[use]).max()
         return findings.SPREAD if use.sum() >= 32 and own > thresholds.SPREAD * honest else None
+
+
+def reach_of(errors: Doubles, shapes: Iterable[Doubles]) -> Doubles:
+    """How far an honest kernel may stray, from `errors` by [run, output]. Where one is not finite, any way.
+
+    A handful of runs says little about one output, so they are pooled under a guess at the errors' shape: the
+    greatest error relative to the shape sets its size. Any shape gives a safe envelope, only a poor one gives
+    a loose envelope, so the least of several is taken.
+    """
+    finite = np.isfinite(errors)
+    sizes = np.abs(errors, where=finite, out=np.zeros_like(errors))
+    # An output's own runs bound it too, with a margin that a normal deviate passes once in 10^7 draws.
+    # A run with no error at all shows a clamp, as by a ReLU, and then they say nothing.
+    reach = np.where(sizes.all(0), sizes.max(0) * (8 if len(errors) > 16 else 32), np.inf)
+    for shape in shapes:
+        most = (relative := sizes / shape).max()
+        margin = thresholds.MARGIN if (relative > most / 3).sum() >= 16 else thresholds.THIN_MARGIN
+        reach = np.fmin(reach, shape * most * margin)
+    return np.where(finite.all(0), reach, np.inf)
 
 
 def _scales_a_product(net: Net) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format
+from exact.nets.graph import Shape
 from exact.nets.net import Net
 from exact.rational import array, bounds, rationals
 from exact.threads import spans
 from exact.verify.bounds.interval import Doubles, doubles
-from exact.verify.check.findings import Finding
+from exact.verify.check.findings import Conclusion, Finding
 from exact.verify.check.records import Check, Distance, Element, Tolerance
 from exact.verify.reference import Reference
 from exact.verify.residuals import rms, same, spacing
@@ -24,11 +26,17 @@ from exact.verify.ulps import ulps
 MAP_SIZE = 32
 
 
+def brief_record(
+    conclusion: Conclusion, floats: Floats, shape: Shape, worst: Element, justified: Tolerance, **fields: Any
+) -> Check:
+    """With no sample or map of the errors."""
+    fields.update(ulps=np.zeros(0), errors=np.zeros((0, 0)))
+    verdict, reason, causes = conclusion.verdict, conclusion.reason, conclusion.causes
+    return Check(verdict, reason, floats, shape, worst, causes, conclusion.recipe, justified, **fields)
+
+
 def record(
-    finding: Finding,
-    observed: NDArray[Any],
-    floats: Floats,
-    given: tuple[float, float] | None,
+    finding: Finding, observed: NDArray[Any], floats: Floats, given: tuple[float, float] | None
 ) -> Check:
     worst, conclusion, flat = finding.worst, finding.conclusion, observed.reshape(-1)
     place = slice(worst.place, worst.place + 1)
@@ -46,24 +54,16 @@ def record(
     )
 
     rtol = 2 * floats.output.unit_roundoff * (1 if floats.cast_mode.startswith("nearest") else 2)
-    justified = _assess(
-        flat, finding.reference, _rounded_up(finding.atol + floats.output.smallest), _rounded_up(rtol)
-    )
+    atol = finding.atol + floats.output.smallest
+    justified = _assess(flat, finding.reference, _rounded_up(atol), _rounded_up(rtol))
     container = Format.of(observed.dtype) if observed.itemsize > floats.output.dtype.itemsize else None
-    return Check(
-        conclusion.verdict,
-        conclusion.reason,
-        floats,
-        observed.shape,
-        element,
-        conclusion.causes,
-        conclusion.recipe,
-        justified,
-        finding.ulps,
-        _map(finding.scores, observed.shape),
-        container,
-        finding.notes,
-        given and _assess(flat, finding.reference, *given),
+    return replace(
+        brief_record(conclusion, floats, observed.shape, element, justified),
+        ulps=finding.ulps,
+        errors=_map(finding.scores, observed.shape),
+        container=container,
+        notes=finding.notes,
+        given=given and _assess(flat, finding.reference, *given),
         assumptions=finding.assumptions,
     )
 

@@ -20,14 +20,7 @@ from exact.verify.edits.sums import Sums
 from exact.verify.residuals import Mask, Places, rms
 
 LANES = (2, 3, 4, 8, 16, 32, 64)
-PILING_ORDERS = (
-    "sequential",
-    "reversed",
-    "descending",
-    "pairwise",
-    "split:2",
-    *(f"lanes:{n}" for n in LANES),
-)
+ONE_LANE = ("sequential", "reversed", "descending", "pairwise", "split:2")
 
 
 @dataclass(frozen=True)
@@ -37,14 +30,12 @@ class Terms(Sums):
     @staticmethod
     def of(operands: Operands, reading: Reading, floats: Floats) -> "Terms":
         x, w = doubles(read(operands.x, reading[0])), doubles(read(operands.w, reading[1]))
-        return Terms(
-            floats, x, w, None if operands.bias is None else doubles(read(operands.bias, reading[2]))
-        )
+        bias = None if operands.bias is None else doubles(read(operands.bias, reading[2]))
+        return Terms(floats, x, w, bias)
 
     def __getitem__(self, which: Places | Mask) -> "Terms":
-        return Terms(
-            self.floats, self.x[which], self.w[which], None if self.bias is None else self.bias[which]
-        )
+        bias = None if self.bias is None else self.bias[which]
+        return Terms(self.floats, self.x[which], self.w[which], bias)
 
     def dot(self, x: Doubles, w: Doubles) -> Doubles:
         return np.asarray(np.einsum("ij,ij->i", x, w))
@@ -66,9 +57,14 @@ class Terms(Sums):
             return doubles((sums + array(self.addend)).round("float64"))
         return np.asarray(self.products.sum(1) + self.addend)
 
+    @property
+    def native(self) -> Format:
+        """The NumPy float type that holds the operands."""
+        return Format.of("float32" if self.container.precision <= 24 else "float64")
+
     @cached_property
     def _packed(self) -> tuple[Doubles, Doubles]:
-        dtype = Format.of("float32" if self.container.precision <= 24 else "float64").dtype
+        dtype = self.native.dtype
         return self.x.astype(dtype)[:, None], self.w.astype(dtype)[:, None]
 
     def run(self, recipe: Floats, bias: bool = True) -> Doubles:
@@ -77,20 +73,19 @@ class Terms(Sums):
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class HonestErrors:
     sigma: Doubles
     errors: Doubles
     """[order, sum]: before the final cast."""
 
     @staticmethod
-    def of(terms: Terms, strides: tuple[int, ...] = (), flush: bool = False) -> "Yardstick":
+    def of(terms: Terms, strides: tuple[int, ...] = (), flush: bool = False) -> "HonestErrors":
         """`strides` are further numbers of lanes that a kernel would find natural."""
         floats, n = terms.floats, terms.length
         accumulate = floats.accumulate.variant(subnormals=False) if flush else floats.accumulate
-        inputs = Format.of("float32" if terms.container.precision <= 24 else "float64")
-        inputs = inputs.variant(subnormals=not flush)
+        inputs = terms.native.variant(subnormals=not flush)
         base = Floats(inputs, accumulate, accumulate, rounding=floats.rounding)
-        orders = (*PILING_ORDERS, *(f"lanes:{count}" for count in strides))
+        orders = (*ONE_LANE, *(f"lanes:{count}" for count in (*LANES, *strides)))
         recipes = [replace(base, order=Order(order), fma=i % 2 == 1) for i, order in enumerate(orders)]
         recipes += [replace(base, fma=True, bias="last")]
         if floats.order.text != "sequential" and floats.order.table is None:
@@ -100,7 +95,7 @@ class Yardstick:
         bits = min(accumulate.precision, alignment_bits(floats) or 53)
         unit = 2.0**-bits * (1 if floats.rounding.startswith("nearest") else 2)
         underflow = floats.accumulate.smallest * (0.25 + 0.3 * np.sqrt(n))
-        return Yardstick(0.5 * unit * _partial_sums(terms, (1, *LANES, *strides)) + underflow, errors)
+        return HonestErrors(0.5 * unit * _partial_sums(terms, (1, *LANES, *strides)) + underflow, errors)
 
     @cached_property
     def reach(self) -> Doubles:

@@ -13,7 +13,7 @@ from exact.verify.check import findings, recipes
 from exact.verify.check.diagnosis import diagnose
 from exact.verify.check.findings import Conclusion
 from exact.verify.check.sample import Sample
-from exact.verify.check.terms import Terms, Yardstick
+from exact.verify.check.terms import HonestErrors, Terms
 from exact.verify.edits import thresholds
 from exact.verify.edits.sums import Guess
 from exact.verify.residuals import Mask, gaps, same, share
@@ -31,20 +31,21 @@ SPOILED = Conclusion(
 )
 
 
-def rule(sample: Sample) -> Conclusion:
+def conclude(sample: Sample) -> Conclusion:
     outside = sample.outside
     reason = findings.OUTSIDE if outside.any() else sample.anomaly()
     if reason is None:
         return _honest(sample)
     sorted_gaps = (sample.terms.gaps(sample.observed, sums) for sums in _by_sign(sample.terms))
     if not outside.any() and any(not gap.any() for gap in sorted_gaps):
-        return Conclusion("rounding", findings.CONSISTENT, {"sorted by sign": BY_SIGN})
+        return findings.ROUNDING.with_cause("sorted by sign", BY_SIGN)
     off = outside | (sample.shares > 1)
-    flush = Conclusion("rounding", findings.CONSISTENT, {FLUSHED: FLUSH})
-    flushing = Yardstick.of(sample.terms, sample.strides, flush=True) if _may_flush(sample, outside) else None
+    flush = findings.ROUNDING.with_cause(FLUSHED, FLUSH)
+    may_flush = _may_flush(sample, outside)
+    flushing = HonestErrors.of(sample.terms, sample.strides, flush=True) if may_flush else None
     rivals = [] if flushing is None else _flushed(sample, flushing)
     rival_gaps = (sample.terms.gaps(sample.observed, guess.predicted) for guess in rivals)
-    if any((np.abs(gap) <= sample.yardstick.reach).all() for gap in rival_gaps):
+    if any((np.abs(gap) <= sample.honest.reach).all() for gap in rival_gaps):
         return flush if off.any() else Conclusion("suspect", reason, diagnose(sample, sample.random)[1])
 
     fits, causes = diagnose(sample, off if off.any() else sample.random, rivals)
@@ -54,7 +55,7 @@ def rule(sample: Sample) -> Conclusion:
         if flushing and off.any() and (share(sample.gaps, 1.5 * flushing.reach + 4 * normal) <= 1).all():
             return flush
         if transformed:
-            return Conclusion("rounding", findings.CONSISTENT, {"fast convolution": TRANSFORM})
+            return findings.ROUNDING.with_cause("fast convolution", TRANSFORM)
     if outside.any() and not transformed:
         return Conclusion("wrong", reason, causes)
     return Conclusion("suspect", findings.FAR if outside.any() else reason, causes)
@@ -71,7 +72,7 @@ def _honest(sample: Sample) -> Conclusion:
     if hidden and not found and not correct.all():
         return Conclusion("inconclusive", findings.HIDDEN)
     causes = {}
-    late = (share(gaps(observed, terms.total, floats), sample.yardstick.reach) > 1) & np.isfinite(observed)
+    late = (share(gaps(observed, terms.total, floats), sample.honest.reach) > 1) & np.isfinite(observed)
     if late.any() or (found and all(recipe.bias == "after" for recipe in found)):
         causes["bias after the cast"] = AFTER_CAST
     if not np.isfinite(observed).all():
@@ -105,7 +106,7 @@ def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:
 
 
 def _by_sign(terms: Terms) -> Iterator[Doubles]:
-    """Sums sorted by value, or kept apart by sign. They err too much to serve as a yardstick."""
+    """Sums sorted by value, or kept apart by sign. They err too much to serve as a honest."""
     wide, products = terms.floats.accumulate, terms.products
     orders = np.argsort(products, 1), np.argsort(-products, 1)
     ranked = [
@@ -128,17 +129,17 @@ def _may_flush(sample: Sample, outside: Mask) -> bool:
     return not outside.any() and (small or bool(((terms.size > 0) & (terms.size < 2**24 * normal)).any()))
 
 
-def _flushed(sample: Sample, flushing: Yardstick) -> list[Guess]:
+def _flushed(sample: Sample, flushing: HonestErrors) -> list[Guess]:
     """What kernels that flush give. The bias may be added by another kernel, which does not."""
     terms = sample.terms
     results = [*(flushing.errors + terms.total)]
     if terms.bias is not None:
         bare = replace(terms, bias=None)
-        results += [*(Yardstick.of(bare, flush=True).errors + bare.total + terms.bias)]
+        results += [*(HonestErrors.of(bare, flush=True).errors + bare.total + terms.bias)]
     return [Guess(FLUSHED, FLUSH.removesuffix("."), result) for result in results]
 
 
 def _is_transformed(sample: Sample) -> bool:
     terms = sample.terms
-    allowed = transform_allowance(terms.x, terms.w, terms.floats.accumulate) + sample.yardstick.reach
+    allowed = transform_allowance(terms.x, terms.w, terms.floats.accumulate) + sample.honest.reach
     return bool((np.abs(sample.gaps) <= allowed).all())

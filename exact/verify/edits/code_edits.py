@@ -44,13 +44,9 @@ def misread_codes(problem: Problem, node: Node) -> Iterator[Edit]:
     beside = {name for own, found in zip(sources, codes, strict=True) if found for name in own}
     for name, reader in problem.first_readers.items() if beside else ():
         value = leaves.get(name)
-        if (
-            value is not None
-            and value.dtype.kind == "f"
-            and value.all()
-            and (value.size == 1 or name in beside)
-        ):
-            make = partial(problem.with_leaves, {name: 1 / value})
+        invertible = value is not None and value.dtype.kind == "f" and value.all()
+        if invertible and (leaves[name].size == 1 or name in beside):
+            make = partial(problem.with_leaves, {name: 1 / leaves[name]})
             yield of_node(reader, "inverted scale", f"The reciprocal of {name} is used", 1, make)
 
 
@@ -63,10 +59,9 @@ def _of_codes(problem: Problem, node: Node, name: str) -> Iterator[Edit]:
         make = partial(problem.with_leaves, {name: swapped})
         yield of_node(node, "swapped nibbles", f"Each pair of codes in {name} is swapped", 1, make)
     for cast in graph.nodes:
-        converts = (
-            cast.op == "Cast" and cast.inputs[0] in graph.discrete and cast.outputs[0] not in graph.discrete
-        )
-        for step in (1, -1) if converts and name in _behind(problem, cast.inputs[0]) else ():
+        converts = cast.op == "Cast" and cast.outputs[0] not in graph.discrete
+        of_codes = converts and cast.inputs[0] in graph.discrete and name in _behind(problem, cast.inputs[0])
+        for step in (1, -1) if of_codes else ():
             detail = f"The zero points of {name} act as if they were {'greater' if step > 0 else 'less'} by 1"
             make = partial(problem.passed_through, cast.outputs[0], "Sub", np.array(float(step)))
             yield of_node(cast, "zero point off by one", detail, 1, make)

@@ -22,7 +22,7 @@ from exact.verify.residuals import Mask, cast_error, distinct, rms
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class TriedEdit:
     """An edit that was run in full."""
 
     edit: Edit
@@ -104,9 +104,8 @@ class Evidence:
     def rows(self) -> int:
         """Of those that count. Each element is one in a vector that sums up far more, as losses do."""
         shape = [size for size in self.tape.values[-1].shape if size > 1]
-        many_sums = (
-            len(shape) == 1 and self.tape.values[-1].ndim == 2 and self.tape.widest > 8 * len(self.use)
-        )
+        is_vector = len(shape) == 1 and self.tape.values[-1].ndim == 2
+        many_sums = is_vector and self.tape.widest > 8 * len(self.use)
         return int(self.use.sum()) // (1 if many_sums or not shape else shape[-1])
 
     def is_noisy(self) -> bool:
@@ -119,32 +118,28 @@ class Evidence:
         limit = thresholds.LONE * max(self.own_level, 1) * self.deviations
         return bool((self.gaps(self.tape.output) > limit).any())
 
-    def fits(self, trial: Trial) -> bool:
+    def fits(self, run: TriedEdit) -> bool:
         """Whether what it leaves is rounding, also where the reference itself was far off."""
-        predicted, deviations = trial.tape.output, self.deviations
-        if trial.edit.rounds:
+        predicted, deviations = run.tape.output, self.deviations
+        if run.edit.rounds:
             effect = finite(predicted - self.tape.output) / deviations
             deviations = deviations * math.hypot(1, thresholds.SLACK * rms(effect[self.use]))
-        if 1 < trial.level < self.own_level / 4:  # the edit may have changed the noise too
-            deviations = np.maximum(deviations, Noise(trial.tape).deviations)
+        if 1 < run.level < self.own_level / 4:  # the edit may have changed the noise too
+            deviations = np.maximum(deviations, Noise(run.tape).deviations)
         shares = self.gaps(predicted) / deviations
         left, before = shares > thresholds.OUTLIER, self.off(self.tape.output)
-        if (
-            left[self.use].mean() > thresholds.OUTLIERS
-            or left[before].sum() > (1 - thresholds.FIT) * before.sum()
-        ):
+        unexplained = left[before].sum() > (1 - thresholds.FIT) * before.sum()
+        if unexplained or left[self.use].mean() > thresholds.OUTLIERS:
             return False
         return bool(rms(shares[self.use & ~left]) <= thresholds.LEVEL)
 
-    def is_telling(self, trial: Trial) -> bool:
+    def is_informative(self, run: TriedEdit) -> bool:
         """Of many edits, one fits a few outputs by chance, and one with a fitted number always does."""
-        if self.count >= thresholds.MANY or not trial.edit.cost:
+        if self.count >= thresholds.MANY or not run.edit.cost:
             return True
-        free = self.count - 3 * (trial.edit.fitted is not None)
-        return (
-            free > 0
-            and free * math.log2(self.own_level / max(trial.level, 0.25) + 2**-9) > trial.edit.cost + 3
-        )
+        free = self.count - 3 * (run.edit.fitted is not None)
+        bits_each = math.log2(self.own_level / max(run.level, 0.25) + 2**-9)
+        return free > 0 and free * bits_each > run.edit.cost + 3
 
     @cached_property
     def _unfused(self) -> list[Doubles]:
@@ -152,40 +147,32 @@ class Evidence:
         runs = [self.tape, *(emulated(self.tape, every) for every in (False, True) if self.least_level < 1)]
         return [rounded(run.output, self.floats.output, self.floats.cast_mode) for run in runs]
 
-    def significance(self, trial: Trial, rival: Trial | None = None) -> float:
-        """By how many deviations the result follows the trial, and not its rival or else the reference."""
-        base, predicted = (self.tape if rival is None else rival.tape).output, trial.tape.output
+    def significance(self, run: TriedEdit, rival: TriedEdit | None = None) -> float:
+        """By how many deviations the result follows the run, and not its rival or else the reference."""
+        base, predicted = (self.tape if rival is None else rival.tape).output, run.tape.output
         effect, residual = finite(predicted - base), self.residual(base)
-        plain = finite(effect / np.square(self.spread(predicted, trial.level)))
+        plain = finite(effect / np.square(self.spread(predicted, run.level)))
         if not plain @ residual > thresholds.PROMISING * math.sqrt(plain @ effect):
             return 0.0
         # If a perfect fit set the weights, the few outputs nearest to zero would have them all.
-        weights = finite(
-            effect / np.square(self.spread(predicted, max(trial.level, min(self.own_level, 1) / 2)))
-        )
+        level = max(run.level, min(self.own_level, 1) / 2)
+        weights = finite(effect / np.square(self.spread(predicted, level)))
         followed = float(weights @ residual)
         if rival is None:
             followed -= max(0.0, *(float(weights @ finite(honest - base)) for honest in self._unfused))
-        null = _Null.of(
-            self.noise if rival is None else Noise(trial.tape),
-            weights,
-            trial,
-            self.rows,
-            against=rival is not None,
-        )
-
-        enough = self.count >= thresholds.MANY or not trial.edit.cost
-        quiet = max(thresholds.QUIET_MARGIN * trial.level, self.least_level) if enough else 1.0
+        noise = self.noise if rival is None else Noise(run.tape)
+        null = _Null.of(noise, weights, run, self.rows, against=rival is not None)
+        enough = self.count >= thresholds.MANY or not run.edit.cost
+        quiet = max(thresholds.QUIET_MARGIN * run.level, self.least_level) if enough else 1.0
         # No shared rounding gives the very bits of another function, or of another way of rounding.
-        sharp = (trial.edit.rounds or not trial.edit.cost) and quiet < 1 / 16
-        scatter = min(quiet, max(trial.level, 1.0)) ** 2 * null.scatter
+        sharp = (run.edit.rounds or not run.edit.cost) and quiet < 1 / 16
+        scatter = min(quiet, max(run.level, 1.0)) ** 2 * null.scatter
         last = _pieces(weights * self.cast / math.sqrt(3), base)
         left = (weights * self.residual(predicted)).reshape(-1, self.tape.values[-1].shape[-1] or 1)
         clustered = (np.square(left.sum(axis)).sum() for axis in (0, 1))
         deviation = math.sqrt(max(scatter + last @ last, *clustered))
-        return float(
-            np.nan_to_num((followed - null.drift - (0 if sharp else null.shared)) / np.float64(deviation))
-        )
+        beyond_rounding = followed - null.drift - (0 if sharp else null.shared)
+        return float(np.nan_to_num(beyond_rounding / np.float64(deviation)))
 
 
 def _pieces(parts: Doubles, values: Doubles) -> Doubles:
@@ -206,19 +193,18 @@ class _Null:
     drift: float
 
     @staticmethod
-    def of(noise: Noise, weights: Doubles, trial: Trial, rows: int, against: bool) -> "_Null":
-        """`against` is whether the trial is set against another, and not against the reference."""
+    def of(noise: Noise, weights: Doubles, run: TriedEdit, rows: int, against: bool) -> "_Null":
+        """`against` is whether the run is set against another, and not against the reference."""
         # Of a step that rounds in each of many rows, the others show how much it does. A fitted number can
         # still take up the errors of a few.
         shown = rows if rows >= thresholds.PIECES else math.inf
-        fewest = thresholds.PIECES / 4 if trial.edit.fitted else 0
+        fewest = thresholds.PIECES / 4 if run.edit.fitted else 0
         tape, scatter, drift, few, own = noise.tape, 0.0, 0.0, [np.zeros(0)], 0.0
         for i, (gradient,) in gradients(tape, weights[None]):
             if (deviation := noise.scatter[i]) is not None:
                 # Additions round alike if their operands do. All x − x are equal, and share nothing.
-                alike = (
-                    np.copysign(deviation, tape.values[i]) if tape.steps[i].op == "add" else tape.values[i]
-                )
+                adds = tape.steps[i].op == "add"
+                alike = np.copysign(deviation, tape.values[i]) if adds else tape.values[i]
                 pieces = _pieces(finite(gradient * deviation), alike)
                 squares = np.square(pieces)
                 total = squares.sum()
@@ -229,19 +215,17 @@ class _Null:
                     scatter += total
             if (most := noise.drift(i)) is not None:
                 drift += finite(np.abs(gradient) * most).sum()
-            if not against and _may_mimic(tape, i, trial):
+            if not against and _may_mimic(tape, i, run):
                 limit = tape.steps[i].format.unit_roundoff * np.abs(tape.values[i])
-                own = max(
-                    own,
-                    finite(gradient * np.clip(trial.tape.values[i] - tape.values[i], -limit, limit)).sum(),
-                )
+                mimicked = np.clip(run.tape.values[i] - tape.values[i], -limit, limit)
+                own = max(own, finite(gradient * mimicked).sum())
         shared = np.concatenate(few)  # a rounding error is at most twice the deviation that it is given
         return _Null(scatter, max(own, min(2.5 * shared.sum(), 4 * math.sqrt(shared @ shared))), drift)
 
 
-def _may_mimic(tape: Tape, i: int, trial: Trial) -> bool:
+def _may_mimic(tape: Tape, i: int, run: TriedEdit) -> bool:
     """Whether the step's own rounding can act as the edit: by a rounded constant, or by absorption."""
-    edit, step = trial.edit, tape.steps[i]
-    shrunk = edit.fitted is not None and abs(trial.number) < abs(edit.fitted.start) / 2
+    edit, step = run.edit, tape.steps[i]
+    shrunk = edit.fitted is not None and abs(run.number) < abs(edit.fitted.start) / 2
     absorbs = (edit.drops or shrunk) and (step.op == "add" or len(step.operands) == 3)
     return bool(edit.steps) and (absorbs or (i in edit.steps and (edit.drops or edit.fitted is not None)))

@@ -57,11 +57,9 @@ class Factor:
     @cached_property
     def values(self) -> Doubles:
         """[sum, term]."""
-        return (
-            self.parts.values
-            if isinstance(self.whole, Quantized)
-            else rounded(self.whole[self.rows], "float64")
-        )
+        if isinstance(self.whole, Quantized):
+            return self.parts.values
+        return rounded(self.whole[self.rows], "float64")
 
     def readings(self, format: Format) -> list[Doubles]:
         """The values as given, and rounded if that changes them."""

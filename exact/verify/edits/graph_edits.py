@@ -51,12 +51,8 @@ def _leaf_of(problem: Problem, name: str) -> str | None:
 
 def is_mask(value: NDArray[Any]) -> bool:
     """Truth values, or zeros with ones or with a huge negative number."""
-    if (
-        value.ndim == 0
-        or value.shape[-1] < 2
-        or value.dtype.kind == "U"
-        or len(np.unique(value.flat[:64])) > 2
-    ):
+    has_rows = value.ndim and value.shape[-1] > 1 and value.dtype.kind != "U"
+    if not has_rows or len(np.unique(value.flat[:64])) > 2:
         return False
     low, high = value.min(), value.max()
     two = value.dtype == bool or ((low, high) == (0, 1) or (high == 0 and low < -1e3))
@@ -103,9 +99,8 @@ def _causal_part(problem: Problem, node: Node, leaf: str) -> Iterator[Edit]:
     rows, columns = mask.shape[-2:]
 
     def causal(offset: int) -> Problem:
-        seen, hidden = (
-            (mask.max(), mask.min()) if mask.flat[columns - 1] == mask.min() else (mask.min(), mask.max())
-        )
+        low, high = mask.min(), mask.max()
+        seen, hidden = (high, low) if mask.flat[columns - 1] == low else (low, high)
         plain = np.where(np.tri(rows, columns, offset, bool), seen, hidden)
         return problem.with_leaves({leaf: np.broadcast_to(plain, mask.shape)})
 
@@ -135,54 +130,29 @@ def moved_bounds(problem: Problem, node: Node) -> Iterator[Edit]:
 
 
 def other_operators(problem: Problem, node: Node) -> Iterator[Edit]:
-    change, shape = partial(partial, problem.with_node, node), problem.shapes.get(node.outputs[0], ())
-    activation = any(node.op == op for op, _ in ACTIVATIONS.values())
+    def edit(cause: str, detail: str, cost: float, **changes: Any) -> Edit:
+        return of_node(node, cause, detail, cost, partial(problem.with_node, node, **changes))
+
+    own, shape = node.op, problem.shapes.get(node.outputs[0], ())
+    activation = any(own == op for op, _ in ACTIVATIONS.values())
     for words, (op, attributes) in ACTIVATIONS.items() if activation else ():
-        if op != node.op:
-            yield of_node(
-                node,
-                "other function",
-                f"The {node.op} is computed as {words}",
-                3,
-                change(op=op, attributes=attributes),
-            )
-    if node.op in SWAPS:
-        yield of_node(
-            node,
-            "other function",
-            f"The {node.op} is computed as {SWAPS[node.op]}",
-            3,
-            change(op=SWAPS[node.op]),
-        )
-    whole = activation or node.op in (*NORMS, "Clip", "Abs", "Softplus", "CumSum", "Trilu", "Where")
-    for name in node.inputs[1:] if node.op == "Where" else node.inputs[:1]:
-        if whole and problem.shapes.get(name) == shape:
-            cause, noun = (
-                ("missing mask", "mask") if node.op in ("Where", "Trilu") else ("missing step", node.op)
-            )
-            make = change(op="Identity", inputs=(name,), attributes={})
-            yield of_node(node, cause, f"The {noun} is left out", 2.2, make)
+        if op != own:
+            yield edit("other function", f"The {own} is computed as {words}", 3, op=op, attributes=attributes)
+    if own in SWAPS:
+        yield edit("other function", f"The {own} is computed as {SWAPS[own]}", 3, op=SWAPS[own])
+    removable = activation or own in (*NORMS, "Clip", "Abs", "Softplus", "CumSum", "Trilu", "Where")
+    cause, noun = ("missing mask", "mask") if own in ("Where", "Trilu") else ("missing step", own)
+    for name in node.inputs[1:] if own == "Where" else node.inputs[:1]:
+        if removable and problem.shapes.get(name) == shape:
+            yield edit(cause, f"The {noun} is left out", 2.2, op="Identity", inputs=(name,), attributes={})
     for (op, key), (cause, detail) in SWITCHES.items():
-        if op == node.op:
-            yield of_node(
-                node,
-                cause,
-                detail,
-                2,
-                change(attributes={**node.attributes, key: 1 - node.attributes.get(key, 0)}),
-            )
-    for axis in range(len(shape)) if node.op in ("Softmax", "LogSoftmax") else ():
-        yield of_node(
-            node, "other axis", f"The {node.op} runs along axis {axis}", 3, change(attributes={"axis": axis})
-        )
-    if node.op in ("Sub", "Div") or (node.op == "Concat" and len(node.inputs) == 2):
-        yield of_node(
-            node,
-            "swapped operands",
-            f"The operands of the {node.op} are swapped",
-            4.5,
-            change(inputs=node.inputs[::-1]),
-        )
+        if op == own:
+            yield edit(cause, detail, 2, attributes={**node.attributes, key: 1 - node.attributes.get(key, 0)})
+    for axis in range(len(shape)) if own in ("Softmax", "LogSoftmax") else ():
+        yield edit("other axis", f"The {own} runs along axis {axis}", 3, attributes={"axis": axis})
+    if own in ("Sub", "Div") or (own == "Concat" and len(node.inputs) == 2):
+        detail = f"The operands of the {own} are swapped"
+        yield edit("swapped operands", detail, 4.5, inputs=node.inputs[::-1])
 
 
 def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
@@ -195,26 +165,15 @@ def narrow_arguments(problem: Problem, node: Node) -> Iterator[Edit]:
     own = problem.floats.format
     for format in narrower(NARROW_INPUTS, own) if node is problem.graph.nodes[0] and names else ():
         cost, make = 2.5 + format_cost(format, own), partial(loaded, format)
-        yield Edit(
-            inputs_cause(format),
-            f"Every input is rounded to {format}",
-            cost,
-            (),
-            graph=make,
-            subtle=False,
-            rounds=True,
-        )
+        detail = f"Every input is rounded to {format}"
+        yield Edit(inputs_cause(format), detail, cost, (), graph=make, subtle=False, rounds=True)
 
 
 def missing_calls(problem: Problem, node: Node) -> Iterator[Edit]:
     """A call in the user's code that became several nodes, left out wherever it ran."""
     calls = problem.calls.get(node.source, [])
-    if (
-        not calls
-        or calls[0][-1] is not node
-        or len(calls[0]) < 2
-        or node.outputs[0] in problem.graph.discrete
-    ):
+    ends_first_call = calls and len(calls[0]) > 1 and calls[0][-1] is node
+    if not ends_first_call or node.outputs[0] in problem.graph.discrete:
         return
 
     given = {*problem.graph.constants, *problem.graph.discrete}

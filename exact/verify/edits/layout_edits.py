@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.nets.graph import Node
+from exact.nets.graph import Node, Shape
 from exact.nets.operators.operands import is_discrete
 from exact.verify.edits.edit import Edit, Problem, of_node
 from exact.verify.edits.graph_edits import is_mask
@@ -17,13 +17,8 @@ from exact.verify.edits.graph_edits import is_mask
 def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
     """Of the leaves that this node is the first to read."""
     for place, name in enumerate(node.inputs):
-        value = problem.leaves.get(name)
-        if (
-            value is None
-            or value.dtype == bool
-            or place in node.operator.static
-            or problem.first_readers[name] is not node
-        ):
+        value = problem.leaves.get(name) if problem.first_readers[name] is node else None
+        if value is None or value.dtype == bool or place in node.operator.static:
             continue
         shape, counts = problem.shapes[name], is_discrete(value) and value.dtype.kind in "iu"
         # A lone constant index picks a slice, as each turn of a loop does.
@@ -31,8 +26,8 @@ def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
             make = partial(problem.with_leaves, {name: value + np.array(step).astype(value.dtype)})
             yield of_node(node, "index off by one", f"The indices in {name} are off by {step:+d}", 2, make)
         # Tables of one shape, as of cosines and sines, are read at one index.
-        fellows = [other for other in problem.leaves if problem.shapes.get(other) == shape]
-        groups = [[name], *[fellows] * (len(fellows) > 1 and name == fellows[0] and not counts)]
+        alike = [other for other in problem.leaves if problem.shapes.get(other) == shape]
+        groups = [[name], *[alike] * (len(alike) > 1 and name == alike[0] and not counts)]
         cause = "mask off by one" if is_mask(value) else "index off by one"
         axes = [axis for axis in range(-len(shape), 0) if shape[axis] > 1]
         for names, axis, step, mode in product(groups, axes, (1, -1), ("wrap", "clip")):
@@ -41,14 +36,8 @@ def shifted_indices(problem: Problem, node: Node) -> Iterator[Edit]:
             detail = f"{where}, index i reads i {'+−'[step < 0]} 1"
             yield of_node(node, cause, detail, 5 + len(names) / 8, partial(_rebuilt, problem, names, read))
         if len(shape) > 1 and shape[-1] == shape[-2] > 1:
-            turned = partial(np.swapaxes, axis1=-1, axis2=-2)
-            yield of_node(
-                node,
-                "transposed value",
-                f"{name} is transposed",
-                4,
-                partial(_rebuilt, problem, [name], turned),
-            )
+            make = partial(_rebuilt, problem, [name], partial(np.swapaxes, axis1=-1, axis2=-2))
+            yield of_node(node, "transposed value", f"{name} is transposed", 4, make)
 
 
 def _rebuilt(problem: Problem, names: list[str], move: Callable[[NDArray[Any]], NDArray[Any]]) -> Problem:
@@ -71,6 +60,10 @@ def other_heads(problem: Problem, node: Node) -> Iterator[Edit]:
     yield of_node(node, "other head order", detail, 2, reordered)
 
 
+def _differing_axes(first: Shape, second: Shape) -> list[int]:
+    return [axis for axis, (a, b) in enumerate(zip(first, second, strict=False)) if a != b]
+
+
 def _repeat(problem: Problem, node: Node) -> tuple[Node, int, NDArray[Any]] | None:
     """If the node ends a repetition along one axis: that axis, and the order that gives the other kind."""
     first = problem.makers.get(node.inputs[0], node)
@@ -79,21 +72,16 @@ def _repeat(problem: Problem, node: Node) -> tuple[Node, int, NDArray[Any]] | No
     expanded = node.op == "Reshape" and first.op == "Expand"
     if not (expanded or node.op in ("Tile", "Gather")):
         return None
-    before, after = (
-        problem.shapes.get(name, ()) for name in ((first if expanded else node).inputs[0], node.outputs[0])
-    )
+    before = problem.shapes.get((first if expanded else node).inputs[0], ())
+    after = problem.shapes.get(node.outputs[0], ())
     runs = node.op != "Tile"
     if expanded:
-        grown = [
-            i
-            for i, (a, b) in enumerate(zip(before, problem.shapes[first.outputs[0]], strict=False))
-            if a != b
-        ]
+        grown = _differing_axes(before, problem.shapes[first.outputs[0]])
         if len(grown) != 1 or len(before) != len(after) + 1:
             return None
         before = before[: grown[0]] + before[grown[0] + 1 :]
         runs = grown[0] > 0 and before[grown[0] - 1] != after[grown[0] - 1]
-    axes = [i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b]
+    axes = _differing_axes(before, after)
     if len(before) != len(after) or len(axes) != 1:
         return None
     few, many = before[axes[0]], after[axes[0]]
@@ -117,20 +105,13 @@ def other_pairs(problem: Problem, node: Node) -> Iterator[Edit]:
             edited = edited.passed_through(ends[-whole], "Gather", np.argsort(order), axis=-1)
         return edited
 
-    for chosen, neighbours, whole in product(
-        [turns, *([t] for t in turns[:4] if turns[1:])], (True, False), (False, True)
-    ):
+    groups = [turns, *([turn] for turn in turns[:4] if turns[1:])]
+    for chosen, neighbours, whole in product(groups, (True, False), (False, True)):
         kinds = ("interleaved neighbours", "halves")[:: 1 if neighbours else -1]
         detail = f"The rotary features are paired as {kinds[0]}, not as {kinds[1]}"
         make = partial(paired, chosen, neighbours, whole)
-        yield Edit(
-            "other rotary pairs",
-            detail,
-            2 + (chosen is not turns),
-            tuple(t[0] for t in chosen),
-            graph=make,
-            subtle=False,
-        )
+        cost, joins = 2 + (chosen is not turns), tuple(turn[0] for turn in chosen)
+        yield Edit("other rotary pairs", detail, cost, joins, graph=make, subtle=False)
 
 
 _Turn = tuple[Node, str, list[Node], list[str]]

@@ -30,10 +30,8 @@ def is_count(tape: Tape, i: int, divisor: int) -> bool:
     step, value = tape.steps[i], tape.values[divisor]
     if step.op != "divide" or divisor != step.operands[1] or value.size != 1 or value.item() % 1:
         return False
-    return (
-        tape.steps[tape.source(divisor)].op == "leaf"
-        and tape.steps[tape.source(step.operands[0])].op == "sum"
-    )
+    top, bottom = (tape.steps[tape.source(j)].op for j in step.operands)
+    return (top, bottom) == ("sum", "leaf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +64,8 @@ class Noise:
         elif step.op in SUMS:
             norms = np.sqrt(self._squares(i))
             piling = math.sqrt(operands[0].shape[-1]) * wide.unit_roundoff / 2
-            return np.asarray(
-                (half + piling) * (np.maximum(size, norms) + self._cancelled(i)) + step.format.smallest / 2
-            )
+            partial_sums = np.maximum(size, norms) + self._cancelled(i)
+            return np.asarray((half + piling) * partial_sums + step.format.smallest / 2)
         elif step.op == "apply":
             record, x = FUNCTIONS[step.option], np.abs(finite(operands[0]))
             unfused = record.intermediate(x, size) if record.intermediate else 0

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import product
+from itertools import chain, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,15 +41,10 @@ def misread_operands(site: Site) -> Iterator[Predictor]:
 
 
 def _misread(side: int, factor: Factor, other: Factor, sums: Sums) -> Iterator[Guess]:
-    for family in (
-        _wrong_indices(factor, other),
-        _wrong_scales(factor),
-        _wrong_zeros(factor),
-        _wrong_codes(factor),
-    ):
-        for name, words, cost, changes in family:
-            values = replace(factor.parts, **changes).values
-            yield from _guesses(name, words.format(SIDES[side]), cost, sums, values, other)
+    of_values = _wrong_scales(factor), _wrong_zeros(factor), _wrong_codes(factor)
+    for name, words, cost, changes in chain(_wrong_indices(factor, other), *of_values):
+        values = replace(factor.parts, **changes).values
+        yield from _guesses(name, words.format(SIDES[side]), cost, sums, values, other)
 
 
 def _guesses(
@@ -73,16 +68,12 @@ def _noise(sums: Sums, size: Doubles) -> Doubles:
 def _indices(factor: Factor, other: Factor) -> Iterator[tuple[str, float, NDArray[Any]]]:
     """Wrong places in the grid of blocks, laid flat, for each sum's terms."""
     (rows, count), (i, j), k = factor.whole.scales.shape, factor.blocks, np.arange(factor.whole.shape[1])
-    for step, sign in (1, "+"), (-1, "−"):
+    for step, sign, which in (1, "+", "next"), (-1, "−", "last"):
         near = j + step, (j + step) % count, (j + step).clip(0, count - 1)
         for block in near if count > 1 else ():
             yield f"block j reads that of block j {sign} 1", 3, i * count + block
         if rows > 1:
-            yield (
-                f"each row of blocks reads that of the {'next' if step > 0 else 'last'}",
-                3,
-                (i + step) * count + j,
-            )
+            yield f"each row of blocks reads that of the {which}", 3, (i + step) * count + j
     if count > 1:
         yield "every block reads that of its row's first", 2, i * count + 0 * j
         yield "the blocks are taken to be twice as long", 3, i * count + j // 2
@@ -95,21 +86,14 @@ def _indices(factor: Factor, other: Factor) -> Iterator[tuple[str, float, NDArra
     if rows > 1 < count:
         yield "they are read transposed", 2, j * rows + i
         tile = (i // 128 * -(-count // 4) + j // 4) * 512
-        yield (
-            "they are read as if swizzled in tiles of 128×4",
-            4,
-            tile + i % 32 * 16 + i % 128 // 32 * 4 + j % 4,
-        )
+        within = i % 32 * 16 + i % 128 // 32 * 4 + j % 4
+        yield "they are read as if swizzled in tiles of 128×4", 4, tile + within
 
 
 def _wrong_indices(factor: Factor, other: Factor) -> Iterator[Misreading]:
     q = factor.whole
     grids = {name: getattr(q, name) for name in ("scales", "zeros", "offsets")}
-    varied = {
-        name: np.ravel(grid)
-        for name, grid in grids.items()
-        if grid is not None and (grid != grid.flat[0]).any()
-    }
+    varied = {name: np.ravel(g) for name, g in grids.items() if g is not None and (g != g.flat[0]).any()}
     for words, cost, places in _indices(factor, other) if varied else ():
         moved = {name: grid.take(places, mode="wrap").astype(np.float64) for name, grid in varied.items()}
         scales = {"scales": moved.pop("scales")} if "scales" in moved else {}
@@ -125,12 +109,8 @@ def _wrong_scales(factor: Factor) -> Iterator[Misreading]:
     scales, whole = factor.parts.scales, factor.parts.global_scale
     if whole not in (0, 1):
         yield "missing scale", "The {}' global scale is left out", 0, {"global_scale": 1.0}
-        yield (
-            "inverted scale",
-            "The {}' global scale divides where it should multiply",
-            1,
-            {"global_scale": 1 / whole},
-        )
+        words = "The {}' global scale divides where it should multiply"
+        yield "inverted scale", words, 1, {"global_scale": 1 / whole}
         yield "doubled scale", "The {}' global scale is applied twice", 2, {"global_scale": whole**2}
     if (scales != 1).any():
         yield "missing scale", "The {}' scales are left out", 1, {"scales": np.ones(())}
@@ -152,24 +132,18 @@ def _wrong_codes(factor: Factor) -> Iterator[Misreading]:
     q, codes = factor.whole, factor.parts.codes
     element, k = q.element, np.arange(q.shape[1])
     if element.bits == 4 if isinstance(element, Integers) else element.name.startswith("float4"):
+        start = k // 32 * 32
+        halves, neighbours = start + k % 16 * 2 + k % 32 // 16, start + k % 2 * 16 + k % 32 // 2
         orders = {
             "The two halves of each byte of the {} are swapped": k ^ 1,
-            "The {} are packed as neighbours, and unpacked as the halves of 32": k // 32 * 32
-            + k % 16 * 2
-            + k % 32 // 16,
-            "The {} are packed as the halves of 32, and unpacked as neighbours": k // 32 * 32
-            + k % 2 * 16
-            + k % 32 // 2,
+            "The {} are packed as neighbours, and unpacked as the halves of 32": halves,
+            "The {} are packed as the halves of 32, and unpacked as neighbours": neighbours,
         }
         for cost, (words, order) in enumerate(orders.items(), 1):
             yield "swapped nibbles", words, cost, {"codes": codes.take(order, 1, mode="clip")}
         beside = q.codes.take(factor.rows ^ 1, 0, mode="clip").astype(np.float64)
-        yield (
-            "swapped nibbles",
-            "Neighbouring rows of the {} swap their codes, as the halves of a byte",
-            2,
-            {"codes": beside},
-        )
+        words = "Neighbouring rows of the {} swap their codes, as the halves of a byte"
+        yield "swapped nibbles", words, 2, {"codes": beside}
         if q.zeros is not None and q.zeros.shape[1] > 1:
             i, j = factor.blocks
             zeros = q.zeros[i, np.minimum(j ^ 1, q.zeros.shape[1] - 1)].astype(np.float64)

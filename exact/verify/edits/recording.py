@@ -15,7 +15,7 @@ from exact.nets.graph import Graph, Node
 from exact.nets.operators.operands import is_discrete
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.bounds.interval import Doubles, rounded
-from exact.verify.edits.tape import PLAIN, Step, Tape
+from exact.verify.edits.tape import PLAIN, Step, Tape, ancestors
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,11 @@ class Recorded:
 
     def arrange(self, move: Move) -> "Recorded":
         return self.recorder.step("move", self, option=move)
+
+
+def _recorded(op: str) -> Any:
+    """The method of this name, which only records its step."""
+    return lambda self, *operands: self.step(op, *operands)
 
 
 class Recorder(Arithmetic):
@@ -76,38 +81,14 @@ class Recorder(Arithmetic):
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Recorded:
         return self.store(self.step("dot", x, w, bias))
 
-    def sum(self, x: Value) -> Recorded:
-        return self.step("sum", x)
-
-    def prefix_sums(self, x: Value) -> Recorded:
-        return self.step("prefix_sums", x)
-
-    def greatest(self, x: Value) -> Recorded:
-        return self.step("greatest", x)
-
-    def add(self, a: Value, b: Value) -> Recorded:
-        return self.step("add", a, b)
-
-    def negate(self, x: Value) -> Recorded:
-        return self.step("negate", x)
-
-    def multiply(self, a: Value, b: Value) -> Recorded:
-        return self.step("multiply", a, b)
-
-    def square(self, x: Value) -> Recorded:
-        return self.step("square", x)
-
-    def divide(self, a: Value, b: Value) -> Recorded:
-        return self.step("divide", a, b)
+    sum, prefix_sums, greatest = map(_recorded, ("sum", "prefix_sums", "greatest"))
+    add, negate, maximum = map(_recorded, ("add", "negate", "maximum"))
+    multiply, square, divide = map(_recorded, ("multiply", "square", "divide"))
 
     def power(self, base: Value, exponent: Value) -> Recorded:
         power = self.lift(exponent).settled()
-        return (
-            self.square(base) if power.size == 1 and power.item() == 2 else self.step("power", base, exponent)
-        )
-
-    def maximum(self, a: Value, b: Value) -> Recorded:
-        return self.step("maximum", a, b)
+        squares = power.size == 1 and power.item() == 2
+        return self.step("square", base) if squares else self.step("power", base, exponent)
 
     def apply(self, function: str, x: Value) -> Recorded:
         return self.step("apply", x, option=function)
@@ -154,11 +135,7 @@ def plain_value(value: Value) -> Value:
 
 
 def _needed(recorder: Recorder, last: int, inputs: Iterable[str]) -> Tape:
-    needed = {last}
-    for i in range(last, -1, -1):
-        if i in needed:
-            needed.update(recorder.steps[i].operands)
-    places = {old: new for new, old in enumerate(sorted(needed))}
+    places = {old: new for new, old in enumerate(sorted(ancestors(recorder.steps, last)))}
     for old in places:
         recorder.steps[old].operands = tuple(places[j] for j in recorder.steps[old].operands)
     tape = Tape([recorder.steps[i] for i in places], [recorder.values[i] for i in places], frozenset(inputs))

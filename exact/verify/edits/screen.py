@@ -41,20 +41,18 @@ def screened(evidence: Evidence, subtle: bool) -> list[Scored]:
     terms: dict[int, Doubles] = {}
     for i, gradient in _gradients(evidence):
         gradient = np.ascontiguousarray(gradient)
-        for edit in (
-            edit for entry in catalogue.OF_STEPS for edit in entry(tape, i) if edit.subtle or not subtle
-        ):
+        edits = (edit for entry in catalogue.OF_STEPS for edit in entry(tape, i))
+        for edit in (edit for edit in edits if edit.subtle or not subtle):
             number = edit.fitted.start + NUDGE * edit.fitted.unit if edit.fitted else 0.0
-            found.append(
-                Scored(edit, effects_of(gradient, edit.steps[i](tape.call(i, number)) - tape.values[i]))
-            )
+            change = edit.steps[i](tape.call(i, number)) - tape.values[i]
+            found.append(Scored(edit, effects_of(gradient, change)))
             for family in edit.families:
                 families[family].append(found[-1])
         if sum_steps.length(tape, i):
             terms[i] = sum_steps.term_effects(tape, i, gradient)
-        entries = catalogue.OF_BIASES * (tape.bias_place(i) is not None) + catalogue.OF_FACTORS * (
-            tape.steps[i].op == "dot" and i in terms and not subtle
-        )
+        entries = catalogue.OF_BIASES if tape.bias_place(i) is not None else ()
+        if tape.steps[i].op == "dot" and i in terms and not subtle:
+            entries += catalogue.OF_FACTORS
         found += sum_steps.of_step(tape, i, gradient, entries) if entries and tape.values[i].size else ()
     found += sum_steps.of_terms(tape, terms, catalogue.OF_TERMS)
     joint = {frozenset(members): members for members in families.values() if len(members) > 1}
@@ -76,13 +74,11 @@ def _ranked(found: list[Scored]) -> list[Scored]:
     for each in sorted(earliest_first, key=lambda each: each.edit.cost):
         edit, size = each.edit, float(np.linalg.norm(each.effects))
         if 0 < size < math.inf:
-            unit = (
-                math.copysign(size, each.effects[-1]) if edit.fitted else size
-            )  # a number may go either way
+            # A fitted number may go either way, and take any size.
+            unit = math.copysign(size, each.effects[-1]) if edit.fitted else size
             direction = np.round(each.effects / unit, 4).tobytes()
-            kept.setdefault(
-                (direction, len(edit.steps), edit.name if edit.fitted else (edit.name, f"{size:.4g}")), each
-            )
+            magnitude = None if edit.fitted else f"{size:.4g}"
+            kept.setdefault((direction, magnitude, len(edit.steps), edit.name), each)
     return sorted(kept.values(), key=lambda each: -each.score)
 
 
@@ -95,10 +91,8 @@ def _together(members: Sequence[Scored]) -> Scored:
     # The slopes of a fitted number were taken over each edit's own unit.
     units = [each.edit.fitted.unit if each.edit.fitted else 1.0 for each in members]
     effects = np.sum([each.effects / unit for each, unit in zip(members, units, strict=True)], 0)
-    return Scored(
-        replace(first, detail=detail, cost=first.cost + 0.05, nodes=nodes, steps=steps, subtle=subtle),
-        effects,
-    )
+    joint = replace(first, detail=detail, cost=first.cost + 0.05, nodes=nodes, steps=steps, subtle=subtle)
+    return Scored(joint, effects)
 
 
 def _truncated(evidence: Evidence) -> Scored:

@@ -13,7 +13,7 @@ from exact.floats import Floats
 from exact.verify.bounds.interval import Doubles
 from exact.verify.edits import catalogue, thresholds
 from exact.verify.edits.edit import Edit, Fitted, Problem
-from exact.verify.edits.evidence import Evidence, Trial
+from exact.verify.edits.evidence import Evidence, TriedEdit
 from exact.verify.edits.noise import Noise
 from exact.verify.edits.scores import Scored
 from exact.verify.edits.screen import NUDGE, screened, screened_orders
@@ -69,43 +69,39 @@ def _tile(evidence: Evidence) -> Mask | None:
 
 
 def _search(problem: Problem, evidence: Evidence, off: bool) -> Diagnosis:
-    best: list[Trial] = []
-    fitting: list[Trial] = []
+    best: list[TriedEdit] = []
+    fitting: list[TriedEdit] = []
     found = Diagnosis()
     for turn, edits in enumerate(_rounds(problem, evidence, off)):
         before = best
-        for trial in filter(None, (_tried(evidence, edit, off) for edit in edits)):
-            if trial.level < evidence.own_level:
-                best = _finalists(sorted([*best, trial], key=lambda each: (each.level, each.edit.cost)))
+        for run in filter(None, (_tried(evidence, edit, off) for edit in edits)):
+            if run.level < evidence.own_level:
+                best = _finalists(sorted([*best, run], key=lambda each: (each.level, each.edit.cost)))
         if best != before:
-            counting = [trial for trial in _peers(evidence, best) if _counts(evidence, trial)]
-            fitting = [trial for trial in counting if off and evidence.fits(trial)]
+            counting = [run for run in _peers(evidence, best) if _counts(evidence, run)]
+            fitting = [run for run in counting if off and evidence.fits(run)]
             found = Diagnosis(bool(counting), _causes(evidence, fitting))
         # A value's fitted factor, or a number that leaves much, may only stand in for a later edit.
-        first = fitting[0] if fitting else None
-        if first and (
-            not first.edit.fitted or (first.level < thresholds.LEVEL / 2 and (turn or first.edit.cost < 8))
-        ):
-            break
+        if fitting:
+            first = fitting[0]
+            leaves_little = first.level < thresholds.LEVEL / 2 and (turn or first.edit.cost < 8)
+            if not first.edit.fitted or leaves_little:
+                break
     return found
 
 
-def _finalists(trials: list[Trial]) -> list[Trial]:
+def _finalists(runs: list[TriedEdit]) -> list[TriedEdit]:
     """The best, and the cheapest of those that come near it."""
-    near = [trial for trial in trials[FINALISTS // 2 :] if trial.level <= 1.5 * trials[0].level]
-    return trials[: FINALISTS // 2] + sorted(near, key=lambda trial: trial.edit.cost)[: FINALISTS // 2]
+    near = [run for run in runs[FINALISTS // 2 :] if run.level <= 1.5 * runs[0].level]
+    return runs[: FINALISTS // 2] + sorted(near, key=lambda run: run.edit.cost)[: FINALISTS // 2]
 
 
 def _rounds(problem: Problem, evidence: Evidence, off: bool) -> Iterator[list[Edit]]:
     """The edits to run in full, likeliest first."""
-    scored = screened(evidence, subtle=not off)
-    of_nodes = [
-        edit for entry in catalogue.OF_NODES for node in problem.graph.nodes for edit in entry(problem, node)
-    ]
+    scored, nodes = screened(evidence, subtle=not off), problem.graph.nodes
+    of_nodes = [edit for entry in catalogue.OF_NODES for node in nodes for edit in entry(problem, node)]
     of_nodes.sort(key=lambda edit: (not edit.subtle, edit.cost))
-    of_nodes = _in_turns(
-        of_nodes, lambda edit: (edit.detail, *(node and node.source for node in edit.nodes)), 2
-    )
+    of_nodes = _in_turns(of_nodes, lambda edit: (edit.detail, *(n and n.source for n in edit.nodes)), 2)
     most = max(RUN_WORK // evidence.tape.work, SHORTLIST)
 
     def promising(found: Iterable[Scored]) -> list[Edit]:
@@ -114,10 +110,8 @@ def _rounds(problem: Problem, evidence: Evidence, off: bool) -> Iterator[list[Ed
     if not off:
         likely = _in_turns(promising(scored), lambda edit: edit.name, 1)
         free = [each.edit for each in scored if not each.edit.cost and each.score > 0][:2]
-        yield [
-            *dict.fromkeys(likely[:SHORTLIST] + free),
-            *[edit for edit in of_nodes if edit.subtle][:SHORTLIST],
-        ]
+        subtle = [edit for edit in of_nodes if edit.subtle]
+        yield [*dict.fromkeys(likely[:SHORTLIST] + free), *subtle[:SHORTLIST]]
         return
     # Scores are rough, so an edit that is cheap to name goes before one that scores a little more.
     scored.sort(key=lambda each: -each.score * 2 ** (-each.edit.cost / 6))
@@ -140,73 +134,73 @@ def _in_turns(edits: list[Edit], kind: Callable[[Edit], Hashable], count: int) -
     return sorted(edits, key=turn)
 
 
-def _tried(evidence: Evidence, edit: Edit, off: bool) -> Trial | None:
+def _tried(evidence: Evidence, edit: Edit, off: bool) -> TriedEdit | None:
     if edit.graph is None:
         return _fitted(evidence, edit, edit.fitted, off) if edit.fitted else _run(evidence, edit, 0.0)
     with suppress(ExactError):  # the edit may leave no valid graph, or lead an index past its end
         tape = edit.graph().record()
         if tape.values[-1].shape == evidence.tape.values[-1].shape:
-            return Trial(edit, 0.0, tape, evidence.level(tape.output))
+            return TriedEdit(edit, 0.0, tape, evidence.level(tape.output))
     return None
 
 
-def _run(evidence: Evidence, edit: Edit, number: float) -> Trial:
+def _run(evidence: Evidence, edit: Edit, number: float) -> TriedEdit:
     tape = evidence.tape.edited(edit.steps, number)
-    return Trial(edit, number, tape, evidence.level(tape.output))
+    return TriedEdit(edit, number, tape, evidence.level(tape.output))
 
 
-def _fitted(evidence: Evidence, edit: Edit, fitted: Fitted, off: bool) -> Trial:
+def _fitted(evidence: Evidence, edit: Edit, fitted: Fitted, off: bool) -> TriedEdit:
     """Gauss and Newton's method, with the weights found anew at each step."""
     starts = [_run(evidence, edit, number) for number in fitted.others if off]
-    trial = min(
-        [Trial(edit, fitted.start, evidence.tape, evidence.own_level), *starts], key=lambda t: t.level
-    )
+    unedited = TriedEdit(edit, fitted.start, evidence.tape, evidence.own_level)
+    run = min([unedited, *starts], key=lambda each: each.level)
     for _ in range(10):
-        nudge, predicted = NUDGE * max(fitted.unit, abs(trial.number - fitted.start)), trial.tape.output
-        spread = evidence.spread(predicted, trial.level)
-        slope = finite(
-            (evidence.tape.edited(edit.steps, trial.number + nudge).output - predicted) / nudge / spread
+        nudge, predicted = (
+            NUDGE * max(fitted.unit, abs(run.number - fitted.start)),
+            run.tape.output,
         )
+        spread = evidence.spread(predicted, run.level)
+        nudged = evidence.tape.edited(edit.steps, run.number + nudge).output
+        slope = finite((nudged - predicted) / nudge / spread)
         followed, size = slope @ (evidence.residual(predicted) / spread), slope @ slope
         if not followed**2 > size / 4:  # the step would be within the noise
             break
-        steps = (
-            _run(evidence, edit, trial.number + float(followed / size) * share) for share in (1, 1 / 2, 1 / 8)
-        )
-        better = next((each for each in steps if each.level < trial.level), None)
-        trial, gain = better or trial, 1 - (better or trial).level / trial.level if trial.level else 0
-        if gain < 0.03:
+        full_step = float(followed / size)
+        steps = (_run(evidence, edit, run.number + full_step * share) for share in (1, 1 / 2, 1 / 8))
+        better = next((each for each in steps if each.level < run.level), None)
+        before, run = run.level, better or run
+        if not run.level < 0.97 * before:
             break
-    return trial
+    return run
 
 
-def _peers(evidence: Evidence, trials: list[Trial]) -> list[Trial]:
-    """Those that the best is not clearly ahead of, cheapest first. `trials` begin with the best."""
+def _peers(evidence: Evidence, runs: list[TriedEdit]) -> list[TriedEdit]:
+    """Those that the best is not clearly ahead of, cheapest first. `runs` begin with the best."""
 
-    def is_peer(trial: Trial) -> bool:
-        best = trials[0]
-        if trial.level <= max(1.001 * best.level, evidence.least_level / 4):
+    def is_peer(run: TriedEdit) -> bool:
+        best = runs[0]
+        if run.level <= max(1.001 * best.level, evidence.least_level / 4):
             return True
         # A fitted number also takes up a shared rounding, which an edit without one has to leave.
-        spare = thresholds.LEVEL if best.edit.fitted and not trial.edit.fitted else 0
-        if trial.level > max(1.5 * best.level + 0.01, spare) and evidence.count >= thresholds.MANY:
+        spare = thresholds.LEVEL if best.edit.fitted and not run.edit.fitted else 0
+        if run.level > max(1.5 * best.level + 0.01, spare) and evidence.count >= thresholds.MANY:
             return False
-        return evidence.significance(best, trial) < thresholds.PROMISING
+        return evidence.significance(best, run) < thresholds.PROMISING
 
-    peers = sorted(filter(is_peer, trials), key=lambda trial: trial.edit.cost)
-    return [trial for trial in peers if trial.edit.cost < peers[0].edit.cost + 2][:4]
-
-
-def _counts(evidence: Evidence, trial: Trial) -> bool:
-    return evidence.is_telling(trial) and evidence.significance(trial) > thresholds.SIGNIFICANT
+    peers = sorted(filter(is_peer, runs), key=lambda run: run.edit.cost)
+    return [run for run in peers if run.edit.cost < peers[0].edit.cost + 2][:4]
 
 
-def _causes(evidence: Evidence, trials: list[Trial]) -> dict[str, str]:
+def _counts(evidence: Evidence, run: TriedEdit) -> bool:
+    return evidence.is_informative(run) and evidence.significance(run) > thresholds.SIGNIFICANT
+
+
+def _causes(evidence: Evidence, runs: list[TriedEdit]) -> dict[str, str]:
     causes: dict[str, str] = {}
     count, whole = int(evidence.use.sum()), evidence.use.all()
     outputs = f"{count:,} outputs" if count > 1 else "one output"
     scope = f"the {outputs} examined" if whole else f"{outputs}, of the {len(evidence.use):,} examined"
-    for trial in trials:
-        if math.isfinite(trial.number):
-            causes.setdefault(trial.edit.name, f"{trial.edit.describe(trial.number)}. That fits {scope}.")
+    for run in runs:
+        if math.isfinite(run.number):
+            causes.setdefault(run.edit.name, f"{run.edit.describe(run.number)}. That fits {scope}.")
     return causes

@@ -17,7 +17,7 @@ from exact.verify.edits.edit import Edit, Fitted
 from exact.verify.edits.noise import has_complement, is_count
 from exact.verify.edits.slopes import finite
 from exact.verify.edits.sum_edits import NARROW_INPUTS, format_cost, inputs_cause, narrower
-from exact.verify.edits.tape import ROUNDING, Call, Change, Tape
+from exact.verify.edits.tape import ROUNDING, Call, Change, Tape, ancestors
 
 _GELU, _SIGMOID = FUNCTIONS["gelu"].float64, FUNCTIONS["sigmoid"].float64
 _TANH_FORM = "GELU is computed in its tanh form, where the model has the erf form"
@@ -45,7 +45,7 @@ GELUS: dict[str, list[tuple[str, Callable[[Doubles], Doubles]]]] = {
     "erf": [(_TANH_FORM, _erf_by_tanh), (_QUICK_FORM, lambda z: np.tanh(0.851 * math.sqrt(2) * z))],
     "tanh": [(_ERF_FORM, _tanh_by_erf)],
 }
-KIN = (
+RELATED = (
     ("exp", "exp2", "expm1"),
     ("log", "log2", "log10", "log1p"),
     ("sin", "cos"),
@@ -187,9 +187,8 @@ def misplaced_epsilons(tape: Tape, i: int) -> Iterator[Edit]:
     for place, j in enumerate(step.operands if step.op == "add" else ()):
         if not _is_number(tape, j) or not _is_epsilon(tape, i, tape.values[j].item()):
             continue
-        roots = any(
-            tape.steps[k].function == "sqrt" or tape.steps[k].op == "power" for k in _next_steps(tape, i)
-        )
+        following = (tape.steps[k] for k in _next_steps(tape, i))
+        roots = any(each.function == "sqrt" or each.op == "power" for each in following)
 
         def change(call: Call, place: int = place, roots: bool = roots) -> Doubles:
             x, epsilon = call.operands[1 - place], call.operands[place]
@@ -206,15 +205,13 @@ def _is_value(tape: Tape, i: int) -> bool:
 def changed_values(tape: Tape, i: int) -> Iterator[Edit]:
     if not _is_value(tape, i) or tape.steps[i].op == "cast":
         return
-    what = _result(tape, i)
+    what, edit = _result(tape, i), partial(_edit, tape, i)
     scale = Fitted(1, 1, lambda number: f"{what} is scaled by {_pair(number, 1).partition(',')[0]}")
-    yield _edit(tape, i, "scaled value", what, 8, lambda call: call.value * call.number, fitted=scale)
+    yield edit("scaled value", what, 8, lambda call: call.value * call.number, fitted=scale)
     usual = float(np.median(np.abs(finite(tape.values[i].flat[:256])))) or 1.0
     shift = Fitted(0, usual, lambda number: f"{what} is shifted by {number:.4g}")
-    yield _edit(tape, i, "shifted value", what, 9, lambda call: call.value + call.number, fitted=shift)
-    yield _edit(
-        tape, i, "flipped sign", f"{what} has the other sign", 4, lambda call: -call.value, subtle=False
-    )
+    yield edit("shifted value", what, 9, lambda call: call.value + call.number, fitted=shift)
+    yield edit("flipped sign", f"{what} has the other sign", 4, lambda call: -call.value, subtle=False)
 
 
 def _operand(place: int, call: Call) -> Doubles:
@@ -236,13 +233,6 @@ def _twice(place: int, call: Call) -> Doubles:
     return call.given(1 - place, call.value)
 
 
-def _is_before(tape: Tape, early: int, late: int) -> bool:
-    needed = {late}
-    for i in range(late, early, -1):
-        needed.update(tape.steps[i].operands if i in needed else ())
-    return early in needed
-
-
 def missing_steps(tape: Tape, i: int) -> Iterator[Edit]:
     step, shape = tape.steps[i], tape.values[i].shape
     edit = partial(_edit, tape, i)
@@ -256,17 +246,13 @@ def missing_steps(tape: Tape, i: int) -> Iterator[Edit]:
             continue
         without, twice = partial(_operand, 1 - place), partial(_twice, place)
         number = tape.values[gone].item() if _is_number(tape, gone) else None
-        origin = nearest_input(tape, gone)
-        what = f"by {number:.6g}" if number is not None else f"by the value from {origin or 'the constants'}"
+        amount = f"from {nearest_input(tape, gone) or 'the constants'}" if number is None else f"{number:.6g}"
         if number is not None and _is_epsilon(tape, i, number):
             yield edit("other epsilon", f"The epsilon of {number:g} is left out", 2, without, drops=True)
         elif step.op == "add":
-            residual = tape.values[gone].shape == shape and _is_before(tape, tape.source(gone), kept)
-            term = (
-                "The residual"
-                if residual
-                else f"The term {what.removeprefix('by ').removeprefix('the value ')}"
-            )
+            source = tape.source(gone)
+            residual = tape.values[gone].shape == shape and source in ancestors(tape.steps, kept, source)
+            term = "The residual" if residual else f"The term {amount}"
             name = "missing residual" if residual else "missing term"
             yield edit(name, f"{term} is left out", 2 + place / 8, without, drops=True)
             if 0 < (weight := _weight(tape, kept)) < 1:  # as in a mixture
@@ -274,7 +260,7 @@ def missing_steps(tape: Tape, i: int) -> Iterator[Edit]:
                 yield edit(name, detail, 3.5, partial(_reweighted, 1 - place, weight), subtle=False)
             yield edit("doubled term", f"{term} is doubled", 3 + place / 8, twice)
         elif step.op in ("multiply", "divide"):
-            detail = f"The {_noun(tape, i)} {what}"
+            detail = f"The {_noun(tape, i)} by {'the value ' * (number is None)}{amount}"
             yield edit("missing step", f"{detail} is left out", 2.5 + place / 8, without, drops=True)
             if number is None:  # a constant's fitted value says more
                 yield edit("doubled step", f"{detail} is done twice", 4 + place / 8, twice, subtle=False)
@@ -285,19 +271,15 @@ def missing_steps(tape: Tape, i: int) -> Iterator[Edit]:
 def other_functions(tape: Tape, i: int) -> Iterator[Edit]:
     if (step := tape.steps[i]).op != "apply":
         return
-    cubic = any(
-        abs(number / CUBIC - 1) < 1e-3 or abs(number / CUBIC - _ROOT) < 1e-3 for number in tape.numbers
-    )
-    for cost, (detail, function) in enumerate(
-        GELUS.get(step.option, []) if step.option != "tanh" or cubic else []
-    ):
+    edit, ratios = partial(_edit, tape, i), [number / CUBIC for number in tape.numbers]
+    cubic = any(abs(ratio - 1) < 1e-3 or abs(ratio - _ROOT) < 1e-3 for ratio in ratios)
+    forms = GELUS.get(step.option, []) if step.option != "tanh" or cubic else []
+    for cost, (detail, function) in enumerate(forms):
         detail += ": another function, not rounding"
-        yield _edit(tape, i, "other GELU", detail, cost, partial(_applied, function))
-    for name in [name for kin in KIN if step.option in kin for name in kin if name != step.option]:
+        yield edit("other GELU", detail, cost, partial(_applied, function))
+    for name in [name for group in RELATED if step.option in group for name in group if name != step.option]:
         change = partial(_applied, FUNCTIONS[name].float64)
-        yield _edit(
-            tape, i, "other function", f"The {step.option} is computed as {name}", 3, change, subtle=False
-        )
+        yield edit("other function", f"The {step.option} is computed as {name}", 3, change, subtle=False)
 
 
 def _applied(function: Callable[[Doubles], Doubles], call: Call) -> Doubles:
@@ -320,18 +302,16 @@ def narrow_values(tape: Tape, i: int) -> Iterator[Edit]:
     step, what = tape.steps[i], _result(tape, i)
     if step.op == "cast" and not step.format.holds(tape.steps[tape.source(i)].format) and not tape.is_last(i):
         detail = f"The cast to {step.format} cuts toward zero (truncation) where it should round to nearest"
-        yield _edit(
-            tape, i, "truncating cast", detail, 2, partial(_rounded, step.format, "toward-zero"), rounds=True
-        )
+        change = partial(_rounded, step.format, "toward-zero")
+        yield _edit(tape, i, "truncating cast", detail, 2, change, rounds=True)
     if not (tape.given[i] or step.op in ROUNDING - {"cast"}) or tape.is_last(i):
         return
     own = tape.steps[tape.source(i)].format if tape.given[i] else step.format
     kind = "intermediate" if tape.varies[i] else "constant"
     # A scalar in fp8 would only be a coarse stand-in for a fitted number.
     for format in narrower(NARROW_INPUTS[: 4 if _is_number(tape, i) else None], own):
-        cost = (
-            2 + format_cost(format, own) + (not tape.given[i]) + (not step.stored) / 4 + _is_number(tape, i)
-        )
+        unusual = (not tape.given[i]) + (not step.stored) / 4 + _is_number(tape, i)
+        cost = 2 + format_cost(format, own) + unusual
         change, subtle = partial(_rounded, format, "nearest-even"), can_hide(tape, i, format)
         name = inputs_cause(format) if tape.varies[i] and tape.given[i] else f"{format} {kind}"
         detail = f"{what} is rounded to {format}"

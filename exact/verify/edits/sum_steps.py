@@ -20,21 +20,16 @@ from exact.verify.edits.tape import Call, Tape
 def length(tape: Tape, i: int) -> int:
     """The terms in each of a step's sums, or 0 if it is no sum."""
     step = tape.steps[i]
-    return (
-        int(tape.values[step.operands[0]].shape[-1])
-        if step.op in ("dot", "sum") and tape.values[i].size
-        else 0
-    )
+    sums = step.op in ("dot", "sum") and tape.values[i].size
+    return int(tape.values[step.operands[0]].shape[-1]) if sums else 0
 
 
 def _sums_of(bias_place: int | None, call: Call) -> Sums:
     """A sum is a product with ones, and the addition of a bias is a sum of one term."""
     step, operands = call.step, call.operands
     if step.op == "sum":
-        n = operands[0].shape[-1]
-        return Sums(
-            step.floats, operands[0].reshape(math.prod(operands[0].shape[:-1]), n), np.ones((1, n)), None
-        )
+        *lead, n = operands[0].shape
+        return Sums(step.floats, operands[0].reshape(math.prod(lead), n), np.ones((1, n)), None)
     bias = None if bias_place is None else np.broadcast_to(operands[bias_place], call.value.shape).ravel()
     if step.op == "dot":
         return Sums(step.floats, operands[0], operands[1], bias)
@@ -60,13 +55,13 @@ def of_step(
 ) -> Iterator[Scored]:
     """Up to `most` faults at this step. Each is also offered, at its score, for sums that may share it."""
     site, summed = _site(tape, i), length(tape, i) > 0
-    fellows = _groups(tape, i) if summed else []
+    alike = _groups(tape, i) if summed else []
     for predictor in islice((predictor for entry in entries for predictor in entry(site)), most):
         for variant, guess in enumerate(predictor(site.sums)):
             if summed or guess.about in ("bias", "no bias"):
                 effects = effects_of(gradient, guess.predicted.reshape(tape.values[i].shape) - tape.values[i])
                 shared = guess.about in ("rounding", "terms", "last term")
-                for group in fellows if shared else [(i,)]:
+                for group in alike if shared else [(i,)]:
                     yield Scored(_edit(tape, group, predictor, variant, guess), effects)
 
 

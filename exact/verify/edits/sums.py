@@ -77,11 +77,8 @@ class Sums:
         if self.bias is None or output.holds(self.floats.accumulate) or not least.any():
             return least
         bare = predicted - self.bias
-        for cast in (
-            rounded(bare, output, "down"),
-            rounded(bare, output, "up"),
-            rounded(observed - self.bias, output),
-        ):
+        neighbours = rounded(bare, output, "down"), rounded(bare, output, "up")
+        for cast in *neighbours, rounded(observed - self.bias, output):
             sums = cast + self.bias
             twice = rounded(rounded(sums, self.floats.accumulate, mode), output, mode)
             gap = gaps(cast, bare, self.floats)

@@ -60,6 +60,15 @@ class Step:
         return getattr(arithmetic, self.op)(*options, *operands)
 
 
+def ancestors(steps: Sequence[Step], last: int, first: int = 0) -> set[int]:
+    """A step and those that it needs. The search ends at `first`."""
+    needed = {last}
+    for i in range(last, first, -1):
+        if i in needed:
+            needed.update(steps[i].operands)
+    return needed
+
+
 @dataclass
 class Call:
     """One step as it is run again, for a change to read."""
@@ -170,11 +179,9 @@ class Tape:
         if step.op == "dot":
             return 2 if len(step.operands) == 3 else None
         for place, j in enumerate(step.operands if step.op == "add" else ()):
-            size, other = self.values[j].size, self.values[step.operands[1 - place]]
-            vector = (
-                1 < size == max(self.values[j].shape, default=0) and not self.given[step.operands[1 - place]]
-            )
-            if vector and self.steps[self.source(j)].op == "leaf" and other.size == self.values[i].size:
+            other, own = step.operands[1 - place], self.values[j]
+            vector = 1 < own.size == max(own.shape, default=0) and self.steps[self.source(j)].op == "leaf"
+            if vector and not self.given[other] and self.values[other].size == self.values[i].size:
                 return place
         return None
 

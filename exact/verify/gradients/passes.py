@@ -30,7 +30,7 @@ _SIDE = Node("Sign", ("x",), ("y",), {"kink": 1})
 class Recording(Recorder):
     """The steps of a run on an example. Constants stay exact beside their floats."""
 
-    greatest = prefix_sums = None  # type: ignore[assignment]  # so they are taken as maxima and sums of two
+    greatest = prefix_sums = None  # so they are taken as maxima and sums of two
 
     @np.errstate(all="ignore")
     def __init__(self, graph: Graph, examples: Mapping[str, NDArray[Any]]) -> None:

@@ -12,7 +12,7 @@ from exact.rational import as_numpy
 from exact.verify.bounds.interval import doubles, rounded
 from exact.verify.check import causes, network, sample
 from exact.verify.check.arguments import inputs_of
-from exact.verify.check.reach import reach_of
+from exact.verify.check.rows import reach_of
 from exact.verify.check.terms import Terms
 from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Problem
@@ -133,7 +133,7 @@ def has_narrow_inputs():
 def ranked(**misses):
     """The causes listed for 16 outputs that are off by 100, where each leaves these errors."""
     off, ones = np.full(16, 100.0), np.ones(16)
-    evidence = causes.Evidence(lambda predicted: off - predicted, off, ones, ones, ones > 0, 1 / 32)
+    evidence = causes.SumEvidence(lambda predicted: off - predicted, off, ones, ones, ones > 0, 1 / 32)
     return [
         fit.guess.name for fit in evidence.rank(Guess(name, "", off - left) for name, left in misses.items())
     ]

@@ -29,11 +29,8 @@ def examine_call(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, s
     """`stored` has the names of the model's own tensors."""
     call = _of_fixed_shape(call)
     operands = tensors_in((call.args, call.kwargs))
-    where = (
-        f"{'.'.join(names(call.op)[:2])} at {call.place}"
-        if call.place.file
-        else str(call.op).rsplit(".", 1)[0]
-    )
+    operator = ".".join(names(call.op)[:2])
+    where = f"{operator} at {call.place}" if call.place.file else operator
     signature = _Signature(call)
     step, weights = replace(signature.step, place=call.place), _weights(operands, stored)
     for i, result in enumerate(tensors_in(call.results)[: call.wanted]):
@@ -104,10 +101,10 @@ def _net(step: Step, result: int, constants: dict[int, Tensor]) -> Net:
     """Each tensor among the arguments is an input named by its position, unless it is a constant."""
     program = Program(steps=[step], outputs={(): list(refs_in(step.results))[result]})
     for i, ref in enumerate(refs_in((step.args, step.kwargs))):
-        if i in constants or 0 in ref.shape:
-            program.constants[ref] = (
-                constants[i] if i in constants else torch.empty(ref.shape, dtype=ref.dtype)
-            )
+        if i in constants:
+            program.constants[ref] = constants[i]
+        elif 0 in ref.shape:
+            program.constants[ref] = torch.empty(ref.shape, dtype=ref.dtype)
         else:
             program.inputs[f"x{i}"] = ref
     try:

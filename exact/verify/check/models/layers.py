@@ -73,13 +73,13 @@ class _Layer:
         self.observer.verify(result, read=False)
         if self.plain is torch.nn.Embedding and not _differ(own, result):
             with self.observer.paused(), untraced():
-                if _is_lookup(module, *given, result):
+                if _is_lookup(module, given, result):
                     return
         visit = self.nesting.current
         stock = self.plain is not type(module)
         extended = self.overridden and stock and not self.observer.read.isdisjoint(_extra_state(module))
         if self.plain:  # its result is judged whole, so it does not matter how its work was done
-            self.tally.excuse(visit.name)
+            self.tally.clear_unchecked(visit.name)
             self.observer.read.update(map(storage_of, filter(is_plain, module.parameters())))
         try:
             with self.observer.paused():
@@ -112,19 +112,19 @@ class _Layer:
             return [Piece(visit.name, visit.kind, only(net, output), feed, y, note) for output, y in pairs]
 
 
-def _is_lookup(module: Any, args: Any, kwargs: Any, result: Any) -> bool:
+def _is_lookup(module: Any, given: Any, result: Any) -> bool:
     """Whether an Embedding's subclass gave, bit for bit, one of the two things that such classes are for.
 
     Those are the rows at its argument times a number that it holds, as in Gemma and BART; and rows of its
     table at positions that it works out from several arguments, as in OPT. Its operators are judged as ever.
     """
-    table = module.weight
+    table, (args, kwargs) = module.weight, given
     if not (torch.is_tensor(result) and is_plain(result) and result.shape[-1:] == table.shape[1:]):
         return False
     if len(signature_of(module.forward).parameters) > 1:
         rows = {row.tobytes() for row in as_numpy(result).reshape(-1, table.shape[1])}
         return not rows.difference(row.tobytes() for row in as_numpy(table))
-    indices = next(iter((*args, *kwargs.values())), None)
+    indices: Any = next(iter((*args, *kwargs.values())), None)
     if not torch.is_tensor(indices) or indices.dtype not in (torch.int32, torch.int64):
         return False
     numbers = [x for name, x in vars(module).items() if type(x) is float and name not in module.__constants__]

@@ -22,7 +22,7 @@ from exact.verify.check.models.calls import examine_call
 from exact.verify.check.models.cuts import Cutter, Tap, tensors_of
 from exact.verify.check.models.layers import watch_layers
 from exact.verify.check.models.parts import Port, has_nan
-from exact.verify.check.models.ports import Parts
+from exact.verify.check.models.ports import Stretches
 from exact.verify.check.models.tally import Tally
 
 
@@ -62,7 +62,7 @@ def compare(reference: Any, x: object, port: Port, tally: Tally) -> None:
     code = _code(reference, x)
     cutter = Cutter(code, port, tally)
     _run(code, x, lambda arguments: code.run(arguments, cutter))
-    Parts(cutter, tally).judge()
+    Stretches(cutter, tally).judge()
 
 
 def _code(model: Any, x: object) -> Code:

@@ -12,7 +12,7 @@ from exact.verify.check.models.cuts import Cut, Cutter
 from exact.verify.check.models.tally import Piece, Tally
 
 
-class Parts:
+class Stretches:
     def __init__(self, cutter: Cutter, tally: Tally) -> None:
         self.cutter, self.cuts, self.tally = cutter, cutter.cuts, tally
         self.whole = cutter.recorder.program

@@ -6,7 +6,7 @@ must be well within the accumulator's rounding noise, one by one and together, a
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,16 @@ from exact.rational.reading import is_float
 from exact.threads import spans
 from exact.verify.bounds.honest import step_recipes
 from exact.verify.bounds.interval import Doubles, doubles
-from exact.verify.check import discrete, findings
+from exact.verify.check import discrete
 from exact.verify.check.arguments import arrays_of, only, same_shape
 from exact.verify.check.decisions import Decider
 from exact.verify.check.declaration import Declaration, main_recipe
+from exact.verify.check.findings import ROUNDING, Conclusion
 from exact.verify.check.imitation import is_algebraic
 from exact.verify.check.models.spread import Singles, Spreads
 from exact.verify.check.products import sole_product
 from exact.verify.check.records import Check, Element, Tolerance
+from exact.verify.check.summary import brief_record
 from exact.verify.reference import Reference
 from exact.verify.residuals import gaps, same, spacing
 
@@ -87,10 +89,8 @@ def _equal(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
     exact = Decider.following(net.graph, observed).run(net, x, Reference())
     if not (same_shape(exact.shape, observed.shape) and np.array_equal(exact.ravel(), observed.ravel())):
         return None
-    first = float(observed.flat[0]) if observed.dtype.kind in "biu" else 0.0
-    worst = Element((0,) * observed.ndim, first, None, 0.0, (first, first), 0.0)
-    allowed = Tolerance(0.0, 0.0, True, not exact.astype(bool).any())
-    return _record(discrete.EQUAL, floats, observed, worst, allowed)
+    equal, off = Conclusion("rounding", discrete.EQUAL), np.zeros(observed.size, bool)
+    return replace(discrete.record_of(equal, floats, observed, exact.ravel(), off), screened=True)
 
 
 def _reproduced(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check | None:
@@ -142,7 +142,7 @@ def _within_noise(
     seen = observed.reshape(-1, width)
     wide = _most_precise(recipe.accumulate for recipe in step_recipes(floats, arithmetic.dtypes))
     finest = floats if wide is floats.accumulate else floats.derived(accumulate=wide)
-    errors = _Errors.of(seen, exact, variance, finest) if arithmetic.roomy else None
+    errors = _Errors.of(seen, exact, variance, finest) if arithmetic.has_margin else None
     if errors is None or not errors.are_noise:
         return _correct(floats, observed, exact.ravel())
     unit = wide.unit_roundoff
@@ -218,12 +218,5 @@ def _passed(
     worst = Element(index, value, None, ulps if math.isfinite(ulps) else 0.0, (-math.inf, math.inf), reach)
     atol, rtol = atol + floats.output.smallest, 2 * floats.output.unit_roundoff
     zeros = not abs(near[0]) > 2 * atol and bool(np.abs(exact).max() <= atol / (1 - rtol))
-    return _record(findings.CONSISTENT, floats, observed, worst, Tolerance(atol, rtol, True, zeros))
-
-
-def _record(reason: str, floats: Floats, observed: NDArray[Any], worst: Element, allowed: Tolerance) -> Check:
-    none, counts = np.zeros((0, 0)), not is_float(observed.dtype)
-    return Check(
-        "rounding", reason, floats, observed.shape, worst, {}, None, allowed, none.ravel(), none,
-        discrete=counts, screened=True,
-    )  # fmt: skip
+    allowed = Tolerance(atol, rtol, True, zeros)
+    return brief_record(ROUNDING, floats, observed.shape, worst, allowed, screened=True)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Move, Value
 from exact.functions import function_named
-from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
+from exact.verify.bounds.interval import Doubles, rounded
 from exact.verify.bounds.sums import contract
 
 Singles: TypeAlias = NDArray[np.float32]
@@ -83,7 +83,7 @@ class Spreads(Arithmetic):
         self.sampling, self.sampled = sampling, False
         self.dtypes: set[str] = set()
         """The float types that steps have been taken in, other than the main one."""
-        self.roomy = False
+        self.has_margin = False
         """Whether it has met a long sum or a library function, for which the full test has room to spare."""
 
     @property
@@ -97,8 +97,7 @@ class Spreads(Arithmetic):
     def lift(self, values: object) -> Spread:
         if isinstance(values, Spread):
             return values
-        floats = floats_of(values)
-        return Spread(rounded(values, "float64") if floats is None else doubles(floats))
+        return Spread(rounded(values, "float64"))
 
     def dot(self, x: Value, w: Value, bias: Value | None = None) -> Spread:
         x, w = self.lift(x), self.lift(w)
@@ -123,8 +122,8 @@ class Spreads(Arithmetic):
         return Spread(total, variance if x.variance is None else variance + x.variance.sum(-1))
 
     def _summed(self, squares: Any, total: Doubles, terms: int, factor: float) -> Singles:
-        """`Yardstick` takes σ² to be at least u²·n/8·max(Σt², (Σt)²), and `factor` is at most n/8."""
-        self.roomy |= terms >= LONG
+        """`HonestErrors` takes σ² to be at least u²·n/8·max(Σt², (Σt)²), and `factor` is at most n/8."""
+        self.has_margin |= terms >= LONG
         variance: Singles = _squares(total)
         np.maximum(variance, squares, out=variance)
         variance *= factor if terms >= LONG else STEP
@@ -183,7 +182,7 @@ class Spreads(Arithmetic):
             carried = np.fmax(x.variance * _squares(slope), 0)  # a masked score passes on ∞·0, which is none
         if record.allowance is None:
             return _rounded(y, carried)
-        self.roomy = True
+        self.has_margin = True
         inner = record.intermediate and FORMULA * _squares(record.intermediate(x.value, y))
         return _rounded(y, carried, inner, own=LIBRARY)
 

@@ -93,7 +93,7 @@ class Tally:
         self._kinds.setdefault(name, kind)
         self._idle[name] = why
 
-    def excuse(self, name: str) -> None:
+    def clear_unchecked(self, name: str) -> None:
         """What could not be examined there so far does not matter."""
         self._flush()
         self.unchecked.pop(name, None)
@@ -103,7 +103,7 @@ class Tally:
         return {name for name, (_, check) in self._checks.items() if not check}
 
     def forget(self, name: str) -> None:
-        self.excuse(name)
+        self.clear_unchecked(name)
         self._checks.pop(name, None)
 
     def result(self, against: Against) -> LayerChecks:
@@ -157,7 +157,7 @@ def _declared(declaration: Declaration, piece: Piece) -> Declaration:
 def _screened(declaration: Declaration, piece: Piece) -> Check | None:
     x = alone(piece.x)
     floats = screen_recipe(piece.net, x, piece.observed, _declared(declaration, piece), piece.name)
-    return floats and screen(piece.net, x, piece.observed, floats)
+    return None if floats is None else screen(piece.net, x, piece.observed, floats)
 
 
 def _measured(declaration: Declaration, piece: Piece) -> Check | str:
