@@ -151,7 +151,7 @@ class Imitation(Reference):
             return np.asarray(record.float64(self._operand(x)))
         argument, result = np.abs(np.nan_to_num(self._operand(x))), super().apply(function, x)
         if record.allowance is None or not self.allowances:
-            return self._step(result)
+            return np.asarray(self._step(result))
         unit = self.steps.unit_roundoff * (self.steps != self.wide)
         allowed = functions.allowance(record, argument, np.abs(result), self.wide, unit)
         # The test allows three times the greatest imitated error, so this share grants the whole allowance.

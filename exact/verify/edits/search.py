@@ -155,10 +155,8 @@ def _fitted(evidence: Evidence, edit: Edit, fitted: Fitted, off: bool) -> TriedE
     unedited = TriedEdit(edit, fitted.start, evidence.tape, evidence.own_level)
     run = min([unedited, *starts], key=lambda each: each.level)
     for _ in range(10):
-        nudge, predicted = (
-            NUDGE * max(fitted.unit, abs(run.number - fitted.start)),
-            run.tape.output,
-        )
+        nudge = NUDGE * max(fitted.unit, abs(run.number - fitted.start))
+        predicted = run.tape.output
         spread = evidence.spread(predicted, run.level)
         nudged = evidence.tape.edited(edit.steps, run.number + nudge).output
         slope = finite((nudged - predicted) / nudge / spread)
