@@ -71,8 +71,9 @@ class Sample:
         if rms(z) > thresholds.SUM_SPREAD * max(1, rms(emulated).max()):
             return findings.SPREAD
         for direction in np.sign(terms.total[use]), 1:
-            honest = np.abs(np.mean(emulated * direction, 1)).max()
-            if abs(np.mean(z * direction)) > thresholds.SUM_DRIFT + 5 / np.sqrt(len(use)) + 2 * honest:
+            emulated_drift = np.abs(np.mean(emulated * direction, 1)).max()
+            chance = 5 / np.sqrt(len(use))
+            if abs(np.mean(z * direction)) > thresholds.SUM_DRIFT + chance + 2 * emulated_drift:
                 return findings.DRIFT
         if len(use) < 32:
             return None
