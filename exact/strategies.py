@@ -86,11 +86,8 @@ def inputs(
 def formats(*, custom: bool = True) -> st.SearchStrategy[Format]:
     """The named formats, and small ones whose overflow and underflow are easy to reach."""
     named = st.sampled_from(list(dict.fromkeys([*_COMMON, *FORMATS]))).map(Format.of)
-    return (
-        named | st.builds(Format.custom, st.integers(2, 24), st.integers(-20, 0), st.integers(1, 20))
-        if custom
-        else named
-    )
+    small = st.builds(Format.custom, st.integers(2, 24), st.integers(-20, 0), st.integers(1, 20))
+    return named | small if custom else named
 
 
 def orders(terms: int | None = None) -> st.SearchStrategy[Order]:
@@ -226,9 +223,8 @@ def _operands(
 
 
 def _signs(count: int) -> st.SearchStrategy[NDArray[np.int8]]:
-    return st.lists(st.sampled_from([1, -1]), min_size=count, max_size=count).map(
-        lambda s: np.array(s, np.int8)
-    )
+    signs = st.lists(st.sampled_from([1, -1]), min_size=count, max_size=count)
+    return signs.map(lambda drawn: np.array(drawn, np.int8))
 
 
 def _pick(draw: st.DrawFn, choice: Choice[T]) -> T:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from exact.capture.trees import DEEPEST, Path, is_array, is_tensor, leaves, replaced
+from exact.capture.trees import DEEPEST, Path, is_array, leaves, replaced
 from exact.errors import ExactError
 from exact.nets.graph import Shape, fresh
-from exact.rational import array
+from exact.rational import Array, array
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,13 @@ class Arguments:
         return {name: values[path] for name, path in self.paths.items()}
 
     @property
-    def has_tensors(self) -> bool:
-        return any(map(is_tensor, self.inputs.values()))
+    def row_shapes(self) -> dict[str, Shape] | None:
+        """The shape of one row of each input, if they all have the same number."""
+        shapes = {name: tuple(x.shape) for name, x in self.inputs.items()}
+        counts = {shape[:1] for shape in shapes.values()}
+        if len(counts) != 1 or any(len(shape) < 2 or 0 in shape for shape in shapes.values()):
+            return None
+        return {name: shape[1:] for name, shape in shapes.items()}
 
     def with_inputs(self, inputs: Mapping[str, Any]) -> "Arguments":
         return self.replacing({self.paths[name]: value for name, value in inputs.items()})
@@ -89,6 +94,14 @@ def with_arrays(arguments: Arguments) -> Arguments:
         return arguments
     tree = {name: array(v) if isinstance(v, list) else v for name, v in arguments.tree.items()}
     return Arguments(tree, arguments.positional)
+
+
+def sample_of(value: Any) -> Any:
+    """A NumPy array with about these values. Symbols have none, and ones stand in for them."""
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
+        return value
+    value = value if hasattr(value, "arrange") else array(value)
+    return np.asarray(value.round("float64")) if isinstance(value, Array) else np.ones(value.shape)
 
 
 def is_same(a: object, b: object) -> bool:

@@ -12,6 +12,8 @@ import numpy as np
 
 from exact.arithmetic import arrange
 from exact.capture.arguments import Arguments, with_arrays
+from exact.capture.captured import Captured
+from exact.capture.trees import is_tensor, leaves
 from exact.errors import ExactError, RunError
 from exact.files.atomic import write_atomically
 from exact.files.models import ENDINGS, allow, encode, read
@@ -42,9 +44,9 @@ def load(
     if is_code(source):
         if example is None:
             allow(given, "code", "input_shape")
-            return _from_shapes(source, input_shape)
-        allow(given, "code with an example", "example")
-        return cast(Net, _from_example(source, example))
+        else:
+            allow(given, "code with an example", "example")
+        return _captured(source, example, input_shape=input_shape)
     if is_onnx(source):
         from exact.files.onnx.read import from_proto
 
@@ -80,7 +82,7 @@ def as_net(model: Any, input_shape: Sequence[Any] | None = None) -> Net:
             raise ExactError(
                 "the weights hold SymPy expressions; put rational numbers in their place with subs"
             )
-        return getattr(model, "for_batches", lambda: model)()
+        return model.for_batches() if isinstance(model, Captured) else model
     if not (isinstance(model, str | os.PathLike) or is_onnx(model)):
         raise ExactError(
             f"cannot load a network from type {type(model).__name__}; "
@@ -93,7 +95,7 @@ def with_inputs(model: Any, x: Any) -> tuple[Net, Any]:
     """A Net that holds for x, and x as its inputs. For code, x is the arguments, with any plain values."""
     if x is not None and is_code(model):
         return _at_example(model, x)
-    return model.at(x) if x is not None and hasattr(model, "at") else (as_net(model), x)
+    return model.at(x) if x is not None and isinstance(model, Captured) else (as_net(model), x)
 
 
 def as_pair(a: Any, b: Any, input_shape: Sequence[int] | None, x: Any) -> tuple[Net, Net, Any]:
@@ -104,8 +106,8 @@ def as_pair(a: Any, b: Any, input_shape: Sequence[int] | None, x: Any) -> tuple[
     if is_code(b) and x is not None and input_shape is None:
         with suppress(RunError):  # x may be laid flat
             return _pair_at_example(a, b, x)
-    if x is not None and (hasattr(a, "at") or hasattr(b, "at")):
-        (a, ours), (b, theirs) = (with_inputs(n, x) if hasattr(n, "at") else (n, x) for n in (a, b))
+    if x is not None and (isinstance(a, Captured) or isinstance(b, Captured)):
+        (a, ours), (b, theirs) = (with_inputs(n, x) if isinstance(n, Captured) else (n, x) for n in (a, b))
         x = theirs if ours is x else ours
     first = as_net(a, input_shape)
     shapes = list(first.input_shapes.values())
@@ -127,54 +129,49 @@ def with_other_inputs(models: Sequence[Any], x: Any, inputs: Mapping[str, Any]) 
 
 
 def _pair_at_example(a: Any, b: Any, x: Any) -> tuple[Net, Net, Any]:
+    inputs = with_arrays(Arguments.of(b, x)).inputs
     if is_code(a):
         batched = is_module(a) or is_module(b)
-        first = _from_example(a, x, batched)
+        first: Net = _captured(a, x, batched)
     else:  # x is a batch if it has an axis more than the other network's input
-        first, given = as_net(a), with_arrays(Arguments.of(b, x)).inputs.values()
+        first, given = as_net(a), inputs.values()
         batched = any(len(v.shape) > len(s) for v, s in zip(given, first.input_shapes.values(), strict=False))
-    second = _from_example(b, x, batched)
-    inputs = second.inputs_in(x)
+    second = _captured(b, x, batched)
     named = len(inputs) == 1 or set(inputs) == set(first.graph.inputs)
     return as_net(first), as_net(second), alone(inputs) if named else tuple(inputs.values())
 
 
 def _at_example(code: Any, x: Any) -> tuple[Net, Any]:
     try:
-        net = _from_example(code, x)
+        net = _captured(code, x)
     except RunError:
         with suppress(RunError):  # x may have no batch axis, which the module's own weights can tell
             return Net(load(code).graph), x
         raise
-    return Net(net.graph), alone(net.inputs_in(x))
+    return Net(net.graph), alone(with_arrays(Arguments.of(code, x)).inputs)
 
 
-def _from_example(code: Any, x: Any, batched: bool | None = None) -> Any:
+def _captured(code: Any, example: Any, batched: bool | None = None, input_shape: Any = None) -> Captured:
     """A function that is given no tensor is tried as NumPy code first, which saves a run to find that out."""
     from exact.capture import functions
 
-    if not is_module(code) and not Arguments.of(code, x).has_tensors:
+    def by(front_end: Any) -> Captured:
+        if example is None:
+            return cast(Captured, front_end.from_shapes(code, input_shape))
+        return cast(Captured, front_end.from_example(code, example, batched))
+
+    is_told = example is not None or input_shape is not None
+    if is_told and not is_module(code) and not any(is_tensor(x) for _, x in leaves(example)):
         try:
-            return functions.from_example(code, x, batched)
+            return by(functions)
         except ExactError:
-            if functions.is_numpy(code, x, None):
+            if functions.is_numpy(code, example, input_shape):
                 raise
-    return _torch_nets().from_example(code, x, batched)
-
-
-def _from_shapes(code: Any, input_shape: Any) -> Net:
-    from exact.capture import functions
-
-    is_numpy = not is_module(code) and functions.is_numpy(code, None, input_shape)
-    return cast(Net, (functions if is_numpy else _torch_nets()).from_shapes(code, input_shape))
-
-
-def _torch_nets() -> Any:
     if find_spec("torch") is None:
         raise ExactError("nothing in a function tells its input's shape; pass example= or input_shape=")
     from exact.capture.torch import nets
 
-    return nets
+    return by(nets)
 
 
 def is_network(given: object) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from exact.capture.numpy import call
+from exact.capture.numpy.graphs import call
 from exact.errors import ExactError, GuardError
 from tests.capture.traced import OTHER_A, OTHER_V, TABLE, A, V, graph_of
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import exact
-from exact.capture.numpy import call
+from exact.capture.numpy.graphs import call
 from exact.errors import ExactError
 from tests.capture.traced import OTHER_A, OTHER_V, TABLE, A, V, assert_holds_elsewhere, graph_of
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from exact.capture.arguments import Arguments
 from exact.capture.code import capture
-from exact.capture.numpy import call
+from exact.capture.numpy.graphs import call
 
 A, V = np.array([[1.5, -2, 0], [0.25, 3, -1]]), np.array([2, -0.5, 3])
 OTHER_A, OTHER_V = np.array([[0, 0.5, -1.25], [-4, 1, 2.5]]), np.array([0.75, 1.5, -2])

@@ -6,7 +6,7 @@ work on that array, and need no guard. Any other use pins the mask.
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,12 +53,13 @@ def _selection(t: Tracer, out: Any, mask: Any, whole: Any) -> Any:
 
 def _is_same(t: Tracer, a: str, b: str, depth: int = 6) -> bool:
     """Whether two values are computed alike, as `x < 0` is each time that it is written."""
-    constants = t.draft.constants
-    if a != b and a in constants and b in constants:
-        x, y = constants[a], constants[b]
+    if a == b:
+        return True
+    x, y = (cast(Any, t.draft.constants.get(name)) for name in (a, b))
+    if x is not None or y is not None:
         return isinstance(x, np.ndarray) and x.dtype == getattr(y, "dtype", None) and np.array_equal(x, y)
     m, n = (next((node for node in reversed(t.draft.nodes) if node.outputs == (v,)), None) for v in (a, b))
-    if a == b or not (depth and m and n):
-        return a == b
+    if not (depth and m and n):
+        return False
     alike = (m.op, m.attributes, len(m.inputs)) == (n.op, n.attributes, len(n.inputs))
     return alike and all(_is_same(t, x, y, depth - 1) for x, y in zip(m.inputs, n.inputs, strict=True))

@@ -48,10 +48,9 @@ def bytes_of(storage: Any) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def checksum(tensor: Tensor, start: int = 0) -> int:
-    """Of the whole of its storage."""
-    content = bytes_of(tensor.untyped_storage()).cpu()
-    return xxh3_64_intdigest(np.from_dlpack(content).data, start)  # numpy() would forbid resizing it
+def checksum(storage: Any) -> int:
+    content = bytes_of(storage).cpu()
+    return xxh3_64_intdigest(np.from_dlpack(content).data)  # numpy() would forbid resizing it
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

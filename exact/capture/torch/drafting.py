@@ -41,14 +41,14 @@ def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
         found[ref] = _at_its_batch_size(draft, name)
     guard, transposed = "", {}
     for step in program.steps:
-        draft.source = (
-            Source(step.place.file, step.place.line, step.place.offset) if step.place.file else None
-        )
+        place = step.place
+        draft.source = Source(place.file, place.line, place.offset) if place.file else None
         if step.op is GUARD:
-            draft.place, condition = step.place.module or "guard", found[step.args[0]]
-            guard = draft.add("Guard", guard or condition, condition, reads=f"a value at {step.place}")
+            draft.place, condition = place.module or "guard", found[step.args[0]]
+            guard = draft.add("Guard", guard or condition, condition, reads=f"a value at {place}")
         else:
-            transposed.update({step.results: step.args[0]} if step.op is aten.t.default else {})
+            if step.op is aten.t.default:
+                transposed[step.results] = step.args[0]
             results = _dense(draft, step, found, transposed) or _lowered(draft, step, found)
             found.update(zip(refs_in(step.results), results, strict=True))
     refuse(draft.unsupported, "compute those steps outside, and pass their results in")
@@ -57,9 +57,8 @@ def drafted(program: Program, one_batch_size: bool = False) -> Drafted:
         name = found[ref]
         if guard or path or name in draft.constants or name in draft.inputs:
             draft.place = draft.name(result_name(path))
-            name = draft.add(
-                *(("Guard", name, guard) if guard else ("Identity", name)), outputs=[draft.place]
-            )
+            last = ("Guard", name, guard) if guard else ("Identity", name)
+            name = draft.add(*last, outputs=[draft.place])
         outputs.append(name)
     live = Graph(draft.inputs, tuple(draft.nodes), draft.constants, tuple(outputs)).pruned()
     draft.nodes, draft.constants = list(live.nodes), dict(live.constants)

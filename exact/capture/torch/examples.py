@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from exact.capture.arguments import Arguments, required
+from exact.capture.arguments import Arguments, required, sample_of
 from exact.capture.torch.dispatch import Tensor
 from exact.capture.torch.state import Snapshot
 from exact.errors import ExactError
 from exact.nets.graph import Shape
-from exact.rational import Array, array
+from exact.rational import Array
 
 ROWS = 2
 """The batch size of an example that is made up."""
@@ -27,17 +27,13 @@ def model_tensor(snapshot: Snapshot) -> Tensor | None:
 
 
 def tensor_of(value: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
-    """A tensor with about these values. Symbols have none, and ones stand in for them."""
-    tensor = value if isinstance(value, torch.Tensor) else _from_numbers(value).to(device)
+    tensor = value if isinstance(value, torch.Tensor) else _from_numpy(sample_of(value)).to(device)
     if dtype in (None, tensor.dtype):
         return tensor
     return tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
 
 
-def _from_numbers(value: Any) -> Tensor:
-    if not isinstance(value, np.ndarray) or value.dtype.kind in "OU":
-        value = value if hasattr(value, "arrange") else array(value)
-        value = value.round("float64") if isinstance(value, Array) else np.ones(value.shape)
+def _from_numpy(value: Any) -> Tensor:
     name = value.dtype.name
     if not isinstance(own := getattr(torch, name, None), torch.dtype):
         raise ExactError(f"PyTorch has no {name}; convert the input to float32")

@@ -132,5 +132,5 @@ def _general(code: Code, samples: Sequence[Arguments]) -> Drafted:
         if recording.program.guarded or recording.recorder.size_uses != recordings[0].recorder.size_uses:
             raise Unsupported
     found = opened([drafted(recording.program) for recording in recordings])
-    code.confirm(samples[-1], recordings[-1])
+    code.confirm(samples[1], recordings[1])  # the smallest in which every open axis has grown
     return found

@@ -11,6 +11,7 @@ import torch
 from exact.capture.torch import dispatch
 from exact.capture.torch.aten.private import Operator, names
 from exact.capture.torch.dispatch import Tensor, is_plain, tensors_in
+from exact.capture.torch.memory import Layout
 from exact.capture.trees import mapped
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu"}
@@ -50,6 +51,6 @@ def _is_large_product(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
 
 def _key(op: Operator, args: Any, kwargs: dict[str, Any]) -> Hashable:
     def content(x: Tensor) -> object:
-        return x.dtype, x.shape, x.stride(), x.storage_offset(), x.is_neg(), dispatch.checksum(x)
+        return Layout.of(x), x.is_neg(), dispatch.checksum(x.untyped_storage())
 
     return op, repr(mapped(content, (tuple(args), kwargs), torch.Tensor))

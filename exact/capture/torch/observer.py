@@ -100,7 +100,7 @@ class Observer(dispatch.Listener):
             return self._opaque(op, args, kwargs, "updates running statistics in training mode; call .eval()")
         with dispatch.unwatched():
             if name in kinds.EMPTY:
-                return self._empty(op(*args, **kwargs))
+                return self._provenance.allocated(op(*args, **kwargs))
             if written := dispatch.targets(op, args, kwargs):
                 return self._writing(op, args, kwargs, written)
             self.verify((args[kinds.filling(op, args) is not None :], kwargs))
@@ -114,12 +114,6 @@ class Observer(dispatch.Listener):
                 self._provenance.trust([tensor])
                 if self.exported and tensor.numel():
                     self._missed(_FROM_PYTHON)
-        return tensor
-
-    def _empty(self, tensor: Tensor) -> Tensor:
-        if is_plain(tensor):
-            with untraced():
-                self._provenance.allocated(tensor)
         return tensor
 
     def _opaque(self, op: Operator, args: Any, kwargs: dict[str, Any], why: str) -> Any:

@@ -10,6 +10,8 @@ from exact.capture.torch.aten.private import Operator
 from exact.capture.torch.dispatch import Tensor
 from exact.capture.trees import Path, flattened, mapped
 
+aten = torch.ops.aten
+
 GUARD = object()
 """In place of an operator: the rest of the run holds only if the step's one argument is true."""
 
@@ -34,10 +36,8 @@ class Place:
     offset: int = 0
 
     def __str__(self) -> str:
-        return (
-            ", ".join(filter(None, (self.module, self.file and f"{self.file}:{self.line}")))
-            or "the top level"
-        )
+        parts = self.module, self.file and f"{self.file}:{self.line}"
+        return ", ".join(filter(None, parts)) or "the top level"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,37 +75,28 @@ class Program:
         return ref
 
     def add(
-        self, op: Operator | str, *args: Any, shape: Any, dtype: torch.dtype = None, **kwargs: Any
+        self, op: Operator | str, *args: Any, shape: Any, dtype: torch.dtype = None, varies: bool = False
     ) -> Ref:
         """A step that the run implies. Its result has the first argument's dtype, unless one is given."""
-        varies = kwargs.pop("varies", False) or any(ref.varies for ref in refs_in(args))
+        varies = varies or any(ref.varies for ref in refs_in(args))
         result = Ref(tuple(shape), dtype or args[0].dtype, varies)
+        kwargs = {"dtype": dtype} if op in (aten._to_copy.default, aten.full.default) else {}
         self.steps.append(Step(op, args, kwargs, result, self.place))
         return result
 
     def reshaped(self, ref: Ref, shape: tuple[int, ...]) -> Ref:
-        return (
-            ref if ref.shape == shape else self.add(torch.ops.aten.reshape.default, ref, shape, shape=shape)
-        )
+        return ref if ref.shape == shape else self.add(aten.reshape.default, ref, shape, shape=shape)
 
     def expanded(self, ref: Ref, shape: Any) -> Ref:
-        if ref.shape == shape:
-            return ref
-        return self.add(torch.ops.aten.expand.default, ref, list(shape), shape=shape)
+        return ref if ref.shape == shape else self.add(aten.expand.default, ref, list(shape), shape=shape)
 
     def converted(self, ref: Ref, dtype: torch.dtype) -> Ref:
-        if ref.dtype == dtype:
-            return ref
-        result = Ref(ref.shape, dtype, ref.varies)
-        self.steps.append(Step(torch.ops.aten._to_copy.default, (ref,), {"dtype": dtype}, result, self.place))
-        return result
+        return (
+            ref if ref.dtype == dtype else self.add(aten._to_copy.default, ref, shape=ref.shape, dtype=dtype)
+        )
 
     def filled(self, shape: Any, value: Any, dtype: torch.dtype) -> Ref:
-        result = Ref(tuple(shape), dtype, False)
-        self.steps.append(
-            Step(torch.ops.aten.full.default, (list(shape), value), {"dtype": dtype}, result, self.place)
-        )
-        return result
+        return self.add(aten.full.default, list(shape), value, shape=shape, dtype=dtype)
 
     def guard(self, condition: Ref) -> None:
         self.steps.append(Step(GUARD, (condition,), {}, (), self.place))

@@ -5,10 +5,12 @@ Work that bypasses the dispatcher shows as memory that nothing made, that nothin
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
-from exact.capture.torch.dispatch import Storage, Tensor, checksum, storage_of
+from exact.capture.torch.aten.private import untraced
+from exact.capture.torch.dispatch import Tensor, checksum, is_plain
 
 _KERNEL = "as by a Triton, C++ or NumPy kernel"
 FOREIGN = (
@@ -20,34 +22,33 @@ UNWRITTEN = "it reads an empty tensor that no PyTorch operator has filled"
 
 class Provenance:
     def __init__(self) -> None:
-        self._sums: dict[Storage, int] = {}
-        self._room = 0
-        self._unwritten: dict[Storage, Tensor] = {}
+        self._sums = WeakKeyDictionary[Any, int]()
+        self._unwritten = WeakKeyDictionary[Any, Tensor]()
         """For a storage that was allocated empty: True at each byte that no operator has written."""
-        self._flags: dict[Storage, str] = {}
+        self._flags = WeakKeyDictionary[Any, str]()
 
     def __contains__(self, tensor: Tensor) -> bool:
-        return storage_of(tensor) in self._sums
+        return tensor.untyped_storage() in self._sums
 
     def trust(self, tensors: Iterable[Tensor]) -> None:
         """Their storages are right as they stand."""
-        for key, tensor in {storage_of(tensor): tensor for tensor in tensors}.items():
-            self._sums[key] = checksum(tensor)
-        if len(self._sums) > self._room:  # the keys of freed storages keep the heap from closing up
-            self._sums = {key: value for key, value in self._sums.items() if not key.expired()}
-            self._room = len(self._sums) + len(self._sums) // 16 + 2
+        for storage in {tensor.untyped_storage() for tensor in tensors}:
+            self._sums[storage] = checksum(storage)
 
     def flag(self, tensor: Tensor, why: str) -> None:
         """That is a problem only if the tensor is read."""
-        self._flags[storage_of(tensor)] = why
+        self._flags[tensor.untyped_storage()] = why
 
-    def allocated(self, tensor: Tensor) -> None:
-        self.trust([tensor])
-        self._unwritten = {key: mask for key, mask in self._unwritten.items() if not key.expired()}
-        self._unwritten[storage_of(tensor)] = torch.ones(tensor.untyped_storage().nbytes(), dtype=torch.bool)
+    def allocated(self, tensor: Tensor) -> Tensor:
+        with untraced():
+            if is_plain(tensor):
+                self.trust([tensor])
+                storage = tensor.untyped_storage()
+                self._unwritten[storage] = torch.ones(storage.nbytes(), dtype=torch.bool)
+        return tensor
 
     def has_gaps(self, tensor: Tensor) -> bool:
-        return storage_of(tensor) in self._unwritten and bool(self._gaps(tensor).any())
+        return tensor.untyped_storage() in self._unwritten and bool(self._gaps(tensor).any())
 
     def written(self, tensor: Tensor, where: Any = True) -> None:
         """An operator has written the tensor's elements, or those under a mask."""
@@ -59,7 +60,7 @@ class Provenance:
         """Why the tensor is not accounted for. It is said once, and the storage is then taken as it is."""
         if not tensor.numel():
             return None
-        key, now = storage_of(tensor), checksum(tensor)
+        now = checksum(key := tensor.untyped_storage())
         why = FOREIGN if key not in self._sums else CHANGED if self._sums[key] != now else None
         if why is None and read:
             why = UNWRITTEN if self.has_gaps(tensor) else self._flags.pop(key, None)
@@ -70,10 +71,9 @@ class Provenance:
 
     def _gaps(self, tensor: Tensor) -> Tensor:
         """A view of the mask, with the tensor's axes and one more over each element's bytes."""
-        key, size = storage_of(tensor), tensor.itemsize
-        if (grown := tensor.untyped_storage().nbytes() - len(self._unwritten[key])) > 0:
+        key, size = tensor.untyped_storage(), tensor.itemsize
+        if (grown := key.nbytes() - len(self._unwritten[key])) > 0:
             self._unwritten[key] = torch.cat([self._unwritten[key], torch.ones(grown, dtype=torch.bool)])
         strides = [step * size for step in tensor.stride()]
-        return self._unwritten[key].as_strided(
-            [*tensor.shape, size], [*strides, 1], tensor.storage_offset() * size
-        )
+        start = tensor.storage_offset() * size
+        return self._unwritten[key].as_strided([*tensor.shape, size], [*strides, 1], start)

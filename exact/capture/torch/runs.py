@@ -180,9 +180,7 @@ def copied(arguments: Arguments) -> Arguments:
 
 def _kept(result: Any) -> dict[Path, Any]:
     """Copies, since a result may share memory that is about to be put back."""
-    return {
-        path: v.detach().clone() if isinstance(v, torch.Tensor) else plain(v) for path, v in leaves(result)
-    }
+    return {path: v.detach().clone() if torch.is_tensor(v) else plain(v) for path, v in leaves(result)}
 
 
 def _fresh(arguments: Arguments, integers: bool) -> Arguments:
@@ -197,10 +195,7 @@ def _fresh(arguments: Arguments, integers: bool) -> Arguments:
 
 def _replayed(program: Program, inputs: dict[str, Tensor], memo: Memo) -> dict[Path, Tensor]:
     """The program's outputs, from PyTorch's own kernels. A value is dropped after its last reader."""
-    values = {
-        **program.constants,
-        **{ref: inputs[name].detach().clone() for name, ref in program.inputs.items()},
-    }
+    values = program.constants | {ref: inputs[name].detach().clone() for name, ref in program.inputs.items()}
     final = {ref: step for step in program.steps for ref in refs_in((step.args, step.kwargs))}
     final.update(dict.fromkeys(program.outputs.values()))  # type: ignore[arg-type]
     with torch.enable_grad(), untraced():  # or else some kernels leave out what their gradients need

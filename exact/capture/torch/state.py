@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
 from exact.capture.holders import Holder
 from exact.capture.state import State
 from exact.capture.torch import dispatch
-from exact.capture.torch.dispatch import Storage, Tensor, is_plain, storage_of, tensors_in
+from exact.capture.torch.dispatch import Tensor, is_plain, storage_of, tensors_in
 from exact.capture.torch.memo import Memo
 from exact.capture.torch.memory import Layout
 
@@ -45,8 +46,8 @@ class Snapshot(State):
     @contextmanager
     def preserved_by_copy(self) -> Iterator[None]:
         """As `preserved`, with no mode for the code to notice. Parameters are taken not to be written to."""
-        state = (t for t in self.held if is_plain(t) and not isinstance(t, torch.nn.Parameter))
-        copies = [(tensor.untyped_storage(), tensor.untyped_storage().clone()) for tensor in state]
+        state = [tensor for tensor in self.held if not isinstance(tensor, torch.nn.Parameter)]
+        copies = [(storage, storage.clone()) for storage in _storages(state)]
         try:
             yield
         finally:
@@ -68,11 +69,8 @@ class Snapshot(State):
 
     def digest(self) -> int:
         """Changes when any tensor's memory does."""
-        storages = {storage_of(tensor): tensor for tensor in self.tensors.values()}
-        digest = 0
-        for tensor in storages.values():
-            digest = dispatch.checksum(tensor, digest)
-        return digest
+        storages = dict.fromkeys(tensor.untyped_storage() for tensor in self.tensors.values())
+        return hash(tuple(map(dispatch.checksum, storages)))
 
     def _enter(self, value: Any, name: str) -> list[tuple[Any, Any]]:
         if isinstance(value, torch.Tensor):
@@ -113,24 +111,24 @@ class _Writes:
 
     def __init__(self, memo: Memo | None) -> None:
         self._memo = memo
-        self._made: set[Storage] = set()
-        self._room = 0
-        self._copies: dict[Storage, tuple[Any, Any]] = {}
+        self._made, self._copies = WeakSet[Any](), dict[Any, Any]()
 
     def __call__(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with dispatch.unwatched():
             written = dispatch.targets(op, args, kwargs) + dispatch.statistics(op, args, kwargs)
-            for tensor in filter(is_plain, written):
-                if (key := storage_of(tensor)) not in self._made and key not in self._copies:
-                    self._copies[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
-            given = set(map(storage_of, filter(is_plain, tensors_in((args, kwargs)))))
+            for storage in _storages(written):
+                if storage not in self._made and storage not in self._copies:
+                    self._copies[storage] = storage.clone()
+            given = _storages((args, kwargs))
             result = self._memo.noting(op, args, kwargs) if self._memo else op(*args, **kwargs)
-            self._made |= set(map(storage_of, filter(is_plain, tensors_in(result)))) - given
-            if len(self._made) > self._room:  # as in `Provenance`
-                self._made = {key for key in self._made if not key.expired()}
-                self._room = len(self._made) + len(self._made) // 16 + 2
+            self._made.update(_storages(result) - given)
             return result
 
     def undo(self) -> None:
-        for storage, copy in self._copies.values():
+        for storage, copy in self._copies.items():
             storage[: len(copy)].copy_(copy)
+
+
+def _storages(tree: Any) -> set[Any]:
+    """PyTorch keeps one object for each storage for as long as the storage lives."""
+    return {tensor.untyped_storage() for tensor in tensors_in(tree) if is_plain(tensor)}

@@ -101,8 +101,8 @@ OPERATORS: dict[str, Operator] = {
     "CumSum": Operator(
         scans.cumulative(scans.sums, 0), static=(1,), mixes=_given_axis, linear=(0,), monotone=True
     ),
-    "ReduceL1": _reduction(reductions.taxicab),
-    "ReduceL2": _reduction(reductions.length),
+    "ReduceL1": _reduction(reductions.l1_norm),
+    "ReduceL2": _reduction(reductions.l2_norm),
     "ReduceLogSumExp": _reduction(reductions.log_sum_exp),
     "ReduceMax": _reduction(reductions.greatest, monotone=True),
     "ReduceMean": _reduction(reductions.average, linear=(0,), monotone=True),

@@ -158,11 +158,8 @@ def rotary_embedding(
     if width > heads.shape[4] or any(len(t.shape) != 4 or 2 * t.shape[3] != width for t in (cos, sin)):
         raise ExactError(f"angles of shape {cos.shape[1:]} do not turn {width} features; check the sizes")
     cos, sin = along(cos, 2, None), along(sin, 2, None)
-    halves = (
-        (slice(0, width, 2), slice(1, width, 2))
-        if interleaved
-        else (slice(width // 2), slice(width // 2, width))
-    )
+    split = slice(width // 2), slice(width // 2, width)
+    halves = (slice(0, width, 2), slice(1, width, 2)) if interleaved else split
     a, b = (along(heads, 4, half) for half in halves)
     pair = (
         minus(ar, ar.multiply(cos, a), ar.multiply(sin, b)),

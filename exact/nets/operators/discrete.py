@@ -12,14 +12,7 @@ from exact.errors import ExactError, UndecidedError
 from exact.functions import FUNCTIONS
 from exact.nets.infinities import Extended
 from exact.nets.operators.formulas import Formula
-from exact.nets.operators.operands import (
-    aligned,
-    holdable,
-    is_blank,
-    is_discrete,
-    known,
-    scalar,
-)
+from exact.nets.operators.operands import aligned, holdable, is_blank, is_discrete, known, scalar
 from exact.rational import Array, array
 from exact.rational.reading import is_float
 from exact.threads import spans

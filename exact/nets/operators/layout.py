@@ -154,13 +154,8 @@ def gather(ar: Arithmetic, x: Value, indices: Value, *, axis: int = 0) -> Value:
     if indices.shape[0] == 1:
         return arrange(x, lambda a: a.take(indices[0], axis))
     samples = np.arange(x.shape[0]).reshape(-1, *[1] * (indices.ndim - 1))
-    picked = range(1, indices.ndim)
-    return arrange(
-        x,
-        lambda a: np.moveaxis(
-            np.moveaxis(a, axis, 1)[samples, indices], picked, [axis - 1 + i for i in picked]
-        ),
-    )
+    picked, places = range(1, indices.ndim), range(axis, axis + indices.ndim - 1)
+    return arrange(x, lambda a: np.moveaxis(np.moveaxis(a, axis, 1)[samples, indices], picked, places))
 
 
 def gather_elements(ar: Arithmetic, x: Value, indices: Value, *, axis: int = 0) -> Value:
@@ -191,14 +186,11 @@ def pad(
     ndim = len(x.shape)
     chosen = range(1, ndim) if axes is None else [position(axis, ndim) for axis in axes]
     for axis, (before, after) in zip(chosen, pads.reshape(2, -1).T.tolist(), strict=True):
-        if mode != "wrap":  # an end may mirror what the other removes, or cut into what it adds
-            x = _cut(
-                _pad_axis(ar, x, axis, (max(before, 0), max(after, 0)), value, mode), axis, before, after
-            )
-        else:
-            x = _pad_axis(
-                ar, _cut(x, axis, before, after), axis, (max(before, 0), max(after, 0)), value, mode
-            )
+        added = max(before, 0), max(after, 0)
+        if mode == "wrap":
+            x = _pad_axis(ar, _cut(x, axis, before, after), axis, added, value, mode)
+        else:  # an end may mirror what the other removes, or cut into what it adds
+            x = _cut(_pad_axis(ar, x, axis, added, value, mode), axis, before, after)
     return x
 
 

@@ -34,10 +34,9 @@ def is_inf(ar: Arithmetic, x: Value, *, detect_negative: int = 1, detect_positiv
 
 def surely_infinite(ar: Arithmetic, x: Value, detect_positive: int = 1) -> Value:
     """For an operator that treats infinities apart. Where bounds cannot tell, its plain formula gives NaN."""
+    defined = replace(x, undefined="") if isinstance(x, Extended) else x
     with suppress(UndecidedError):
-        return is_inf(
-            ar, replace(x, undefined="") if isinstance(x, Extended) else x, detect_positive=detect_positive
-        )
+        return is_inf(ar, defined, detect_positive=detect_positive)
     return np.zeros(x.shape, bool)
 
 

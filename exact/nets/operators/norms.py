@@ -101,9 +101,9 @@ def layer_norm(
     mean, centred, variance = _moments(inner, carried(x, ar, inner), axes)
     deviation = root(inner, variance, epsilon)
     y = _scaled(ar, carried(inner.divide(centred, deviation), inner, ar), scale, bias)
-    return (
-        (y, inner.store(mean), inner.store(inner.divide(ONE, deviation)))[:results] if results > 1 else (y,)
-    )
+    if results == 1:
+        return (y,)
+    return (y, inner.store(mean), inner.store(inner.divide(ONE, deviation)))[:results]
 
 
 def rms_norm(

@@ -58,11 +58,11 @@ class Cell:
         return self.ar.add(y, self.ar.multiply(along(self.gate(self.peepholes, i, 1), 1, None), c))
 
 
-def _plain(cell: Cell, x: Value, state: State) -> State:
+def _rnn(cell: Cell, x: Value, state: State) -> State:
     return (cell.activations[0](cell.total(x, state[0], 0)),)
 
 
-def _gated(cell: Cell, x: Value, state: State, linear_before_reset: int) -> State:
+def _gru(cell: Cell, x: Value, state: State, linear_before_reset: int) -> State:
     ar, (f, g), (h,) = cell.ar, cell.activations, state
     update, reset = f(cell.total(x, h, 0)), f(cell.total(x, h, 1))
     if linear_before_reset:
@@ -72,11 +72,11 @@ def _gated(cell: Cell, x: Value, state: State, linear_before_reset: int) -> Stat
     return (ar.add(ar.multiply(minus(ar, ONE, update), candidate), ar.multiply(update, h)),)
 
 
-def _long(cell: Cell, x: Value, state: State, input_forget: int) -> State:
+def _lstm(cell: Cell, x: Value, state: State, input_forget: int) -> State:
     ar, (f, g, squash), (h, c) = cell.ar, cell.activations, state
-    admit = f(cell.total(x, h, 0, c))
-    keep = minus(ar, ONE, admit) if input_forget else f(cell.total(x, h, 2, c))
-    c = ar.add(ar.multiply(keep, c), ar.multiply(admit, g(cell.total(x, h, 3))))
+    input_gate = f(cell.total(x, h, 0, c))
+    forget_gate = minus(ar, ONE, input_gate) if input_forget else f(cell.total(x, h, 2, c))
+    c = ar.add(ar.multiply(forget_gate, c), ar.multiply(input_gate, g(cell.total(x, h, 3))))
     return ar.multiply(f(cell.total(x, h, 1, c)), squash(c)), c
 
 
@@ -114,9 +114,9 @@ def recurrent(gates: int, usual: Sequence[str]) -> Callable[..., tuple[Value, ..
         holdable([*x.shape[1:3], len(backward), gates * size])
         named = list(_activations(ar, activations or [*usual] * 2, activation_alpha, activation_beta))
         step: Any = {
-            1: _plain,
-            3: partial(_gated, linear_before_reset=linear_before_reset),
-            4: partial(_long, input_forget=input_forget),
+            1: _rnn,
+            3: partial(_gru, linear_before_reset=linear_before_reset),
+            4: partial(_lstm, input_forget=input_forget),
         }[gates]
         found = []
         for i, reverse in enumerate(backward):
@@ -140,9 +140,9 @@ def recurrent(gates: int, usual: Sequence[str]) -> Callable[..., tuple[Value, ..
 
 
 def _of_direction(i: int, x: Value | None, part: slice = slice(None)) -> Value:
-    return (
-        x if x is None else memo(x, ("direction", i, part.start), lambda: arrange(x, lambda a: a[:, i, part]))
-    )
+    if x is None:
+        return None
+    return memo(x, ("direction", i, part.start), lambda: arrange(x, lambda a: a[:, i, part]))
 
 
 def _activations(

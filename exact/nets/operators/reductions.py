@@ -10,14 +10,7 @@ from exact.errors import ExactError
 from exact.nets.operators.elementwise import ONE, ZERO
 from exact.nets.operators.formulas import magnitude, minus
 from exact.nets.operators.logic import surely_infinite
-from exact.nets.operators.operands import (
-    Integers,
-    along,
-    is_discrete,
-    last,
-    position,
-    scalar,
-)
+from exact.nets.operators.operands import Integers, along, is_discrete, last, position, scalar
 from exact.rational import Enclosure
 
 Fold = Callable[[Arithmetic, Value], Value]
@@ -41,11 +34,11 @@ def squares(ar: Arithmetic, x: Value) -> Value:
     return ar.sum(ar.square(x))
 
 
-def length(ar: Arithmetic, x: Value) -> Value:
+def l2_norm(ar: Arithmetic, x: Value) -> Value:
     return ar.apply("sqrt", squares(ar, x))
 
 
-def taxicab(ar: Arithmetic, x: Value) -> Value:
+def l1_norm(ar: Arithmetic, x: Value) -> Value:
     return ar.sum(magnitude(ar, x))
 
 

@@ -130,14 +130,12 @@ def over_windows(
         y = work(arrange(arrange(x, gather), lambda a: a.transpose(2, 0, 3, 1)), some)
         split = (y.shape[0], groups, row.stop - row.start, part.stop - part.start, *counts[1:], y.shape[-1])
         shape = (split[0], split[2], groups * split[-1], *split[3:-1])
-        return arrange(
-            y, lambda a: a.reshape(split).transpose(0, 2, 1, 3 + n, *range(3, 3 + n)).reshape(shape)
-        )
+        order = (0, 2, 1, 3 + n, *range(3, 3 + n))
+        return arrange(y, lambda a: a.reshape(split).transpose(order).reshape(shape))
 
     def cut(length: int, each: int, axis: int, make: Callable[[slice], Value]) -> Value:
-        return joined(
-            ar, [make(span) for span in spans(length, budget // max(each, 1)) or [slice(0, 0)]], axis
-        )
+        parts = spans(length, budget // max(each, 1)) or [slice(0, 0)]
+        return joined(ar, list(map(make, parts)), axis)
 
     def image(some: slice, row: slice) -> Value:
         return cut(first.count, line, 3, lambda part: block(some, row, part))
@@ -206,9 +204,8 @@ def max_pool(
 def _compact(index: NDArray[np.int64]) -> slice | NDArray[np.int64]:
     """A slice where one picks the same, since it copies nothing."""
     steps = np.unique(np.diff(index))
-    return (
-        slice(int(index[0]), int(index[-1]) + 1, int(steps[0])) if len(steps) == 1 and steps[0] > 0 else index
-    )
+    is_even = len(steps) == 1 and steps[0] > 0
+    return slice(int(index[0]), int(index[-1]) + 1, int(steps[0])) if is_even else index
 
 
 def _winners(ar: Arithmetic, x: Value, axes: Sequence[Sweep], storage_order: int) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.capture.numpy import call
+from exact.capture.numpy.graphs import call
 from exact.errors import ExactError
 from exact.nets.net import Net
 from exact.rational import rationals

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Value
-from exact.capture.numpy import call
+from exact.capture.numpy.graphs import call
 from exact.capture.numpy.trace import Untraceable
 from exact.errors import ExactError
 from exact.floats import Floats

@@ -4,6 +4,7 @@ A few operators have rows here, and PyTorch's own decompositions bring the rest 
 written where the graph has a fused operator, and where the decomposition would round a constant.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -64,19 +65,6 @@ class _Signature:
     default_dtype: torch.dtype
 
 
-class _Template(Draft):
-    """The nodes of one signature, at no place. A model repeats its layers, and a user their checks."""
-
-    def __init__(self) -> None:
-        super().__init__({}, {})
-        self.wanted: dict[str, str] = {}
-        """What each of its names was asked for as."""
-
-    def name(self, wanted: str) -> str:
-        self.wanted[name := super().name(wanted)] = wanted
-        return name
-
-
 def lower(draft: Draft, op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Appends the nodes of a functional or view operator, and returns its results, with Traced for tensors.
 
@@ -86,7 +74,8 @@ def lower(draft: Draft, op: private.Operator, args: tuple[Any, ...], kwargs: dic
     arguments = _renamed((args, kwargs), operands)
     template, results = _template(_Signature(op, arguments, repr(arguments), torch.get_default_dtype()))
     names = {"": "", **{operand: name for name, operand in operands.items()}}
-    names |= {name: draft.name(draft.place + wanted) for name, wanted in template.wanted.items()}
+    for name in (*template.constants, *(name for node in template.nodes for name in node.outputs)):
+        names[name] = draft.name(draft.place + re.sub(r"_\d+$", "", name))  # numbered afresh
     draft.constants.update({names[name]: values.copy() for name, values in template.constants.items()})
     draft.types.update({names[name]: dtype for name, dtype in template.types.items()})
     for node in template.nodes:
@@ -101,8 +90,9 @@ def _renamed(tree: Any, names: dict[str, str]) -> Any:
 
 
 @lru_cache(256)
-def _template(signature: _Signature) -> tuple[_Template, Any]:
-    template, op = _Template(), signature.op
+def _template(signature: _Signature) -> tuple[Draft, Any]:
+    """The nodes and the results, at no place. A model repeats its layers, and a user their checks."""
+    template, op = Draft({}, {}), signature.op
     lowering, (space, name, _) = Lowering(template, _ROWS), private.names(op)
     try:
         with private.untraced():

@@ -44,21 +44,21 @@ def flash(
     options = {"is_causal": int(causal), **({} if scale is None else {"scale": scale})}
     y = symbol(call.node("Attention", *operands, **options), call.out[0].shape, dtype)
     scores = _scores(query, key, causal, attn_mask, scale)
-    spread = scores.logsumexp(-1)
-    return y.to(query.dtype), spread if attn_mask is None else spread.masked_fill(
-        scores.isneginf().all(-1), 0
-    )
+    log_sum = scores.logsumexp(-1)
+    if attn_mask is not None:
+        log_sum = log_sum.masked_fill(scores.isneginf().all(-1), 0)
+    return y.to(query.dtype), log_sum
 
 
 @rows.formula("_scaled_dot_product_flash_attention_for_cpu_backward")
 def flash_back(
-    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, y: Tensor, spread: Tensor, dropout: float,
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, y: Tensor, log_sum: Tensor, dropout: float,
     causal: bool, attn_mask: Tensor = None, scale: float | None = None,
 ) -> Any:  # fmt: skip
     if dropout:
         raise Unsupported("with dropout")
     dtype = query.dtype
-    weights = (_scores(query, key, causal, attn_mask, scale) - spread[..., None]).exp()
+    weights = (_scores(query, key, causal, attn_mask, scale) - log_sum[..., None]).exp()
     d_weights = widened(grad) @ _shared_heads(widened(value), query).mT
     d_scores = weights * (d_weights - (widened(grad) * widened(y)).sum(-1, True))
     d_scores = d_scores.to(dtype)  # the kernel's last products take factors in the inputs' type

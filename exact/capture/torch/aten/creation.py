@@ -25,40 +25,31 @@ def converted(call: Call, x: Tensor, **_: Any) -> str:
     return call.cast(x)
 
 
-def _filled(call: Call, value: Operand) -> str:
+@rows.direct("scalar_tensor")
+def filled(call: Call, value: Operand, **_: Any) -> str:
     number = call.stored(value)
     return call.node("Expand", number, call.out.shape) if call.out.ndim else number
 
 
-@rows.direct("full", "full_like", "fill")
-def full(call: Call, _: Any, value: Operand, **__: Any) -> str:
-    return _filled(call, value)
-
-
-@rows.direct("new_full")
-def new_full(call: Call, _: Tensor, size: Any, value: Operand, **__: Any) -> str:
-    return _filled(call, value)
-
-
-@rows.direct("scalar_tensor")
-def scalar_tensor(call: Call, value: Operand, **_: Any) -> str:
-    return _filled(call, value)
+@rows.direct("full", "full_like", "fill", "new_full")
+def full(call: Call, *args: Any, **_: Any) -> str:
+    return filled(call, args[-1])
 
 
 @rows.direct("zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor")
 def zeros(call: Call, *_: Any, **__: Any) -> str:
-    return _filled(call, 0)
+    return filled(call, 0)
 
 
 @rows.direct("ones", "ones_like", "new_ones")
 def ones(call: Call, *_: Any, **__: Any) -> str:
-    return _filled(call, 1)
+    return filled(call, 1)
 
 
 @rows.direct("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted")
 def empty(call: Call, *_: Any, **__: Any) -> str:
     """A float that was never written has no value."""
-    return _filled(call, math.nan if call.out.is_floating_point() else 0)
+    return filled(call, math.nan if call.out.is_floating_point() else 0)
 
 
 @rows.formula("copy")

@@ -1,6 +1,5 @@
 """Elementwise operators. Operands are cast to the type that PyTorch promotes them to."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -32,7 +31,7 @@ _PLAIN = {
     "bitwise_xor": "BitwiseXor",
     "bitwise_not": "BitwiseNot",
 }
-_OF_TRUTHS = {
+_ON_BOOLS = {
     "Add": "Or", "Max": "Or", "BitwiseOr": "Or", "Mul": "And", "Min": "And", "BitwiseAnd": "And",
     "BitwiseXor": "Xor", "BitwiseNot": "Not", "Abs": "Identity", "Sign": "Identity",
 }  # fmt: skip
@@ -40,34 +39,28 @@ _LOGICAL = {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "log
 _RELATIONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 
 
-def _plain(op: str) -> Callable[..., str]:
-    def body(call: Call, *operands: Operand) -> str:
-        if op in ("Floor", "Ceil", "Round", "Trunc") and not call.out.is_floating_point():
-            return call.cast(operands[0])
-        if op == "Relu" and not call.out.is_floating_point():
-            return call.node("Max", *operands, call.cast(0))
-        own = _OF_TRUTHS.get(op, op) if call.out.dtype == torch.bool else op
-        return call.node(own, *map(call.cast, operands))
-
-    return body
+def _plain(op: str, call: Call, *operands: Operand) -> str:
+    if op in ("Floor", "Ceil", "Round", "Trunc") and not call.out.is_floating_point():
+        return call.cast(operands[0])
+    if op == "Relu" and not call.out.is_floating_point():
+        return call.node("Max", *operands, call.cast(0))
+    own = _ON_BOOLS.get(op, op) if call.out.dtype == torch.bool else op
+    return call.node(own, *map(call.cast, operands))
 
 
-def _logical(op: str) -> Callable[..., str]:
-    return lambda call, *operands: call.node(op, *map(call.cast, operands))
+def _logical(op: str, call: Call, *operands: Operand) -> str:
+    return call.node(op, *map(call.cast, operands))
 
 
-def _relation(op: str) -> Callable[..., str]:
-    def body(call: Call, a: Tensor, b: Operand) -> str:
-        dtype = torch.result_type(a, b)
-        dtype = torch.uint8 if dtype == torch.bool and op != "Equal" else dtype
-        return call.node(op, call.stored(a, dtype), call.stored(b, dtype))
-
-    return body
+def _relation(op: str, call: Call, a: Tensor, b: Operand) -> str:
+    dtype = torch.result_type(a, b)
+    dtype = torch.uint8 if dtype == torch.bool and op != "Equal" else dtype
+    return call.node(op, call.stored(a, dtype), call.stored(b, dtype))
 
 
-for _ops, _make in ((_PLAIN, _plain), (_LOGICAL, _logical), (_RELATIONS, _relation)):
+for _ops, _body in ((_PLAIN, _plain), (_LOGICAL, _logical), (_RELATIONS, _relation)):
     for _name, _op in _ops.items():
-        rows.direct(_name)(_make(_op))
+        rows.direct(_name)(partial(_body, _op))
 
 
 @rows.formula("ne")
@@ -113,7 +106,7 @@ def _single(number: Operand) -> Operand:
 def multiply(call: Call, a: Operand, b: Operand) -> Any:
     if isinstance(a, torch.Tensor) and _needs_float32(call, b):
         return (a.to(call.out.dtype).float() * _single(b)).to(call.out.dtype)
-    return _plain("Mul")(call, a, b)
+    return _plain("Mul", call, a, b)
 
 
 @rows.direct("div", "true_divide")
@@ -163,9 +156,8 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Operand) -> str:
 @rows.direct("clamp", "clamp_min")
 def clamp(call: Call, x: Tensor, low: Operand = None, high: Operand = None) -> str:
     if not any(isinstance(end, torch.Tensor) for end in (low, high)):
-        return call.node(
-            "Clip", call.cast(x), *(end if end is None else call.stored(end) for end in (low, high))
-        )
+        ends = (end if end is None else call.stored(end) for end in (low, high))
+        return call.node("Clip", call.cast(x), *ends)
     y = call.cast(x) if low is None else call.node("Max", call.cast(x), call.cast(low))
     return y if high is None else call.node("Min", y, call.cast(high))
 
@@ -209,9 +201,8 @@ def leaky_relu(call: Call, x: Tensor, slope: float = 0.01) -> str:
 @rows.direct("elu")
 def elu(call: Call, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
     if input_scale != 1:
-        return (scale * torch.where(x > 0, widened(x), torch.expm1(widened(x) * input_scale) * alpha)).to(
-            x.dtype
-        )
+        below = torch.expm1(widened(x) * input_scale) * alpha
+        return (scale * torch.where(x > 0, widened(x), below)).to(x.dtype)
     if scale != 1:
         return call.node("Selu", x, alpha=float(alpha), gamma=float(scale))
     return call.node("Elu", x, alpha=float(alpha))

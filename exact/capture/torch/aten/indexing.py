@@ -92,13 +92,13 @@ def _masked_put(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: 
     if not values.shape[axis]:
         return x
     if values.shape[axis] != 1:
-        values = values.index_select(axis, _turns(mask))
+        values = values.index_select(axis, _trues_before(mask))
     mask = mask.reshape(-1, *[1] * len(after))
     return torch.where(mask, flat + values if accumulate else values, flat).reshape(x.shape)
 
 
-def _turns(mask: Tensor) -> Tensor:
-    """Where a vector is true, how many trues come before."""
+def _trues_before(mask: Tensor) -> Tensor:
+    """For each true element of a vector."""
     return (mask.cumsum(0) - 1).clamp(min=0)
 
 
@@ -107,7 +107,7 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     if not source.numel():
         return x
-    return torch.where(mask, source.reshape(-1)[_turns(mask.reshape(-1))].reshape(x.shape), x)
+    return torch.where(mask, source.reshape(-1)[_trues_before(mask.reshape(-1))].reshape(x.shape), x)
 
 
 @rows.direct("scatter")

@@ -1,6 +1,7 @@
 """Views, and other operators that move elements to places that depend on shapes alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -126,24 +127,21 @@ def upper_triangle(call: Call, x: Tensor, diagonal: int = 0) -> str:
     return call.node("Trilu", x, diagonal, upper=1)
 
 
-def _padding(mode: str) -> Callable[..., Any]:
-    def body(call: Call, x: Tensor, pads: Sizes, value: Operand = 0) -> Any:
-        if not any(pads):
-            return x
-        axes = [x.ndim - 1 - i for i in range(len(pads) // 2)]
-        if mode == "constant" or min(pads) >= 0:
-            fill = call.stored(value) if value else None
-            return call.node("Pad", x, [*pads[::2], *pads[1::2]], fill, axes, mode=mode)
-        # PyTorch may copy elements that a negative pad then cuts off, where Pad would cut first.
-        grown = call.node("Pad", x, [max(n, 0) for n in (*pads[::2], *pads[1::2])], None, axes, mode=mode)
-        return call.node("Pad", grown, [min(n, 0) for n in (*pads[::2], *pads[1::2])], None, axes)
-
-    return body
+def _padding(mode: str, call: Call, x: Tensor, pads: Sizes, value: Operand = 0) -> Any:
+    if not any(pads):
+        return x
+    axes = [x.ndim - 1 - i for i in range(len(pads) // 2)]
+    if mode == "constant" or min(pads) >= 0:
+        fill = call.stored(value) if value else None
+        return call.node("Pad", x, [*pads[::2], *pads[1::2]], fill, axes, mode=mode)
+    # PyTorch may copy elements that a negative pad then cuts off, where Pad would cut first.
+    grown = call.node("Pad", x, [max(n, 0) for n in (*pads[::2], *pads[1::2])], None, axes, mode=mode)
+    return call.node("Pad", grown, [min(n, 0) for n in (*pads[::2], *pads[1::2])], None, axes)
 
 
-rows.direct("constant_pad_nd")(_padding("constant"))
-rows.direct(*(f"reflection_pad{n}d" for n in (1, 2, 3)))(_padding("reflect"))
-rows.direct(*(f"replication_pad{n}d" for n in (1, 2, 3)))(_padding("edge"))
+rows.direct("constant_pad_nd")(partial(_padding, "constant"))
+rows.direct(*(f"reflection_pad{n}d" for n in (1, 2, 3)))(partial(_padding, "reflect"))
+rows.direct(*(f"replication_pad{n}d" for n in (1, 2, 3)))(partial(_padding, "edge"))
 
 
 @rows.formula("diagonal")

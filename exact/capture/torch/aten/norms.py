@@ -30,10 +30,8 @@ def _normalised(
 
 
 def _affine(weight: Tensor, bias: Tensor, shape: Sizes, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    return (
-        torch.ones(shape, dtype=dtype) if weight is None else weight,
-        torch.zeros(shape, dtype=dtype) if bias is None else bias,
-    )
+    weight = torch.ones(shape, dtype=dtype) if weight is None else weight
+    return weight, torch.zeros(shape, dtype=dtype) if bias is None else bias
 
 
 @rows.direct("native_layer_norm")

@@ -21,9 +21,10 @@ def _unrolled(reverse: bool, mode: int, x: Tensor, *tensors: Tensor) -> tuple[Te
     input_weights, state_weights, input_bias, state_bias, h, c = tensors
     inputs, outputs = linear(x, input_weights, input_bias).unbind(), []
     for now in inputs[::-1] if reverse else inputs:
-        admit, keep, new, show = (now + linear(h, state_weights, state_bias)).chunk(4, -1)
-        c = keep.sigmoid() * c + admit.sigmoid() * new.tanh()
-        h = show.sigmoid() * c.tanh()
+        gates = now + linear(h, state_weights, state_bias)
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, -1)
+        c = forget_gate.sigmoid() * c + input_gate.sigmoid() * candidate.tanh()
+        h = output_gate.sigmoid() * c.tanh()
         outputs.append(h)
     return torch.stack(outputs[::-1] if reverse else outputs), h, c
 

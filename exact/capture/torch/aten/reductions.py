@@ -20,24 +20,23 @@ def axes_of(x: Tensor, dims: Axes) -> list[int]:
     return sorted(dim % x.ndim for dim in dims) if dims and x.ndim else list(range(x.ndim))
 
 
-def _reducing(op: str) -> Callable[..., Any]:
-    def body(call: Call, x: Tensor, dims: Axes = None, keepdim: bool = False, dtype: Any = None) -> Any:
-        if not x.ndim:
-            return call.cast(x)
-        if call.out.dtype == torch.bool:
-            counted = Call(call.draft, symbol("", call.out.shape, torch.int64))
-            return symbol(body(counted, x.bool(), dims, keepdim), call.out.shape, torch.int64).bool()
-        return call.node(op, call.cast(x), axes_of(x, dims), keepdims=int(keepdim))
+def _reducing(
+    op: str, call: Call, x: Tensor, dims: Axes = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
+    if not x.ndim:
+        return call.cast(x)
+    if call.out.dtype == torch.bool:
+        counted = Call(call.draft, symbol("", call.out.shape, torch.int64))
+        return symbol(_reducing(op, counted, x.bool(), dims, keepdim), call.out.shape, torch.int64).bool()
+    return call.node(op, call.cast(x), axes_of(x, dims), keepdims=int(keepdim))
 
-    return body
 
-
-rows.direct("sum")(_reducing("ReduceSum"))
-rows.direct("mean")(_reducing("ReduceMean"))
-rows.direct("prod")(_reducing("ReduceProd"))
-rows.direct("amax", "max.default")(_reducing("ReduceMax"))
-rows.direct("amin", "min.default")(_reducing("ReduceMin"))
-rows.direct("logsumexp")(_reducing("ReduceLogSumExp"))
+rows.direct("sum")(partial(_reducing, "ReduceSum"))
+rows.direct("mean")(partial(_reducing, "ReduceMean"))
+rows.direct("prod")(partial(_reducing, "ReduceProd"))
+rows.direct("amax", "max.default")(partial(_reducing, "ReduceMax"))
+rows.direct("amin", "min.default")(partial(_reducing, "ReduceMin"))
+rows.direct("logsumexp")(partial(_reducing, "ReduceLogSumExp"))
 
 
 @rows.formula("any")
@@ -52,18 +51,15 @@ def all_(x: Tensor, dims: Axes = None, keepdim: bool = False) -> Tensor:
     return found.to(torch.uint8) if x.dtype == torch.uint8 else found
 
 
-def _locating(op: str) -> Callable[..., Any]:
-    def body(call: Call, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-        x = x.to(torch.uint8) if x.dtype == torch.bool else x
-        if dim is None or not x.ndim:
-            return symbol(call.node(op, x.reshape(-1), keepdims=0), (), torch.int64).expand(call.out.shape)
-        return call.node(op, x, axis=dim % x.ndim, keepdims=int(keepdim))
-
-    return body
+def _locating(op: str, call: Call, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    x = x.to(torch.uint8) if x.dtype == torch.bool else x
+    if dim is None or not x.ndim:
+        return symbol(call.node(op, x.reshape(-1), keepdims=0), (), torch.int64).expand(call.out.shape)
+    return call.node(op, x, axis=dim % x.ndim, keepdims=int(keepdim))
 
 
-rows.direct("argmax")(_locating("ArgMax"))
-rows.direct("argmin")(_locating("ArgMin"))
+rows.direct("argmax")(partial(_locating, "ArgMax"))
+rows.direct("argmin")(partial(_locating, "ArgMin"))
 
 
 @rows.formula("max.dim")
@@ -95,30 +91,24 @@ def var(*args: Any, **kwargs: Any) -> Tensor:
     return var_mean(*args, **kwargs)[0]
 
 
-def _along(op: str) -> Callable[..., Any]:
-    def body(call: Call, x: Tensor, dim: int, half_to_float: bool = False) -> Any:
-        if not x.numel():
-            return call.cast(x)
-        if not x.ndim:
-            return symbol(body(call, x[None], 0), [1], call.out.dtype)[0]
-        return call.node(op, call.cast(x), axis=dim % x.ndim - x.ndim)
-
-    return body
+def _along(op: str, call: Call, x: Tensor, dim: int, half_to_float: bool = False) -> Any:
+    if not x.numel():
+        return call.cast(x)
+    if not x.ndim:
+        return symbol(_along(op, call, x[None], 0), [1], call.out.dtype)[0]
+    return call.node(op, call.cast(x), axis=dim % x.ndim - x.ndim)
 
 
-rows.direct("_softmax")(_along("Softmax"))
-rows.direct("_log_softmax")(_along("LogSoftmax"))
+rows.direct("_softmax")(partial(_along, "Softmax"))
+rows.direct("_log_softmax")(partial(_along, "LogSoftmax"))
 
 
-def _scanning(op: str) -> Callable[..., Any]:
-    def body(call: Call, x: Tensor, dim: int, dtype: Any = None) -> str:
-        return call.node(op, call.cast(x), dim % x.ndim) if x.ndim and x.numel() else call.cast(x)
-
-    return body
+def _scanning(op: str, call: Call, x: Tensor, dim: int, dtype: Any = None) -> str:
+    return call.node(op, call.cast(x), dim % x.ndim) if x.ndim and x.numel() else call.cast(x)
 
 
-rows.direct("cumsum")(_scanning("CumSum"))
-rows.direct("cumprod")(_scanning("CumProd"))
+rows.direct("cumsum")(partial(_scanning, "CumSum"))
+rows.direct("cumprod")(partial(_scanning, "CumProd"))
 
 
 def _scanned(join: Callable[..., Sequence[Tensor]], parts: Sequence[Tensor], dim: int) -> Any:
@@ -138,7 +128,7 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     return _scanned(lambda a, b: [torch.logaddexp(a, b)], [widened(x)], dim)[0].to(x.dtype)
 
 
-def _record(beats: Callable[..., Tensor], x: Tensor, dim: int) -> Any:
+def _running_extreme(beats: Callable[..., Tensor], x: Tensor, dim: int) -> Any:
     """The best element so far, and the last place where it stood."""
 
     def join(old: Tensor, old_place: Tensor, new: Tensor, new_place: Tensor) -> list[Tensor]:
@@ -148,5 +138,5 @@ def _record(beats: Callable[..., Tensor], x: Tensor, dim: int) -> Any:
     return _scanned(join, [x, torch.ones_like(x, dtype=torch.int64).cumsum(dim) - 1], dim)
 
 
-rows.formula("cummax")(partial(_record, torch.ge))
-rows.formula("cummin")(partial(_record, torch.le))
+rows.formula("cummax")(partial(_running_extreme, torch.ge))
+rows.formula("cummin")(partial(_running_extreme, torch.le))

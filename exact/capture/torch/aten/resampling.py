@@ -105,37 +105,31 @@ def _nearest(name: str, x: Tensor, *args: Any) -> Tensor:
     return x.flatten(2)[..., places]
 
 
+def _antialiased(
+    radius: int, like: Tensor, size: int, count: int, corners: bool, scale: float | None
+) -> Taps:
+    """An axis whose size stays, as a short one's does at a scale of 1.2, is copied. Not so its gradient."""
+    return _smoothed(radius, like, size, count, corners, None if size == count else scale)
+
+
 def _back(forward: Callable[..., Tensor], grad: Tensor, counts: Sizes, sizes: Sizes, *options: Any) -> Tensor:
+    if forward is _BICUBIC and list(counts) == list(sizes[2:]):  # here it is the gradient that is copied
+        return grad
     return pullback(lambda x: forward(x, counts, *options), [grad.new_zeros(sizes)], [grad])[0]
 
 
+_BICUBIC = partial(_resized, _cubic)
 _KERNELS = {
     "upsample_linear1d": partial(_resized, _linear),
     "upsample_bilinear2d": partial(_resized, _linear),
     "upsample_trilinear3d": partial(_resized, _linear),
-    "upsample_bicubic2d": partial(_resized, _cubic),
-    "_upsample_bilinear2d_aa": partial(_resized, partial(_smoothed, 1)),
-    "_upsample_bicubic2d_aa": partial(_resized, partial(_smoothed, 2)),
+    "upsample_bicubic2d": _BICUBIC,
     **{name: partial(_nearest, name) for name in (f"upsample_nearest{n}d" for n in (1, 2, 3))},
     **{name: partial(_nearest, name) for name in (f"_upsample_nearest_exact{n}d" for n in (1, 2, 3))},
 }
 for _name, _forward in _KERNELS.items():
     rows.formula(f"{_name}.default")(_forward)
     rows.formula(f"{_name}_backward")(partial(_back, _forward))
-
-
-# At a scale such as 1.2, a short axis keeps its size. Some kernels then copy it, and others resample it.
-def _antialiased(
-    radius: int, like: Tensor, size: int, count: int, corners: bool, scale: float | None
-) -> Taps:
-    return _smoothed(radius, like, size, count, corners, None if size == count else scale)
-
-
-rows.formula("_upsample_bilinear2d_aa.default")(partial(_resized, partial(_antialiased, 1)))
-rows.formula("_upsample_bicubic2d_aa.default")(partial(_resized, partial(_antialiased, 2)))
-
-
-@rows.formula("upsample_bicubic2d_backward")
-def bicubic_back(grad: Tensor, counts: Sizes, sizes: Sizes, *options: Any) -> Tensor:
-    copies = list(counts) == list(sizes[2:])
-    return grad if copies else _back(_KERNELS["upsample_bicubic2d"], grad, counts, sizes, *options)
+for _name, _radius in ("_upsample_bilinear2d_aa", 1), ("_upsample_bicubic2d_aa", 2):
+    rows.formula(f"{_name}.default")(partial(_resized, partial(_antialiased, _radius)))
+    rows.formula(f"{_name}_backward")(partial(_back, partial(_resized, partial(_smoothed, _radius))))
