@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import sympy
 from numpy.typing import NDArray
 
 from exact.arithmetic import Arithmetic, Move, Value
 from exact.errors import DomainError, ExactError
 from exact.functions import FUNCTIONS
 from exact.rational import Array
+from exact.rational.arrays import as_sympy
+from exact.rational.cells import each
 from exact.symbolic import reals
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
@@ -58,10 +59,7 @@ class Symbols:
         """A SymPy expression, matrix or N-dimensional array, by the number of axes."""
         if not isinstance(algebra := self.field, Algebra):
             self.field.stuck("calls to_sympy on numbers")
-        flat = [expression(algebra.ring, x.value.polynomial) for x in self.entries.flat]
-        if len(self.shape) in (1, 2):
-            return sympy.Matrix(*(*self.shape, 1)[:2], flat)
-        return sympy.Array(flat, self.shape) if self.shape else flat[0]
+        return as_sympy(each(lambda x: expression(algebra.ring, x.value.polynomial), self.entries))
 
     def __repr__(self) -> str:
         return f"Symbols({np.array2string(self.entries, separator=', ', threshold=20)})"
@@ -143,7 +141,7 @@ class Entrywise(Arithmetic):
                     step = "divides by zero" if function == "invert" else f"takes the {function} of {x}"
                     raise DomainError(step) from None
                 if not sign.within(signs, needed):
-                    self.field.question = margin, needed
+                    self.field.question = self.field.question or (margin, needed)
             raise
 
 

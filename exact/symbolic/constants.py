@@ -28,6 +28,7 @@ ULPS = 4
 _MOST_PARTNERS, _HALF_TURNS = 16, 16
 _FINEST_WRITTEN = 16
 """A number of sixteenths, such as 1234567.25, is meant as it stands."""
+_LEAST_ROUNDED_INTEGER = 2**53
 _PLAIN = 12
 """A formula of so few bits ends the search."""
 
@@ -50,9 +51,10 @@ class Guess(NamedTuple):
 
 
 def format_of(c: Fraction) -> Format | None:
-    """The format that c shows it was rounded to, by how many bits it has. Integers are exact."""
-    bits = c.numerator.bit_length()
-    if c.denominator == 1 or c.denominator.bit_count() > 1 or not 14 <= bits <= 53 or not 1e-70 < c < 1e70:
+    """The format that c shows it was rounded to, by how many bits it has."""
+    bits = (c.numerator // (c.numerator & -c.numerator or 1)).bit_length()  # without trailing zeros
+    is_exact = c.denominator.bit_count() > 1 or (c.denominator == 1 and c < _LEAST_ROUNDED_INTEGER)
+    if is_exact or not 14 <= bits <= 53 or not 1e-70 < c < 1e70:
         return None
     if bits > 24 or not c > 1e-37:
         return Format.of("float64")
@@ -68,7 +70,7 @@ def ulp(c: Fraction) -> float:
 
 def read(constants: Collection[Fraction], kept: Collection[Fraction] = ()) -> dict[Fraction, Rule]:
     """A formula for each positive constant that has one. It may refer to another constant, or a kept one."""
-    written = [c for c in constants if c.denominator <= _FINEST_WRITTEN]
+    written = [c for c in constants if 1 < c.denominator <= _FINEST_WRITTEN]
     constants, kept = [c for c in constants if c not in written], [*kept, *written]
     reach = {c: ULPS * (2 if c < 0.25 and (1 - c in constants or 1 - c in kept) else 1) for c in constants}
     alone = {c: _best(c, reach[c], _formulas(float(c))) for c in constants}

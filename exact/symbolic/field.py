@@ -27,11 +27,11 @@ class Field(ABC):
     """The operations on scalars from which all others are built. Each is exact, or raises `Stuck`."""
 
     def __init__(self) -> None:
-        self.literals: set[Fraction] = set()
-        """The magnitudes of the first constants that it was given, but for integers."""
+        self.literals: dict[Fraction, None] = {}
+        """The magnitudes of the constants that it was given, in order, but for integers under 2⁵³."""
         self.readings: Readings = {}
         self.question: tuple[Any, int] | None = None
-        """A value and some signs, if the run got stuck for not knowing whether it has one of them."""
+        """A value and some signs, from the first run that got stuck for not knowing if it has one of them."""
 
     def stuck(self, reason: str) -> NoReturn:
         raise Stuck(reason)
@@ -86,15 +86,6 @@ class Field(ABC):
     @abstractmethod
     def apply(self, function: str, x: Any) -> Any:
         """Any function of `exact.functions`."""
-
-    @abstractmethod
-    def sqrt(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def exp(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def log(self, x: Any) -> Any: ...
 
     @abstractmethod
     def pi(self) -> Any: ...

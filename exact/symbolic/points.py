@@ -4,12 +4,12 @@ It shares no algebra with the symbols, so a counterexample found with it is an i
 """
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any, TypeAlias
 
 from flint import arb, fmpq
 
 from exact.functions import FUNCTIONS
+from exact.rational.text import to_fraction
 from exact.symbolic import signs as sign
 from exact.symbolic.field import Field
 
@@ -80,31 +80,18 @@ class Points(Field):
             self.stuck("compares two values that are too close to tell apart")
         return x if signs == sign.POSITIVE else fmpq(0)
 
-    def sqrt(self, x: Number) -> Number:
-        self._need(x, sign.NONNEGATIVE, "takes the square root of")
-        if isinstance(x, fmpq) and x.p.is_square() and x.q.is_square():
-            return fmpq(x.p.isqrt(), x.q.isqrt())
-        return arb(x).sqrt()
-
-    def exp(self, x: Number) -> Number:
-        return fmpq(1) if x == 0 else arb(x).exp()
-
-    def log(self, x: Number) -> Number:
-        self._need(x, sign.POSITIVE, "takes the logarithm of")
-        return fmpq(0) if x == 1 else arb(x).log()
-
     def side(self, x: Number) -> Number:
         self._need(x, sign.NONZERO, "has a kink where it takes the sign of")
         return fmpq(1 if x > 0 else -1)
 
     def apply(self, function: str, x: Number) -> Number:
-        if function in ("sqrt", "exp", "log"):
-            return getattr(self, function)(x)
         record = FUNCTIONS[function]
         if not all(sign.within(self.signs(gap), signs) for gap, signs in self.margins(x, record.domain)):
             self.stuck(f"takes the {function} of {self.show(x)}")
         if record.whole and isinstance(x, fmpq):
-            return fmpq(record.whole(Fraction(int(x.p), int(x.q))))
+            return fmpq(record.whole(to_fraction(x)))
+        if function == "sqrt" and isinstance(x, fmpq) and x.p.is_square() and x.q.is_square():
+            return fmpq(x.p.isqrt(), x.q.isqrt())
         self.work += 4
         return rational_if_exact(record.ball(arb(x)))
 

@@ -13,7 +13,6 @@ from exact.symbolic import signs as sign
 from exact.symbolic.field import Field
 
 _MOST_EXPONENT = 1024
-MOST_LITERALS = 128
 
 
 def real(field: Field, value: object) -> "Real":
@@ -24,8 +23,9 @@ def real(field: Field, value: object) -> "Real":
     if isinstance(value, bool | np.bool_):
         return Condition(field, () if value else ((field.constant(fmpq(0)), sign.NONZERO),))
     c = field.number(value)
-    if c.q != 1 and (field.readings or len(field.literals) < MOST_LITERALS):
-        field.literals.add(size := Fraction(abs(int(c.p)), int(c.q)))
+    if c.q != 1 or c.height_bits() > 53:
+        size = Fraction(abs(int(c.p)), int(c.q))
+        field.literals[size] = None
         if rule := field.readings.get(size):
             readings, field.readings = field.readings, {}  # a formula's own numbers are exact
             try:
@@ -162,7 +162,8 @@ class Condition(Real):
 
     def __bool__(self) -> bool:
         if (decided := self.decided()) is None:
-            self.field.question = next(c for c in self.clauses if not Condition(self.field, (c,)).decided())
+            undecided = next(c for c in self.clauses if not Condition(self.field, (c,)).decided())
+            self.field.question = self.field.question or undecided
             self.field.stuck(f"branches on whether {self}; use maximum, minimum or where")
         return decided
 

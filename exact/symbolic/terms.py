@@ -54,6 +54,11 @@ class Terms(Field):
     def show(self, x: Term) -> str:
         return str(brief(self.ring, x.polynomial))
 
+    def relation(self, p: Polynomial, signs: int) -> str:
+        """That p has one of these signs, as in "x > 1"."""
+        left = {m: c for m, c in p.items() if m}
+        return f"{self.show(Term(left))} {sign.RELATIONS[signs]} {self.show(Term(poly.minus(left, p)))}"
+
     def total(self, terms: Sequence[Term]) -> Term:
         signs = sign.ZERO
         for term in terms:
@@ -144,14 +149,14 @@ class Terms(Field):
             root, rest = Term({poly.monomial(squares): ONE}), remainder
             result = self.multiply(result, self.maximum(root, self.negate(root)))
         if any(rest):
-            result = self.multiply(result, self._atom("sqrt", rest, self._signs(rest, sign.NONNEGATIVE)))
+            result = self.multiply(result, self._atom("sqrt", rest, self.ring.signs(rest) & sign.NONNEGATIVE))
         return Term(result.polynomial, signs)
 
     def _root(self, g: int) -> Term:
         """Of a positive generator."""
         generator, base = self.ring.generators[g], Term({(g,): ONE})
         if generator.kind in ("exp", "sqrt"):  # √s = exp(log(s)/2)
-            return self.exp(Term(poly.scale(self.log(base).polynomial, fmpq(1, 2))))  # type: ignore[no-any-return]
+            return self.apply("exp", Term(poly.scale(self.apply("log", base).polynomial, fmpq(1, 2))))  # type: ignore[no-any-return]
         inner = generator.argument if generator.kind == "divisor" else base.polynomial
         return self._atom("sqrt", inner, sign.POSITIVE)
 
@@ -174,9 +179,6 @@ class Terms(Field):
 
     def _atom(self, kind: Kind, argument: Polynomial, signs: int) -> Term:
         return Term({(self.ring.atom(kind, argument, signs),): ONE}, signs)
-
-    def _signs(self, p: Polynomial, known: int) -> int:
-        return self.ring.signs(p) & known
 
     def _split(self, x: Term, *allowed: int) -> tuple[Monomial, Polynomial, int]:
         """`Ring.split`, and the signs of x. What is known of x is passed on to the rest, and back."""

@@ -1,6 +1,7 @@
 """Graphs beside NumPy code: whether two are one, and a graph called as a NumPy function."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,9 @@ from exact.rational import Array, Enclosure
 
 def as_floats(x: Any) -> Any:
     """Floats for exact numbers too, which a function gives if it uses this library or Fractions."""
+    if isinstance(x, Array) and x.size <= 64:
+        with suppress(OverflowError):  # a Fraction rounds correctly too, and needs no compiler to be loaded
+            return np.array(x.tolist(), np.float64).reshape(x.shape)
     if isinstance(x, Array | Enclosure):
         return x.round("float64")
     if not isinstance(x, (np.ndarray, np.generic, *NUMBERS)):

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,16 +39,25 @@ class Callee:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # a built-in function
             return cls(label, function, tuple(names), ())
-        if any(p.kind is p.VAR_POSITIONAL for p in parameters[:1]):
-            return cls(label, function, tuple(names), ())
-        plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        for p in plain:
-            if p.name not in names and p.default is p.empty:
-                raise ExactError(f"{label} takes {p.name}, which has no shape; add {p.name!r} to shapes")
-        positional = [p.name for p in plain if p.kind is p.POSITIONAL_ONLY and p.name in names]
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        named = [n for n in names if n not in positional and (takes_all or n in (p.name for p in plain))]
-        return cls(label, function, tuple(positional), tuple(named))
+        bound = function.keywords if isinstance(function, partial) else {}
+        plain = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        own = [name for name in plain if name in names and name not in bound]
+        spare = [name for name in names if name not in plain and name not in bound]
+        missing = [name for name, p in plain.items() if name not in names and p.default is p.empty]
+        if parameters and _takes_any_name(parameters[0], missing, spare):
+            return cls(label, function, tuple(spare), tuple(own))
+        if missing:
+            raise ExactError(f"{label} takes {missing[0]}, which has no shape; add {missing[0]!r} to shapes")
+        positional = [name for name in own if plain[name].kind is inspect.Parameter.POSITIONAL_ONLY]
+        named = own + spare if any(p.kind is p.VAR_KEYWORD for p in parameters) else own
+        return cls(label, function, tuple(positional), tuple(n for n in named if n not in positional))
+
+
+def _takes_any_name(first: inspect.Parameter, missing: list[str], spare: list[str]) -> bool:
+    """As `*args` does. So does a library's first parameter, if just one shape is left for it."""
+    if first.name == "input" or first.kind is first.POSITIONAL_ONLY:
+        return missing == [first.name] and len(spare) == 1
+    return first.kind is first.VAR_POSITIONAL
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,14 @@ class Claim:
         """With some named sizes replaced."""
         return replace(self, shapes=shapes_at(self.shapes, sizes))
 
+    def listed(self) -> str:
+        """The arguments with their shapes, as in "w (2×3), eps"."""
+
+        def sizes(shape: tuple[Any, ...]) -> str:
+            return "×".join(f"({n})" if "+" in str(n) and len(shape) > 1 else str(n) for n in shape)
+
+        return ", ".join(f"{name} ({sizes(shape)})" if shape else name for name, shape in self.shapes.items())
+
     def count(self) -> int:
         """How many real numbers the arguments hold."""
         if (count := sum(math.prod(shape) for shape in self.shapes.values())) > MOST_SYMBOLS:
@@ -112,17 +130,14 @@ def _shape(name: str, shape: Any) -> tuple[int | str, ...]:
     return tuple(size if isinstance(size, str) else int(size) for size in sizes)
 
 
-def parts(side: str, name: str, result: Any) -> Iterator[tuple[str, Any]]:
+def parts(side: str, result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays in a function's result, each under a name of its own."""
     if result is None:
         raise ExactError(f"{side} returns None; return an array, a number, or a tuple or dict of them")
-    if isinstance(result, Mapping):
-        for key, part in result.items():
-            plain = name == "result" and isinstance(key, str) and key.isidentifier()
-            yield from parts(side, key if plain else f"{name}[{key!r}]", part)
-    elif isinstance(result, tuple) or (
-        isinstance(result, list) and any(getattr(x, "ndim", 0) for x in result)
-    ):
-        for i, part in enumerate(result):
-            yield from parts(side, f"{name}[{i}]", part)
-    else:
-        yield name, result
+    holds_arrays = isinstance(result, list) and any(getattr(x, "ndim", 0) for x in result)
+    if not (holds_arrays or isinstance(result, Mapping | tuple)):
+        yield name or "result", result
+        return
+    for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
+        plain = not name and isinstance(key, str) and key.isidentifier() and key != "result"
+        yield from parts(side, part, key if plain else f"{name or 'result'}[{key!r}]")

@@ -60,20 +60,11 @@ class _Rounded(Points):
     def invert(self, x: Number) -> Number:
         return self.rounded(super().invert(x))
 
-    def sqrt(self, x: Number) -> Number:
-        return self.rounded(super().sqrt(x))
-
-    def exp(self, x: Number) -> Number:
-        return self.rounded(super().exp(x))
-
-    def log(self, x: Number) -> Number:
-        return self.rounded(super().log(x))
-
     def apply(self, function: str, x: Number) -> Number:
         if definition := FUNCTIONS[function].definition:  # a library may compute it that way
             return definition(Real(self, x)).value
-        y = super().apply(function, x)
-        return y if function in ("sqrt", "exp", "log") else self.rounded(y) + self.error
+        y = self.rounded(super().apply(function, x))
+        return y if function in ("sqrt", "exp", "log") else y + self.error
 
 
 class Strays(Exception):
@@ -102,7 +93,7 @@ def at(search: Search, point: Point) -> list[int]:
                 continue
             field = _Rounded(narrowest)
             if narrowest.name == side.dtype:
-                wanted = search.run(which, field, point_of(row))[1]
+                wanted = search.results(which, field, point_of(row))
             else:  # a cast may round any of the arguments
                 wanted = side.run(
                     field, search.domain.arguments(field, list(map(field.rounded, point_of(row))))

@@ -1,7 +1,7 @@
 """`prove`: proved by algebra, refuted by a checked point, or unknown. Sampling never proves."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -9,19 +9,20 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-from flint import arb, fmpq
+from flint import fmpq
 
 from exact.arguments import checked_time_limit, whole_number
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational import array
+from exact.rational.text import to_fraction
 from exact.symbolic import Proof, ProofStep, Status
 from exact.symbolic.constants import described
 from exact.symbolic.display import brief
 from exact.symbolic.field import Stuck
 from exact.symbolic.points import Number, Points
 from exact.verify.theorems import clock, crosscheck
-from exact.verify.theorems.claim import Claim, Function, Shapes, entry
+from exact.verify.theorems.claim import Claim, Function, Shapes
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.entries import Expansion, expand
 from exact.verify.theorems.floats import numpy_format, widest_gap
@@ -32,6 +33,7 @@ from exact.verify.theorems.sizes import General, Open, for_all_sizes
 
 TIME_LIMIT = 60
 
+_NO_VALUES = "no values were found that meet the side conditions, so they may contradict each other"
 _CHECKED = ProofStep("As a check, each side gives on floats what its graph gives, to within rounding.")
 _UNCHECKED = ProofStep("The sides could not be checked on floats, so this is for the run that was traced.")
 
@@ -61,11 +63,7 @@ def prove(
     names = [getattr(side, "__name__", "") for side in (left, right)]
     sides = " and ".join(names) if all(map(str.isidentifier, names)) else "The two sides"
     statement = f"{sides} are equal for all real values of their arguments."
-    shapes_text = ", ".join(
-        f"{name} ({'×'.join(f'({n})' if '+' in str(n) and s[1:] else str(n) for n in s)})" if s else name
-        for name, s in claim.shapes.items()
-    )
-    reals = f"the arguments {shapes_text} are real numbers, and no step rounds"
+    reals = f"the arguments {claim.listed()} are real numbers, and no step rounds"
     return replace(proof, statement=statement, conditions=(*proof.conditions, reals))
 
 
@@ -115,8 +113,9 @@ class _Attempt:
             if obstacle.sides and not self.exact_constants:
                 search = Search(Domain(small), self.seed)
                 search.take(obstacle.sides)
+                fixed = set(search.domain.algebra.literals)
                 for witness in islice(search.points(), 1):
-                    for readings in Constants(search, witness, search.domain.algebra.literals).candidates():
+                    for readings in Constants(search, witness, fixed).candidates():
                         with suppress(Open):
                             return for_all_sizes(claim, readings)
             raise
@@ -126,68 +125,58 @@ class _Attempt:
         verdicts = [Proof(status="unknown", reason=self.late)]
         try:
             with suppress(clock.OutOfTime):
-                clock.within(self._left(), lambda: self._decide(claim, verdicts, general))
+                clock.within(self._left(), lambda: verdicts.extend(self._verdicts(claim, general)))
         except crosscheck.Strays as strays:
             return Proof(status="unknown", reason=str(strays))
         return verdicts[-1]
 
-    def _decide(self, claim: Claim, verdicts: list[Proof], general: General | None) -> None:
+    def _verdicts(self, claim: Claim, general: General | None) -> Iterator[Proof]:
+        """Each one stands if the time runs out before the next."""
         domain = Domain(claim)
-        search, assumed = Search(domain, self.seed), set(domain.algebra.literals)
+        search, fixed = Search(domain, self.seed), set(domain.algebra.literals)
         unknown = Proof(status="unknown", conditions=tuple(domain.texts))
         points = search.points()
-        if (witness := next(points, None)) is None:  # otherwise anything would follow
-            reason = "no values were found that meet the side conditions, so they may contradict each other"
-            return verdicts.append(replace(unknown, reason=reason))
         try:
+            if (witness := next(points, None)) is None:  # otherwise anything would follow
+                raise Stuck(_NO_VALUES)
             sides = general.sides if general else self.sides or Sides.of(claim, domain.floats(witness))
         except Stuck as stuck:
-            return verdicts.append(replace(unknown, reason=str(stuck)))
+            yield replace(unknown, reason=str(stuck))
+            return
         search.take(sides)
-        unknown = replace(unknown, conditions=(*unknown.conditions, *sides.assumptions))
+        conditions = (*(general.conditions if general else domain.texts), *sides.assumptions)
+        unknown = replace(unknown, conditions=conditions)
         if general:
             domain.algebra.readings = general.readings
-            proof = replace(
-                unknown, steps=general.steps, conditions=(*general.conditions, *sides.assumptions)
-            )
-            return self._confirm(search, witness, proof, verdicts)
-        expansion, reason = self._expand(domain, sides)
+            yield from self._confirmed(search, witness, replace(unknown, steps=general.steps))
+            return
+        (expansion, reason), constants = self._expand(domain, sides), None
         if (not expansion or expansion.open) and not self.exact_constants:
-            constants = Constants(search, witness, assumed)
+            constants = Constants(search, witness, fixed)
             expansion = self._with_readings(search, sides, constants) or expansion
-        if expansion and not expansion.open:
-            if reason := self._other_paths(search, sides, witness):
-                return verdicts.append(replace(unknown, reason=reason))
-            proof = replace(unknown, steps=expansion.steps(next(iter(expansion.sides))))
-            return self._confirm(search, witness, proof, verdicts)
-        if expansion:
-            unknown = replace(unknown, **_working(expansion, expansion.open))
-        verdicts.append(replace(unknown, reason=reason))
-        found = next(filter(None, map(search.compare, chain([witness], points))), None)
-        if not (found := found or (constants.far if search.explained else None)):
-            searched = ProofStep(f"No counterexample was found at {search.trials:,} exact points.")
-            if search.explained:
-                reason, searched = constants.excuse(), ProofStep("No larger difference was found.")
-            return verdicts.append(replace(unknown, reason=reason, steps=(*unknown.steps, searched)))
-        crosscheck.at(search, found.point)
-        verdicts.append(_refuted(domain, expansion, found, unknown.conditions))
-        if simpler := list(search.shrink(found)):
-            crosscheck.at(search, simpler[-1].point)
-            verdicts.append(_refuted(domain, expansion, simpler[-1], unknown.conditions))
-        return None
+        if not expansion or expansion.open:
+            evidence = _evidence(expansion, expansion.open) if expansion else {}
+            unknown = replace(unknown, reason=reason, **evidence)
+            yield unknown
+            yield from _refutations(search, chain([witness], points), constants, expansion, unknown)
+        elif reason := self._other_paths(search, sides, witness):
+            yield replace(unknown, reason=reason)
+        else:
+            steps = expansion.steps(next(iter(expansion.sides)))
+            yield from self._confirmed(search, witness, replace(unknown, steps=steps))
 
-    def _confirm(self, search: Search, witness: Point, proof: Proof, verdicts: list[Proof]) -> None:
+    def _confirmed(self, search: Search, witness: Point, proof: Proof) -> Iterator[Proof]:
         """The algebra has closed. Runs on exact numbers and on floats must agree with it."""
         if search.compare(witness):
-            reason = "the algebra and a run on exact numbers disagree; please report this"
-            return verdicts.append(replace(proof, reason=reason))
+            yield replace(proof, reason="the algebra and a run on exact numbers disagree; please report this")
+            return
         checked = _CHECKED if crosscheck.at_samples(search, witness, self.seed) else _UNCHECKED
         readings = tuple(described(*pair) for pair in sorted(search.domain.algebra.readings.items()))
         status: Status = "rounding" if readings else "proved"
-        verdicts.append(replace(proof, status=status, steps=(*proof.steps, checked), readings=readings))
+        proof = replace(proof, status=status, steps=(*proof.steps, checked), readings=readings)
+        yield proof
         if self.format:
-            verdicts.append(replace(verdicts[-1], floats=widest_gap(search, self.format, self.seed)))
-        return None
+            yield replace(proof, floats=widest_gap(search, self.format, self.seed))
 
     def _expand(self, domain: Domain, sides: Sides) -> tuple[Expansion | None, str]:
         """Part of the time is kept back, because a counterexample may be quick to find."""
@@ -200,14 +189,13 @@ class _Attempt:
             return None, str(stuck)
 
     def _with_readings(self, search: Search, sides: Sides, constants: Constants) -> Expansion | None:
-        """A proof with constants read as real numbers. Without one, the search passes over their rounding."""
+        """A proof with constants read as real numbers."""
         for readings in constants.candidates():
             domain = Domain(search.domain.claim)
             domain.algebra.readings = readings
             if (expansion := self._expand(domain, sides)[0]) and not expansion.open:
                 search.domain = domain
                 return expansion
-        search.blurred = constants.blurred()
         return None
 
     def _other_paths(self, search: Search, sides: Sides, witness: Point) -> str:
@@ -229,37 +217,60 @@ def _listed(sizes: dict[str, int]) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
-def _working(expansion: Expansion, place: str) -> dict[str, Any]:
+def _evidence(expansion: Expansion, place: str) -> dict[str, Any]:
     residual = brief(expansion.domain.algebra.ring, expansion.residual(place), factored=True)
     return {"steps": expansion.steps(place), "residual": str(residual), "place": place}
 
 
+def _refutations(
+    search: Search,
+    points: Iterator[Point],
+    constants: Constants | None,
+    expansion: Expansion | None,
+    unknown: Proof,
+) -> Iterator[Proof]:
+    """A counterexample, and then a simpler one; or else what the search came to."""
+    if constants:
+        search.refuting = constants.unexplained
+    found = next(filter(None, map(search.compare, points)), None)
+    searched = f"No counterexample was found at {search.trials:,} exact points."
+    if not found and constants and constants.explaining is not None:
+        found, searched = constants.far, "No larger difference was found."
+        unknown = replace(unknown, reason=constants.reason())
+    if not found:
+        yield replace(unknown, steps=(*unknown.steps, ProofStep(searched)))
+        return
+    yield _refuted(search, expansion, found, unknown.conditions)
+    if simpler := list(search.shrink(found)):
+        yield _refuted(search, expansion, simpler[-1], unknown.conditions)
+
+
 def _refuted(
-    domain: Domain, expansion: Expansion | None, found: Difference, conditions: tuple[str, ...]
+    search: Search, expansion: Expansion | None, found: Difference, conditions: tuple[str, ...]
 ) -> Proof:
-    place = entry(found.result, found.index)
-    working = _working(expansion, place) if expansion and place in expansion.sides else {"place": place}
+    crosscheck.at(search, found.point)
+    place = found.place
+    evidence = _evidence(expansion, place) if expansion and place in expansion.sides else {"place": place}
     how = "in exact rationals" if found.is_rational else "in rigorous intervals"
     steps = [
-        *working.pop("steps", ()),
+        *evidence.pop("steps", ()),
         ProofStep(f"Both sides, run again {how}, differ at the counterexample."),
     ]
-    finite = not isinstance(found.left, float) and not isinstance(found.right, float)
-    if finite and abs(found.left - found.right) < arb(abs(found.left)) / 2**20:
+    if not found.exceeds(20):
         hint = "A float such as 0.1 or 1 / 3 means its stored binary value; write Fraction(1, 10), or divide."
         steps.append(ProofStep(f"The sides differ by under a millionth. {hint}"))
     row = np.array([_plain(x) for x in found.point], object)
     return Proof(
         status="refuted",
         steps=tuple(steps),
-        counterexample={name: array(values.tolist()) for name, values in domain.cut(row).items()},
+        counterexample={name: array(values.tolist()) for name, values in search.domain.cut(row).items()},
         sides=(_plain(found.left), _plain(found.right)),
         conditions=conditions,
-        **working,
+        **evidence,
     )
 
 
 def _plain(x: Number) -> Fraction | str:
     if isinstance(x, float):
         return str(x)
-    return Fraction(int(x.p), int(x.q)) if isinstance(x, fmpq) else Points().show(x)
+    return to_fraction(x) if isinstance(x, fmpq) else Points().show(x)

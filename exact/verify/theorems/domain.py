@@ -16,12 +16,11 @@ from exact.symbolic import polynomials as poly
 from exact.symbolic import signs as sign
 from exact.symbolic.algebra import Algebra, Term
 from exact.symbolic.arrays import Symbols
-from exact.symbolic.display import brief
 from exact.symbolic.field import Field, Stuck
 from exact.symbolic.points import Points
-from exact.symbolic.reals import Real
+from exact.symbolic.reals import Condition, Real
 from exact.verify.theorems.claim import Claim
-from exact.verify.theorems.sides import Side
+from exact.verify.theorems.sides import Side, captured
 
 Point: TypeAlias = list[fmpq]
 """The entries of all arguments, in a row. Entry i is the value of the algebra's generator i + 1."""
@@ -48,21 +47,17 @@ class Domain:
         """For an entry, pairs (c, signs): the entry minus c has one of these signs."""
         self._readers: list[list[int]] = []
         """For each comparison, the entries that it depends on."""
-        self.given: list[Side] = []
-        for callee in claim.given:
-            try:
-                self.given.append(given := Side.of(callee, self.cut(np.linspace(1, 2, self.size))))
-                groups = self._conditions(given, self.algebra, self.symbols)
-            except (Stuck, GuardError) as stuck:
-                raise ExactError(
-                    f"{str(stuck).partition('; ')[0]}; return comparisons in a list or joined by &, as in "
-                    "`lambda s: [s > 0, s < 1]`, and give a list of functions if one needs another to hold"
-                ) from None
-            for conditions in groups:
-                self._assume([clause for x in conditions for clause in x.clauses])
-                for x in conditions:
-                    read = {g - 1 for test, _ in x.clauses for g in ring.variables(test.polynomial)}
-                    self._readers.append(sorted(read))
+        try:
+            example = self.cut(np.linspace(1, 2, self.size))
+            self.given = captured(claim.given, example, beside=(claim.left, claim.right))
+            for given in self.given:
+                for conditions in self._conditions(given, self.algebra, self.symbols):
+                    self._assume(conditions)
+        except (Stuck, GuardError) as stuck:
+            raise ExactError(
+                f"{str(stuck).partition('; ')[0]}; return comparisons in a list or joined by &, as in "
+                "`lambda s: [s > 0, s < 1]`, and give a list of functions if one needs another to hold"
+            ) from None
 
     def arguments(self, field: Field, values: Sequence[Any]) -> dict[str, Symbols]:
         entries = np.fromiter(map(partial(Real, field), values), object, self.size)
@@ -126,7 +121,7 @@ class Domain:
     def _fits(self, i: int, value: fmpq) -> bool:
         return all(sign.of(value - end) & signs for end, signs in self.bounds[i])
 
-    def _conditions(self, given: Side, field: Field, values: Sequence[Any]) -> list[list[Any]]:
+    def _conditions(self, given: Side, field: Field, values: Sequence[Any]) -> list[list[Condition]]:
         """The entries of each array of comparisons that the function returns."""
         if any(given.graph.dtypes[name] != "bool" for name in given.graph.outputs):
             raise ExactError(
@@ -135,20 +130,18 @@ class Domain:
         found = given.values(field, self.arguments(field, values)).values()
         return [list(Symbols.of(field, y).entries.flat) for y in found]
 
-    def _assume(self, clauses: Sequence[tuple[Term, int]]) -> None:
+    def _assume(self, conditions: list[Condition]) -> None:
         ring = self.algebra.ring
-        for (p, _), signs in clauses:
+        for condition in conditions:
+            read = {g - 1 for test, _ in condition.clauses for g in ring.variables(test.polynomial)}
+            self._readers.append(sorted(read))
+        facts = [(test.polynomial, signs) for condition in conditions for test, signs in condition.clauses]
+        for p, signs in facts:
             ring.learn(p, signs)
-            self.assumed.append((p, signs))
             terms = [m for m in p if m]
             if len(terms) == 1 and len(m := terms[0]) == 1 and 0 < m[0] <= self.size:
                 self.bounds[m[0] - 1].append((-p.get((), 0) / p[m], sign.PRODUCT[sign.of(p[m])][signs]))
-        shown = [
-            self._text(*clause) for clause in (clauses if len(clauses) < 3 else (clauses[0], clauses[-1]))
-        ]
-        self.texts += [(", " if len(clauses) < 3 else ", …, ").join(shown)] if shown else []
-
-    def _text(self, x: Term, signs: int) -> str:
-        right = brief(self.algebra.ring, poly.constant(-x.polynomial.get((), fmpq(0))))
-        left = brief(self.algebra.ring, {m: c for m, c in x.polynomial.items() if m})
-        return f"{left} {sign.RELATIONS[signs]} {right}"
+        self.assumed += facts
+        if facts:
+            separator, shown = (", ", facts) if len(facts) < 3 else (", …, ", [facts[0], facts[-1]])
+            self.texts.append(separator.join(self.algebra.relation(*fact) for fact in shown))

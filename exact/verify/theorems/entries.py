@@ -11,7 +11,7 @@ from exact.symbolic import polynomials as poly
 from exact.symbolic.cases import answers, vanishes_in_every_case
 from exact.symbolic.display import brief
 from exact.symbolic.field import Stuck
-from exact.symbolic.polynomials import ONE, Polynomial
+from exact.symbolic.polynomials import Polynomial
 from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain
 from exact.verify.theorems.sides import Results, Side, Sides, paired
@@ -31,26 +31,22 @@ class Expansion:
     """The cases in which the graphs were run. This is the last."""
 
     def residual(self, place: str) -> Polynomial:
-        return self.domain.algebra.ring.reduce(_minus(*self.sides[place]))
+        return self.domain.algebra.ring.reduce(poly.minus(*self.sides[place]))
 
     def steps(self, place: str) -> tuple[ProofStep, ...]:
         """The working for one entry."""
-        ring, shapes = self.domain.algebra.ring, self.domain.claim.shapes
-        listed = ", ".join(f"{name} ({'×'.join(map(str, s))})" if s else name for name, s in shapes.items())
-        left, right = (brief(ring, side) for side in self.sides[place])
+        ring, listed = self.domain.algebra.ring, self.domain.claim.listed() or "the arguments"
+        left, right = self.sides[place]
+        first = ProofStep.of(f"Run the left side on them, and expand {place}:", brief(ring, left))
+        second = first if left == right else ProofStep.of("", brief(ring, right))
         steps = [
-            ProofStep(
-                f"Give each entry of {listed or 'the arguments'} a real symbol: {self.domain.size:,} in all."
-            ),
-            ProofStep.of(f"Run the left side on them, and expand {place}:", left),
-            ProofStep.of("The same on the right side:", right),
+            ProofStep(f"Give each entry of {listed} a real symbol: {self.domain.size:,} in all."),
+            first,
+            replace(second, reason="The same on the right side:"),
         ]
         if self.runs > 1:
-            steps.append(
-                ProofStep(
-                    f"That is one of {self.runs:,} cases of the graphs' comparisons, each of which is run."
-                )
-            )
+            cases = f"{self.runs:,} cases of the graphs' comparisons"
+            steps.append(ProofStep(f"That is one of {cases}, each of which is run."))
         if rules := self.domain.algebra.rules():
             steps.append(ProofStep(f"The rules used: {'; '.join(rules)}."))
         if self.open:
@@ -79,10 +75,8 @@ def _by_answers(stuck: Domain, functions: Sides) -> list[Expansion]:
     waiting, closed = [stuck], []
     for _ in range(MOST_QUESTIONS):
         domain = waiting.pop()
-        if (
-            not (question := domain.algebra.question)
-            or (question[0].polynomial, question[1]) in domain.assumed
-        ):
+        question = domain.algebra.question
+        if not question or (question[0].polynomial, question[1]) in domain.assumed:
             break
         for algebra, assumed in answers(domain.algebra, domain.assumed):
             case = copy(domain)
@@ -102,23 +96,13 @@ def _expand(domain: Domain, functions: Sides) -> Expansion:
     algebra = domain.algebra
 
     def run(side: Side) -> Results:
-        algebra.question = None
         try:
             return side.run(algebra, domain.arguments(algebra, domain.symbols))
         except GuardError:
             raise Stuck(f"{side.callee.label} takes another path in floats than over the reals") from None
 
-    try:
-        lefts, rights = run(functions.left), run(functions.right)
-    except Stuck as first:
-        question = algebra.question
-        try:  # the right side may show a sign that the left needs, as a variance in two passes does
-            rights, lefts = run(functions.right), run(functions.left)
-        except Stuck:
-            algebra.question = question
-            raise first from None
     sides: dict[str, tuple[Polynomial, Polynomial]] = {}
-    for name, pair in paired(lefts, rights).items():
+    for name, pair in paired(*functions.in_either_order(run)).items():
         if not pair[0].size:
             raise ExactError(f"{name} is empty, so there is nothing to prove; return at least one number")
         for index in np.ndindex(pair[0].shape):
@@ -129,14 +113,10 @@ def _expand(domain: Domain, functions: Sides) -> Expansion:
     by_cases = False
     try:
         for place, (left, right) in sides.items():
-            if left == right or algebra.ring.vanishes(residual := _minus(left, right)):
+            if left == right or algebra.ring.vanishes(residual := poly.minus(left, right)):
                 continue
             if not (by_cases := vanishes_in_every_case(algebra.ring, residual, domain.assumed)):
                 return Expansion(domain, sides, place)
     except Stuck as stuck:
         raise Stuck(f"the difference of the sides {stuck}") from None
     return Expansion(domain, sides, "", by_cases)
-
-
-def _minus(left: Polynomial, right: Polynomial) -> Polynomial:
-    return poly.total([left, poly.scale(right, -ONE)])

@@ -4,8 +4,8 @@ import os
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from importlib.util import find_spec
+from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -22,8 +22,8 @@ _GRACE = 0.5
 """Seconds for `prove` to hand back what it has, before its theorem is stopped."""
 
 
-def bundled() -> dict[str, list[Theorem]]:
-    """The theorems that come with the package, by subject."""
+def bundled(name: str = "") -> dict[str, list[Theorem]]:
+    """The theorems that come with the package, by subject. With a name, only the files that have it."""
     folder = Path(exact.__file__).parents[1] / "proofs"
     if not (folder.parent / "pyproject.toml").is_file() or not folder.is_dir():
         spec = find_spec("exact_proofs")
@@ -32,8 +32,9 @@ def bundled() -> dict[str, list[Theorem]]:
                 "the bundled theorems are missing from this installation; install exact-nn again"
             )
         folder = Path(next(iter(spec.submodule_search_locations)))
+    paths = [p for p in sorted(folder.glob("[!_]*.py")) if name == p.stem or name in p.read_text("utf-8")]
     with rechecking(None):  # this code is the package's own
-        return {path.stem: _load(path) for path in sorted(folder.glob("[!_]*.py"))}
+        return {path.stem: _load(path) for path in paths}
 
 
 def find(targets: Iterable[str | PathLike[str]] = ()) -> Generator[Theorem, None, None]:
@@ -41,17 +42,16 @@ def find(targets: Iterable[str | PathLike[str]] = ()) -> Generator[Theorem, None
 
     Run each theorem before asking for the next: until then, it can import from its own folder.
     """
-    known = cache(lambda: [(subject, t) for subject, theorems in bundled().items() for t in theorems])
     if not (named := [fspath(target) for target in targets]):
-        yield from (t for _, t in known())
+        yield from chain(*bundled().values())
     for target in named:
         if target.isidentifier() or not target:
-            chosen = [t for _, t in known() if t.name == target] or [t for s, t in known() if s == target]
-            yield from chosen
-            if chosen:
+            subjects = bundled(target)
+            if chosen := [t for t in chain(*subjects.values()) if t.name == target] or subjects.get(target):
+                yield from chosen
                 continue
             if not os.path.isdir(target):
-                names = ", ".join(dict.fromkeys(n for subject, t in known() for n in (subject, t.name)))
+                names = ", ".join(n for s, own in bundled().items() for n in (s, *(t.name for t in own)))
                 raise ExactError(f"{target}: there is no such theorem; give a .py file, or one of: {names}")
         file, _, name = target.partition("::")
         yield from _from_path(Path(file), name)

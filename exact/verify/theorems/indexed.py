@@ -26,7 +26,8 @@ from exact.verify.theorems.cells import Binding, Step, tensor
 from exact.verify.theorems.evaluation import at_node
 
 _ON_SIZES = ("Abs", "Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Pow", "Sub", "Where")
-_MOST_FACTOR = 2**31
+_MOST_FACTOR, _MOST_POWER = 2**31, 3
+"""Past these, a library's int64 would wrap at everyday sizes."""
 
 
 def run(
@@ -82,11 +83,14 @@ def _on_sizes(step: Step, *xs: Tensor) -> Tensor:
         exact = [_quotient(step, *pair) for pair in zip(step.sizes(a), step.sizes(b), strict=True)]
         return step.vector([q if step.node.op == "Div" else {} for q in exact]).regrouped(a.axes)
     (y,) = replace(step, types=tuple(dtype.replace("int64", "") for dtype in step.types)).on_cells(xs)
-    if not step.holds_sizes(y) or any(
-        c.q != 1 or abs(c) > _MOST_FACTOR for p in step.sizes(y) for c in p.values()
-    ):
+    if not step.holds_sizes(y) or not all(map(_is_modest, step.sizes(y))):
         step.refuse(" and ".join(str(step.sums.shown(p)) for x in xs for p in step.sizes(x)))
     return y
+
+
+def _is_modest(p: Polynomial) -> bool:
+    power = max((m.count(g) for m in p for g in m), default=0)
+    return power <= _MOST_POWER and all(c.q == 1 and abs(c) <= _MOST_FACTOR for c in p.values())
 
 
 def _quotient(step: Step, a: Polynomial, b: Polynomial) -> Polynomial:

@@ -4,17 +4,19 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-from flint import fmpq
+from flint import arb, fmpq
 
 from exact.errors import ExactError, GuardError
 from exact.precision import working_precision
 from exact.symbolic import signs as sign
 from exact.symbolic.field import Readings, Stuck
 from exact.symbolic.points import Number, Points
+from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.sides import Results, Side, Sides, paired
 
@@ -29,8 +31,8 @@ _SIMPLE = [fmpq(n) for n in (0, 1, -1, 2, -2, 3, 4)]
 @dataclass(frozen=True)
 class Difference:
     point: Point
-    result: str
-    index: tuple[int, ...]
+    place: str
+    """The entry of the result."""
     left: Number
     right: Number
 
@@ -38,10 +40,10 @@ class Difference:
     def is_rational(self) -> bool:
         return isinstance(self.left, fmpq) and isinstance(self.right, fmpq)
 
-    @property
-    def is_large(self) -> bool:
+    def exceeds(self, bits: int, floor: int = 0) -> bool:
+        """Whether it is over 2^−bits of `floor` + |left|."""
         a, b = self.left, self.right
-        return float in (type(a), type(b)) or bool(abs(a - b) * 2**10 > abs(a))
+        return float in (type(a), type(b)) or bool(arb(abs(a - b)) * 2**bits > floor + abs(a))
 
 
 class Search:
@@ -53,38 +55,47 @@ class Search:
         self._constants = {(0, 1), (1, 1)}
         self.paths: list[list[Side]] = []
         """For each side, its latest captures. One with no guard holds everywhere."""
-        self.blurred: Readings = {}
-        self._on_edge = False
-        self.explained = False
-        """Whether a difference was passed over, because it did not stay under `blurred`."""
+        self.literals: list[list[Fraction]] = [[], []]
+        """For each side, the constants that its latest run met."""
+        self.on_edge = False
+        """Whether that run was stopped by a comparison."""
+        self.refuting: Callable[[list[Difference]], list[Difference]] = list
+        """Those of a point's differences that count."""
 
     def take(self, sides: Sides) -> None:
         self.paths = [[side] for side in sides]
 
-    def run(self, which: int, field: Points, point: Point) -> tuple[Side, Results]:
+    def _run(self, which: int, field: Points, point: Point) -> Results:
         """The left or right side, captured again if the point takes a path that is not yet known."""
         paths, arguments = self.paths[which], self.domain.arguments(field, point)
         for side in paths:
             self.work += _NODE_WORK * len(side.graph.nodes)
             with suppress(GuardError):
-                return side, side.run(field, arguments)
+                return side.run(field, arguments)
         self.work += _CAPTURE_WORK
         try:
             paths[:] = [side := paths[0].at(self.domain.floats(point)), *paths[: _PATHS - 1]]
-            return side, side.run(field, arguments)
+            return side.run(field, arguments)
         except ExactError as error:
             raise Stuck(str(error)) from None
+
+    def results(self, which: int, field: Points, point: Point) -> Results:
+        field.literals = {}
+        try:
+            return self._run(which, field, point)
+        finally:
+            self.literals[which] = list(field.literals)
 
     def values(self, point: Point, readings: Readings | None = None) -> dict[str, tuple[Any, Any]]:
         field = Points()
         field.readings = readings or {}
         try:
             with working_precision(PRECISION):
-                return paired(self.run(0, field, point)[1], self.run(1, field, point)[1])
+                return paired(self.results(0, field, point), self.results(1, field, point))
         finally:
             self.work += field.work + self.domain.size
             self._constants |= field.constants
-            self._on_edge = field.on_edge
+            self.on_edge = field.on_edge
 
     def differences(self, point: Point, readings: Readings) -> list[Difference] | None:
         """The entries where the sides certainly differ. None says nothing: a side may be undefined here."""
@@ -97,19 +108,14 @@ class Search:
                         differ = not (isinstance(a, float) and isinstance(b, float) and a == b)
                     else:
                         differ = sign.within(sign_of(a - b), sign.NONZERO)
-                    found += [Difference(point, name, index, a, b)] if differ else []
+                    found += [Difference(point, entry(name, index), a, b)] if differ else []
             return found
         return None
 
     def compare(self, point: Point) -> Difference | None:
-        """The first entry where the sides differ, under the algebra's readings and under `blurred` too."""
+        """The first entry where the sides differ, under the algebra's readings."""
         found = self.differences(point, self.domain.algebra.readings)
-        if found and self.blurred:
-            places = {(d.result, d.index) for d in self.differences(point, self.blurred) or ()}
-            # A comparison with a blurred constant is undecided at that constant, where a jump still counts.
-            found = [d for d in found if (d.result, d.index) in places or (self._on_edge and d.is_large)]
-            self.explained |= not found
-        return found[0] if found else None
+        return next(iter(self.refuting(found)), None) if found else None
 
     def points(self) -> Iterator[Point]:
         """Points that meet the side conditions, until the budget is spent."""
@@ -129,7 +135,7 @@ class Search:
 
         def near_constant() -> fmpq:
             c = fmpq(*pick(sorted(self._constants)))
-            return pick([1, 1, -1]) * c + pick([0, 0, 1, -1, fmpq(1, 1024), fmpq(-1, 1024)])
+            return pick([1, 1, 1, -1, -1, 2, -2]) * c + pick([0, 0, 1, -1, fmpq(1, 1024), fmpq(-1, 1024)])
 
         return [
             lambda: fmpq(between(1, 9) * pick([1, -1])),

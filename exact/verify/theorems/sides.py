@@ -3,11 +3,11 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ from exact.symbolic.field import Field, Stuck
 from exact.verify.theorems.claim import Callee, Claim, Function, parts
 from exact.verify.theorems.evaluation import run
 
+T = TypeVar("T")
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 Results: TypeAlias = dict[str, NDArray[Any]]
 """Arrays of a field's scalars, by name. An infinity is a float."""
@@ -55,12 +56,12 @@ class Side:
         cls,
         callee: Callee,
         example: Arrays,
-        library: Library | None = None,
+        library: Library,
         dtypes: tuple[str, ...] = ("float64", "float32"),
         sizes: Mapping[str, Shape] | None = None,
     ) -> "Side":
         """At the first of the dtypes that it takes. Raises `Stuck`, or RunError if the function fails."""
-        library, errors = library or _library(callee, example), []
+        errors = []
         for dtype in dtypes:
             try:
                 found = capture(*_call(callee, example, dtype), library, sizes)
@@ -103,6 +104,11 @@ class Side:
             return {path[0]: y for path, y in real_run(*_call(self.callee, arrays), self.library).items()}
 
     @property
+    def reads_values(self) -> bool:
+        """Whether Python may have been handed a number, which a guard then holds the graph to."""
+        return self.graph.guarded and any(node.op == "Equal" for node in self.graph.nodes)
+
+    @property
     def formats(self) -> set[str]:
         """The float types that its values have."""
         return {dtype for dtype in self.graph.dtypes.values() if dtype and is_real_type(dtype)}
@@ -124,20 +130,20 @@ class Sides:
 
     @classmethod
     def of(cls, claim: Claim, example: Arrays, sizes: Mapping[str, Shape] | None = None) -> "Sides":
-        """A side that runs under either library is read as the other side is."""
-        callees = claim.left, claim.right
-        libraries = [_library(callee, example) for callee in callees]
-        for i, callee in enumerate(callees):
-            if libraries[i] == "NumPy" and libraries[1 - i] == "PyTorch":
-                with suppress(ExactError), warnings.catch_warnings(action="ignore"):
-                    if not Side.of(callee, example, "PyTorch").graph.guarded:
-                        libraries[i] = "PyTorch"
-        return cls(
-            *(Side.of(f, example, own, sizes=sizes) for f, own in zip(callees, libraries, strict=True))
-        )
+        return cls(*captured((claim.left, claim.right), example, sizes))
 
     def __iter__(self) -> Iterator[Side]:
         return iter((self.left, self.right))
+
+    def in_either_order(self, run: Callable[[Side], T]) -> tuple[T, T]:
+        """The right side may show a sign that the left needs, as a variance in two passes does."""
+        try:
+            return run(self.left), run(self.right)
+        except Stuck:
+            with suppress(Stuck):
+                right = run(self.right)
+                return run(self.left), right
+            raise
 
     def at_other_dtypes(self, example: Arrays) -> Iterator[tuple[str, "Sides"]]:
         """For each other dtype of the arguments at which a side does something else."""
@@ -158,9 +164,42 @@ class Sides:
         kinds = [{"NumPy": "NumPy's arrays", "PyTorch": "PyTorch's tensors"}[side.library] for side in self]
         taken = "the sides take {}" if kinds[0] == kinds[1] else "the left side takes {}, and the right {}"
         casts = " or ".join(sorted(self.left.casts | self.right.casts))
-        kinks = any(node.attributes.get("kink") for side in self for node in side.graph.nodes)
-        ties = ["a gradient is not taken at a tie of a maximum, such as a ReLU at 0"] * kinks
-        return taken.format(*kinds), *[f"a cast to {casts} changes no value"] * bool(casts), *ties
+        ops = {(node.op, side.graph.dtypes[node.outputs[0]]) for side in self for node in side.graph.nodes}
+        applies = {
+            taken.format(*kinds): True,
+            f"a cast to {casts} changes no value": casts,
+            "a gradient is not taken at a tie of a maximum, such as a ReLU at 0": any(
+                node.attributes.get("kink") for side in self for node in side.graph.nodes
+            ),
+            "a sort or a top-k keeps equal values in their order": any(op == "TopK" for op, _ in ops),
+            "a product of sizes fits int64": self.left.sizes and ops & {("Mul", "int64"), ("Pow", "int64")},
+        }
+        return tuple(text for text, condition in applies.items() if condition)
+
+
+def captured(
+    callees: Sequence[Callee],
+    example: Arrays,
+    sizes: Mapping[str, Shape] | None = None,
+    beside: Sequence[Callee] = (),
+) -> list[Side]:
+    """A function that runs under either library is read as PyTorch code if another is, or one `beside`."""
+    libraries = [_library(callee, example) for callee in callees]
+    by_torch = "PyTorch" in libraries
+    for callee in beside if callees and "torch" in sys.modules else ():
+        with suppress(Stuck):
+            by_torch = by_torch or _library(callee, example) == "PyTorch"
+
+    def side(callee: Callee, library: Library) -> Side:
+        if by_torch and library == "NumPy":
+            with suppress(ExactError), warnings.catch_warnings(action="ignore"):
+                if not (found := Side.of(callee, example, "PyTorch")).graph.guarded:
+                    if sizes is None:
+                        return found
+                    library = "PyTorch"
+        return Side.of(callee, example, library, sizes=sizes)
+
+    return list(map(side, callees, libraries))
 
 
 def paired(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -216,7 +255,7 @@ def _by_name(
         return torch.as_tensor(np.asarray(part)) if torch and not torch.is_tensor(part) else part
 
     try:
-        found = dict(parts(label, "result", result))
+        found = dict(parts(label, result))
     except ExactError as error:
         raise _BadResult(error) from None
     if not found:

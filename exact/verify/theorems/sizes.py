@@ -24,7 +24,7 @@ from exact.symbolic.sums import Sums
 from exact.symbolic.tensors import SMALL, Tensor, aligned, axis_of
 from exact.verify.theorems import indexed
 from exact.verify.theorems.claim import Claim
-from exact.verify.theorems.sides import Side, Sides, paired
+from exact.verify.theorems.sides import Side, Sides, captured, paired
 
 Case: TypeAlias = Mapping[str, str | int]
 """Sizes that are taken to equal another size, or a number."""
@@ -99,7 +99,7 @@ def _runs(claim: Claim, readings: Readings, least: int) -> Iterator["_Run"]:
     small, rng = claim.at({name: least + i for i, name in enumerate(claim.sizes)}), np.random.default_rng(0)
     small.count()
     example = {name: np.asarray(1 + rng.random(shape)) for name, shape in small.shapes.items()}
-    given = [Side.of(callee, example, sizes=claim.shapes) for callee in claim.given]
+    given = captured(claim.given, example, claim.shapes, beside=(claim.left, claim.right))
     if (run := _Run(claim, given, readings, 1)).vacuous:
         yield run
         return
@@ -143,11 +143,7 @@ class _Run:
         for (p, _), signs in (clause for condition in conditions for clause in condition.clauses):
             self.sums.ring.learn(p, signs)
             self.assumed.append((p, signs))
-            self.conditions += [self._text(p, signs)] if any(p) else []
-
-    def _text(self, p: Polynomial, signs: int) -> str:
-        left = {m: c for m, c in p.items() if m}
-        return f"{self.sums.shown(left)} {sign.RELATIONS[signs]} {self.sums.shown(poly.minus(left, p))}"
+            self.conditions += [self.sums.relation(p, signs)] if any(p) else []
 
     def _values(self, side: Side) -> dict[str, Tensor]:
         try:
@@ -167,7 +163,7 @@ class _Run:
     def _exceptions(self, p: Polynomial, signs: int, deed: str) -> list[Case]:
         """The cases in which p lacks these signs."""
         names = {self.sums.ring.sizes.get(m[0], ""): c for m, c in p.items() if len(m) == 1}
-        reason = f"{deed}, and its path holds only where {self._text(p, signs)}"
+        reason = f"{deed}, and its path holds only where {self.sums.relation(p, signs)}"
         reason = f"{deed}, which ties it to one size" if signs == sign.ZERO else reason
         if "" in names or len(names) != len(p) - (() in p):
             raise Open(reason, {})
@@ -187,14 +183,7 @@ class _Run:
         return [{name: n} for n in range(1, int(root.floor()) + 1) if not signs & sign.of(slope * (n - root))]
 
     def compared(self, sides: Sides) -> "_Run":
-        try:
-            lefts, rights = self._values(sides.left), self._values(sides.right)
-        except Stuck as first:
-            try:  # the right side may show a sign that the left needs
-                rights, lefts = self._values(sides.right), self._values(sides.left)
-            except Stuck:
-                raise first from None
-        for name, pair in paired(lefts, rights).items():
+        for name, pair in paired(*sides.in_either_order(self._values)).items():
             left, right = aligned(pair)
             self.results[name] = left, right
             for a, b in zip(left.cells.flat, right.cells.flat, strict=True):

@@ -196,7 +196,9 @@ def normal_form(claim):
     axes = {name: [axis_of(terms_of(size), 1) for size in shape] for name, shape in SHAPES.items()}
     inputs = {name: Tensor.variable(sums, name, own) for name, own in axes.items()}
     with suppress(Stuck):
-        return indexed.run(Side.of(claim.left, example, sizes=SHAPES).graph, sums, inputs, lambda *_: None)[0]
+        return indexed.run(
+            Side.of(claim.left, example, "NumPy", sizes=SHAPES).graph, sums, inputs, lambda *_: None
+        )[0]
 
 
 def verdict(seed):

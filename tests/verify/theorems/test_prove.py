@@ -1,6 +1,7 @@
 import math
 import threading
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -126,6 +127,13 @@ FALSE = {
     "bessel": (lambda x: x.var(), lambda x: x.var(ddof=1), X, None),
     "second result": (lambda x: (x, x[0]), lambda x: (x, x[1]), X, None),
     "an infinity": (lambda x: np.where(x > 0, x, -np.inf), lambda x: x, X, None),
+    "a key called result": (
+        lambda x: {"result": {"a": x}, "a": x},
+        lambda x: {"result": {"a": -x}, "a": x},
+        X,
+        None,
+    ),
+    "a bound argument": (partial(lambda x, s: x * s, s=2), lambda x, s: x * s, XS, None),
     "in place": (lambda x: np.add(x, 1, out=x), lambda x: x, X, None),
 }
 
@@ -214,6 +222,18 @@ def test_a_proof_lists_its_assumptions_first():
     for text in str(proof), render(proof, "html"):
         assert text.index("a cast to float16") < text.index("Steps")
     assert not any("cast" in condition for condition in prove(relu, relu).conditions)
+
+
+def test_the_order_of_ties_and_the_range_of_sizes_are_assumptions():
+    """Neither NumPy's default sort nor PyTorch's top-k is stable."""
+    proof = prove(lambda x, y: y[np.argsort(x)].sum(), lambda y: y.sum(), {"x": 2, "y": 2})
+    assert proof and "a sort or a top-k keeps equal values in their order" in proof.conditions
+
+    def power(e):
+        return prove(lambda x: x * np.array(x.shape) ** e, lambda x: x * (1.0 * x.size) ** e, {"x": "n"})
+
+    assert "a product of sizes fits int64" in power(2).conditions and power(2)
+    assert power(8).status == "unknown"  # it wraps at n = 235
 
 
 def test_an_obstacle_is_placed():

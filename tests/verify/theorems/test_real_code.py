@@ -74,6 +74,28 @@ def test_a_side_that_runs_under_both_is_read_as_the_other_is():
     assert exact.prove(lambda x: x.var(), lambda x: np.var(x), {"x": (2,)}, floats=None)
 
 
+@pytest.mark.parametrize("size", [2, "n"])
+def test_a_side_condition_is_read_as_the_sides_are(size):
+    """NumPy's `transpose(0, 1)` changes nothing."""
+
+    def prove(given):
+        return exact.prove(torch.t, torch.clone, {"a": (size, size)}, given=given, floats=None)
+
+    assert prove(lambda a: a >= a.transpose(0, 1)).status != "refuted"
+    assert prove(lambda a: np.transpose(np.asarray(a), (0, 1)) >= a).status == "refuted"
+
+
+def test_a_librarys_first_parameter_takes_the_shape_that_is_left():
+    def backward(z, dy):
+        return dy * z.sigmoid() * (1 + z * (1 - z.sigmoid()))
+
+    shapes, silu = {"dy": (), "z": ()}, torch.nn.functional.silu
+    assert exact.prove(exact.gradient(silu), backward, shapes, floats=None).status == "proved"
+    assert exact.prove(exact.gradient(torch.exp), lambda z, dy: dy * z.exp(), shapes, floats=None)
+    with pytest.raises(exact.ExactError, match="takes input, which has no shape"):
+        exact.prove(silu, backward, shapes)
+
+
 @pytest.mark.parametrize(
     "left",
     [

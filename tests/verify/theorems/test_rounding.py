@@ -14,6 +14,7 @@ import exact
 from exact.symbolic import constants
 from exact.verify.theorems import run_theorems
 
+LENGTHS = np.arange(1, 150)
 SCALE = 0.12345678912345678
 LOG2E = 1.4426950408889634
 
@@ -57,6 +58,9 @@ CLAIMS = {
         lambda x: x[0] + (1 - 0.99) * (x[1] - x[0]),
         "rounding",
     ),
+    "a large decimal": (lambda x: x * 1e23, lambda x: x * 1e22 * 10, "rounding"),
+    "a large mask": (lambda x: x + np.float32(-1e20), lambda x: x - 1e10 * 1e10, "rounding"),
+    "a large integer": (lambda x: x * (2**60 + 2**20), lambda x: x * 2**60, "refuted"),
     "exact already": (lambda x: x * 0.1, lambda x: 0.1 * x, "proved"),
     "not a third": (lambda x: x * 0.3333333, lambda x: x / 3, "refuted"),
     "not a tenth": (lambda x: x * 0.1, lambda x: x * 0.10000001, "refuted"),
@@ -82,6 +86,36 @@ def test_claims(name):
     proof = exact.prove(left, right, {"x": 3}, floats=None)
     assert proof.status == status, proof
     assert bool(proof) == (proof.outcome == "holds") == (status in ("proved", "rounding"))
+
+
+def one_pass_variance(x):
+    values = x.tolist()
+    return sum(v * v for v in values) / 3 - (sum(values) / 3) ** 2
+
+
+TRUE_OVER_THE_REALS = {
+    "a number that Python read": (lambda x: math.exp(float(x[0]) / 2**40), lambda x: np.exp(x[0] / 2**40)),
+    "cancellation in Python": (one_pass_variance, lambda x: x.var()),
+    "a count that Python read": (lambda x: 1 / (3 + len(x[x > 0])), lambda x: 1 / (3 + (x > 0).sum())),
+    "another path's constant": (
+        lambda x: x * 0.1 if x[0] > 0 else x * (1 / 3),
+        lambda x: x / 10 if x[0] > 0 else x / 3,
+    ),
+    "many constants": (lambda x: x[0] * (1 / LENGTHS), lambda x: x[0] / LENGTHS),
+    "a shared constant": (
+        lambda x: np.maximum(x * 0.1 * 10 - np.exp(x), 0) + x * 0.1 * 10 + 0.1,
+        lambda x: x + 0.1,
+    ),
+    "a side condition's constant": (lambda x: x * 0.1, lambda x: x / 10, lambda x: x > 0.1),
+}
+
+
+@pytest.mark.parametrize("name", TRUE_OVER_THE_REALS)
+def test_rounding_alone_refutes_nothing(name):
+    left, right, given = (*TRUE_OVER_THE_REALS[name], None)[:3]
+    proof = exact.prove(left, right, {"x": 3}, given=given, floats=None)
+    assert proof.status == "unknown" and "no more than the rounding" in proof.reason, proof
+    assert exact.prove(lambda x: left(x) + 1, right, {"x": 3}, given=given).status == "refuted"
 
 
 def test_exact_constants_refute_and_the_residual_shows_the_difference():
