@@ -20,7 +20,7 @@ __all__ = ["Algebra", "Term"]
 _HALF = fmpq(1, 2)
 _ANGLES = {("acos", -1): ONE, ("acos", 0): _HALF, ("asin", 1): _HALF, ("atan", 1): _HALF / 2}
 """In multiples of π. A graph holds π as acos(−1)."""
-_WAVES = "2·cos(p)·cos(q) = cos(p + q) + cos(p − q), and sin(p) = cos(p − π/2)"
+_PRODUCT_TO_SUM = "2·cos(p)·cos(q) = cos(p + q) + cos(p − q), and sin(p) = cos(p − π/2)"
 _RULES = {
     "divisor": "denominators are cleared, each being non-zero",
     "sqrt": "sqrt(p)² = p for p ≥ 0",
@@ -28,8 +28,8 @@ _RULES = {
     "step": "step(p), which is 1 where p > 0 and else 0, is its own square",
     "exp": "exp(p + q) = exp(p)·exp(q)",
     "log": "log(p·q) = log(p) + log(q) for p, q > 0",
-    "sin": _WAVES,
-    "cos": _WAVES,
+    "sin": _PRODUCT_TO_SUM,
+    "cos": _PRODUCT_TO_SUM,
     "floor": "floor(p + n) = floor(p) + n for an integer n",
     "round": "round(p + 2n) = round(p) + 2n for an integer n",
 }

@@ -94,7 +94,7 @@ class Field(ABC):
     def show(self, x: Any) -> str:
         """Short text for a message."""
 
-    def lifted(self, x: Any) -> Any:
+    def one_at_zero(self, x: Any) -> Any:
         """For an x that is not negative: x where that is positive, and else 1."""
         one = self.constant(fmpq(1))
         return self.total([x, one, self.negate(self.gate(x, one))])

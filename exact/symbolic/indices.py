@@ -67,7 +67,7 @@ class IndexedRing(Ring):
         self._counts: Counter[int] = Counter()
         self._general: dict[Hashable, dict[Hashable, tuple[Polynomial, int]]] | None = {}
         """What was learnt of polynomials with indices, filed by their terms without those."""
-        self._taught: set[Hashable] = set()
+        self._recalled: set[Hashable] = set()
 
     def branch(self) -> Self:
         """What holds in one case holds at that case's indices only, so the copy renames nothing."""
@@ -89,7 +89,7 @@ class IndexedRing(Ring):
         return g
 
     def _number(self, kind: Kind, argument: Polynomial) -> int:
-        terms = Counter((_blind(m), int(c.p), int(c.q)) for m, c in argument.items())
+        terms = Counter((_blocks_in(m), int(c.p), int(c.q)) for m, c in argument.items())
         return self._next((kind, frozenset(terms.items())), self.free(argument))
 
     def _next(self, key: Hashable, free: Iterable[Index]) -> int:
@@ -172,19 +172,19 @@ class IndexedRing(Ring):
     def _recall(self, p: Polynomial) -> None:
         """Learns, under the names that p has, what is known of its like under others."""
         for key, (q, signs) in list(self._general.get(_terms(p), {}).items()) if self._general else ():
-            if (lesson := (key, indices := self.free(p))) not in self._taught:
-                self._taught.add(lesson)
+            if (use := (key, indices := self.free(p))) not in self._recalled:
+                self._recalled.add(use)
                 for instance in self.instances(q, indices):
                     super().learn(instance, signs)
 
 
-def _blind(m: Monomial) -> Monomial:
+def _blocks_in(m: Monomial) -> Monomial:
     """The blocks of its generators."""
     return tuple(g // _BLOCK for g in m)
 
 
 def _terms(p: Polynomial) -> frozenset[Monomial]:
-    return frozenset(_blind(m) for m in p if m)
+    return frozenset(_blocks_in(m) for m in p if m)
 
 
 def _orders(indices: Iterable[Index]) -> list[tuple[Index, ...]]:

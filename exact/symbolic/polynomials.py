@@ -41,12 +41,12 @@ def reciprocal(m: Monomial) -> Monomial:
 
 
 def times(a: Monomial, b: Monomial) -> Monomial:
-    m = tuple(sorted(a + b))
-    if not m or m[0] > 0 or {-g for g in a}.isdisjoint(b):
-        return m
     kept = list(a)
     for g in b:
-        kept.remove(-g) if -g in kept else kept.append(g)
+        if -g in kept:
+            kept.remove(-g)
+        else:
+            kept.append(g)
     return tuple(sorted(kept))
 
 
@@ -75,15 +75,20 @@ def minus(p: Polynomial, q: Polynomial) -> Polynomial:
 def scale(p: Polynomial, c: fmpq = ONE, by: Monomial = ()) -> Polynomial:
     """c·by·p, for a non-zero c."""
     if by:
-        p = {times(m, by): a for m, a in p.items()}
+        return product({by: c}, p)
     return p if c == ONE else {m: a * c for m, a in p.items()}
 
 
 def product(p: Polynomial, q: Polynomial) -> Polynomial:
     if len(p) > len(q):
         p, q = q, p
-    parts = [scale(q, c, m) for m, c in p.items()]
-    return parts[0] if len(parts) == 1 else total(parts)
+    result: Polynomial = {}
+    for by, c in p.items():
+        cancelling = {-g for g in by}
+        for m, a in q.items():
+            m = tuple(sorted(m + by)) if cancelling.isdisjoint(m) else times(m, by)
+            result[m] = result[m] + a * c if m in result else a * c
+    return result if len(p) == 1 else {m: c for m, c in result.items() if c}
 
 
 def leading(p: Polynomial) -> Monomial:

@@ -74,7 +74,7 @@ def power(base: "Real", exponent: "Real") -> "Real":
             base.field.stuck(f"raises to a power past the limit of degree {_MOST_EXPONENT:,}")
         may_vanish = base.field.signs(base.value) in (sign.ZERO, sign.NONNEGATIVE)
         if may_vanish and base.field.signs(exponent.value) == sign.POSITIVE:  # 0 to a positive power is 0
-            raised = Real(base.field, base.field.lifted(base.value))
+            raised = Real(base.field, base.field.one_at_zero(base.value))
             return (base > 0).gate(power(raised, exponent))  # type: ignore[no-any-return]
         return multiply(exponent, base.apply("log")).apply("exp")
     base, result = base.apply("sqrt") if e.q == 2 else +base, real(base.field, 1)

@@ -53,7 +53,7 @@ class Ring:
         self._related: set[int] = set()
         """The generators that `reduce` has a rule for."""
         self._merging: set[int] = set()
-        """The generators whose products with their kin have a shorter form."""
+        """The generators whose products with others of their kind have a shorter form."""
         self._rates: dict[int, tuple[Monomial, fmpq]] = {}
         """(m, c) for a generator that is exp(c·m)."""
         self._units: dict[Monomial, fmpq] = {}
@@ -266,23 +266,25 @@ class Ring:
             return p
         groups: dict[Monomial, Polynomial] = defaultdict(dict)
         for m, c in p.items():
-            kin = tuple(g for g in m if abs(g) in self._merging)
-            groups[kin][tuple(g for g in m if abs(g) not in self._merging)] = c
-        for kin in groups.keys() - self._merged.keys():
-            self._merged[kin] = self._merged_form(kin)
-        if all(self._merged[kin] == {kin: ONE} for kin in groups):
+            mergeable = tuple(g for g in m if abs(g) in self._merging)
+            groups[mergeable][tuple(g for g in m if abs(g) not in self._merging)] = c
+        for mergeable in groups.keys() - self._merged.keys():
+            self._merged[mergeable] = self._merged_form(mergeable)
+        if all(self._merged[mergeable] == {mergeable: ONE} for mergeable in groups):
             return p
-        return poly.total(self.product(self._merged[kin], rest) for kin, rest in groups.items())
+        return poly.total(self.product(self._merged[mergeable], rest) for mergeable, rest in groups.items())
 
     def _merged_form(self, m: Monomial) -> Polynomial:
         factors = [self.exponential(*term) for term in self.exponents(m).items()]
-        waves = [g for g in m if abs(g) not in self._rates]
-        if len(waves) > 1 and waves[-2] > 0:  # 2·cos a·cos b = cos(a + b) + cos(a − b), and sin lags by π/2
-            first, second = self.generators[waves.pop()], self.generators[waves.pop()]
-            (a, i), (b, j) = ((wave.argument, -(wave.kind == "sin")) for wave in (first, second))
+        sinusoids = [g for g in m if abs(g) not in self._rates]
+        if (
+            len(sinusoids) > 1 and sinusoids[-2] > 0
+        ):  # 2·cos a·cos b = cos(a + b) + cos(a − b), and sin lags by π/2
+            first, second = self.generators[sinusoids.pop()], self.generators[sinusoids.pop()]
+            (a, i), (b, j) = ((f.argument, -(f.kind == "sin")) for f in (first, second))
             both = self.cosine(poly.total([a, b]), i + j), self.cosine(poly.minus(a, b), i - j)
             factors.append(poly.scale(poly.total(both), _HALF))
-        return reduce(self.product, factors, {tuple(waves): ONE})
+        return reduce(self.product, factors, {tuple(sinusoids): ONE})
 
     def _reducible(self, p: Polynomial) -> Iterable[int]:
         for m in p:

@@ -243,8 +243,8 @@ class Tensor:
     def _with(self, a: int, axis: Axis, cells: NDArray[Any]) -> "Tensor":
         return replace(self, axes=(*self.axes[:a], axis, *self.axes[a + 1 :]), cells=cells)
 
-    def refuse(self, deed: str) -> NoReturn:
-        self.sums.stuck(f"{deed} an array of shape {self.shape}, which has no form for every size")
+    def refuse(self, action: str) -> NoReturn:
+        self.sums.stuck(f"{action} an array of shape {self.shape}, which has no form for every size")
 
 
 def aligned(tensors: Sequence[Tensor], apart: int | None = None) -> list[Tensor]:

@@ -119,8 +119,8 @@ class Terms(Field):
         rest = poly.scale(rest, side / abs(rest[poly.leading(rest)]))
         return self.multiply(x, self._atom("step", rest, sign.NONNEGATIVE))
 
-    def lifted(self, x: Term) -> Term:
-        return Term(super().lifted(x).polynomial, sign.POSITIVE)
+    def one_at_zero(self, x: Term) -> Term:
+        return Term(super().one_at_zero(x).polynomial, sign.POSITIVE)
 
     def side(self, x: Term) -> Term:
         factor, rest, signs = self._split(x, sign.POSITIVE, sign.NEGATIVE)

@@ -7,6 +7,7 @@ pass is itself traced, so its result is one more graph, which `prove` takes like
 import inspect
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,15 @@ from exact.capture.code import Capture, capture
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.capture.trees import leaves
 from exact.errors import ExactError, RunError
+from exact.nets.graph import Graph
 from exact.rational import as_numpy
 from exact.verify.bounds.interval import rounded
 from exact.verify.gradients.passes import OnNumbers, OnTraced, Recording
 
 __all__ = ["gradient"]
+
+KEPT: "ContextVar[dict[Any, tuple[Any, Arguments, Graph]] | None]" = ContextVar("kept", default=None)
+"""Set by a caller who knows that no function changes between calls, so that each is captured once."""
 
 
 def gradient(function: Callable[..., Any], upstream: str = "dy") -> Callable[..., Any]:
@@ -59,7 +64,7 @@ def _gradients(function: Callable[..., Any], arguments: Arguments, dy: Any) -> A
     scalars = {path: np.asarray(x) for path, x in leaves(arguments.tree) if _is_numpy_scalar(x)}
     arguments = with_arrays(arguments.replacing(scalars))
     arrays = {name: _array(x) for name, x in arguments.inputs.items()}
-    graph = _captured(function, arguments.with_inputs(arrays)).graph.untyped()
+    graph = _graph(function, arguments.with_inputs(arrays))
     if not (varied := [name for name in graph.inputs if name not in graph.discrete]):
         raise ExactError("none of the arguments is an array of floats, so there is no gradient; pass one")
     recording = Recording(graph, {name: _example(x) for name, x in arrays.items()})
@@ -82,6 +87,18 @@ def _array(x: Any) -> Any:
 
 def _example(x: Any) -> NDArray[Any]:
     return np.asarray(x._example if is_traced(x) else x)
+
+
+def _graph(function: Callable[..., Any], arguments: Arguments) -> Graph:
+    if (kept := KEPT.get()) is None:
+        return _captured(function, arguments).graph.untyped()
+    key = id(function), *((x.shape, x.dtype) for x in arguments.inputs.values())
+    if key in kept and kept[key][1].inputs_in(arguments) is not None:
+        return kept[key][2]
+    graph = _captured(function, arguments).graph.untyped()
+    if not graph.guarded:
+        kept[key] = function, arguments, graph  # the function is held, so its id is not used again
+    return graph
 
 
 def _captured(function: Callable[..., Any], arguments: Arguments) -> Capture:

@@ -46,7 +46,7 @@ class _Worker(threading.Thread):
                 self.join(2 * _POLL)
 
 
-def late(seconds: float) -> str:
+def timeout_reason(seconds: float) -> str:
     return f"the time limit of {round(seconds, 1) or seconds:g} s ran out; raise it, or use smaller shapes"
 
 

@@ -67,12 +67,12 @@ class _Rounded(Points):
         return y if function in ("sqrt", "exp", "log") else y + self.error
 
 
-class Strays(Exception):
+class FloatMismatch(Exception):
     """A side does something else on floats than its graph says."""
 
 
 def at_samples(search: Search, witness: Point, seed: int) -> bool:
-    """Raises `Strays`, or says whether both sides could be checked. A large claim gets one point."""
+    """Raises `FloatMismatch`, or says whether both sides could be checked. A large claim gets one point."""
     rng, domain = random.Random(seed), search.domain
 
     def value(scale: int) -> fmpq:
@@ -83,7 +83,7 @@ def at_samples(search: Search, witness: Point, seed: int) -> bool:
 
 
 def at(search: Search, point: Point) -> list[int]:
-    """The sides that run on floats here, and agree. Raises `Strays` if one does not agree."""
+    """The sides that run on floats here, and agree. Raises `FloatMismatch` if one does not agree."""
     agreeing = []
     for which, (side, *_) in enumerate(search.paths):
         narrowest = min(map(Format.of, {side.dtype, *side.formats}), key=lambda format: format.precision)
@@ -99,7 +99,7 @@ def at(search: Search, point: Point) -> list[int]:
                     field, search.domain.arguments(field, list(map(field.rounded, point_of(row))))
                 )
             if found := _disagreement(side.on_floats(search.domain.cut(row)), wanted, field):
-                raise Strays(
+                raise FloatMismatch(
                     f"on {side.dtype} arrays {side.callee.label} gives {found}, so its graph is not its "
                     "function; remove any test of a type, randomness or state"
                 )

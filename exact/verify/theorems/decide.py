@@ -29,7 +29,7 @@ from exact.verify.theorems.floats import numpy_format, widest_gap
 from exact.verify.theorems.rounding import Constants
 from exact.verify.theorems.search import Difference, Search
 from exact.verify.theorems.sides import Sides
-from exact.verify.theorems.sizes import General, Open, for_all_sizes
+from exact.verify.theorems.sizes import General, NotProved, for_all_sizes
 
 TIME_LIMIT = 60
 
@@ -70,36 +70,36 @@ def prove(
 class _Attempt:
     def __init__(self, seconds: float, format: Format | None, seed: int, exact_constants: bool) -> None:
         self.deadline, self.format, self.seed = time.monotonic() + seconds, format, seed
-        self.late, self.exact_constants = clock.late(seconds), exact_constants
+        self.timeout_reason, self.exact_constants = clock.timeout_reason(seconds), exact_constants
         self.sides: Sides | None = None
         """Graphs that hold at every size, in which no constant is rounded from a size."""
 
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
     def all_sizes(self, claim: Claim) -> Proof:
         """Indexed sums prove it. Small sizes check that proof, or are where a counterexample is sought."""
-        apart = {name: 2 + i for i, name in enumerate(claim.sizes)}
+        distinct = {name: 2 + i for i, name in enumerate(claim.sizes)}
         try:
-            general = clock.within(self._left() / 2, lambda: self._general(claim, claim.at(apart)))
-            return self.fixed(claim.at(apart), general)
+            general = clock.within(self._seconds_left() / 2, lambda: self._general(claim, claim.at(distinct)))
+            return self.fixed(claim.at(distinct), general)
         except clock.OutOfTime:
-            obstacle = Open(self.late, {})
-        except Open as found:
+            obstacle = NotProved(self.timeout_reason, {})
+        except NotProved as found:
             obstacle = found
-        likeliest = {name: apart[n] if isinstance(n, str) else n for name, n in obstacle.case.items()}
-        tries = [dict.fromkeys(apart, 2), apart, {**apart, **likeliest}, dict.fromkeys(apart, 1)]
+        likeliest = {name: distinct[n] if isinstance(n, str) else n for name, n in obstacle.case.items()}
+        tries = [dict.fromkeys(distinct, 2), distinct, {**distinct, **likeliest}, dict.fromkeys(distinct, 1)]
         self.format, self.sides, proofs = None, obstacle.sides, {}
         for listed, sizes in {_listed(sizes): sizes for sizes in tries}.items():
             try:
                 proofs[listed] = self.fixed(claim.at(sizes)).after(ProofStep(f"Take {listed}."))
             except ExactError:  # the functions do not run at these sizes
-                if sizes == apart:
+                if sizes == distinct:
                     raise
                 continue
             if proofs[listed].status == "refuted":
                 return proofs[listed]
-        if not (small := proofs[listed := _listed(apart)]):
+        if not (small := proofs[listed := _listed(distinct)]):
             return small
         return small.undecided(
             f"it is proved at {listed}, but not for all sizes: {obstacle}; give sizes as numbers"
@@ -109,25 +109,25 @@ class _Attempt:
         """With constants as they stand, or else under the readings that suit small sizes."""
         try:
             return for_all_sizes(claim)
-        except Open as obstacle:
+        except NotProved as obstacle:
             if obstacle.sides and not self.exact_constants:
                 search = Search(Domain(small), self.seed)
                 search.take(obstacle.sides)
                 fixed = set(search.domain.algebra.literals)
                 for witness in islice(search.points(), 1):
                     for readings in Constants(search, witness, fixed).candidates():
-                        with suppress(Open):
+                        with suppress(NotProved):
                             return for_all_sizes(claim, readings)
             raise
 
     def fixed(self, claim: Claim, general: General | None = None) -> Proof:
         """The best verdict that was reached in time."""
-        verdicts = [Proof(status="unknown", reason=self.late)]
+        verdicts = [Proof(status="unknown", reason=self.timeout_reason)]
         try:
             with suppress(clock.OutOfTime):
-                clock.within(self._left(), lambda: verdicts.extend(self._verdicts(claim, general)))
-        except crosscheck.Strays as strays:
-            return Proof(status="unknown", reason=str(strays))
+                clock.within(self._seconds_left(), lambda: verdicts.extend(self._verdicts(claim, general)))
+        except crosscheck.FloatMismatch as mismatch:
+            return Proof(status="unknown", reason=str(mismatch))
         return verdicts[-1]
 
     def _verdicts(self, claim: Claim, general: General | None) -> Iterator[Proof]:
@@ -151,11 +151,11 @@ class _Attempt:
             yield from self._confirmed(search, witness, replace(unknown, steps=general.steps))
             return
         (expansion, reason), constants = self._expand(domain, sides), None
-        if (not expansion or expansion.open) and not self.exact_constants:
+        if (not expansion or expansion.unproved) and not self.exact_constants:
             constants = Constants(search, witness, fixed)
             expansion = self._with_readings(search, sides, constants) or expansion
-        if not expansion or expansion.open:
-            evidence = _evidence(expansion, expansion.open) if expansion else {}
+        if not expansion or expansion.unproved:
+            evidence = _evidence(expansion, expansion.unproved) if expansion else {}
             unknown = replace(unknown, reason=reason, **evidence)
             yield unknown
             yield from _refutations(search, chain([witness], points), constants, expansion, unknown)
@@ -181,10 +181,10 @@ class _Attempt:
     def _expand(self, domain: Domain, sides: Sides) -> tuple[Expansion | None, str]:
         """Part of the time is kept back, because a counterexample may be quick to find."""
         try:
-            expansion = clock.within(self._left() * 2 / 3, lambda: expand(domain, sides))
+            expansion = clock.within(self._seconds_left() * 2 / 3, lambda: expand(domain, sides))
             return expansion, "no rule reduces the residual to zero, and no counterexample was found"
         except clock.OutOfTime:
-            return None, self.late
+            return None, self.timeout_reason
         except Stuck as stuck:
             return None, str(stuck)
 
@@ -193,7 +193,7 @@ class _Attempt:
         for readings in constants.candidates():
             domain = Domain(search.domain.claim)
             domain.algebra.readings = readings
-            if (expansion := self._expand(domain, sides)[0]) and not expansion.open:
+            if (expansion := self._expand(domain, sides)[0]) and not expansion.unproved:
                 search.domain = domain
                 return expansion
         return None
@@ -202,7 +202,7 @@ class _Attempt:
         """Why equal graphs prove too little, if they do."""
         try:
             for dtype, others in sides.at_other_dtypes(search.domain.floats(witness)):
-                if not (expansion := self._expand(search.domain, others)[0]) or expansion.open:
+                if not (expansion := self._expand(search.domain, others)[0]) or expansion.unproved:
                     label = (others.right if others.left is sides.left else others.left).callee.label
                     return f"on {dtype} arrays {label} gives another function, for which it is not proved"
         except Stuck as stuck:

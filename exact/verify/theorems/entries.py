@@ -24,7 +24,7 @@ class Expansion:
     domain: Domain
     sides: dict[str, tuple[Polynomial, Polynomial]]
     """By the name of the entry."""
-    open: str
+    unproved: str
     """The first entry whose difference was not shown to vanish, if there is one."""
     by_cases: bool = False
     runs: int = 1
@@ -49,7 +49,7 @@ class Expansion:
             steps.append(ProofStep(f"That is one of {cases}, each of which is run."))
         if rules := self.domain.algebra.rules():
             steps.append(ProofStep(f"The rules used: {'; '.join(rules)}."))
-        if self.open:
+        if self.unproved:
             return (*steps, ProofStep("Left minus right leaves the residual."))
         if self.by_cases:
             steps.append(
@@ -85,7 +85,7 @@ def _by_answers(stuck: Domain, functions: Sides) -> list[Expansion]:
                 closed.append(_expand(case, functions))
             except Stuck:
                 waiting.append(case)
-            if (closed and closed[-1].open) or (waiting and not waiting[-1].algebra.question):
+            if (closed and closed[-1].unproved) or (waiting and not waiting[-1].algebra.question):
                 return []
         if not waiting:
             return closed

@@ -84,7 +84,7 @@ def _run(theorem: Theorem, seconds: float | None) -> Proof:
         try:
             return clock.within(seconds, theorem, _GRACE)
         except clock.OutOfTime:
-            late = Proof(status="unknown", reason=clock.late(seconds))
+            late = Proof(status="unknown", reason=clock.timeout_reason(seconds))
             return replace(late, name=theorem.name, statement=theorem.statement, expected=theorem.expected)
 
 

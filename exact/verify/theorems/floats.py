@@ -48,8 +48,11 @@ def numpy_format(name: Any) -> Format:
 
 def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
     """None if the functions do not run on floats."""
+    from exact.verify import gradients
+
     domain, rng = search.domain, np.random.default_rng(seed)
     count = min(max(_WORK // (search.work + 20 * len(domain.bounds) + 1), 12), _TRIALS)
+    gradients.KEPT.set({})  # in the proof's own context, which ends with it
     trials: list[_Trial] = []
     typical = math.nan
     for i, row in enumerate(_rows(domain, format, rng, count, trials)):

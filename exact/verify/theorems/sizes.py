@@ -35,7 +35,7 @@ _UNROLLED = (1, SMALL, 1024)
 """Numeric sizes up to each of these in turn are held entry by entry, which is slower and proves more."""
 
 
-class Open(Exception):
+class NotProved(Exception):
     """The proof did not close. A counterexample is likeliest in this case."""
 
     def __init__(self, reason: str, case: Case, sides: Sides | None = None) -> None:
@@ -44,7 +44,7 @@ class Open(Exception):
         """The graphs, if they hold at all sizes and only their difference is left."""
 
 
-class _Chance(Open):
+class _AtypicalSizes(NotProved):
     """The example's sizes took a path that most sizes do not."""
 
 
@@ -58,22 +58,22 @@ class General:
 
 
 def for_all_sizes(claim: Claim, readings: Readings | None = None) -> General:
-    """Or `Open`."""
+    """Or `NotProved`."""
     cases: list[Case] = [{name: name for name in claim.sizes}]
     found: list[_Run] = []
     for case in cases:
         try:
             runs = _proved(claim.at(case), readings or {})
-        except Open as obstacle:
+        except NotProved as obstacle:
             sides = None if found else obstacle.sides
-            raise Open(str(obstacle), _narrowed(case, obstacle.case), sides) from None
+            raise NotProved(str(obstacle), _narrowed(case, obstacle.case), sides) from None
         found += runs
         for narrower in (_narrowed(case, exception) for run in runs for exception in run.exceptions):
             cases += [narrower] if narrower not in cases else []
         if len(cases) > MOST_CASES:
-            raise Open(f"the functions tell apart over {MOST_CASES} cases of their sizes", {})
+            raise NotProved(f"the functions tell apart over {MOST_CASES} cases of their sizes", {})
     if (first := found[0]).sides is None:
-        raise Open("the side conditions rule out most sizes", {})
+        raise NotProved("the side conditions rule out most sizes", {})
     redone = ProofStep(
         f"The code compares sizes, so this is redone in all {len(cases)} cases that it tells apart."
     )
@@ -88,11 +88,11 @@ def _narrowed(case: Case, by: Case) -> Case:
 def _proved(claim: Claim, readings: Readings) -> list["_Run"]:
     """The runs that prove it, wherever none of their exceptions applies."""
     try:
-        with suppress(_Chance):
+        with suppress(_AtypicalSizes):
             return list(_runs(claim, readings, least=2))
         return list(_runs(claim, readings, least=_MOST_EXCEPTIONS + 1))
     except ExactError as error:
-        raise Open(str(error), {}) from None
+        raise NotProved(str(error), {}) from None
 
 
 def _runs(claim: Claim, readings: Readings, least: int) -> Iterator["_Run"]:
@@ -111,7 +111,7 @@ def _runs(claim: Claim, readings: Readings, least: int) -> Iterator["_Run"]:
     limits = {max((n for n in numbers if n <= most), default=1) for most in _UNROLLED}
     for pair in (sides, *(others for _, others in sides.at_other_dtypes(example))):
         for limit in sorted(limits)[:-1]:
-            with suppress(Stuck, Open):
+            with suppress(Stuck, NotProved):
                 yield _Run(claim, given, readings, limit).compared(pair)
                 break
         else:
@@ -160,26 +160,26 @@ class _Run:
                 self.exceptions += self._exceptions(p, signs, f"the code reads {reads}")
                 ring.learn(p, signs)
 
-    def _exceptions(self, p: Polynomial, signs: int, deed: str) -> list[Case]:
+    def _exceptions(self, p: Polynomial, signs: int, action: str) -> list[Case]:
         """The cases in which p lacks these signs."""
         names = {self.sums.ring.sizes.get(m[0], ""): c for m, c in p.items() if len(m) == 1}
-        reason = f"{deed}, and its path holds only where {self.sums.relation(p, signs)}"
-        reason = f"{deed}, which ties it to one size" if signs == sign.ZERO else reason
+        reason = f"{action}, and its path holds only where {self.sums.relation(p, signs)}"
+        reason = f"{action}, which ties it to one size" if signs == sign.ZERO else reason
         if "" in names or len(names) != len(p) - (() in p):
-            raise Open(reason, {})
+            raise NotProved(reason, {})
         if signs == sign.NONZERO and len(names) == len(p) == 2 and not sum(names.values()):
             return [{max(names): min(names)}]
         if len(names) != 1:
-            raise _Chance(reason, {})
+            raise _AtypicalSizes(reason, {})
         ((name, slope),) = names.items()
         root = -p.get((), 0 * ONE) / slope
         if signs == sign.NONZERO:
             return [{name: int(root.p)}] if root.q == 1 else []
         if not signs & sign.of(slope):  # all large sizes take another path
             beyond = {name: int(root.floor()) + 1} if root < _MOST_HINT else {}
-            raise (_Chance if root <= _MOST_EXCEPTIONS else Open)(reason, beyond)
+            raise (_AtypicalSizes if root <= _MOST_EXCEPTIONS else NotProved)(reason, beyond)
         if root > _MOST_EXCEPTIONS:
-            raise Open(reason, {})
+            raise NotProved(reason, {})
         return [{name: n} for n in range(1, int(root.floor()) + 1) if not signs & sign.of(slope * (n - root))]
 
     def compared(self, sides: Sides) -> "_Run":
@@ -192,7 +192,7 @@ class _Run:
                 residual = poly.minus(a.value.polynomial, b.value.polynomial)
                 if not self.sums.vanishes_by_terms(residual, self._vanishes):
                     reason = f"the sides of {name} differ by {self.sums.shown(residual)}"
-                    raise Open(reason, {}, None if self.exceptions else sides)
+                    raise NotProved(reason, {}, None if self.exceptions else sides)
         self.sides = sides
         return self
 

@@ -22,7 +22,7 @@ from exact.symbolic.tensors import Tensor, axis_of
 from exact.verify.theorems import indexed
 from exact.verify.theorems.claim import Claim
 from exact.verify.theorems.sides import Side
-from exact.verify.theorems.sizes import Open, for_all_sizes
+from exact.verify.theorems.sizes import NotProved, for_all_sizes
 
 SHAPES = {
     "s": (),
@@ -218,7 +218,7 @@ def verdict(seed):
         equal &= np.array_equal(first, second)
     try:
         for_all_sizes(claim)
-    except Open as found:
+    except NotProved as found:
         return "false" if not equal else f"missed: {found}"
     assert equal, texts
     return "proved"

@@ -10,10 +10,10 @@ from tests.verify.theorems.differential import verdict
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("scipy")
-from tests.verify.theorems.identities import CORE, status  # noqa: E402
+from tests.verify.theorems.identities import SETS, status  # noqa: E402
 
 
-@pytest.mark.parametrize("name", [*CORE, "stable_sigmoid", "integer_zero_point"])
+@pytest.mark.parametrize("name", [*SETS["core"], "stable_sigmoid", "integer_zero_point"])
 def test_an_identity_holds_and_its_twin_is_refuted(name):
     proof = status(name)
     assert proof.outcome == "holds", proof
@@ -83,6 +83,16 @@ def test_a_side_condition_is_read_as_the_sides_are(size):
 
     assert prove(lambda a: a >= a.transpose(0, 1)).status != "refuted"
     assert prove(lambda a: np.transpose(np.asarray(a), (0, 1)) >= a).status == "refuted"
+
+
+def test_the_float_search_does_not_capture_a_gradient_for_each_trial(monkeypatch):
+    from exact.verify import gradients
+
+    captures, capture = Counter(), gradients.capture
+    monkeypatch.setattr(gradients, "capture", lambda *given: captures.update("n") or capture(*given))
+    proof = exact.prove(exact.gradient(lambda x: x**3), lambda x, dy: 3 * dy * x * x, {"x": 2, "dy": 2})
+    assert proof.floats.trials > 200 and proof.floats.typical < 1e-6 and captures["n"] < 20
+    assert gradients.KEPT.get() is None
 
 
 def test_a_librarys_first_parameter_takes_the_shape_that_is_left():

@@ -9,7 +9,7 @@ import pytest
 import exact
 from exact.errors import ExactError
 from exact.verify.theorems.claim import Claim
-from exact.verify.theorems.sizes import Open, for_all_sizes
+from exact.verify.theorems.sizes import NotProved, for_all_sizes
 from tests.verify.theorems.indexed_programs import verdict
 
 WX = {"w": ("m", "n"), "x": ("n",)}
@@ -26,7 +26,7 @@ def obstacle(left, right, shapes, given=None):
     """What the algebra alone says, with no check at small sizes to catch a false proof."""
     try:
         for_all_sizes(Claim.of(left, right, shapes, given))
-    except Open as found:
+    except NotProved as found:
         return str(found)
     return ""
 
