@@ -102,7 +102,8 @@ class Core(Frozen):
         order = overlaps.astype(np.min_scalar_type(-self.patterns.neurons - 1)).argsort(kind="stable")
         levels, starts = np.unique(overlaps[order], return_index=True)
         columns = self.patterns.columns[neurons].take(order, axis=1)
-        return levels, np.add.reduceat(columns, starts, axis=1, dtype=np.int32) * state[neurons, None]
+        sums: Overlaps = np.add.reduceat(columns, starts, axis=1, dtype=np.int32)
+        return levels, sums * state[neurons, None]
 
     def _estimated(
         self, overlaps: Overlaps, states: Signs, neurons: Any, dtype: Any

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,12 +128,12 @@ class Quantized(Frozen, Array):
         vars(own).update(in_tiles=len(parts) > 1 and all(self[rows].floats is not None for rows in parts))
         return own
 
-    def __ne__(self, other: object) -> Any:  # type: ignore[override]
+    def __ne__(self, other: Any) -> Any:
         if len(parts := tiles(self.shape)) == 1 or getattr(other, "shape", ()) not in ((), self.shape):
             return super().__ne__(other)
-        each: Any = other
-        sides = ((self[rows], each[rows] if getattr(other, "shape", ()) else other) for rows in parts)
-        return np.concatenate([Array.__ne__(a, b) for a, b in sides])
+        is_scalar = not getattr(other, "shape", ())
+        sides = ((self[rows], other if is_scalar else other[rows]) for rows in parts)
+        return np.concatenate([cast(Any, Array).__ne__(a, b) for a, b in sides])
 
     @property
     def T(self) -> "Quantized":

@@ -81,8 +81,11 @@ def quantize(scheme: Settings, given: object, calibrated: dict[str, Any]) -> dic
 
 def _resolved(scheme: Settings, dtype: str) -> Settings:
     """With a format's name in place of "input" and "working"."""
-    names = {"input": dtype, "working": dtype if scheme.working == "input" else scheme.working}
-    own: dict[str, Any] = {key: value for key, value in vars(scheme).items() if key != "name"}
+    names: dict[Any, Any] = {
+        "input": dtype,
+        "working": dtype if scheme.working == "input" else scheme.working,
+    }
+    own = {key: value for key, value in vars(scheme).items() if key != "name"}
     return Settings(**{key: names.get(value, value) for key, value in own.items()})
 
 

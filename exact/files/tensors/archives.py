@@ -40,7 +40,8 @@ SAFETENSORS_DTYPES = {
 
 
 class Reader(NamedTuple):
-    read: Callable[[], NDArray[Any]]
+    read: Callable[[], Any]
+    """Gives a NumPy array, or a quantized tensor."""
     shape: Callable[[], Sequence[int]]
     shard: Path | None = None
 
@@ -61,7 +62,7 @@ class Tensors(Mapping[str, NDArray[Any]]):
         They cannot be restored: the file does not say whether one was a transpose or a slice of the other.
         """
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> Any:
         with reading(self._path):
             return self._readers[name].read()
 

@@ -137,7 +137,7 @@ def _shape(tensors: Tensors, names: dict[str, str]) -> tuple[int, ...]:
     return (*shape[:-1], 2 * shape[-1]) if shape and names.keys() & {"_packed", "_scale_2"} else shape
 
 
-def _unscaled(tensors: Tensors, name: str, declared: _Declared) -> NDArray[Any]:
+def _unscaled(tensors: Tensors, name: str, declared: _Declared) -> Any:
     if isinstance(values := tensors[name], np.ndarray) and values.itemsize == 1 and declared.known:
         raise ExactError(f"{tensors.home(name)}: {name} holds codes, but its scales are missing; add them")
     return values

@@ -137,7 +137,7 @@ class Imitation(Reference):
         return result
 
     def square(self, x: Value) -> Doubles:
-        result = super().square(x)
+        result: Doubles = super().square(x)
         if self.allowance >= Allowance.ONE_PASS and self.difference and self.difference[0] is x:
             # Σx² and nμ² are each of the size (|x| + |μ|)²/4, and a plain loop errs by √n·u/4 of that.
             error = self.wide.unit_roundoff * (0.5 + 0.25 * np.sqrt(x.shape[-1]))

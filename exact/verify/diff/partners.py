@@ -36,9 +36,10 @@ def factor(ours: Reals, theirs: Reals) -> float:
 
 def _unit(rows: Reals) -> Reals:
     rows = rows / np.abs(rows).max(axis=1, keepdims=True)
-    return np.nan_to_num(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    return np.asarray(np.nan_to_num(rows / np.linalg.norm(rows, axis=1, keepdims=True)))
 
 
 def _angles(a: Reals, b: Reals) -> Reals:
     """1 − cosine of unit rows, and 0 between rows of zeros."""
-    return np.where(~a.any(axis=1)[:, None] & ~b.any(axis=1), 0, 1 - a @ b.T)
+    both_zero = np.logical_and.outer(~a.any(axis=1), ~b.any(axis=1))
+    return np.where(both_zero, 0, 1 - a @ b.T)

@@ -68,9 +68,9 @@ class PerFormat:
     def lift(self, values: Any) -> Value:
         return values if isinstance(values, Coefficients) else self._run("lift", values)
 
-    def dot(self, x: Coefficients, w: Coefficients) -> Value:
-        if len(x.shape) != 2 or len(w.shape) != 2:
-            return self._run("dot", x, w)
+    def dot(self, x: Coefficients, w: Coefficients, bias: Coefficients | None = None) -> Value:
+        if bias is not None or len(x.shape) != 2 or len(w.shape) != 2:
+            return self._run("dot", x, w, bias)
         shape, terms = (x.shape[0], w.shape[0]), np.arange(x.shape[1])
         block = self._rule(
             "dot", shape, lambda at: (block_of(x, (at[0], terms)), block_of(w, (at[1], terms)))

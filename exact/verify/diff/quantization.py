@@ -141,7 +141,8 @@ def _weight(
     name: str, w: Array, q: Quantized, declared: Scheme | None, calibrated: bool, known: list[Scheme]
 ) -> tuple[QuantizedTensor, Quantized]:
     """With what should stand there if it is off. `known` collects the schemes found, to try them first."""
-    x, loss = np.atleast_1d(w.floats if w.stored == np.float32 else stored_floats(w)), _loss(q, w)
+    floats = w.floats if w.stored == np.float32 else None
+    x, loss = np.atleast_1d(stored_floats(w) if floats is None else floats), _loss(q, w)
     q = q if q.ndim else cast(Quantized, q[None])
 
     def judged(status: Any, detail: str, scheme: Scheme) -> tuple[QuantizedTensor, Any]:

@@ -12,6 +12,8 @@ from exact.verify.diff.weight_origins import Tensor
 from exact.verify.diff.weights import WeightComparison
 from exact.verify.equivalence.indices import Ints, Reals
 
+_LARGEST = Fraction(1e308)
+
 
 class OffWeights(NamedTuple):
     places: Ints
@@ -70,7 +72,7 @@ class Tally:
         if not self._updates:
             return None
         shares = (total / self._updates for total in (self._errors, self._overlap))
-        lost, excess = (float(min(max(share, -1e308), 1e308)) for share in shares)
+        lost, excess = (float(min(max(share, -_LARGEST), _LARGEST)) for share in shares)
         return Update(sqrt(lost), self._changed, self._erased, 1 + excess)
 
 

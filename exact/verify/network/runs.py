@@ -122,9 +122,8 @@ class Runs:
         for net, inputs, results in self._exact:
             if net is variant.stored and _same(inputs, x):
                 return results
-        results: dict[str, Any] | None = _unless_overflow(self._run, variant.stored, x)
-        self._exact.append((variant.stored, x, results))
-        return results
+        self._exact.append((variant.stored, x, _unless_overflow(self._run, variant.stored, x)))
+        return self._exact[-1][2]
 
     def emulated(self, variant: Variant, collapsed: Net | None = None) -> dict[str, Any]:
         """The recipe's own results, on the very numbers that `stored` takes."""

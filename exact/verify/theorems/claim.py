@@ -140,4 +140,4 @@ def parts(side: str, result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         return
     for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
         plain = not name and isinstance(key, str) and key.isidentifier() and key != "result"
-        yield from parts(side, part, key if plain else f"{name or 'result'}[{key!r}]")
+        yield from parts(side, part, str(key) if plain else f"{name or 'result'}[{key!r}]")
