@@ -148,7 +148,9 @@ def rounded_alike(
     low, high = values.astype(np.float64), others.astype(np.float64)
     # An upper bound of exactly zero leaves a tiny negative value or zero itself; both compare as −0.
     same_sign = (np.signbit(low) == np.signbit(high)) | (x[1].sign() == 0)
-    return values, np.asarray((low == high) & same_sign | np.isnan(low) & np.isnan(high))
+    # Where overflow gives NaN, bounds that overflow on opposite sides have every number between them.
+    both_overflow = np.isnan(low) & np.isnan(high) & (x[0].sign() == x[1].sign())
+    return values, np.asarray((low == high) & same_sign | both_overflow)
 
 
 def settle(decide: Callable[..., T], *operands: Real) -> T:

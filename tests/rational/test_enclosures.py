@@ -247,3 +247,10 @@ def test_argmax_refines_until_it_is_proved():
     assert close[:, ::2].argmax(0).tolist() == [0, 1] and close[0].argmax() == 1
     with pytest.raises(exact.UndecidedError, match="argmax"):
         close.argmax(0)
+
+
+@pytest.mark.parametrize(("bias", "expected"), [(-(2**150), 0), (0, np.nan), (-(2**151), np.nan)])
+def test_bounds_that_overflow_on_opposite_sides_settle_nothing(bias, expected):
+    net = exact.Net(["sigmoid", exact.Layer([[2**150, 2**150]], [bias + Fraction(1, 2**20)])])
+    y = net.forward([1, -1]).round("float8_e4m3fn")  # σ(1) + σ(−1) = 1
+    np.testing.assert_array_equal(y.astype(np.float32), [expected])

@@ -82,7 +82,7 @@ def _correctly_rounded(observed: NDArray[np.float64], exact: Real, format: Forma
         return [end.round(format).astype(np.float64) for end in distinct]
 
     rounded = ends()
-    if not np.array_equal(rounded[0], rounded[-1], equal_nan=True):
+    if not np.array_equal(rounded[0], rounded[-1]):  # two NaNs may be overflows on opposite sides
         with contextlib.suppress(UndecidedError):
             exact.round(format)  # refines it
         rounded = ends()

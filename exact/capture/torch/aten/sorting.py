@@ -18,7 +18,8 @@ def topk(call: Call, x: Tensor, k: int, dim: int = -1, largest: bool = True, ord
     values, indices = call.out
     if not x.ndim or not values.numel():
         return x.new_zeros(values.shape) if x.ndim else x, torch.zeros(indices.shape, dtype=torch.int64)
-    return call.nodes(2, "TopK", x, [k], axis=dim % x.ndim, largest=int(largest))
+    any_order = {} if ordered else {"sorted": 0}
+    return call.nodes(2, "TopK", x, [k], axis=dim % x.ndim, largest=int(largest), **any_order)
 
 
 @rows.formula("sort")
