@@ -16,6 +16,7 @@ from exact.verify.diff.coefficients import block_of, row_blocks
 from exact.verify.diff.findings import Findings
 from exact.verify.diff.partners import Neurons, distances, factor
 from exact.verify.diff.routing import picked_weights
+from exact.verify.diff.weight_origins import Whole
 from exact.verify.diff.weights import compare
 from exact.verify.equivalence.indices import (
     Ints,
@@ -108,12 +109,14 @@ class After:
                 first, kinds = combinations(a_index.ravel(), b_index.ravel(), which[chosen])
                 sides = take(a, a_index[first], axis), take(b, b_index[first], axis)
                 factors, rows_fit = scale[chosen[first], None], []
+                whole = Whole()
                 for index in row_blocks(sides[0].shape):
                     expected, stored = (block_of(side, index) for side in sides)
                     found = compare(before.tolerances, expected, stored, factors[index[0]], self.rescale)
                     rows_fit.append((found.ratio <= 1).all(axis=1))
                     if keep:
-                        keep(found, factors=axis == 0)
+                        with before.tolerances.numbering.as_block(whole, sides[0].shape, index):
+                            keep(found, factors=axis == 0)
                 fits[chosen] &= np.concatenate(rows_fit)[kinds]
         return fits
 

@@ -62,8 +62,9 @@ class Deferred(Coefficients, Lazy):
     def picked(self, positions: Ints, axis: int) -> Coefficients:
         def block(index: Index) -> Coefficients:
             chosen = positions[index[axis]]
-            found = self.block([*index[:axis], np.maximum(chosen, 0), *index[axis + 1 :]])
-            return take(found, np.where(chosen < 0, -1, np.arange(len(chosen))), axis)  # type: ignore[no-any-return]
+            used, places = np.unique(np.maximum(chosen, 0), return_inverse=True)
+            found = self.block([*index[:axis], used, *index[axis + 1 :]])
+            return take(found, np.where(chosen < 0, -1, places), axis)  # type: ignore[no-any-return]
 
         return deferred((*self.shape[:axis], len(positions), *self.shape[axis + 1 :]), block, self.steps)
 

@@ -14,7 +14,7 @@ from exact.verify.diff.storage import floats_of
 from exact.verify.diff.tally import OffWeights, Tally
 from exact.verify.diff.weight_origins import NOWHERE, Tensor
 from exact.verify.diff.weights import WeightComparison
-from exact.verify.equivalence.indices import Reals, numbered
+from exact.verify.equivalence.indices import Reals
 
 SHOWN = 5
 """The weights that a result lists for each tensor."""
@@ -44,8 +44,9 @@ class Findings:
         if factors:
             self._factors.update(numbering.tensors(origin))
         if (missing := (origin == NOWHERE) & (comparison.ratio > 1)).any():
-            self._lacking.add(stand_in := numbering.enter(origin.shape, layer()))
-            origin = np.where(missing, numbered(origin.shape, stand_in.start), origin)
+            stand_ins = numbering.new(origin.shape, layer())
+            self._lacking.update(numbering.tensors(stand_ins))
+            origin = np.where(missing, stand_ins, origin)
         for tensor in numbering.tensors(origin):
             own = replace(comparison, origin=origin).where(tensor.holds(origin))
             if tensor in self._factors:

@@ -85,19 +85,24 @@ class PerFormat:
                 return self._run("join", list(map(block, indices)), axis)
         return self._run("dot", x, w)
 
-    def __getattr__(self, step: str) -> Callable[..., Any]:
-        return partial(self._elementwise if step in ("add", "multiply", "divide") else self._run, step)
+    def add(self, a: Coefficients, b: Coefficients) -> Value:
+        """Which is the larger is decided for the whole, so that every block has the same base."""
+        larger = int(_total(b) > _total(a)) if a.shape == b.shape and len(a.shape) > 1 else None
+        return self._elementwise("add", a, b, larger)
 
-    def _elementwise(self, step: str, a: Coefficients, b: Coefficients) -> Any:
+    def __getattr__(self, step: str) -> Callable[..., Any]:
+        return partial(self._elementwise if step in ("multiply", "divide") else self._run, step)
+
+    def _elementwise(self, step: str, a: Coefficients, b: Coefficients, *options: object) -> Any:
         shape = np.broadcast_shapes(a.shape, b.shape)
         if not (isinstance(a, Deferred) or isinstance(b, Deferred)):
             afford(*shape)
-            return self._run(step, a, b)
-        block = self._rule(step, shape, lambda index: (block_of(a, index), block_of(b, index)))
+            return self._run(step, a, b, *options)
+        block = self._rule(step, shape, lambda index: (block_of(a, index), block_of(b, index), *options))
         return deferred(shape, block, 1 + a.steps + b.steps)
 
     def _rule(
-        self, step: str, shape: tuple[int, ...], operands: Callable[[Index], Sequence[Coefficients]]
+        self, step: str, shape: tuple[int, ...], operands: Callable[[Index], Sequence[Any]]
     ) -> Callable[[Index], Coefficients]:
         """For the blocks of a step's result. A coefficient has one origin, whichever block it is made in."""
         wholes: list[Whole] = [{} for _ in self.each]
@@ -114,6 +119,11 @@ class PerFormat:
     def _run(self, step: str, *operands: Any) -> Any:
         results = [getattr(own, step)(*_part(operands, i)) for i, own in enumerate(self.each)]
         return Coefficients(tuple(results)) if isinstance(results[0], Tracked) else results[0]
+
+
+def _total(x: Coefficients) -> float:
+    parts = (block_of(x, index) for index in row_blocks(x.shape)) if isinstance(x, Deferred) else [x]
+    return float(sum(part.size.sum() for part in parts))
 
 
 def _part(operand: Any, i: int) -> Any:

@@ -109,14 +109,15 @@ class Tolerances(Arithmetic):
             exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int64)
         )
 
-    def add(self, a: Tracked, b: Tracked) -> Tracked:
+    def add(self, a: Tracked, b: Tracked, larger: int | None = None) -> Tracked:
+        """For two matrices, `larger` says which is the base. The other is an update that is merged in."""
         has_a, has_b = ((x.origin != NOWHERE) | (x.size > 0) for x in (a, b))
         both = has_a & has_b
         origin, base = np.where(has_a, a.origin, b.origin), None
         if rounds := bool(both.any()):
             origin = np.where(both, self.numbering.derive(both.shape, a.origin, b.origin), origin)
-        if a.shape == b.shape and len(a.shape) > 1:
-            major = a if a.size.sum() >= b.size.sum() else b
+        if larger is not None:
+            major = (a, b)[larger]
             plain = rounds and all(tensor.stored for tensor in self.numbering.tensors(major.origin))
             base = major.value if plain and major.origin.any() else major.base
         error = a.error + b.error if _any(a.error) or _any(b.error) else _zeros(both.shape)

@@ -55,15 +55,17 @@ class WeightOrigins:
     @contextmanager
     def as_block(self, whole: Whole, shape: tuple[int, ...], index: Sequence[Ints]) -> Iterator[None]:
         """Meanwhile, what is derived in the shape of this block is part of a tensor of the whole shape."""
-        self._block = whole, shape, index
+        outer, self._block = self._block, (whole, shape, index)
         try:
             yield
         finally:
-            self._block = None
+            self._block = outer
 
     def derive(self, shape: tuple[int, ...], *operands: Ints) -> Ints:
         """Origins for coefficients that are computed from those."""
-        sources = self.sources(operands)
+        return self.new(shape, self.sources(operands))
+
+    def new(self, shape: tuple[int, ...], sources: tuple[str, ...]) -> Ints:
         if self._block is None or shape != tuple(map(len, self._block[2])):
             return numbered(shape, self.enter(shape, sources).start)
         whole, shape, index = self._block

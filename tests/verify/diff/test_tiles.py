@@ -88,6 +88,46 @@ def test_a_merge_has_the_same_update_and_nearly_the_same_allowance_in_tiles(scal
     assert tiled.worst == pytest.approx(whole.worst, rel=0.1)
 
 
+@pytest.mark.parametrize("place", [(0, 0), (1, 39), (2, 0), (34, 39), (35, 0), (69, 39)])
+def test_one_bad_weight_is_found_at_the_ends_of_any_block(place, monkeypatch):
+    after = W.astype("f2")
+    after[place] += 1
+    result = in_tiles(Layer(W), Layer(after), monkeypatch)
+    assert result.verdict == "wrong" and [weight.index for weight in result.off[0].weights] == [place]
+
+
+def test_the_base_of_a_merge_is_chosen_for_the_whole_matrix(monkeypatch):
+    """Half of the base is zero, so there the update is the larger."""
+    base = W * (np.arange(70) < 35)[:, None]
+    before, after = exact.lora(base, DOWN, UP), Layer(base + UP @ DOWN)
+    whole, tiled = exact.diff(before, after), in_tiles(before, after, monkeypatch)
+    assert tiled.tensors[0].update.changed == W.size
+    assert vars(tiled.tensors[0].update) == pytest.approx(vars(whole.tensors[0].update), rel=1e-9)
+
+
+@pytest.mark.parametrize(("error", "off"), [(0, []), (1, [(69,)])])
+def test_a_shift_is_folded_through_a_large_matrix(error, off, monkeypatch):
+    bias = W @ DOWN[0]
+    bias[69] += error
+    result = in_tiles(chain((1, 40), ("Add", DOWN[0]), ("Dense", W)), Layer(W, bias), monkeypatch)
+    assert result.verdict == ("wrong" if off else "rounding")
+    assert [weight.index for tensor in result.off for weight in tensor.weights] == off
+
+
+def test_a_missing_bias_keeps_its_indices_across_blocks(monkeypatch):
+    monkeypatch.setattr("exact.threads.TILE", 32)
+    (tensor,) = exact.diff(Layer(W[:, :2], B), Layer(W[:, :2])).off
+    assert tensor.off == len(B)
+    assert [weight.index for weight in tensor.weights] == [(i,) for i in np.argsort(-np.abs(B))[:5]]
+
+
+def test_the_only_row_of_a_large_matrix_may_be_taken_twice(monkeypatch):
+    monkeypatch.setattr("exact.threads.TILE", 32)
+    net = exact.Net([Layer(W[:1])])
+    x = PerFormat(Storage(net, net)).stored("w", exact.array(W[:1]))
+    assert np.array_equal(take(x, [0, -1, 0], 0).value, [W[0], 0 * W[0], W[0]])
+
+
 MOVES = [
     np.transpose,
     lambda a: a[::-1],
