@@ -10,7 +10,7 @@ import exact
 from exact.cli.inputs import read_inputs
 from exact.cli.options import MODEL_OPTIONS, model_options, refuse_options, scheduler_option
 from exact.cli.outputs import finish, output_option
-from exact.errors import ExactError
+from exact.errors import ExactError, listed
 
 
 @click.command("check")
@@ -52,8 +52,8 @@ def command(
 ) -> None:
     """Check OBSERVED, which a kernel computed for MODEL on INPUTS: rounding, wrong, suspect or inconclusive.
 
-    MODEL is a model's file, or FILE.py:NAME for a function or a PyTorch module, which is run. Its INPUTS are
-    one archive with the parameters' names, or a file for each in turn.
+    MODEL is a model's file, or FILE.py:NAME for a function or a PyTorch module, which is run. Several INPUTS
+    are one archive, by name or as a saved tuple; or give --inputs for each in turn.
 
     With no OBSERVED, an ONNX model or a function is run, and each of its operators is checked. That tests
     its kernels; --reference tests its logic. OBSERVED may be an archive of values that another runtime
@@ -73,8 +73,10 @@ def command(
     rest = list(files)
     inputs = inputs or tuple(rest.pop(0) for _ in rest[:1])
     observed, other = (path or (rest.pop(0) if rest else None) for path in (observed, other))
-    if rest or not inputs:
-        raise ExactError("give the model, its inputs and the observed output: exact check m.onnx x.npy y.npy")
+    if not inputs:
+        raise ExactError("give the model's inputs too, as in: exact check m.onnx x.npy y.npy")
+    if rest:
+        raise ExactError(f"{rest[0]}: this is one file too many; give --inputs before each of several inputs")
     if model.endswith(".py"):
         raise ExactError(f"{model}: name the function in it too, as in {model}:attention")
     if model.partition(",")[0] in SCHEMES and not os.path.exists(model):
@@ -128,15 +130,22 @@ def _feed(paths: tuple[str, ...]) -> Any:
 def _arguments(code: Any, name: str, paths: tuple[str, ...]) -> Any:
     from exact.capture.arguments import signature_of
 
-    given = _feed(paths)
+    if isinstance(code, type):
+        raise ExactError(f"{name} is a class; name an instance of it, such as model = {code.__name__}()")
+    given, signature = _feed(paths), signature_of(code)
     if not isinstance(given, dict):
         given = tuple(given) if isinstance(given, list) else (given,)
+    else:  # torch.save numbers a tuple's tensors from 0, and np.savez from arr_0
+        numbered = {key.removeprefix("arr_"): value for key, value in given.items()}
+        if set(numbered) == {str(i) for i in range(len(given))}:
+            given = tuple(numbered[str(i)] for i in range(len(given)))
     try:
-        signature_of(code).bind(**given) if isinstance(given, dict) else signature_of(code).bind(*given)
+        signature.bind(**given) if isinstance(given, dict) else signature.bind(*given)
     except TypeError as error:
+        found = f"{paths[0]}, which has {listed(list(given))}" if isinstance(given, dict) else listed(paths)
         raise ExactError(
-            f"{name} cannot take {', '.join(paths)} ({error}); name the tensors after its parameters, "
-            "and give its other parameters defaults"
+            f"{name} takes {listed(list(signature.parameters))}, and got {found} ({error}); save one archive "
+            "with its parameters' names, or give --inputs for each, and give the others defaults"
         ) from None
     return given
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -30,6 +31,7 @@ def command(
     """
     from exact.verify.theorems.files import find, run_theorems
 
+    targets = tuple(re.sub(r"\.py:(\w+)$", r".py::\1", target) for target in targets)  # as check names code
     if only_list:
         for theorem in find(targets):
             click.echo(f"{theorem.name}: {theorem.statement}".removesuffix(": "))

@@ -35,6 +35,8 @@ def read(source: str | os.PathLike[str], given: Mapping[str, Any]) -> Net:
     """The network in a file. `given` has the options of `load` that are not at their defaults."""
     path = Path(source)
     name = path.name.lower()
+    if ".py:" in name and not name.endswith(ENDINGS):
+        raise ExactError(f"{path}: code is not run here; export the model to ONNX, or pass it in Python")
     if not name.endswith(ENDINGS):
         raise ExactError(f"{path}: a model is expected here; its ending must be one of {', '.join(ENDINGS)}")
     check_present(path)

@@ -35,12 +35,12 @@ def named_function(name: str) -> Iterator[Callable[..., Any]]:
             with users_code(source):
                 module = import_module(source)
         if not callable(found := getattr(module, attribute, None)):
-            raise ExactError(f"{source} has no function {attribute!r}; name one that it defines")
+            raise ExactError(f"{file or source} has no function {attribute!r}; name one that it defines")
         yield found
 
 
 def file_of(name: str) -> str | None:
-    source = name.rpartition(":")[0]
+    source = name.rpartition(":")[0].removesuffix(":")  # pytest's file.py::name too
     return source if source.endswith(".py") else None
 
 

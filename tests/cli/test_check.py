@@ -32,7 +32,8 @@ def files(cli):
         ("x.npy x.npy", 2, "has shape"),
         ("x.npy missing.npy", 2, "missing.npy"),
         ("x.npy --layer fc", 2, "--layer needs"),
-        ("", 2, "give the model"),
+        ("", 2, "give the model's inputs"),
+        ("x.npy x.npy x.npy good.npy", 2, "give --inputs before each"),
     ],
 )
 def test_verdicts_and_exit_codes(cli, files, arguments, code, text):
@@ -67,6 +68,9 @@ from scales import SCALE
 
 def attention(q, k, v, scale=SCALE):
     return (q @ k.mT * scale).softmax(-1) @ v
+
+
+class Port: ...
 """
 
 
@@ -89,10 +93,18 @@ def test_a_function_is_checked_from_files(cli):
     each = [word for name in "qkv" for word in ("--inputs", f"args.safetensors:{name}")]
     assert cli("check", "ref.py:attention", *each, "honest.safetensors").exit_code == 0
     assert cli("check", "ref.py:attention", "args.safetensors", "faulty.safetensors").exit_code == 1
+    torch.save((q, k, v), "args.pt")
+    np.savez("args.npz", q, k, v)
+    for saved in "args.pt", "args.npz":
+        assert cli("check", "ref.py::attention", saved, "honest.safetensors").exit_code == 0
+    np.savez("swapped.npz", k, q, v)
+    assert cli("check", "ref.py:attention", "swapped.npz", "honest.safetensors").exit_code == 1
+    assert "export the model to ONNX" in cli("report", "ref.py:attention").output
     for model, inputs, message in [
         ("ref.py", "args.safetensors", "name the function"),
         ("ref.py:flash", "args.safetensors", "has no function 'flash'"),
-        ("ref.py:attention", "honest.safetensors", "missing a required argument: 'k'"),
+        ("ref.py:attention", "honest.safetensors", "takes q, k, v, scale, and got honest.safetensors"),
+        ("ref.py:Port", "args.safetensors", "is a class; name an instance"),
     ]:
         result = cli("check", model, inputs, "honest.safetensors")
         assert result.exit_code == 2 and message in result.output
@@ -112,7 +124,7 @@ def test_a_port_against_its_reference(cli, files):
     pytest.importorskip("onnxruntime")
     Path("ports.py").write_text(PORTS)
     result = cli("check", "ports.py:port", "x.npy", "--reference", "ports.py:original", "-o", "r.md")
-    assert result.exit_code == 1 and "The first that is off is 1." in " ".join(result.output.split())
+    assert result.exit_code == 1 and "off is 1. No order of operations" in " ".join(result.output.split())
     assert cli("check", "m.onnx", "x.npy", "--reference", "m.onnx").exit_code == 0
     assert cli("check", "m.onnx", "x.npy", "good.npy", "--reference", "m.onnx").exit_code == 2
     np.savez("dump.npz", **{"0": np.load("good.npy")})

@@ -68,6 +68,7 @@ def test_a_folder_does_not_hide_a_bundled_subject(cli):
 )
 def test_exit_codes(cli, theorems, name, code):
     assert cli("prove", f"{theorems}::{name}").exit_code == code
+    assert cli("prove", "--list", f"{theorems}:{name}").stdout.startswith(name)
 
 
 def test_a_folder_is_written_in_every_form(cli, theorems):

@@ -45,9 +45,9 @@ def _check(record: Check) -> Page:
     further = f" Also assumed: {'; '.join(record.assumptions)}." if record.assumptions else ""
     blocks: list[Block] = [Text(_assumed(record.assumed) + further), *map(Text, record.notes)]
     outputs = numbers.count(math.prod(record.shape), "output")
-    blocks.append(Section(f"The worst of {outputs}", [_element(record.worst)]))
     if record.explanations or record.verdict in ("wrong", "suspect"):
         blocks.append(_causes(record))
+    blocks.append(Section(f"The worst of {outputs}", [_element(record.worst)]))
     tolerances = [("Justified here", _tolerance(record.justified))]
     tolerances += [("Yours", _tolerance(record.given))] if record.given else []
     blocks.append(Section("Tolerance, against the exact result", [Facts(tolerances)]))
@@ -150,7 +150,7 @@ def _element(element: Element) -> Facts:
     items += [
         ("Error", "; ".join(figures)),
         ("Bound", "none: NaN is possible" if math.isnan(element.bound[0]) else bound),
-        ("Suspect past", f"an error of {numbers.measure(element.reach)}, before the final cast"),
+        ("Suspect if", f"the error exceeds {numbers.measure(element.reach)} before the final cast"),
     ]
     return Facts(items)
 
@@ -187,12 +187,15 @@ def _layers(record: LayerChecks) -> Page:
     headline = f"{record.verdict.capitalize()}: no layer could be checked."
     if record.layers:
         checked = numbers.count(len(record.layers), "layer")
-        headline = f"{record.verdict.capitalize()}: {checked} checked ({counts})."
+        headline = f"{record.verdict.capitalize()}: {checked} checked"
+        headline += "." if set(tally) == {record.verdict} else f" ({counts})."
     blocks: list[Block] = []
     doubtful = (name for name, check in record.layers.items() if check.verdict != "rounding")
     if (name := record.first or next(doubtful, None)) is not None:
         page = page_of(record.layers[name])
-        headline += f" The first that is {'off' if record.first else 'undecided'} is {name}. {page.headline}"
+        own = page.headline.removeprefix(f"{record.verdict.capitalize()}: ")  # said already
+        headline += f" The first that is {'off' if record.first else 'undecided'} is {name}."
+        headline += f" {own[:1].upper()}{own[1:]}"
         blocks.append(Section(f"{name} ({record.kinds[name]})", page.blocks))
     elif record.layers:
         blocks += map(Text, dict.fromkeys(_assumed(check.assumed) for check in record.layers.values()))

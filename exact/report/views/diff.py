@@ -57,13 +57,14 @@ def _headline(record: Diff) -> str:
             text += f" But weight rounding lost {numbers.share(record.lost)} of a merged update."
         return text
     if record.verdict == "quantization":
-        text = f"Right quantization of {numbers.count(len(record.quantized), 'tensor')}, and right algebra."
+        tensors = numbers.count(len(record.quantized), "tensor")
+        text = f"Right quantization of {tensors}; the rest matches BEFORE to within rounding."
         if (parts := record.split) and parts.weight_rounding:
             cost, size = map(numbers.measure, (parts.weight_rounding.largest, parts.largest_output))
-            text += f" It moves outputs of up to {size} by up to {cost}."
+            text += f" Outputs of up to {size} move by up to {cost}."
         return text
     if not record.off or record.verdict == "inconclusive":
-        return f"{'Wrong' if record.verdict == 'wrong' else 'Inconclusive'}: {record.reason}"
+        return f"{record.verdict.capitalize()}. {record.reason}"
     first, others = record.off[0], len({tensor.layer for tensor in record.off}) - 1
     return (
         f"Algebra error in {first.layer or 'a step without weights'}: "
