@@ -56,8 +56,12 @@ class _Axes:
         # Margins come from the lengths of the labels, which are slanted where they would touch.
         below, beside = ([len(t) * _LETTER for t in s.ticks.values()] or [0] for s in (self.across, self.up))
         self.slanted = (max(below) + 4) * len(below) > _WIDTH - max(beside) - 24
-        self.left = max(max(beside) + 10, below[0] * (0.75 if self.slanted else 0.5))
-        self.right = _WIDTH - (_MARGIN if self.slanted else max(max(below) / 2, _MARGIN))
+        # A category's tick stands half a slot inside each end, and its label may use that room.
+        start, end = self.across.limits
+        inset = (min(self.across.ticks, default=start) - start) / (end - start) * _WIDTH / 2
+        self.left = max(max(beside) + 10, below[0] * (0.75 if self.slanted else 0.5) - inset)
+        inset = (end - max(self.across.ticks, default=end)) / (end - start) * _WIDTH / 2
+        self.right = _WIDTH - (_MARGIN if self.slanted else max(max(below) / 2 - inset, _MARGIN))
         self.bottom = _MARGIN + height
         self.total = self.bottom + (max(below) * 0.65 + 22 if self.slanted else 24)
 

@@ -45,6 +45,17 @@ def test_bars_with_long_names_lie_sideways_from_the_top():
     assert bars[:, :2, 0].tolist() == [[columns["0"], columns["4"]], [columns["0"], columns["2"]]]
 
 
+@pytest.mark.parametrize("names", [["Algebra and quantization", "Evaluation rounding"], ["a" * 14] * 3])
+def test_level_labels_do_not_touch(names):
+    names = [f"{i}{name[1:]}" for i, name in enumerate(names)]
+    picture = Chart("bars", "", "", "", [Series("", names, [0.09] * len(names))])
+    labels = ElementTree.fromstring(plots.chart(picture).svg).findall("text[@transform]")
+    centres = np.array([numbers_in(label.get("transform"))[0] for label in labels])
+    halves = np.array([len(name) for name in names]) * 7 / 2
+    assert [label.text for label in labels] == names
+    assert (np.diff(centres) >= halves[1:] + halves[:-1]).all()
+
+
 def test_a_heatmap_has_a_pixel_for_each_cell():
     image = pytest.importorskip("PIL.Image")
     svg = ElementTree.fromstring(plots.heatmap(Heatmap("", "", "", "", [[0, 3, 3], [math.inf, 0, 0]])).svg)
