@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from exact.capture.trees import is_array, leaves, result_name
 from exact.errors import ExactError, listed
 from exact.nets.graph import Graph, Node
+from exact.nets.infinities import Extended
 from exact.nets.net import Net, constant
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
@@ -32,6 +33,12 @@ def inputs_of(x: object, count: int = 1) -> Any:
 def arrays_of(x: object) -> list[Any]:
     """Those that `inputs_of` gave."""
     return list(x.values() if isinstance(x, dict) else x if isinstance(x, list) else [x])
+
+
+def is_finite(net: Net, x: object) -> bool:
+    """Whether all inputs and constants are."""
+    finite = all(np.isfinite(v).all() for v in arrays_of(x) if isinstance(v, np.ndarray))
+    return finite and not any(isinstance(value, Extended) for value in net.graph.constants.values())
 
 
 def by_output(net: Net, observed: object, name: str) -> dict[str, object]:

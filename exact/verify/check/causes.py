@@ -1,6 +1,6 @@
 """Ranks the causes that fit a result. One stands alone only if the evidence for it is far ahead.
 
-SumEvidence is counted in bits: how much nearer a cause's prediction comes to the observation than the honest
+Evidence is counted in bits: how much nearer a cause's prediction comes to the observation than the honest
 prediction does, less what it cost to pick that variant of the cause from among all that were tried.
 """
 

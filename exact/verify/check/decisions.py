@@ -26,7 +26,7 @@ from exact.verify.bounds.interval import rounded
 from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import has_convolution
 from exact.verify.reference import Reference, narrowest
-from exact.verify.residuals import same
+from exact.verify.residuals import same, sizes
 
 JUMPS = {"Mod", "Sign", *(function.operator for function in FUNCTIONS.values() if function.whole)}
 """The operators whose results are real, and jump."""
@@ -123,6 +123,27 @@ class Decider:
         return np.asarray(top_k(Reference(), x, np.array(count), results=2, **node.attributes)[1])
 
 
+def follows_open_order(net: Net, x: object) -> bool:
+    """Whether the result changes with the order of a top-k that need not be sorted."""
+    unsorted = [node for node in net.graph.nodes if node.op == "TopK" and node.attributes.get("sorted") == 0]
+    if not unsorted:
+        return False
+
+    def rotated(node: Node, values: Mapping[str, Value], results: tuple[Value, ...]) -> tuple[Value, ...]:
+        if not any(node.outputs == each.outputs for each in unsorted):
+            return results
+        return tuple(np.roll(y, 1, position(node.attributes.get("axis", -1), y.ndim)) for y in results)
+
+    other = Reference()
+    other.revise, other.positional = rotated, True
+    with np.errstate(all="ignore"):
+        first, second = (np.asarray(net.forward(x, each)) for each in (Reference(), other))
+        if is_discrete(first):
+            return not np.array_equal(first, second)
+        noise = 2.0**-40 * sizes(first).max(initial=0)  # a sum over the k rounds in another order
+        return not (same(first, second) | (np.abs(first - second) <= noise)).all()
+
+
 def proved(net: Net, x: object, floats: Floats) -> Any:
     """The bound on the output, or None if rounding, a tie or a NaN leaves one of its decisions open."""
     sorts = (node for node in net.graph.nodes if node.op == "TopK" and node.outputs[1:])
@@ -145,7 +166,8 @@ def outcomes(
     They begin with the reference's own, which give `result`.
     """
     graph, ties = net.graph, np.random.default_rng(0)
-    runs = [(Decider.following(graph, observed), Reference()), (Decider(graph), Reference(narrowest(floats)))]
+    runs = [(Decider.following(graph, observed), Reference(format)) for format in (None, narrowest(floats))]
+    runs.append((Decider(graph), Reference(narrowest(floats))))
     for seed in range(RUNS):
         imitation = Imitation(floats, Allowance.STEPS, seed, gain=GAIN if seed % 4 else 1)
         runs.append((Decider(graph, {}, ties), imitation))

@@ -1,12 +1,15 @@
 """`check`: reads its arguments, and hands them to the measurement of one network or of a whole model."""
 
+import os
 from dataclasses import replace
 from typing import Any, cast, overload
 
 from exact.capture.cuda import gpu_of
-from exact.capture.sources import with_inputs
+from exact.capture.sources import is_code, with_inputs
+from exact.capture.trees import is_array
 from exact.errors import ExactError
 from exact.quantization import Scheme
+from exact.quantization.settings import SCHEMES
 from exact.verify.check import arguments, models, summary
 from exact.verify.check.declaration import Declaration
 from exact.verify.check.measure import measure
@@ -54,6 +57,7 @@ def check(
 
     If `net` is a `Scheme`, `observed` is what a quantizer made of `x`, with any `calibrated` scales.
     """
+    _refuse_misplaced(net, x, observed)
     if isinstance(net, Scheme):
         if any(o is not None for o in (accumulate, tensor_core, intermediates, reference, other, atol, rtol)):
             raise ExactError("a quantizer is checked bit for bit; its only options are format and calibrated")
@@ -105,6 +109,21 @@ def check(
             replace(result, notes=result.notes + named) if len(model.graph.outputs) > 1 else result
         )
     return max(results, key=_gravity)
+
+
+def _refuse_misplaced(net: object, x: object, observed: object) -> None:
+    if is_array(net):
+        raise ExactError(
+            "the first argument is an array; give the reference itself, as in check(reference, args, output)"
+        )
+    if isinstance(net, str) and net in SCHEMES and not os.path.exists(net):
+        raise ExactError(f'{net} is no file; to check a quantizer, give exact.Scheme("{net}")')
+    for name, value in ("x", x), ("observed", observed):
+        if is_code(value):
+            raise ExactError(
+                f"{name} is a function or a model; give check(reference, args, kernel(*args)), "
+                "or check(kernel, args, reference=reference)"
+            )
 
 
 def _gravity(result: Check) -> tuple[int, bool]:

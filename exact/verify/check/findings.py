@@ -20,6 +20,8 @@ HIDDEN = "no recipe reproduces it, and rounding could hide anything here: zeros 
 SWAMPED = "some errors are as large as the results themselves, and rounding could hide anything there"
 NOT_FINITE = "it has an infinity or a NaN that the exact result lacks"
 OPEN = "rounding can change a comparison or a whole number here, and no run that was tried gives it"
+RANGE = "the reference overflows or cancels on the way, even in float64; write it in a stable form"
+UNSORTED = "it depends on the order of an unsorted top-k, which is open; sort it on both sides"
 CONSISTENT = "it is consistent with rounding"
 
 

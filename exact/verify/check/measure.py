@@ -11,14 +11,13 @@ from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size
 from exact.nets.graph import Graph, Node
-from exact.nets.infinities import Extended
 from exact.nets.net import Net
 from exact.nets.shapes import BLANKS
 from exact.verify.bounds.honest import typed_kernel
 from exact.verify.check import arguments, containers, discrete, integers, summary
-from exact.verify.check.decisions import decided_values
+from exact.verify.check.decisions import decided_values, follows_open_order
 from exact.verify.check.declaration import Declaration, is_cast_last, is_fp8, main_recipe
-from exact.verify.check.findings import Finding
+from exact.verify.check.findings import UNSORTED, Finding
 from exact.verify.check.intermediates import widened
 from exact.verify.check.network import measure_network
 from exact.verify.check.products import sole_product
@@ -38,6 +37,20 @@ def measure(
     name: str = "observed",
 ) -> tuple[Check, NDArray[Any]]:
     """The record for a network with one output, and the observed floats laid flat, if it has any."""
+    result, flat = _measured(net, x, observed, declaration, given, name)
+    if not result and follows_open_order(net, x):
+        result = replace(result, verdict="inconclusive", reason=UNSORTED, explanations={})
+    return result, flat
+
+
+def _measured(
+    net: Net,
+    x: object,
+    observed: object,
+    declaration: Declaration,
+    given: tuple[float, float] | None,
+    name: str,
+) -> tuple[Check, NDArray[Any]]:
     counts = net.graph.outputs[0] in net.graph.discrete
     unstated = declaration.format is None or declaration.recorded
     whole = not counts and unstated and integers.is_integer_product(net, x, observed)
@@ -81,7 +94,7 @@ def measure(
 
 def _measurement(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Finding:
     node, plain = sole_product(net), _unquantized(floats)
-    if node and _is_finite(net, x) and (own := _product_recipe(net.graph, node, plain)):
+    if node and arguments.is_finite(net, x) and (own := _product_recipe(net.graph, node, plain)):
         return measure_product(net, node, x, observed, own, floats)
     return measure_network(net, x, observed, _unquantized(floats, net.graph))
 
@@ -109,11 +122,6 @@ def _under_any_reading(net: Net, x: object, observed: NDArray[Any], floats: Floa
     return finding
 
 
-def _is_finite(net: Net, x: object) -> bool:
-    finite = all(np.isfinite(v).all() for v in arguments.arrays_of(x) if isinstance(v, np.ndarray))
-    return finite and not any(isinstance(value, Extended) for value in net.graph.constants.values())
-
-
 def _product_recipe(graph: Graph, node: Node, floats: Floats) -> Floats | None:
     """The recipe of a lone product, unless the casts around it round its operands or its result further."""
     main = main_recipe(graph, floats)
@@ -129,7 +137,8 @@ def _match_shapes(net: Net, x: object, values: NDArray[Any], name: str) -> None:
     by_values = graph.guarded or decided_values(graph) or any(node.operator.sizing for node in graph.nodes)
     wanted = tuple(net.forward(x, Reference() if by_values else BLANKS).shape)
     if not arguments.same_shape(wanted, values.shape) and values.shape != (math.prod(wanted),):
-        raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; match them")
+        remedy = "put its axes in that order" if sorted(wanted) == sorted(values.shape) else "match them"
+        raise ExactError(f"{name} has shape {values.shape} but the network gives {wanted}; {remedy}")
 
 
 def _saturated(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> tuple[Floats, Finding] | None:

@@ -7,23 +7,19 @@ weight: imitations of honest kernels run on the rows that look worst and on a fe
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import arrange
-from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.graph import Graph
 from exact.nets.net import Net
-from exact.rational import Enclosure, array
 from exact.threads import spans, spread
 from exact.verify import residuals
-from exact.verify.bounds import Bounds, Interval
+from exact.verify.bounds import Interval
 from exact.verify.bounds.functions import assumptions
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import findings
@@ -38,6 +34,7 @@ from exact.verify.check.decisions import (
     proved,
 )
 from exact.verify.check.declaration import main_recipe
+from exact.verify.check.exact_values import exact_at, within_range
 from exact.verify.check.findings import Conclusion, Finding, Worst
 from exact.verify.check.imitation import Allowance, is_algebraic
 from exact.verify.check.parts import Whole
@@ -48,8 +45,6 @@ from exact.verify.edits.search import Diagnosis, diagnose
 from exact.verify.reference import Reference
 from exact.verify.residuals import Mask, Places, gaps, rms, same, share
 
-EXACT_ROW = 2**12
-"""Irrational values are enclosed with `arb` where no value has more elements, and in float64 beyond."""
 CACHED = 2**15
 """The outputs that are ranked at a time."""
 LARGEST_TAPE = 2**24
@@ -60,8 +55,10 @@ def measure_network(net: Net, x: object, observed: NDArray[Any], floats: Floats)
     whole, seen = Whole(net, x, main_recipe(net.graph, floats)), doubles(observed)
     # Decisions are kept for the whole batch, and rows where they turned would crowd the faulty ones out.
     if decided_values(net.graph) or not whole.splits:
-        return _examined(whole, seen, floats, lambda: whole.problem)[0]
-    return _by_parts(whole, seen, floats)
+        finding = _examined(whole, seen, floats, lambda: whole.problem)[0]
+    else:
+        finding = _by_parts(whole, seen, floats)
+    return within_range(whole, seen, floats, finding)
 
 
 def _by_parts(whole: Whole, seen: Doubles, floats: Floats) -> Finding:
@@ -217,7 +214,7 @@ def _measured(
     reach = rows.reach(allowance)
     shares = share(gaps(rows.observed, rows.reference, floats), reach)
     i = int(np.lexsort([shares, rows.swamped, rows.spoiled, outside[places]])[-1])
-    exact = _exact(whole, place := int(places[i]), is_algebraic(rows.used) and "sqrt" not in rows.used)
+    exact = exact_at(whole, place := int(places[i]), is_algebraic(rows.used) and "sqrt" not in rows.used)
     worst = Worst(place, exact, (float(bound.lower[place]), float(bound.upper[place])), float(reach[i]))
 
     def in_scales(reach: Doubles) -> float:
@@ -228,22 +225,5 @@ def _measured(
     atol = float(np.max(allowed - 2 * floats.output.unit_roundoff * size, initial=0))
     ulps = _sampled_ulps(seen, reference, floats)
     finding = Finding(conclusion, worst, reference, share(scores, in_scales(reach)), atol, ulps)
-    return (
-        replace(finding, assumptions=assumptions(rows.used, floats.accumulate)),
-        places,
-        widest,
-        shares > 1,
-    )
-
-
-def _exact(whole: Whole, place: int, rational: bool) -> Fraction | Enclosure | None:
-    net, row, column = whole.element(place)
-    try:
-        if rational or whole.main.output.precision > 32 or Whole(net, row, whole.main).width <= EXACT_ROW:
-            value = arrange(net.forward(row), lambda a: a.reshape(-1)[column, ...])
-            return value if isinstance(value, Enclosure) else value.item()
-        wide = Floats("float64", rounding="stochastic")  # either neighbour, so the operands are enclosed too
-        ends = net.forward(row, Bounds(wide)).map(lambda end: end.reshape(-1)[column])
-        return Enclosure(array(ends.lower), array(ends.upper))
-    except ExactError:  # an input is not finite, a divisor is zero, or the numbers grow past a limit
-        return None
+    assumed = assumptions(rows.used, floats.accumulate)
+    return replace(finding, assumptions=assumed), places, widest, shares > 1

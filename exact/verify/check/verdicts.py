@@ -106,7 +106,7 @@ def _reproducing(sample: Sample, correct: Mask, needed: bool) -> list[Floats]:
 
 
 def _by_sign(terms: Terms) -> Iterator[Doubles]:
-    """Sums sorted by value, or kept apart by sign. They err too much to serve as a honest."""
+    """Sums sorted by value, or kept apart by sign. They err too much to count among the honest orders."""
     wide, products = terms.floats.accumulate, terms.products
     orders = np.argsort(products, 1), np.argsort(-products, 1)
     ranked = [

@@ -149,7 +149,8 @@ class Edit:
         places = list(dict.fromkeys(str(node.source or node.label) for node in nodes))
         if not places:
             return detail
-        return f"{', '.join(places[:3])}{', …' * (len(places) > 3)}: {detail[0].lower()}{detail[1:]}"
+        start = detail[0] if detail[1].isupper() else detail[0].lower()  # GELU keeps its capital
+        return f"{', '.join(places[:3])}{', …' * (len(places) > 3)}: {start}{detail[1:]}"
 
 
 def of_node(

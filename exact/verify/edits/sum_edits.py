@@ -160,8 +160,10 @@ def _miscounted(name: str, verb: str, sign: int, part: slice, cost: float, sums:
         words = f"The term at index {start}, and one in every {step} after it, is"
     elif stop > start + 1:
         words = f"The terms at indices {start} to {stop - 1} of {n:,} are"
+    elif last:
+        words = f"The last of the {n:,} terms (index {start}) is"
     else:
-        words = f"The {'last ' * last}term at index {start} of {n:,} is"
+        words = f"The term at index {start} of {n:,} is"
     total = sums.total + sign * sums.dot(sums.x[..., part], sums.w[..., part])
     yield Guess(name, f"{words} {verb}", total, cost, about="last term" if last else "terms")
 

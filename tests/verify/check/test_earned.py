@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
 import exact
+from exact.nets.graph import Graph, Node
 from tests.verify.check.test_cases import operator
 
 f32, f16 = np.float32, np.float16
@@ -81,3 +82,41 @@ def test_a_fault_in_a_rows_factor_shows_on_one_row_if_it_is_larger_than_rounding
     x, weight = np.random.default_rng(0).normal(size=(2, 16)).astype(bfloat16)
     result = exact.check(operator("RMSNormalization", 16, [weight]), x, rms_norm(x, weight, 15))
     assert "unbiased variance" in result.causes and not result
+
+
+def naive_softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("shift", [1000, -1000])
+@pytest.mark.parametrize("rows", [slice(None), 2])
+def test_a_reference_that_leaves_the_range_of_float64_vouches_for_nothing(shift, rows):
+    x = np.random.default_rng(0).normal(size=(4, 16)).astype(f32)
+    x[rows] += shift
+    with np.errstate(all="ignore"):
+        naive = exact.check(naive_softmax, x, naive_softmax(x))
+        stable = exact.check(naive_softmax, x, naive_softmax(x - x.max(-1, keepdims=True)))
+    assert (naive.verdict, naive.causes) == ("suspect", ("overflow",))
+    assert stable.verdict == "inconclusive" and "stable form" in stable.reason
+
+
+@pytest.mark.parametrize("op", ["Exp", "Log"])
+def test_infinities_and_nans_that_the_exact_result_has_too(op):
+    net, x = operator(op, 4), f32([-1000, 0, 1, 1000])
+    with np.errstate(all="ignore"):
+        assert exact.check(net, x, getattr(np, op.lower())(x))
+
+
+def test_an_unsorted_top_k_is_not_wrong_for_its_order():
+    x = np.random.default_rng(0).normal(size=(4, 16)).astype(f32)
+    top = np.sort(x)[:, -5:]
+
+    def top_five(*steps, **attributes):
+        nodes = Node("TopK", ("x", "k"), ("top",), attributes), *steps
+        return exact.Net(Graph({"x": (16,)}, nodes, {"k": np.array([5])}, nodes[-1].outputs))
+
+    assert exact.check(top_five(), x, top).verdict == "wrong"
+    assert exact.check(top_five(sorted=0), x, top).verdict == "inconclusive"
+    total = top_five(Node("ReduceSum", ("top",), ("y",), {"keepdims": 0}), sorted=0)
+    assert exact.check(total, x[0], top[0].sum())
+    assert exact.check(total, x[0], top[0, 1:].sum()).verdict == "wrong"

@@ -113,3 +113,34 @@ def test_equal_elements_come_in_any_order_unless_the_sort_is_stable(dtype):
     assert not exact.check(lambda x: x.argsort(), (x,), last_first.flip(0))
     assert exact.check(lambda x: x.argsort(stable=True), (x,), x.argsort(stable=True))
     assert not exact.check(lambda x: x.argsort(stable=True), (x,), last_first)
+
+
+def test_arguments_in_the_wrong_places_get_their_remedy():
+    x = normal(3, 4)
+    for arguments, remedy in [
+        ((torch.exp, x, torch.exp), "observed is a function.*reference=reference"),
+        ((torch.nn.ReLU(), torch.nn.ReLU(), x), "x is a function or a model"),
+        ((x.exp(), x), "give the reference itself"),
+        (("mxfp4", x, x), "exact.Scheme"),
+        ((torch.exp, x, x.exp().T), "put its axes in that order"),
+    ]:
+        with pytest.raises(exact.ExactError, match=remedy):
+            exact.check(*arguments)
+
+
+def test_one_narrow_argument_does_not_let_a_port_round_the_others():
+    def reference(x, w):
+        return x.float() @ w
+
+    args = normal(8, 32, dtype=torch.bfloat16), normal(32, 16)
+    assert exact.check(reference, args, reference=reference)
+    assert not exact.check(lambda x, w: reference(x, w.bfloat16().float()), args, reference=reference)
+
+
+def test_a_router_may_order_scores_that_round_to_one_value_in_any_way():
+    def route(x):
+        return x.sigmoid().topk(5).indices
+
+    x = normal(16, 64, dtype=torch.bfloat16)
+    assert exact.check(route, x, route(x)) and exact.check(route, x, 63 - route(x.flip(1)))
+    assert not exact.check(route, x, route(-x))

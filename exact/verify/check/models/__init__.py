@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from exact.capture.sources import is_code, is_module, is_onnx
@@ -10,6 +11,11 @@ from exact.verify.check.declaration import Declaration
 from exact.verify.check.models.parts import Port
 from exact.verify.check.models.tally import Tally
 from exact.verify.check.records import LayerChecks
+
+QUANTIZED = (
+    "The port is quantized, so it is meant to differ by more than rounding. exact.diff (exact diff) measures "
+    "what that costs, and a check of the port alone tests its kernels."
+)
 
 
 def check_kernels(model: Any, x: object, declaration: Declaration, scheduler: Any) -> LayerChecks:
@@ -26,7 +32,13 @@ def check_port(port: Any, x: object, reference: Any, declaration: Declaration, s
     shared = ours.names_in(reference) if ours is theirs else set()
     tally = Tally(declaration, scheduler)
     ours.compare(reference, x, theirs.values_of(port, x, shared), tally)
-    return tally.result("reference")
+    result = tally.result("reference")
+    if result.first is None or not theirs.is_quantized(port):
+        return result
+    first = result.layers[result.first]
+    return replace(
+        result, layers=result.layers | {result.first: replace(first, notes=(*first.notes, QUANTIZED))}
+    )
 
 
 def check_dump(

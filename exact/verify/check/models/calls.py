@@ -9,7 +9,7 @@ import torch
 
 from exact.capture.torch import kinds
 from exact.capture.torch.aten.private import Operator, names
-from exact.capture.torch.dispatch import Storage, Tensor, storage_of, tensors_in
+from exact.capture.torch.dispatch import Storage, Tensor, by_name, storage_of, tensors_in
 from exact.capture.torch.drafting import net_of
 from exact.capture.torch.examples import tensor_of
 from exact.capture.torch.nesting import Visit
@@ -27,7 +27,7 @@ NO_INPUT = {"nothing": np.zeros(1, np.int64)}
 
 def examine_call(call: Call, visit: Visit, tally: Tally, stored: dict[Storage, str]) -> None:
     """`stored` has the names of the model's own tensors."""
-    call = _of_fixed_shape(call)
+    call = _in_order(_of_fixed_shape(call))
     operands = tensors_in((call.args, call.kwargs))
     operator = ".".join(names(call.op)[:2])
     where = f"{operator} at {call.place}" if call.place.file else operator
@@ -119,6 +119,17 @@ def _feed(net: Net, operands: list[Tensor]) -> Feed:
         return {name: as_numpy(given[name]) for name in net.graph.inputs if name in given} or NO_INPUT
     except (ExactError, TypeError) as error:
         raise _Unreadable(str(error)) from None
+
+
+def _in_order(call: Call) -> Call:
+    """A top-k that need not be sorted, as one that is. Each index stays with its value."""
+    options = by_name(call.op, call.args, call.kwargs) if names(call.op)[1] == "topk" else {}
+    if options.get("sorted", True) or not call.args[0].ndim:
+        return call
+    axis, largest = options.get("dim", -1), options.get("largest", True)
+    order = call.results[0].argsort(dim=axis, descending=largest)
+    args, results = (call.args[0], options["k"], axis, largest), [y.gather(axis, order) for y in call.results]
+    return replace(call, op=aten.topk.default, args=args, kwargs={}, results=tuple(results))
 
 
 def _of_fixed_shape(call: Call) -> Call:

@@ -104,7 +104,7 @@ class Cutter:
         if visit.name in self.port.dumped:
             _require_all(visit.name, pairs, len(theirs), ours)
         new = {
-            path: self._cut(visit, "This is its result.", ours[path], value, True)
+            path: self._cut(visit, f"This is the result of {visit.name}.", ours[path], value, True)
             for path, value in pairs.items()
         }
         return replaced(result, new) if new else None

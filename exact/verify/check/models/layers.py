@@ -121,9 +121,11 @@ def _is_lookup(module: Any, given: Any, result: Any) -> bool:
     table, (args, kwargs) = module.weight, given
     if not (torch.is_tensor(result) and is_plain(result) and result.shape[-1:] == table.shape[1:]):
         return False
-    if len(signature_of(module.forward).parameters) > 1:
+    parameters = signature_of(module.forward).parameters.values()
+    if sum(each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters) > 1:
         rows = {row.tobytes() for row in as_numpy(result).reshape(-1, table.shape[1])}
-        return not rows.difference(row.tobytes() for row in as_numpy(table))
+        if not rows.difference(row.tobytes() for row in as_numpy(table)):
+            return True
     indices: Any = next(iter((*args, *kwargs.values())), None)
     if not torch.is_tensor(indices) or indices.dtype not in (torch.int32, torch.int64):
         return False

@@ -42,6 +42,12 @@ def names_in(model: Any) -> set[str]:
     return set(Nesting(Code(dispatch.original_of(model))).names.values())
 
 
+def is_quantized(model: Any) -> bool:
+    """Whether it has layers or weights of PyTorch's own quantization, or of torchao's."""
+    held = (*model.modules(), *model.parameters()) if isinstance(model, torch.nn.Module) else ()
+    return any(type(each).__module__.startswith(("torch.ao.nn.", "torchao.")) for each in held)
+
+
 def names_a_part(model: Any, x: object, keys: set[str]) -> bool:
     modules = {dispatch.uncompiled_name(name) for name, _ in model.named_modules()}
     if not (named := {key for key in keys if key.partition("#")[0] in modules}):

@@ -102,6 +102,11 @@ def names_in(model: Any) -> set[str]:
     return {output for node in onnxruntime.read(model).graph.node for output in node.output}
 
 
+def is_quantized(model: Any) -> bool:
+    marks = "Quantize", "QLinear", "Integer", "NBits"
+    return any(mark in node.op_type for node in onnxruntime.read(model).graph.node for mark in marks)
+
+
 def names_a_part(model: Any, x: object, keys: set[str]) -> bool:
     graph = onnxruntime.read(model).graph
     inner = {name for node in graph.node for name in (node.name, *node.output)}

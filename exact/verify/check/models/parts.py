@@ -60,8 +60,11 @@ def refuse_unknown(unknown: Iterable[str], known: Iterable[str], what: str) -> N
 
 
 def part(name: str, kind: str, net: Net, x: Feed, observed: NDArray[Any], note: str, port: Port) -> Piece:
-    """Its steps may round to the narrowest dtype that the port or the reference has at its ends."""
-    ends = {value.dtype.name for value in x.values() if is_float(value.dtype)} or {port.format}
+    """Its steps may round to the narrowest dtype at its ends, unless both sides have the same ones there."""
+    floats = {end: value.dtype.name for end, value in x.items() if is_float(value.dtype)}
+    if floats and (floats | {net.graph.outputs[0]: observed.dtype.name}).items() <= net.graph.dtypes.items():
+        return Piece(name, kind, net, x, observed, note)
+    ends = set(floats.values()) or {port.format}
     ends |= {net.graph.dtypes[end] for end in (*net.graph.inputs, *net.graph.outputs)} | {observed.dtype.name}
     formats = [Format.of(dtype) for dtype in sorted(ends) if "float" in dtype]
     narrowest = min(formats, key=lambda format: format.precision, default=None)

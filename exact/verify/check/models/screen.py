@@ -21,7 +21,7 @@ from exact.threads import spans
 from exact.verify.bounds.honest import step_recipes
 from exact.verify.bounds.interval import Doubles, doubles
 from exact.verify.check import discrete
-from exact.verify.check.arguments import arrays_of, only, same_shape
+from exact.verify.check.arguments import arrays_of, is_finite, only, same_shape
 from exact.verify.check.decisions import Decider
 from exact.verify.check.declaration import Declaration, main_recipe
 from exact.verify.check.findings import ROUNDING, Conclusion
@@ -71,6 +71,9 @@ def screen(net: Net, x: object, observed: NDArray[Any], floats: Floats) -> Check
         with np.errstate(all="ignore"):
             if not is_float(observed.dtype):
                 return _equal(net, x, observed, floats)
+            # The float64 reference may overflow where the kernel does, and the exact result does not.
+            if not np.isfinite(observed).all() and (np.isnan(observed).any() or is_finite(net, x)):
+                return None
             stepwise = all(node.operator.kind != "other" for node in net.graph.nodes)
             found = _reproduced(net, x, observed, floats) if stepwise else None
             sampling = Spreads(sampling=True)

@@ -238,6 +238,16 @@ def test_an_embedding_may_work_out_its_positions():
     assert not exact.check(Custom(lambda x, table: table(x, 1.01), table), mask)
 
 
+def test_an_embedding_that_only_passes_its_arguments_on_is_held_to_its_rows():
+    class Wrapped(nn.Embedding):
+        def forward(self, *args, **kwargs):
+            return super().forward((args[0] + self.shift) % 5)
+
+    model = nn.Sequential(Wrapped(5, 4))
+    for model[0].shift, verdict in (0, "rounding"), (1, "wrong"):
+        assert exact.check(model, torch.arange(5)).verdict == verdict
+
+
 def test_a_recipe_that_quantizes_does_not_excuse_a_fault_where_it_cannot_apply():
     def attention(x):
         return functional.scaled_dot_product_attention(x, x, x)
@@ -264,6 +274,17 @@ def test_a_stable_sort_keeps_the_order_of_equal_elements(dtype):
     with Spoiling("sort", lambda i: i.view(4, 10).flip(1).flatten(), place=1):
         assert exact.check(lambda x: x.sort().indices, x)
         assert not exact.check(lambda x: x.sort(stable=True).indices, x)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_an_unsorted_top_k_may_take_any_order_that_keeps_each_index_with_its_value(largest):
+    def route(x):
+        return x.topk(20, largest=largest, sorted=False)
+
+    assert exact.check(route, normal(4, 64))
+    for place, spoil in (0, lambda y: y.flip(1)), (1, lambda i: i.flip(1)), (1, lambda i: (i + 1) % 64):
+        with Spoiling("topk", spoil, place):
+            assert exact.check(route, normal(4, 64)).verdict == "wrong"
 
 
 def test_values_that_change_before_their_wave_is_judged():

@@ -39,6 +39,12 @@ def test_every_node_holds_and_a_wrong_scale_is_found_in_its_own(tmp_path, kind):
     assert faulty.verdict == "wrong" and off(faulty) == [node]
 
 
+def test_a_quantized_port_that_differs_is_pointed_to_diff(tmp_path):
+    proto, batch = block(tmp_path, "dynamic")
+    result = exact.check(proto, batch, reference=tmp_path / "block.onnx")
+    assert not result and "exact.diff" in result.layers[result.first].notes[-1]
+
+
 def test_an_integer_product_that_saturates_is_named(monkeypatch):
     rng = np.random.default_rng(0)
     x, w = rng.integers(0, 256, (4, 64), np.uint8), rng.integers(-128, 128, (64, 8), np.int8)
