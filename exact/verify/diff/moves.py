@@ -1,6 +1,7 @@
 """Weights that are put right, or moved by a few roundings. A large matrix changes as its tiles are read."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -21,18 +22,22 @@ ROUNDINGS = 4
 
 def leeway(weights: Value, format: Format, other: Array | None = None) -> Array:
     """How far a rewrite's roundings move each weight; or only those that differ from `other`."""
-    top = max(float(np.abs(part).max(initial=0)) for part in float_tiles(weights))
-    squares = sum(np.square(part.astype(float) / (top or 1)).sum() for part in float_tiles(weights))
-    typical = top * np.sqrt(squares / prod(weights.shape))  # a small weight may be what is left of such ones
+    typical = cache(partial(_root_mean_square, weights))  # a small weight may be what is left of such ones
 
     def move(values: NDArray[Any], old: Any = np.nan) -> Any:
         sizes = np.abs(values, dtype=float)
-        moves = np.maximum(sizes, typical) * (ROUNDINGS * working(format).unit_roundoff)
+        moves = np.maximum(sizes, typical()) * (ROUNDINGS * working(format).unit_roundoff)
         if working(format) != format:
             moves += format.unit_roundoff * sizes
         return (moves + format.smallest) * (values != old)
 
     return _elementwise(move, weights, *[] if other is None else [other])
+
+
+def _root_mean_square(weights: Value) -> Any:
+    top = max(float(np.abs(part).max(initial=0)) for part in float_tiles(weights))
+    squares = sum(np.square(part.astype(float) / (top or 1)).sum() for part in float_tiles(weights))
+    return top * np.sqrt(squares / prod(weights.shape))
 
 
 def repair(weights: Value, off: OffWeights, format: Format) -> tuple[Array, Array]:

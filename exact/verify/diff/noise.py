@@ -87,20 +87,20 @@ class Noise:
         real = np.array([[not is_discrete(y)] for y in outputs[0]])
         sizes = [[0 if is_discrete(y) else np.abs(_floats(y)).max(initial=0)] for y in outputs[0]]
         allowed = self.floor * np.array(sizes) + np.zeros_like(gaps)
+        if not (gaps > allowed).any():
+            return None
         for net, own, moves in zip((pair.b, pair.a), outputs[::-1], (self.after, self.before), strict=True):
             noise, measured = np.zeros_like(gaps), not moves
             for moved in _moved(pair.graph_at(net, x), moves, np.random.default_rng(seed)) if moves else ():
-                if not (gaps > allowed + noise).any():
-                    return None
                 with suppress(ExactError, _Overflow):  # the move left a function's domain
                     shifts = _distances(_outputs(pair, moved, x, arithmetic), own)
                     noise = np.maximum(noise, np.where(real, shifts.max(axis=1, keepdims=True), shifts))
                     measured = True
+                if not (gaps > allowed + noise).any():
+                    return None
             if not measured:
                 return None
             allowed += noise
-        if not (gaps > allowed).any():
-            return None
         trial = place_of_greatest(gaps - allowed)[1]
         exact = gaps[:, trial] if arithmetic is rationals else self._gaps(pair, x[trial : trial + 1])[0][:, 0]
         return int(chosen[trial]) if (exact > allowed[:, trial]).any() else None

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from functools import cached_property
-from math import prod, sqrt
+from math import inf, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from exact.verify.diff.records import Update
 from exact.verify.diff.weight_origins import Tensor
 from exact.verify.diff.weights import WeightComparison
-from exact.verify.equivalence.indices import Ints, Reals
+from exact.verify.equivalence.indices import Ints, Reals, run_or_list
 
 _LARGEST = Fraction(1e308)
 
@@ -40,13 +40,14 @@ class Tally:
         if (off := found.ratio > 1).any():
             self._off.append(OffWeights(places[off], found.ratio[off], found.expected[off], found.gap[off]))
             vars(self).pop("off", None)
-        new = ~self.seen[places]
-        self.seen[places] = True
+        run = run_or_list(places)
+        new = ~self.seen[run]
+        self.seen[run] = True
         if found.update is not None and not (np.diff(places) > 0).all():
             repeats = np.ones(len(places), bool)
             repeats[np.unique(places, return_index=True)[1]] = False
             new &= ~repeats
-        gap = found.gap * new
+        gap = found.gap if new.all() else found.gap * new
         self._errors += _dot(gap, gap)
         if found.update is not None:
             update = found.update * new
@@ -82,5 +83,7 @@ def _largest(values: Reals) -> float:
 
 def _dot(a: Reals, b: Reals) -> Fraction:
     """Near a·b, whether or not that is in float64's range."""
+    if 2.0**-900 < abs(plain := float(a @ b)) < inf:
+        return Fraction(plain)
     i, j = (int(np.frexp(_largest(values))[1]) for values in (a, b))
     return Fraction(float(np.ldexp(a, -i) @ np.ldexp(b, -j))) * Fraction(2) ** (i + j)
