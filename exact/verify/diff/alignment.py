@@ -80,8 +80,8 @@ class After:
         before, support, sums = self.before, sums.support, replace(sums, weights=cache(sums.weights))
         sources = cache(lambda: before.tolerances.sources(sums.weights()))
         if support.max() >= len(before.count) or not before.count[support].all():
-            layer = self.findings.layer(sources()) or "a step"
-            raise Unsupported(f"{layer} in AFTER reads values that no layer in BEFORE reads together")
+            layer = self.findings.layer(sources()) or "step without weights"
+            raise Unsupported(f"no layer in BEFORE has the inputs of AFTER's {layer}")
         rank = np.minimum(self._seen[support] + ranks(support), before.count[support] - 1)
         np.add.at(self._seen, support, 1)
         scale = np.ones(len(rank))

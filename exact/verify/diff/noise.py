@@ -20,11 +20,12 @@ from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, rationals
 from exact.verify.diff.moves import ROUNDINGS, leeway, moved_both_ways, repair
-from exact.verify.diff.outputs import chunks, gap
+from exact.verify.diff.outputs import chunks
 from exact.verify.diff.storage import Storage, changed_tensors, floats_of, real_constants, working
 from exact.verify.diff.tally import OffWeights
 from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import Pair, in_order
+from exact.verify.equivalence.search import difference
 from exact.verify.reference import Reference
 
 DRAWS = 3
@@ -139,7 +140,7 @@ def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
     def distance(a: Value, b: Value) -> Reals:
         if is_discrete(a) and is_discrete(b):
             return np.asarray(a != b, float)
-        return np.abs(a - b if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else gap(a, b))
+        return np.abs(a - b if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else difference(a, b))
 
     return np.array(
         [

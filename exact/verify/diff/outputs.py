@@ -22,11 +22,11 @@ from exact.threads import spans
 from exact.verify.diff.records import Part, Split
 from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import VALUES, Pair
-from exact.verify.equivalence.search import apart
+from exact.verify.equivalence.search import apart, difference
 
 
 def chunks(pair: Pair, x: Array) -> list[slice]:
-    return list(spans(len(x), 1 if pair.mixes else max(VALUES // pair.work, 1)))
+    return spans(len(x), 1 if pair.mixes else VALUES // pair.work)
 
 
 def split(
@@ -90,13 +90,8 @@ def _measure(
         for net, recipe in zip((pair.a, pair.b), recipes, strict=True)
     ]
     errors = [
-        np.where(np.isfinite(run), gap(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)
+        np.where(np.isfinite(run), difference(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)
         for run, y in zip(runs, (before, after), strict=True)
     ]
-    parts = [gap(after, middle), gap(middle, before), errors[1] - errors[0], runs[1] - runs[0]]
+    parts = [difference(after, middle), difference(middle, before), errors[1] - errors[0], runs[1] - runs[0]]
     return parts, [*(bounds(y)[0].round("float64") for y in (before, after)), *runs], apart(before, after)
-
-
-def gap(a: Value, b: Value) -> Reals:
-    """a − b to float64, and 0 where their enclosures overlap."""
-    return np.where(apart(a, b), (bounds(a)[0] - bounds(b)[0]).round("float64"), 0)

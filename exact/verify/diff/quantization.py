@@ -35,6 +35,8 @@ CLIPPED, USED = 0.01, 1 / 8
 """A stored range suits an activation if it clips no more of the values, and they reach that much of it."""
 LOST = 0.5
 """Scales that lose this share of a tensor are not taken on trust."""
+DECLARE = "pass calibrated=True (--calibrated)"
+DYNAMIC = "DynamicQuantizeLinear takes its range from the whole batch, so each row depends on the others."
 
 
 @np.errstate(all="ignore")
@@ -87,7 +89,7 @@ def compare(
         opaque = "AFTER has fewer Relus or Clips, whose work its quantizers may be doing"
     blamed = [t for t in judged if not (folded or (calibrated and t.name in repairs))]
     verdict, reason = _verdict(blamed, rest, opaque, calibrated)
-    reason += " If it was moved on purpose, declare calibrated." * (bool(repairs) and verdict == "wrong")
+    reason += f" If it was moved on purpose, {DECLARE}." * (bool(repairs) and verdict == "wrong")
 
     def scored(net: Net) -> Net:
         return replace(whole, b=_in_tiles(net)).scores().b
@@ -99,7 +101,8 @@ def compare(
         base = None if rest or not mended else scored(plain)
         parts, _ = split(*trials, repaired if mended else None, (recipe, recipe), base)
     shown = Diff(verdict, recipe.format, (), None) if rest is None or opaque else rest
-    return replace(shown, verdict=verdict, split=parts, reason=reason, quantized=tuple(judged))
+    notes = (DYNAMIC, *shown.notes) if dynamic and whole.mixes else shown.notes
+    return replace(shown, verdict=verdict, split=parts, reason=reason, notes=notes, quantized=tuple(judged))
 
 
 def _in_tiles(net: Net) -> Net:
@@ -120,7 +123,7 @@ def _verdict(
         return rest.verdict, f"Apart from quantizing, AFTER is not shown to be BEFORE's fold. {rest.reason}"
     if free and not calibrated:
         names = listed([t.name for t in free], 3)
-        return "inconclusive", f"{names}: {free[0].detail}. If that is meant, declare calibrated."
+        return "inconclusive", f"{names}: {free[0].detail}. If that is meant, {DECLARE}."
     if lost := [t.name for t in free if t.loss >= LOST]:
         return "inconclusive", f"{listed(lost, 3)}: half of it or more is lost; check its scales."
     return "quantization", ""

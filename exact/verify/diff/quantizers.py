@@ -62,6 +62,11 @@ def counts(graph: Graph, *ops: str) -> int:
     return sum(node.op in ops for node in graph.nodes)
 
 
+def is_quantized(net: Net) -> bool:
+    stored = any(isinstance(value, Quantized) for value in net.graph.constants.values())
+    return stored or bool(counts(net.graph, "Round") and counts(net.graph, "Clip"))
+
+
 def integer_products(graph: Graph) -> int:
     return sum(bool(node.operator.factors) and node.outputs[0] in graph.discrete for node in graph.nodes)
 

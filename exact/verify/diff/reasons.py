@@ -2,6 +2,7 @@
 
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
+from exact.verify.diff.quantizers import is_quantized
 from exact.verify.diff.records import Verdict
 from exact.verify.diff.storage import Storage
 from exact.verify.equivalence.pair import Pair
@@ -19,12 +20,12 @@ def verdict_on(
         return "equal", ""
     if undefined and not far:
         return "inconclusive", f"No input was found on which both networks give outputs: {undefined}."
-    place = f" The first node of AFTER whose value has no partner in BEFORE is {node}." * bool(node)
+    place = f"The first node of AFTER whose value has no partner in BEFORE is {node}. " * bool(node)
     if isinstance(outcome, str):
-        reason = f"The layers do not line up: {outcome}.{place}"
+        reason = f"{place}The layers do not line up: {outcome}."
         return ("wrong", f"{reason} {FAR}") if far else ("inconclusive", f"{reason} But {NEAR}.")
     if far:
-        return "wrong", FAR + place if outcome.clean else ""
+        return "wrong", place + FAR if outcome.clean else ""
     if outcome.earned:
         return "rounding", ""
     if outcome.clean:
@@ -40,6 +41,8 @@ def notes_on(
     if found and (moves := " and ".join(["reordered"] * found.reordered + ["rescaled"] * found.rescale)):
         notes.append(f"Neurons or branches of AFTER are {moves}; each is compared with its partner.")
     if verdict in ("wrong", "inconclusive"):
+        if is_quantized(pair.a) and not is_quantized(pair.b):
+            notes.append("BEFORE is quantized and AFTER is not. If AFTER is the original, give it first.")
         if found and (narrow := storage.narrower(found.findings.blamed)):
             lenient = align(pair, Storage(pair.a, pair.b, narrow))
             if isinstance(lenient, After) and lenient.earned:
@@ -50,7 +53,7 @@ def notes_on(
         return tuple(notes)
     if found and found.before.atoms.ranked:
         notes.append("The networks rank values to choose a route. Weights off the two compared are equal.")
-    if pair.a.graph.guarded or pair.b.graph.guarded:
+    if pair.guarded:
         notes.append("Python read a value or the batch size; weights are compared on the path that it took.")
     if pair.casts:
         notes.append("Casts between float types inside the networks count as evaluation rounding.")
@@ -62,6 +65,6 @@ def notes_on(
             f"The networks may mix the rows of a batch, so this is for batches of {pair.rows}. "
             f"Their outputs were also compared on batches of {tried}, where both take them."
         )
-    if verdict == "rounding" and (steering := [name for name, own in pair.integers.items() if not own.token]):
-        notes.append(f"Only some values of {', '.join(steering)} were tried.")
+    if verdict == "rounding" and pair.masks:
+        notes.append(f"Only some values of {', '.join(pair.masks)} were tried.")
     return tuple(notes)

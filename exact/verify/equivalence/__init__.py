@@ -12,13 +12,19 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+import numpy as np
+
 from exact.arguments import checked_time_limit, whole_number
+from exact.arithmetic import Value
+from exact.formats import Format
+from exact.nets.operators.operands import is_discrete
+from exact.rational import bounds
 from exact.symbolic import Proof, ProofStep
 from exact.verify.equivalence.by_algebra import by_algebra
 from exact.verify.equivalence.indices import Unsupported
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import Forms, normal_forms
-from exact.verify.equivalence.search import Search
+from exact.verify.equivalence.search import Search, difference
 from exact.verify.equivalence.tape import Call, Greatest, Linear
 
 TIME_LIMIT = 120.0
@@ -67,9 +73,8 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bo
                 f"On the counterexample, element {found.element} of output {output} differs, "
                 "in exact arithmetic."
             )
-            return proof(
-                status="refuted", steps=(step,), counterexample=own.shown(found.x), sides=found.sides
-            )
+            x, reason = own.shown(found.x), _if_slight(pair, *found.sides)
+            return proof(status="refuted", steps=(step,), counterexample=x, sides=found.sides, reason=reason)
         tried += finder.tried
     if search and (found_by_algebra := by_algebra(pair, deadline - time.monotonic(), seed)) is not None:
         return replace(found_by_algebra, name="equivalent", statement=statement, conditions=_conditions(pair))
@@ -86,11 +91,11 @@ def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
             f"they are proved equal only on batches of {pair.rows}, and may mix the rows of a batch; "
             "give it a fixed size"
         )
-    if steering := [name for name, own in pair.integers.items() if not own.token]:
-        return f"they are proved equal for only one value of {', '.join(steering)}; exact.diff tries more"
+    if pair.masks:
+        return f"they are proved equal for only one value of {', '.join(pair.masks)}; exact.diff tries more"
     if uneven := sorted({function for function, _ in forms.demands[0] ^ forms.demands[1]}):
         return f"one may be undefined where the other is not, through a {' or '.join(uneven)} step of its own"
-    tests = {node.op for net in (pair.a, pair.b) for node in net.graph.nodes} & {"IsInf", "IsNaN"}
+    tests = {node.op for net in pair.nets for node in net.graph.nodes} & {"IsInf", "IsNaN"}
     if forms.demands[0] and tests:  # a normal form takes every value to be finite
         return f"{min(tests)} may see the result of a step that is undefined"
     if forms.demands[0] and search.common_input() is None:
@@ -98,32 +103,35 @@ def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
     return search.uneven_domains() if forms.demands[0] else ""
 
 
+def _if_slight(pair: Pair, a: Value, b: Value) -> str:
+    """Says so if the outputs on a counterexample are only some roundings apart."""
+    if is_discrete(a) or is_discrete(b):
+        return ""
+    dtypes = {getattr(x, "stored", None) for net in pair.nets for x in net.graph.constants.values()}
+    formats = [Format.of("float64" if dtype is None else dtype) for dtype in dtypes]
+    coarsest = min(formats, key=lambda format: format.precision, default=Format.of("float64"))
+    gap, size = (np.abs(y).max() for y in (difference(a, b), bounds(a)[0].round("float64")))
+    if not 0 < gap < min(64 * coarsest.unit_roundoff, 1 / 32) * size:
+        return ""
+    return (
+        f"The exact outputs differ by only {gap:.2g} there, and reach {size:.2g}. Rounding a folded weight "
+        f"or a fused scale to {coarsest} is enough for that; exact.diff tells whether rounding is all."
+    )
+
+
 def _steps(forms: Forms) -> tuple[ProofStep, ...]:
-    sums, maxima, others = (
+    sums, maxima, calls = (
         sum(len(step.atoms) for step in forms.atoms.tape if isinstance(step, kind))
         for kind in (Linear, Greatest, Call)
     )
-    steps = [
-        ProofStep(
-            f"Layout steps are absorbed and affine steps multiplied out, exactly: {sums:,} distinct sums."
-        )
-    ]
-    if maxima:
-        steps.append(
-            ProofStep(
-                f"ReLUs and pools are matched up to order and positive scale: {maxima:,} distinct maxima.",
-                "max(s·a, s·b) = s·max(b, a) for s > 0",
-                r"\max(sa, sb) = s\,\max(b, a) \quad (s > 0)",
-            )
-        )
-    if others:
-        steps.append(
-            ProofStep(
-                f"Other functions are matched where their operands are equal: {others:,} distinct values."
-            )
-        )
+    affine = f"Layout steps are absorbed and affine steps multiplied out, exactly: {sums:,} distinct sums."
+    pools = f"ReLUs and pools are matched up to order and positive scale: {maxima:,} distinct maxima."
+    rule = "max(s·a, s·b) = s·max(b, a) for s > 0", r"\max(sa, sb) = s\,\max(b, a) \quad (s > 0)"
+    others = f"Other functions are matched where their operands are equal: {calls:,} distinct values."
     return (
-        *steps,
+        ProofStep(affine),
+        *([ProofStep(pools, *rule)] if maxima else []),
+        *([ProofStep(others)] if calls else []),
         ProofStep(f"Each of the {len(forms.a):,} outputs has the same normal form in both networks."),
     )
 

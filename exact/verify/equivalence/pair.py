@@ -95,8 +95,7 @@ class Pair:
                 raise ExactError(f"the networks do not take the same input: {error}") from None
         if all(net.separates(pair.fed(net, zeros)) for net in (first, second)):
             return pair
-        guarded = first.graph.guarded or second.graph.guarded  # perhaps on the size of the batch
-        rows = batch_size(batch) if batch else 1 if guarded else 2
+        rows = batch_size(batch) if batch else 1 if pair.guarded else 2  # a guard may be on the batch size
         return replace(pair, mixes=True, rows=min(max(rows, 1), MOST_ROWS))
 
     def other_sizes(self) -> Iterator["Pair"]:
@@ -122,9 +121,22 @@ class Pair:
         return max(counts)
 
     @property
+    def nets(self) -> tuple[Net, Net]:
+        return self.a, self.b
+
+    @property
+    def guarded(self) -> bool:
+        return self.a.graph.guarded or self.b.graph.guarded
+
+    @property
+    def masks(self) -> list[str]:
+        """The integer inputs that are not tokens."""
+        return [name for name, own in self.integers.items() if not own.token]
+
+    @property
     def casts(self) -> bool:
         """Whether either network casts between float types."""
-        return any(net.graph.is_float_cast(node) for net in (self.a, self.b) for node in net.graph.nodes)
+        return any(net.graph.is_float_cast(node) for net in self.nets for node in net.graph.nodes)
 
     @property
     def shape_text(self) -> str:

@@ -168,3 +168,8 @@ def apart(a: Value, b: Value) -> np.ndarray:
         return np.asarray(a != b)
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     return np.asarray((a_high < b_low) | (b_high < a_low))
+
+
+def difference(a: Value, b: Value) -> Reals:
+    """a − b to float64, and 0 where their enclosures overlap."""
+    return np.where(apart(a, b), (bounds(a)[0] - bounds(b)[0]).round("float64"), 0)

@@ -164,7 +164,7 @@ def test_weights_that_were_moved_on_purpose_get_their_cost():
     """As AWQ does: the columns of one layer are scaled up, and the rows of the one before it down."""
     s = np.linspace(1, 3, 32, dtype=np.float32)
     moved = network(W / s[:, None], bare(Scheme("uint4,block=32").quantize(V * s)), B / s)
-    assert "declare calibrated" in exact.diff(network(), moved, X[:2]).reason
+    assert "calibrated=True" in exact.diff(network(), moved, X[:2]).reason
     result = exact.diff(network(), moved, X[:2], calibrated=True)
     assert (
         result.verdict == "inconclusive" and 0 < result.split.total.largest < result.split.largest_output / 4
@@ -188,8 +188,16 @@ def test_dynamic_quantization_is_split(models, tmp_path, kind):
     quantize_dynamic(original, path, weight_type=QuantType[kind], per_channel=kind == "QUInt8")
     result = exact.diff(original, path, X[:4])
     assert result.verdict == "quantization" and len(result.quantized) == 4, result
+    assert "whole batch" in result.notes[0]
     cost = abs(exact.load(path).forward(X[:4]) - exact.load(original).forward(X[:4])).round("float64").max()
     assert (result.split.weight_rounding.largest, result.split.algebra.largest) == (cost, 0)
+
+
+def test_swapped_arguments_get_a_hint(models):
+    original, _, dynamic = models
+    for pair in (dynamic, original), (network(Scheme("int4").quantize(W)), network()):
+        result = exact.diff(*pair, X[:2])
+        assert not result and "give it first" in result.notes[-1]
 
 
 def test_faults_in_dynamic_quantization(models):

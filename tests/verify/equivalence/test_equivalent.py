@@ -41,6 +41,18 @@ def assert_refuted(a, b):
     return proof
 
 
+def test_a_refutation_says_when_rounding_a_constant_would_explain_it(rng):
+    """onnxruntime fuses the two scales of an attention into one float32."""
+    w, s = normal(rng, 4, 4), np.float32(8**-0.25)
+    apart, fused, wrong = (
+        chain((1, 4), ("Dense", w), *(("Mul", scale) for scale in scales), "Softmax")
+        for scales in ([s, s], [s * s], [s])
+    )
+    slight, large = equivalent(apart, fused), equivalent(apart, wrong)
+    assert slight.status == large.status == "refuted" and not large.reason
+    assert "fused scale to float32" in slight.reason and exact.diff(apart, fused).verdict == "rounding"
+
+
 def test_the_two_cntk_graphs_are_equal(cntk):
     assert equivalent(*cntk).status == "proved"
 
