@@ -167,11 +167,22 @@ def _arg_extreme(op: str) -> Rule:
 def _sorted(result: int) -> Rule:
     def rule(t: Tracer, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
         a, axis = (np.ravel(a), 0) if axis is None else (a, t.plain(axis))
+        if result == 1 and out.size and (stable or str(kind).lower() in ("stable", "mergesort")):
+            return np.moveaxis(_stable_order(np.moveaxis(a, axis, -1)), -1, axis)
         names = [t.draft.name(role) for role in ("sorted", "order")]
         t.node("TopK", a, [a.shape[axis]], outputs=names, axis=axis, largest=0)
         return names[result]
 
     return rule
+
+
+def _stable_order(rows: Any) -> Any:
+    """A check lets TopK take equal elements in any order, so each run of them is put in order again."""
+    order, count = np.argsort(rows), rows.shape[-1]
+    values = np.take_along_axis(rows, order, -1)
+    before = np.concatenate([values[..., :1], values[..., :-1]], -1)
+    starts = (values != before) & ((values == values) | (before == before))  # NaNs tie too
+    return np.sort(np.cumsum(starts, -1) * count + order) % count
 
 
 def _var(

@@ -1,5 +1,6 @@
 """Any PyTorch function is a reference: its own result holds, and a broken one does not."""
 
+import numpy as np
 import pytest
 
 import exact
@@ -113,6 +114,16 @@ def test_equal_elements_come_in_any_order_unless_the_sort_is_stable(dtype):
     assert not exact.check(lambda x: x.argsort(), (x,), last_first.flip(0))
     assert exact.check(lambda x: x.argsort(stable=True), (x,), x.argsort(stable=True))
     assert not exact.check(lambda x: x.argsort(stable=True), (x,), last_first)
+
+
+@pytest.mark.parametrize("stable", [{"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}])
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_numpy_is_held_to_a_stable_order_too(dtype, stable):
+    x = (np.arange(60) * 7 % 4).astype(dtype).reshape(20, 3)
+    last_first = len(x) - 1 - x[::-1].argsort(0, **stable)
+    assert exact.check(lambda x: x.argsort(0), (x,), last_first)
+    assert exact.check(lambda x: x.argsort(0, **stable), (x,), x.argsort(0, **stable))
+    assert not exact.check(lambda x: np.argsort(x, 0, **stable), (x,), last_first)
 
 
 def test_arguments_in_the_wrong_places_get_their_remedy():
