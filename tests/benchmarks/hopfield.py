@@ -1,8 +1,6 @@
-"""Exact Hopfield updates beside the published formula in float32 NumPy, one state at a time so that its
-arrays stay small. The peer takes powers by repeated multiplication, which is faster than NumPy's `**`.
-
-Memories are random unless they are MNIST images; a state is a memory with a tenth of its neurons flipped.
-Our memory is built beforehand, as the peer's float32 array is.
+"""Exact updates beside the published formula in float32 NumPy, one state at a time. Memories are random, and a
+state is a memory with a tenth of its neurons flipped. A step is linear in the number of memories. Their margins
+are quadratic, as each depends on its overlap with every other.
 """
 
 from importlib.util import find_spec
@@ -14,7 +12,7 @@ from exact.files.patterns import read_patterns
 from exact.hopfield.studies import EAR_MEMORIES, EAR_START, noisy
 from tests.benchmarks.harness import Case, Process, command, data, scratch
 
-PEER = "the formula in float32 NumPy"
+PEER = "NumPy"
 SCRIPT = """
 import numpy as np
 memories, states = (np.load(name).astype(np.float32) for name in ("memories.npy", "states.npy"))
@@ -59,14 +57,14 @@ def drawn(count, neurons, states):
     return memories.astype(np.float32), noisy(memories[np.arange(states) % count], 0.1, 1).astype(np.float32)
 
 
-def step(name, memories, states, target):
+def step(name, memories, states, target, main=False):
     memory = Hopfield(memories)
-    return Case(name, lambda: memory.step(states), PEER, lambda: published(memories, states), target)
+    return Case(name, lambda: memory.step(states), PEER, lambda: published(memories, states), target, main)
 
 
 def cases():
     memories, states = drawn(2000, 784, 100)
-    yield step("Lockstep, degree 3: 2,000 memories, 784 neurons, 100 states", memories, states, 50)
+    yield step("Lockstep, degree 3: 2,000 memories, 784 neurons, 100 states", memories, states, 50, main=True)
     far = np.random.default_rng(2).choice(np.float32([-1, 1]), states.shape)
     yield step("The same from random states", memories, far, 50)
     cubic = Hopfield(memories)
@@ -112,6 +110,7 @@ def cases():
         "our 2,000 memories",
         lambda: cubic.step(far),
         1 / 12,
+        main=True,
     )
     yield Case(
         "Margins and lowest degree: 2,000 memories, 784 neurons",
@@ -119,6 +118,16 @@ def cases():
         "one float32 step of every memory, as two products",
         lambda: cube(memories @ memories.T) @ memories,
         1 / 5,
+        main=True,
+    )
+    tenth = Hopfield(memories[:200])
+    yield Case(
+        "The same, against a tenth of the memories",
+        cubic.stability,
+        "our 200",
+        tenth.stability,
+        1 / 100,
+        True,
     )
     if find_spec("ortools"):
         ear = Hopfield(EAR_MEMORIES[:2], hit="X", miss="O")
@@ -131,6 +140,6 @@ def cases():
         command("hopfield", "memories.npy", "--states", "states.npy"),
         "a float32 NumPy script",
         Process("-c", SCRIPT),
-        2,
+        main=True,
     )
     yield Case("`exact hopfield`: the ear", command("hopfield"))
