@@ -23,7 +23,7 @@ def normal(seed: int, *shape: int) -> np.typing.NDArray[np.float32]:
 
 def network() -> Record:
     recipes = ["float64", "float64,fma", "float32", "bfloat16,accumulate=float32"]
-    return exact.compare(*ruler(), recipes, name="the ruler network")
+    return exact.compare(*ruler(), recipes, name="a 24-12-6 example network")
 
 
 def check() -> Record:

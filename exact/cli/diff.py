@@ -5,11 +5,11 @@ import click
 
 import exact
 from exact.cli.inputs import read_inputs
-from exact.cli.options import input_shape_option, model_options, seed_option
+from exact.cli.options import WithInputs, input_shape_option, model_options, seed_option
 from exact.cli.outputs import finish, output_option
 
 
-@click.command("diff")
+@click.command("diff", cls=WithInputs)
 @click.argument("before")
 @click.argument("after")
 @click.option(

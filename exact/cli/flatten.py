@@ -6,14 +6,14 @@ import click
 
 import exact
 from exact.cli.inputs import read_inputs
-from exact.cli.options import model_options, refuse_options, seed_option
+from exact.cli.options import WithInputs, model_options, refuse_options, seed_option
 from exact.cli.outputs import finish, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError
 
 EXPORTS = (".onnx", ".safetensors")
 
 
-@click.command("flatten")
+@click.command("flatten", cls=WithInputs)
 @click.argument("model")
 @click.option(
     "--floats", metavar="RECIPE", help="Carry out the collapse under this recipe instead of exactly."

@@ -11,6 +11,17 @@ from exact.errors import ExactError
 Command: TypeAlias = Callable[..., Any]
 
 
+class WithInputs(click.Command):
+    """Its inputs go by --inputs, though those of `check` may stand alone."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if extra := super().parse_args(ctx, args):
+            ctx.fail(f"{extra[0]} is one argument too many; if it holds inputs, write --inputs {extra[0]}")
+        return extra
+
+
 class WholeNumber(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
     name = "N"
 

@@ -6,12 +6,19 @@ import click
 
 import exact
 from exact.cli.inputs import read_inputs, typed_numbers
-from exact.cli.options import MODEL_OPTIONS, WholeNumber, model_options, refuse_options, seed_option
+from exact.cli.options import (
+    MODEL_OPTIONS,
+    WholeNumber,
+    WithInputs,
+    model_options,
+    refuse_options,
+    seed_option,
+)
 from exact.cli.outputs import finish, output_option
 from exact.errors import ExactError
 
 
-@click.command("orders")
+@click.command("orders", cls=WithInputs)
 @click.argument("file", required=False)
 @click.option(
     "--terms", metavar="NUMBERS", help="The terms or weights as written, in place of FILE: 1e8,1,-1e8"

@@ -8,6 +8,7 @@ from exact.cli.inputs import files_among, read_inputs, read_values
 from exact.cli.options import (
     MODEL_OPTIONS,
     WholeNumber,
+    WithInputs,
     model_options,
     refuse_options,
     scheduler_option,
@@ -19,7 +20,7 @@ from exact.errors import ExactError
 DEFAULT_PAGE = "exact-report.html"
 
 
-@click.command("report")
+@click.command("report", cls=WithInputs)
 @click.argument("model", required=False)
 @click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch.  [default: random]")
 @click.option(

@@ -5,14 +5,14 @@ import click
 
 import exact
 from exact.cli.inputs import read_inputs, split_numbers
-from exact.cli.options import model_options, scheduler_option
+from exact.cli.options import WithInputs, model_options, scheduler_option
 from exact.cli.outputs import finish, outputs_with, say_saved, split_outputs
 from exact.errors import ExactError, located
 
 TENSORS = (".csv", ".npy")
 
 
-@click.command("run")
+@click.command("run", cls=WithInputs)
 @click.argument("model")
 @click.option("--inputs", multiple=True, metavar="FILE", help="One input or a batch.")
 @click.option("-x", "typed", metavar="NUMBERS", help="One input, as written: -x 0.5,-0.2,1/3")

@@ -150,7 +150,7 @@ def ear() -> Study:
     memory = Hopfield(EAR_MEMORIES, degree=3, hit="X", miss="O")
     return replace(
         study(memory, EAR_START, updates=[(0, 1), (0, 4), (1, 0), (0, 4)], stability=True),
-        title="The ear",
+        title="A Hopfield memory: the ear",
         note="The ear is neuron (0, 4), at the end of the first row. Watch it come on and go off again: a "
         "planned, temporary hallucination. The example is screwlisp's, from an article on Hopfield networks "
         "in Common Lisp.",

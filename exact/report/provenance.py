@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from exact.files.parts import with_parts
 from exact.files.paths import reading, split_name
 from exact.report.page import Block, Code, Facts, Page, Section, Text
 
-_PACKAGES = ("numpy", "ml_dtypes", "numba", "python-flint", "sympy", "onnx")
+_PACKAGES = ("numpy", "ml_dtypes", "numba", "python-flint", "sympy", "onnx", "onnxruntime", "torch")
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,15 @@ class Provenance:
         command: str = "",
         call: dict[str, Any] | None = None,
     ) -> "Provenance":
-        from importlib.metadata import version
+        from importlib.metadata import PackageNotFoundError, version
 
         paths = dict.fromkeys(split_name(path)[0] for path in inputs)
         hashes = {path.as_posix(): _sha256(path) for path in paths if os.path.isfile(path)}
         versions = {"exact-nn": __version__, "Python": platform.python_version()}
-        return cls(command, seed, hashes, versions | {name: version(name) for name in _PACKAGES}, call)
+        for name in _PACKAGES:
+            with suppress(PackageNotFoundError):  # the last two are optional
+                versions[name] = version(name)
+        return cls(command, seed, hashes, versions, call)
 
     def after(self, page: Page) -> Page:
         """The page with a last section, which ends on the command."""

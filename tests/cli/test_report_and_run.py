@@ -60,6 +60,12 @@ def test_bad_input_gets_one_line(cli, command, weights, op, x, message):
     assert re.fullmatch(f"exact: .*{message}.*\n", result.stderr, re.IGNORECASE)
 
 
+@pytest.mark.parametrize("command", ["run", "report", "orders", "flatten"])
+def test_inputs_without_their_option_get_the_remedy(cli, command):
+    result = cli(command, "model.onnx", "x.npy")
+    assert result.exit_code == 2 and "write --inputs x.npy" in result.stderr
+
+
 def test_a_blank_among_typed_numbers_is_refused(cli):
     assert (
         cli("run", save(np.eye(2)), "-x", "1,,2").exit_code == cli("orders", "--terms", "1,,2").exit_code == 2

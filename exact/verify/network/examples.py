@@ -17,4 +17,4 @@ def ruler() -> tuple[Net, list[Fraction]]:
 
 def tour(recipes: tuple[str, ...] = ()) -> Tour:
     recipes = recipes or (RECIPES[0], "float64,fma", *RECIPES[1:])
-    return Tour((compare(*ruler(), recipes, name="the ruler network"), ear(), run_theorems()))
+    return Tour((compare(*ruler(), recipes, name="a 24-12-6 example network"), ear(), run_theorems()))
