@@ -1,6 +1,6 @@
-"""Exact updates beside the published formula in float32 NumPy, one state at a time. Memories are random, and a
-state is a memory with a tenth of its neurons flipped. A step is linear in the number of memories. Their margins
-are quadratic, as each depends on its overlap with every other.
+"""Exact updates beside the published formula in float32 NumPy, one state at a time. Memories are random,
+and a state is a memory with a tenth of its neurons flipped. A step is linear in the number of memories.
+Their margins are quadratic, as each depends on its overlap with every other.
 """
 
 from importlib.util import find_spec
