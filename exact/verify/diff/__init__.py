@@ -23,14 +23,14 @@ from exact.quantization import Scheme
 from exact.verify.diff import quantization
 from exact.verify.diff.alignment import After
 from exact.verify.diff.attempts import align
+from exact.verify.diff.counterexamples import SLIGHT, beyond_noise, further_trials, off_the_path
+from exact.verify.diff.first_difference import first_without_partner
 from exact.verify.diff.inputs import Trials, drawn, given
 from exact.verify.diff.noise import Noise, with_constants
 from exact.verify.diff.outputs import split
-from exact.verify.diff.parting import first_without_partner
 from exact.verify.diff.reasons import ELSEWHERE, notes_on, verdict_on
 from exact.verify.diff.records import Diff
 from exact.verify.diff.storage import Storage, real_constants, recipe_for
-from exact.verify.diff.witnesses import SLIGHT, beyond_noise, further, off_the_path
 from exact.verify.equivalence import TIME_LIMIT, decide
 from exact.verify.equivalence.boxes import over_box
 from exact.verify.equivalence.pair import Pair
@@ -66,42 +66,33 @@ def diff(
     declared = None if format is None else Format.of(format)
     pair = Pair.of(before, after, input_shape, inputs)
     own = None if scheme is None else Scheme(scheme)
+    over = over_box(pair.scores(), *box) if box else None
+    fold = partial(_compare, declared=declared, floats=floats, seed=seed)
 
-    def compare(pair: Pair, box: tuple[object, object] | None) -> Diff:
-        fold = partial(_compare, declared=declared, floats=floats, box=None, seed=seed)
+    def compare(pair: Pair) -> Diff:
         if (found := quantization.compare(pair, fold, own, calibrated, floats, seed)) is not None:
-            return replace(found, box=over_box(pair.scores(), *box) if box else None)
+            return found
         if own or calibrated:
             raise ExactError("AFTER has no quantized weights of its own; leave out scheme and calibrated")
-        return fold(pair, box=box)
+        return fold(pair)
 
-    result = compare(pair, box)
+    result = replace(compare(pair), box=over)
     if result.verdict == "wrong" or inputs is None:
         return result
     with np.errstate(all="ignore"), suppress(RunError):  # the code may refuse those values
         if (values := off_the_path(pair, seed)) is not None:
-            elsewhere = Pair.of(
-                before, after, input_shape, with_other_inputs([before, after], inputs, values)
-            )
-            other = compare(elsewhere, None)
+            elsewhere = with_other_inputs([before, after], inputs, values)
+            other = compare(Pair.of(before, after, input_shape, elsewhere))
             if other.verdict == "wrong" or (result and not other):
                 return replace(other, notes=(ELSEWHERE, *other.notes))
     return result
 
 
-def _compare(
-    whole: Pair,
-    declared: Format | None,
-    floats: str | Floats | None,
-    box: tuple[object, object] | None,
-    seed: int,
-) -> Diff:
+def _compare(whole: Pair, declared: Format | None, floats: str | Floats | None, seed: int) -> Diff:
     whole = replace(whole, a=in_tiles(whole.a), b=in_tiles(whole.b))
     pair = whole.scores()
-    first, second = (
-        Floats.of(floats or recipe_for(*side)).restarted() for side in ((pair.a,), (pair.b, declared))
-    )
-    over = over_box(pair, *box) if box else None
+    first = Floats.of(floats or recipe_for(pair.a)).restarted()
+    second = Floats.of(floats or recipe_for(pair.b, declared)).restarted()
     with np.errstate(all="ignore"):
         trials = given(pair) if pair.example else drawn(pair, seed)
         storage = Storage(pair.a, pair.b, declared)
@@ -122,15 +113,13 @@ def _compare(
         equal = not differ and bool(decide(pair, seed=seed, search=False))
         shown = None
         if not equal:
-            tried = chain(
-                [trials], further(pair, repaired, seed, bool(found and found.earned), storage.narrow)
-            )
-            shown = beyond_noise(whole, noise, tried, seed)
+            more = further_trials(pair, repaired, seed, bool(found and found.earned), storage.narrow)
+            shown = beyond_noise(whole, noise, chain([trials], more), seed)
         if shown and not pair.example and not _among(shown, trials):
             with suppress(ExactError):
                 parts, _ = split(replace(pair, rows=shown[0].rows), shown[1], repaired, (first, second))
         near = max(64 * storage.main.unit_roundoff, SLIGHT)  # values that are so near pass for the same
-        if found and found.earned and not (equal or shown) and found.before.demands:
+        if found and found.earned and not (equal or shown) and found.before.conditions:
             outcome = Search(pair, seed, TIME_LIMIT).uneven_domains(near) or outcome
         node = ""
         if not equal and (isinstance(outcome, str) or (shown and outcome.clean)):
@@ -140,7 +129,7 @@ def _compare(
         notes = notes_on(pair, outcome, storage, verdict, trials[0].rows)
     tensors = found.findings.results() if found and (found.clean or not equal) else ()
     witness = shown[0].shown(shown[1]) if shown else None
-    return Diff(verdict, storage.main, tensors, parts, witness, reason, notes, over, first=node)
+    return Diff(verdict, storage.main, tensors, parts, witness, reason, notes, first=node)
 
 
 def _among(one: Trials, many: Trials) -> bool:

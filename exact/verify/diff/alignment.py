@@ -22,7 +22,7 @@ from exact.verify.equivalence.indices import (
     Ints,
     Reals,
     Unsupported,
-    afford,
+    check_size,
     combinations,
     groups,
     ranks,
@@ -48,10 +48,10 @@ class After:
         """How an honest rewrite could have put the weights off, if one could."""
         self._seen = np.zeros_like(before.count)
         try:
-            outputs, demands = before.run(before.pair.b, lambda form: before.name(form, self._match))
+            outputs, conditions = before.run(before.pair.b, lambda form: before.name(form, self._match))
             if any((a != b).any() for a, b in before.pair.matched(before.outputs, outputs, 1)):
                 self.obstacle = "their outputs are made from different values or by different functions"
-            elif demands - before.demands:
+            elif conditions - before.conditions:
                 self.obstacle = "AFTER has a step that may be undefined where BEFORE is not"
         except Unsupported as why:
             self.obstacle = str(why)
@@ -129,7 +129,7 @@ class After:
         for chosen in groups(sums.support[samples, None]):
             support = sums.support[samples[chosen[0]]]
             partners = before.start[support] + np.arange(before.count[support])
-            afford(len(chosen), len(partners) // 2)  # the cost of each pairing
+            check_size(len(chosen), len(partners) // 2)  # the cost of each pairing
             piece, ours = before.piece[partners], Neurons(sums.vectors(samples[chosen]))
             cost = np.empty((len(chosen), len(partners)))
             for rows, _ in row_blocks((len(partners), ours.vectors.shape[1])):

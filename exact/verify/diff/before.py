@@ -17,7 +17,7 @@ from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.routing import Routed
 from exact.verify.diff.tolerance import approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
-from exact.verify.equivalence.domains import Demands, demands
+from exact.verify.equivalence.domains import Conditions, conditions
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
 from exact.verify.equivalence.indices import Ints, Reals, Unsupported, groups, take
 from exact.verify.equivalence.normal import Namer
@@ -50,7 +50,7 @@ class _Collapsed(Routed):
         """Each convolution in a run multiplies the terms by its kernel's size, so a long run is cut."""
         wide = [block.atoms for block in rows.cells.blocks if block.atoms.shape[1] > MOST_TERMS]
         repeats = any(atoms.shape[1] > 8 * len(np.unique(atoms)) for atoms in wide)
-        return self.sealed(rows) if repeats else rows
+        return self.as_atoms(rows) if repeats else rows
 
 
 class _Layered(Routed):
@@ -59,7 +59,7 @@ class _Layered(Routed):
         block, _, _, bias = rows.columns()
         widths = [rows.cells.blocks[i].atoms.shape[1] for i in np.unique(block) if i != NONE]
         low_rank = (bias == NONE).all() and min(widths, default=0) > rows.shape[1]
-        return rows if low_rank else self.sealed(rows, narrow=True)
+        return rows if low_rank else self.as_atoms(rows, narrow=True)
 
 
 class Before:
@@ -80,7 +80,7 @@ class Before:
         self.variables = Variables(pair, self.atoms, integers)
         self.sums: list[Sums] = []
         self._atoms: list[Ints] = []
-        self.outputs, self.demands = self.run(pair.a, lambda form: self.name(form, self._record))
+        self.outputs, self.conditions = self.run(pair.a, lambda form: self.name(form, self._record))
         nothing = [np.zeros(0, np.int64)]
         support = np.concatenate([sums.support for sums in self.sums] + nothing)
         order = np.argsort(support, kind="stable")
@@ -90,17 +90,16 @@ class Before:
         self.piece = np.repeat(np.arange(len(self.sums)), [len(sums.row) for sums in self.sums])[order]
         self.place = np.concatenate([np.arange(len(sums.row)) for sums in self.sums] + nothing)[order]
 
-    def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Demands]:
+    def run(self, net: Net, namer: Namer) -> tuple[dict[str, Ints], Conditions]:
         """The names of a network's outputs, each as atom·2³² + scalar; and what it needs to be defined."""
         constants = {name: self._tracked(name, value) for name, value in net.graph.constants.items()}
-        arithmetic = (_Layered if self.layered else _Collapsed)(
-            self.tolerances, self.atoms, namer, self.route
-        )
+        kind = _Layered if self.layered else _Collapsed
+        arithmetic = kind(self.tolerances, self.atoms, namer, self.route)
         self.atoms.calls.clear()
         tracked = replace(net.graph, nodes=_by_demand(net.graph), constants=constants)
         outputs = self.variables.run(tracked, arithmetic)
         names = {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
-        return names, demands(self.atoms, self.atoms.calls)
+        return names, conditions(self.atoms, self.atoms.calls)
 
     def vectors(self, chosen: Ints) -> Reals:
         """Of these sums, which read the same values."""
@@ -125,9 +124,8 @@ class Before:
             names[piece.elements] = np.stack([piece.atoms[piece.site, 0], np.full_like(own, UNIT)], axis=1)
             if len(rest := np.flatnonzero(~_bare(piece, biases, own))):
                 support = self.atoms.label("support", piece.atoms)[piece.site[rest]]
-                names[piece.elements[rest]] = of_sums(
-                    Sums(piece.make, biases, piece.row[rest], own[rest], support)
-                )
+                sums = Sums(piece.make, biases, piece.row[rest], own[rest], support)
+                names[piece.elements[rest]] = of_sums(sums)
         return names
 
     def _pieces(self, form: Form) -> Iterator[Piece]:
@@ -140,9 +138,8 @@ class Before:
         rounded = round_floats(values, self.tolerances.storage.finest).astype(np.float64)
         if not np.isfinite(values).all():
             raise Unsupported("a constant is too large for float64")
-        scalars = self.atoms.scalars.number(
-            map(Fraction, np.where(np.isfinite(rounded), rounded, values).tolist())
-        )
+        held = np.where(np.isfinite(rounded), rounded, values)
+        scalars = self.atoms.scalars.number(map(Fraction, held.tolist()))
         return np.stack([np.full_like(chosen, ONE), scalars[places]], axis=1)
 
     def _record(self, sums: Sums) -> Ints:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from exact import threads
 from exact.arithmetic import Move, Value, arrange
 from exact.verify.diff.tolerance import Tracked
-from exact.verify.equivalence.indices import Ints, Lazy, Reals, afford, run_or_list, take
+from exact.verify.equivalence.indices import Ints, Lazy, Reals, check_size, run_or_list, take
 
 Index: TypeAlias = Sequence[Ints]
 """A block of an array, as the positions that it takes along each axis."""
@@ -56,7 +56,7 @@ class Deferred(Coefficients, Lazy):
 
     @cached_property
     def each(self) -> tuple[Tracked, ...]:  # type: ignore[override]
-        afford(*self.shape)
+        check_size(*self.shape)
         return self.block(everything(self.shape)).each
 
     def picked(self, positions: Ints, axis: int) -> Coefficients:

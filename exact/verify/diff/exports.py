@@ -50,9 +50,7 @@ def with_scales_last(net: Net) -> Net:
             nodes.append(node)
             continue
         (a, s), (b, t) = (scaled[name] for name in node.inputs)
-        product, both, scale = (
-            fresh(f"{node.outputs[0]} {part}", taken) for part in ("raw", "both", "scale")
-        )
+        product, both, scale = (fresh(f"{node.outputs[0]} {n}", taken) for n in ("raw", "both", "scale"))
         nodes += [
             replace(node, inputs=(a, b), outputs=(product,)),
             Node("Mul", (s, t), (both,), name=node.name),

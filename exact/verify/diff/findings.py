@@ -9,7 +9,7 @@ import numpy as np
 from exact.nets.graph import Graph
 from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.records import OffWeight, TensorDiff
-from exact.verify.diff.spread import TOGETHER
+from exact.verify.diff.spread import RMS_SHARE
 from exact.verify.diff.storage import floats_of
 from exact.verify.diff.tally import OffWeights, Tally
 from exact.verify.diff.weight_origins import NOWHERE, Tensor
@@ -32,11 +32,8 @@ class Findings:
         """The weights proper, as against biases."""
         self._squares: dict[tuple[str, ...], Reals] = {}
         """For sums of products, by their sources: the sums of the squared errors and allowances."""
-        self._readers = {
-            name: (i, node.label)
-            for i, node in reversed(list(enumerate(graph.nodes)))
-            for name in node.inputs
-        }
+        last_first = reversed(list(enumerate(graph.nodes)))
+        self._readers = {name: (i, node.label) for i, node in last_first for name in node.inputs}
 
     def add(self, comparison: WeightComparison, factors: bool, layer: Callable[[], tuple[str, ...]]) -> None:
         """`layer` gives the sources of the layer's weights, which name a bias that AFTER lacks."""
@@ -110,7 +107,7 @@ class Findings:
             if error > format.unit_roundoff**0.5 * size:  # over half of the digits are gone
                 return f"in {layer} that bound is too wide to mean anything: {format} cannot hold this fold"
             errors, allowances = self._squares[sources]
-            if errors > TOGETHER**2 * allowances:
+            if errors > RMS_SHARE**2 * allowances:
                 return f"those of {layer} are together further off than {format} rounding leaves so many"
             if any(part.update and part.update.applied < 0.5 for part in parts):
                 return f"{layer} holds under half of the update that was merged into it, in {format}"

@@ -9,7 +9,7 @@ import numpy as np
 from exact.errors import ExactError
 from exact.rational import Array, array, rationals
 from exact.verify.equivalence.pair import VALUES, Pair
-from exact.verify.equivalence.search import Search
+from exact.verify.equivalence.search import simple_inputs
 
 DRAWN = 16
 
@@ -25,9 +25,8 @@ def drawn(pair: Pair, seed: int) -> Trials:
 
 def edges(pair: Pair, seed: int) -> Iterator[Trials]:
     """What drawn inputs miss: ties and steps, and integers past the range of the example."""
-    search = Search(pair, seed, 0)
-    x = search.simple(min(_count(pair), 8))
-    yield pair, array(pair.with_integers(x, search.rng))
+    rng = np.random.default_rng(seed)
+    yield pair, array(pair.with_integers(simple_inputs(min(_count(pair), 8), pair.size, rng), rng))
     if any(own.beyond for own in pair.integers.values()):
         integers = {name: replace(own, special=own.beyond) for name, own in pair.integers.items()}
         yield pair, drawn(replace(pair, integers=integers), seed)[1]

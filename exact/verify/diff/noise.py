@@ -19,8 +19,8 @@ from exact.nets.graph import Graph
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, rationals
-from exact.verify.diff.moves import ROUNDINGS, leeway, moved_both_ways, repair
 from exact.verify.diff.outputs import chunks
+from exact.verify.diff.perturbations import ROUNDINGS, moved_both_ways, repair, step_sizes
 from exact.verify.diff.storage import Storage, changed_tensors, floats_of, real_constants, working
 from exact.verify.diff.tally import OffWeights
 from exact.verify.equivalence.indices import Reals
@@ -59,12 +59,12 @@ class Noise:
         If something may have been `folded`, a weight that took it in may have rounded back to its old value.
         """
         ours = {
-            name: leeway(value, storage.own[name], None if folded else storage.changed[name])
+            name: step_sizes(value, storage.own[name], None if folded else storage.changed[name])
             for name, value in storage.weights.items()
             if folded or name in storage.changed
         }
         theirs = {
-            name: leeway(before.graph.constants[name], storage.main, new)
+            name: step_sizes(before.graph.constants[name], storage.main, new)
             for name, new in changed_tensors(before, after).items()
         }
         # Operators have constants of their own, such as an average's 1/9, which a rewrite may store.
@@ -110,7 +110,7 @@ class Noise:
         self, pair: Pair, x: Array, arithmetic: Arithmetic = rationals
     ) -> tuple[Reals, list[list[Value]]]:
         """AFTER's distances from the nearer of BEFORE and REPAIRED; and the outputs of BEFORE and AFTER."""
-        before, after = (_outputs(pair, net, x, arithmetic) for net in (pair.a, pair.b))
+        before, after = (_outputs(pair, net, x, arithmetic) for net in pair.nets)
         references = [before]
         if self.repairs:
             repaired = with_constants(pair.graph_at(pair.b, x), self.repairs)
@@ -142,12 +142,9 @@ def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
             return np.asarray(a != b, float)
         return np.abs(a - b if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else difference(a, b))
 
-    return np.array(
-        [
-            np.min([distance(y, other) for other in others], axis=0).max(axis=1, initial=0)
-            for y, *others in zip(outputs, *references, strict=True)
-        ]
-    )
+    sides = zip(outputs, *references, strict=True)
+    nearest = [np.min([distance(y, other) for other in others], axis=0) for y, *others in sides]
+    return np.array([each.max(axis=1, initial=0) for each in nearest])
 
 
 def with_constants(graph: Graph, constants: Mapping[str, Value]) -> Net:

@@ -16,6 +16,7 @@ from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
 from exact.nets.net import Net
+from exact.nets.operators.formulas import minus
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
@@ -38,17 +39,15 @@ def split(
         assert span is not None
         parts, sides, differ = _measure(pair, x[span], repaired, recipes, base)
         largest = np.maximum(largest, np.abs([*parts, sides[0]]).max(axis=(1, 2), initial=0))
-        exact_gap = np.abs(parts[0] + parts[1]) * differ
-        score = np.nan_to_num(exact_gap if differ.any() else np.abs(parts[3]), nan=np.inf)
+        exact_gap, differs = np.abs(parts[0] + parts[1]) * differ, bool(differ.any())
+        score = np.nan_to_num(exact_gap if differs else np.abs(parts[3]), nan=np.inf)
         row, column = place_of_greatest(score)
-        if best is None or (differ.any(), score[row, column]) > best[0]:
+        if best is None or (differs, score[row, column]) > best[0]:
             at = [float(values[row, column]) for values in (*parts, *sides)]
-            best = (bool(differ.any()), score[row, column]), (span.start + row, column), at
+            best = (differs, score[row, column]), (span.start * pair.rows + row, column), at
     assert best is not None
     (differs, _), worst, at = best
-    algebra, weights, evaluation, total = (
-        Part(float(size), value) for size, value in zip(largest[:4], at, strict=False)
-    )
+    algebra, weights, evaluation, total = map(Part, largest[:4].tolist(), at)
     return Split(
         inputs=len(x) * pair.rows,
         recipes=(str(recipes[0]), str(recipes[1])),
@@ -67,10 +66,12 @@ def _measure(
     pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats], base: Net | None
 ) -> tuple[list[Reals], list[Reals], np.ndarray]:
     """The three parts and the total; the exact and float outputs; where the exact ones certainly differ."""
-    exact = pair.run(pair.a, x, rationals)
+    exact, rows = pair.run(pair.a, x, rationals), len(x) * pair.rows
+    if any(y.shape[:1] != (rows,) for y in exact.values()):  # outputs of the batch as a whole
+        rows = len(x)
 
     def beside(outputs: Mapping[str, Value], join: Value) -> tuple[Value, Value]:
-        pairs = [sides for sides in pair.matched(exact, outputs, len(x)) if not any(map(is_discrete, sides))]
+        pairs = [sides for sides in pair.matched(exact, outputs, rows) if not any(map(is_discrete, sides))]
         if not sum(prod(a.shape) for a, _ in pairs):
             raise ExactError("the networks have no real-valued output in common; compare their scores")
         return rationals.join([a for a, _ in pairs], 1), join([b for _, b in pairs], 1)
@@ -81,13 +82,11 @@ def _measure(
     else:
         middle = beside(pair.run(repaired, x, rationals), rationals.join)[1]
     if base is not None:
-        moved = rationals.add(
-            before, rationals.negate(beside(pair.run(base, x, rationals), rationals.join)[1])
-        )
-        middle = rationals.add(middle, moved)
+        unquantized = beside(pair.run(base, x, rationals), rationals.join)[1]
+        middle = rationals.add(middle, minus(rationals, before, unquantized))
     runs = [
         beside(pair.run(net, x, recipe), np.concatenate)[1].astype(np.float64)
-        for net, recipe in zip((pair.a, pair.b), recipes, strict=True)
+        for net, recipe in zip(pair.nets, recipes, strict=True)
     ]
     errors = [
         np.where(np.isfinite(run), difference(array(np.nan_to_num(run, posinf=0, neginf=0)), y), run)

@@ -4,7 +4,6 @@ A step on a large matrix is deferred, and taken again for each block that is rea
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -27,8 +26,8 @@ from exact.verify.diff.coefficients import (
 )
 from exact.verify.diff.storage import Storage
 from exact.verify.diff.tolerance import Tolerances, Tracked
-from exact.verify.diff.weight_origins import Whole
-from exact.verify.equivalence.indices import Ints, afford
+from exact.verify.diff.weight_origins import WeightOrigins, Whole
+from exact.verify.equivalence.indices import Ints, check_size
 
 
 class PerFormat:
@@ -38,9 +37,9 @@ class PerFormat:
     defers = True
 
     def __init__(self, storage: Storage, long_sums: bool = True) -> None:
-        self.storage = storage
-        self.each = [Tolerances(format, long_sums) for format in storage.formats]
-        self.numbering, self.u = self.each[0].numbering, max(own.u for own in self.each)
+        self.storage, self.numbering = storage, WeightOrigins()
+        self.each = [Tolerances(format, self.numbering, long_sums) for format in storage.formats]
+        self.u = max(own.u for own in self.each)
 
     def judged_in(self, format: Format, origin: Ints) -> np.ndarray:
         chosen = np.zeros(origin.shape, bool)
@@ -55,11 +54,11 @@ class PerFormat:
 
     def stored(self, name: str, values: Value) -> Coefficients:
         shape = tuple(values.shape)
-        tensors = [own.numbering.enter(shape, (name,), stored=True) for own in self.each]
+        tensor = self.numbering.enter(shape, (name,), stored=True)
 
         def numbered(part: Value, index: Index) -> Coefficients:
-            lifted = zip(self.lift(part).each, tensors, strict=True)
-            return Coefficients(tuple(replace(x, origin=tensor.origins(index)) for x, tensor in lifted))
+            origin = tensor.origins(index)
+            return Coefficients(tuple(replace(x, origin=origin) for x in self.lift(part).each))
 
         if isinstance(values, Array) and len(shape) == 2 and is_large(shape):
             return Deferred(shape, lambda index: numbered(block_of(values, index), index), 1)
@@ -69,15 +68,17 @@ class PerFormat:
         return values if isinstance(values, Coefficients) else self._run("lift", values)
 
     def dot(self, x: Coefficients, w: Coefficients, bias: Coefficients | None = None) -> Value:
-        if bias is not None or len(x.shape) != 2 or len(w.shape) != 2:
-            return self._run("dot", x, w, bias)
+        if bias is not None:
+            return self.add(self.dot(x, w), bias)
+        if len(x.shape) != 2 or len(w.shape) != 2:
+            return self._run("dot", x, w)
         shape, terms = (x.shape[0], w.shape[0]), np.arange(x.shape[1])
         block = self._rule(
             "dot", shape, lambda at: (block_of(x, (at[0], terms)), block_of(w, (at[1], terms)))
         )
         if is_large(shape) and prod(shape) > 4 * sum(shape) * len(terms):  # of low rank, as in LoRA
             return deferred(shape, block, 1 + x.steps + w.steps)
-        afford(*shape)
+        check_size(*shape)
         for axis, (side, other) in enumerate(((x, w), (w, x))):
             if isinstance(side, Deferred) and not is_large(other.shape):
                 whole = everything(shape)
@@ -96,7 +97,7 @@ class PerFormat:
     def _elementwise(self, step: str, a: Coefficients, b: Coefficients, *options: object) -> Any:
         shape = np.broadcast_shapes(a.shape, b.shape)
         if not (isinstance(a, Deferred) or isinstance(b, Deferred)):
-            afford(*shape)
+            check_size(*shape)
             return self._run(step, a, b, *options)
         block = self._rule(step, shape, lambda index: (block_of(a, index), block_of(b, index), *options))
         return deferred(shape, block, 1 + a.steps + b.steps)
@@ -105,13 +106,11 @@ class PerFormat:
         self, step: str, shape: tuple[int, ...], operands: Callable[[Index], Sequence[Any]]
     ) -> Callable[[Index], Coefficients]:
         """For the blocks of a step's result. A coefficient has one origin, whichever block it is made in."""
-        wholes: list[Whole] = [{} for _ in self.each]
+        whole = Whole()
 
         def block(index: Index) -> Any:
             parts = operands(index)
-            with ExitStack() as stack:
-                for own, whole in zip(self.each, wholes, strict=True):
-                    stack.enter_context(own.numbering.as_block(whole, shape, index))
+            with self.numbering.as_block(whole, shape, index):
                 return self._run(step, *parts)
 
         return block

@@ -73,34 +73,35 @@ def compare(
         loss = _loss(Scheme("uint8").quantize(values[name]), values[name])
         judged.append(QuantizedTensor(name, "uint8", "right", "DynamicQuantizeLinear", loss))
 
-    opaque = ""
+    obstacle = ""
     if lone := [name for name in partners if name not in weights]:
-        opaque = f"BEFORE has no tensor of the shape of {listed(lone)}"
+        obstacle = f"BEFORE has no tensor of the shape of {listed(lone)}"
     elif quantizers.counts(plain.graph, "Round") > rounds:
-        opaque = "AFTER has integer products, or quantizers of floats or by channel"
+        obstacle = "AFTER has integer products, or quantizers of floats or by channel"
     elif calibrated and repairs:
-        opaque = f"the codes of {listed(list(repairs), 3)} are not the nearest, as after GPTQ or AWQ"
-    rest = None if opaque else fold(replace(whole, b=plain))
+        obstacle = f"the codes of {listed(list(repairs), 3)} are not the nearest, as after GPTQ or AWQ"
+    rest = None if obstacle else fold(replace(whole, b=plain))
     folded = not rest and len(real_constants(plain)) < len(real_constants(whole.a)) and bool(repairs)
     ours, theirs = (quantizers.counts(graph, "Relu", "Clip") for graph in (plain.graph, before))
     if folded:
-        opaque = "AFTER seems to be folded as well as quantized; compare one step at a time"
+        obstacle = "AFTER seems to be folded as well as quantized; compare one step at a time"
     elif steps and not rest and ours < theirs:
-        opaque = "AFTER has fewer Relus or Clips, whose work its quantizers may be doing"
+        obstacle = "AFTER has fewer Relus or Clips, whose work its quantizers may be doing"
     blamed = [t for t in judged if not (folded or (calibrated and t.name in repairs))]
-    verdict, reason = _verdict(blamed, rest, opaque, calibrated)
+    verdict, reason = _verdict(blamed, rest, obstacle, calibrated)
     reason += f" If it was moved on purpose, {DECLARE}." * (bool(repairs) and verdict == "wrong")
 
     def scored(net: Net) -> Net:
         return replace(whole, b=_in_tiles(net)).scores().b
 
     repaired = scored(with_constants(after, repairs)) if repairs else pair.b
-    mended = not opaque and not any(t.status == "off" and (dynamic or t.name not in repairs) for t in judged)
+    off = {tensor.name for tensor in judged if tensor.status == "off"}
+    repairable = not obstacle and not (off if dynamic else off - repairs.keys())
     parts = None
     with suppress(*() if pair.example else (ExactError,)):
-        base = None if rest or not mended else scored(plain)
-        parts, _ = split(*trials, repaired if mended else None, (recipe, recipe), base)
-    shown = Diff(verdict, recipe.format, (), None) if rest is None or opaque else rest
+        base = None if rest or not repairable else scored(plain)
+        parts, _ = split(*trials, repaired if repairable else None, (recipe, recipe), base)
+    shown = Diff(verdict, recipe.format, (), None) if rest is None or obstacle else rest
     notes = (DYNAMIC, *shown.notes) if dynamic and whole.mixes else shown.notes
     return replace(shown, verdict=verdict, split=parts, reason=reason, notes=notes, quantized=tuple(judged))
 
@@ -112,13 +113,13 @@ def _in_tiles(net: Net) -> Net:
 
 
 def _verdict(
-    judged: list[QuantizedTensor], rest: Diff | None, opaque: str, calibrated: bool
+    judged: list[QuantizedTensor], rest: Diff | None, obstacle: str, calibrated: bool
 ) -> tuple[Verdict, str]:
     off, free = ([t for t in judged if t.status == status] for status in ("off", "calibrated"))
     if off:
         return "wrong", f"{listed([t.name for t in off], 3)}: {off[0].detail}."
-    if rest is None or opaque:
-        return "inconclusive", f"The difference is measured, but not accounted for: {opaque}."
+    if rest is None or obstacle:
+        return "inconclusive", f"The difference is measured, but not accounted for: {obstacle}."
     if not rest:
         return rest.verdict, f"Apart from quantizing, AFTER is not shown to be BEFORE's fold. {rest.reason}"
     if free and not calibrated:
@@ -133,10 +134,8 @@ def _loss(values: Any, x: Any) -> float:
     errors = sizes = np.float64(0)
     for rows in tiles(x.shape):
         ours, theirs = (np.asarray(each[rows], float) for each in (values, x))
-        errors, sizes = (
-            np.hypot(errors, np.linalg.norm(ours - theirs)),
-            np.hypot(sizes, np.linalg.norm(theirs)),
-        )
+        errors = np.hypot(errors, np.linalg.norm(ours - theirs))
+        sizes = np.hypot(sizes, np.linalg.norm(theirs))
     return float(np.nan_to_num(errors / sizes))
 
 
@@ -183,9 +182,8 @@ def _guesses(q: Quantized) -> list[Scheme]:
     held = q.scales.dtype.name.replace("float8_e8m0fnu", "e8m0")
     named = [Scheme(name) for name, row in SCHEMES.items() if row["element"] == q.element.name]
     usual = held if held in CHOICES["scale_format"] and held != "e8m0" else "float32"
-    plain = Scheme(
-        q.element.name if isinstance(q.element, Integers) else "fp8", element=q.element, scale_format=usual
-    )
+    family = q.element.name if isinstance(q.element, Integers) else "fp8"
+    plain = Scheme(family, element=q.element, scale_format=usual)
     found = [*(own for own in named if own.scale_format == held or q.global_scale != 1), plain]
     if isinstance(q.element, Integers):  # narrow codes are often held in a wider dtype
         ends, bits = (int(q.codes.min()), int(q.codes.max())), q.element.bits

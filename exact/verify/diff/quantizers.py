@@ -1,7 +1,6 @@
 """Finds a network's quantizers and takes them out, so that what is left can be compared as any rewrite is."""
 
 from dataclasses import replace
-from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,10 +121,9 @@ def without_dynamic(graph: Graph) -> tuple[Graph, list[str]]:
             inputs.update([name] * (model in steps.inputs))
             return model in steps.inputs or _number(graph, name) == _number(steps, model)
         node = makers.get(name, replace(wanted, op=""))
-        forms = ((each.op, each.attributes, len(each.inputs)) for each in (node, wanted))
-        return eq(*forms) and all(
-            same(*pair, inputs) for pair in zip(wanted.inputs, node.inputs, strict=True)
-        )
+        if (node.op, node.attributes, len(node.inputs)) != (wanted.op, wanted.attributes, len(wanted.inputs)):
+            return False
+        return all(same(*pair, inputs) for pair in zip(wanted.inputs, node.inputs, strict=True))
 
     nodes, constants, types, found = [*graph.nodes], {**graph.constants}, {**graph.types}, list[str]()
     for i, last in enumerate(graph.nodes):
@@ -137,10 +135,9 @@ def without_dynamic(graph: Graph) -> tuple[Graph, list[str]]:
             continue
         codes, scales = (constants.get(node.inputs[1]) for node in (product, both))
         given = zip(steps.outputs, (product.inputs[0], both.inputs[0]), strict=True)
-        fits = (
-            all(same(*pair, x) for pair in given) and len(x) == 1 and types.get(both.inputs[1]) == "float32"
-        )
-        if fits and (q := _from_centred(codes, scales, product.op)) is not None:
+        fits = all(same(*pair, x) for pair in given) and len(x) == 1
+        q = _from_centred(codes, scales, product.op) if fits else None
+        if q is not None and types.get(both.inputs[1]) == "float32":
             name = fresh(both.inputs[1].removesuffix("_scale"), {*graph.names, *constants})
             constants[name], types[name] = q, "float32"
             found += x.difference(found)
@@ -159,11 +156,8 @@ def _from_centred(codes: Any, scales: Any, op: str) -> Quantized | None:
     if np.abs(codes).max() <= 127:
         return Quantized(codes, scales, None, block, element="int8")
     zeros = -codes.min(0 if scales.shape else None, initial=0)
-    return (
-        Quantized(codes + zeros, scales, zeros, block, element="uint8")
-        if (codes + zeros).max() < 256
-        else None
-    )
+    shifted = codes + zeros
+    return Quantized(shifted, scales, zeros, block, element="uint8") if shifted.max() < 256 else None
 
 
 def restored(before: Graph, after: Graph, weights: dict[str, Array], found: list[Activation]) -> Graph:
@@ -178,9 +172,10 @@ def restored(before: Graph, after: Graph, weights: dict[str, Array], found: list
         old, new = theirs.get(each.input), ours.get(each.input)
         if old and old.op in ("Relu", "Clip") and new and new.op != old.op:
             ends = [before.constants.get(name) for name in old.inputs[1:]]
-            if not all(isinstance(end, Array) and end.size == 1 for end in ends):
+            limits = [float(end.item()) for end in ends if isinstance(end, Array) and end.size == 1]
+            if len(limits) < len(ends):
                 continue
-            least, most = [*(float(end.item()) for end in ends), np.inf][:2] if ends else (0, np.inf)  # type: ignore[union-attr]
+            least, most = [*(limits or [0]), np.inf][:2]
             if least <= (each.low + 0.5) * each.divisor and (each.high - 0.5) * each.divisor <= most:
                 names = [fresh(f"{each.output}.{side}", taken) for side in ("min", "max")[: len(ends)]]
                 constants.update(zip(names, ends, strict=True))

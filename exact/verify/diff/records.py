@@ -130,6 +130,5 @@ class Diff(Record, subject="diff"):
 
     @property
     def outcome(self) -> Outcome:
-        return (
-            "fails" if self.verdict == "wrong" else "undecided" if self.verdict == "inconclusive" else "holds"
-        )
+        outcomes: dict[Verdict, Outcome] = {"wrong": "fails", "inconclusive": "undecided"}
+        return outcomes.get(self.verdict, "holds")

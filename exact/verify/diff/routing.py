@@ -14,7 +14,7 @@ from exact.nets.graph import Graph
 from exact.verify.equivalence.forms import ONE, Form
 from exact.verify.equivalence.indices import Ints
 from exact.verify.equivalence.integers import is_lookup, reached
-from exact.verify.equivalence.normal import NormalForms, Peak
+from exact.verify.equivalence.normal import Maxima, NormalForms
 
 ROUTES = (1, -1)
 """The sign of the made-up values."""
@@ -25,7 +25,7 @@ class Routed(NormalForms):
     route: int
 
     def argmax(self, x: Value) -> Ints:
-        if not isinstance(x, Form | Peak):
+        if not isinstance(x, Form | Maxima):
             return np.asarray(super().argmax(x))
         names = self.names(x)
         atom, scalar = names[..., 0], names[..., 1]

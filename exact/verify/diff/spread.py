@@ -13,9 +13,9 @@ import numpy as np
 from exact.arithmetic import Move, arrange
 from exact.verify.equivalence.indices import Reals
 
-ROOM = 4
+SAFETY = 4
 """Each rounding counts as this many times u: at least seven of its standard deviations."""
-TOGETHER = 0.3
+RMS_SHARE = 0.3
 """The share of their allowances that a tensor's errors may use in the root mean square."""
 
 
@@ -30,7 +30,7 @@ class Spread:
     @classmethod
     def of(cls, size: Reals, error: Reals, u: float) -> "Spread":
         """For a single product, whose worst-case error n·u·size stands for n roundings, or for underflow."""
-        allowance = np.maximum(ROOM**2 * u * error * size, (2 * error) ** 2)
+        allowance = np.maximum(SAFETY**2 * u * error * size, (2 * error) ** 2)
         return cls(np.asarray(size**2), np.asarray(allowance))
 
     @classmethod

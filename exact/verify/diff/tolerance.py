@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Move, Value, arrange
+from exact.arithmetic import Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
-from exact.verify.diff.spread import ROOM, Spread
+from exact.verify.diff.spread import SAFETY, Spread
 from exact.verify.diff.storage import working
 from exact.verify.diff.weight_origins import NOWHERE, WeightOrigins
 from exact.verify.equivalence.indices import Ints, Reals, Unsupported
@@ -68,11 +68,11 @@ def _any(error: Reals) -> bool:
     return bool(error.any() if any(error.strides) else error.size and error.flat[0])
 
 
-class Tolerances(Arithmetic):
-    """The arithmetic of tracked coefficients, for a fold whose results are stored in `format`."""
+class Tolerances:
+    """The steps that `NormalForms` takes on coefficients, for a fold whose results are stored in `format`."""
 
-    def __init__(self, format: Format, long_sums: bool = True) -> None:
-        self.format, self.numbering = format, WeightOrigins()
+    def __init__(self, format: Format, numbering: WeightOrigins, long_sums: bool) -> None:
+        self.format, self.numbering = format, numbering
         self.working = working(format)
         self.u, self.tiny = self.working.unit_roundoff, self.working.smallest
         self.exact = format.precision > 32
@@ -83,16 +83,11 @@ class Tolerances(Arithmetic):
         """On |computed − x|, for any order of the additions."""
         error = x.spread.narrowed(self._settled(x)) if x.spread else self._settled(x)
         if self.working != self.format:
-            error = (
-                error
-                + self.format.unit_roundoff * (np.abs(approximately(x.value)) + error)
-                + self.format.smallest
-            )
+            largest = np.abs(approximately(x.value)) + error
+            error = error + self.format.unit_roundoff * largest + self.format.smallest
         return error * MARGIN
 
     def lift(self, values: object) -> Tracked:
-        if isinstance(values, Tracked):
-            return values
         if isinstance(values, Enclosure):
             values.refine(128)
         exact = bounds(values)[0]
@@ -105,9 +100,8 @@ class Tolerances(Arithmetic):
             elif exact.floats is None:
                 held &= exact == floats
             error = np.where(held, 0, self.u * size + self.tiny)
-        return Tracked(
-            exact if self.exact else floats, np.asarray(size), error, np.zeros(floats.shape, np.int64)
-        )
+        value = exact if self.exact else floats
+        return Tracked(value, np.asarray(size), error, np.zeros(floats.shape, np.int64))
 
     def add(self, a: Tracked, b: Tracked, larger: int | None = None) -> Tracked:
         """For two matrices, `larger` says which is the base. The other is an update that is merged in."""
@@ -124,19 +118,13 @@ class Tolerances(Arithmetic):
         value, spread = a.value + b.value, None
         if rounds or a.spread or b.spread:
             spread = self.spread(a).plus(self.spread(b))
-            spread = spread.rounded(approximately(value), ROOM * self.u * both, 0) if rounds else spread
+            spread = spread.rounded(approximately(value), SAFETY * self.u * both, 0) if rounds else spread
         additions = a.additions + b.additions + rounds
         return Tracked(value, a.size + b.size, error, origin, additions, base, spread)
 
-    def negate(self, x: Tracked) -> Tracked:
-        return self.multiply(x, self.lift(-1))
-
     def multiply(self, a: Tracked, b: Tracked) -> Tracked:
         shape = np.broadcast_shapes(a.shape, b.shape)
-        ones = [
-            np.False_ if x.origin.size and x.origin.all() else self._free(x) & (approximately(x.value) == 1)
-            for x in (a, b)
-        ]
+        ones = [self._is_one(x) for x in (a, b)]
         for x, other in ((a, ones[1]), (b, ones[0])):
             if other.all():
                 return x.arrange(lambda v: np.broadcast_to(v, shape))
@@ -149,7 +137,7 @@ class Tolerances(Arithmetic):
         value, spread = a.value * b.value, None
         if a.spread or b.spread:
             spread = self.spread(a).times(self.spread(b), np.multiply)
-            spread = spread.rounded(approximately(value), ROOM * self.u * rounds, self.tiny)
+            spread = spread.rounded(approximately(value), SAFETY * self.u * rounds, self.tiny)
         return Tracked(value, size, error, origin, a.additions + b.additions, spread=spread)
 
     def divide(self, a: Tracked, b: Tracked) -> Tracked:
@@ -161,7 +149,7 @@ class Tolerances(Arithmetic):
         origin = self.numbering.derive(b.shape, b.origin) if b.origin.any() else inverse.origin
         return self.multiply(a, Tracked(inverse.value, size, error, origin))
 
-    def dot(self, x: Tracked, w: Tracked, bias: Tracked | None = None) -> Tracked:
+    def dot(self, x: Tracked, w: Tracked) -> Tracked:
         """Sums in any order, in float32 or a finer format, and then one rounding to the format."""
         size, error = self._inherited(_rows_by_rows, x, w)
         terms = x.shape[-1]
@@ -169,21 +157,16 @@ class Tolerances(Arithmetic):
         error = error + growth * (size + error) + terms * self.tiny * (size > 0)
         value = x.value @ arrange(w.value, np.matrix_transpose)
         spread = self.spread(x).times(self.spread(w), _rows_by_rows)
-        sums = max(terms, ROOM * terms**0.5) * self.summing  # partial sums may all err one way
-        spread = spread.rounded(approximately(value), ROOM * self.u + sums, terms**0.5 * self.tiny)
+        sums = max(terms, SAFETY * terms**0.5) * self.summing  # partial sums may all err one way
+        spread = spread.rounded(approximately(value), SAFETY * self.u + sums, terms**0.5 * self.tiny)
         origin = self.numbering.derive(size.shape, w.origin, x.origin)
-        y = Tracked(value, size, error, origin, x.additions + w.additions, spread=spread)
-        return y if bias is None else self.add(y, bias)
-
-    def sum(self, x: Tracked) -> Tracked:
-        return self.dot(x, self.lift(np.ones((1, x.shape[-1])))).arrange(lambda a: a[..., 0])
+        return Tracked(value, size, error, origin, x.additions + w.additions, spread=spread)
 
     def power(self, base: Tracked, exponent: Tracked) -> Tracked:
         shape = np.broadcast_shapes(base.shape, exponent.shape)
         base = base.arrange(lambda a: np.broadcast_to(a, shape))
-        return self._through(
-            base, FINE.power(base.value, exponent.value), lambda v: v ** approximately(exponent.value)
-        )
+        result = FINE.power(base.value, exponent.value)
+        return self._through(base, result, lambda v: v ** approximately(exponent.value))
 
     def apply(self, function: str, x: Tracked) -> Tracked:
         return self._through(x, FINE.apply(function, x.value), IN_FLOAT64[function])
@@ -198,10 +181,8 @@ class Tolerances(Arithmetic):
 
     def join(self, parts: Sequence[Tracked], axis: int) -> Tracked:
         join: Any = rationals.join if self.exact else np.concatenate
-        size, error, origin = (
-            np.concatenate([getattr(part, name) for part in parts], axis)
-            for name in ("size", "error", "origin")
-        )
+        fields = zip(*((part.size, part.error, part.origin) for part in parts), strict=True)
+        size, error, origin = (np.concatenate(field, axis) for field in fields)
         bases = [part.value if part.base is None else part.base for part in parts]
         base = join(bases, axis) if any(part.base is not None for part in parts) else None
         additions = max(part.additions for part in parts)
@@ -224,6 +205,11 @@ class Tolerances(Arithmetic):
         if x.origin.min(initial=1) != NOWHERE:
             return np.False_
         return (x.origin == NOWHERE) & (x.error == 0) & (np.frexp(x.size)[0] == 0.5)
+
+    def _is_one(self, x: Tracked) -> Any:
+        if x.origin.size and x.origin.all():  # stored weights, which need not be read
+            return np.False_
+        return self._free(x) & (approximately(x.value) == 1)
 
     def _inherited(
         self, product: Callable[[Reals, Reals], Reals], a: Tracked, b: Tracked

@@ -62,26 +62,24 @@ def decide(pair: Pair, time_limit: float = TIME_LIMIT, seed: int = 0, search: bo
     if forms and forms.equal:
         obstacle = _short_of_proof(pair, forms, Search(pair, seed, deadline - time.monotonic()))
         if not obstacle:
-            return proof(status="proved", steps=_steps(forms), conditions=_conditions(pair, forms))
+            return proof(status="proved", steps=_steps(forms), conditions=_assumptions(pair, forms))
         sizes = [pair] if pair.integers else []  # at this size, only other integers can tell them apart
     tried = 0
     for own in chain(sizes, pair.other_sizes()) if search else ():
         finder = Search(own, seed, deadline - time.monotonic())
-        if found := finder.find(forms) if own is pair else finder.glance():
+        if found := finder.find(forms) if own is pair else finder.spot_check():
             output = pair.a.graph.outputs[found.output]
-            step = ProofStep(
-                f"On the counterexample, element {found.element} of output {output} differs, "
-                "in exact arithmetic."
-            )
+            place = f"element {found.element} of output {output}"
+            step = ProofStep(f"On the counterexample, {place} differs, in exact arithmetic.")
             x, reason = own.shown(found.x), _if_slight(pair, *found.sides)
             return proof(status="refuted", steps=(step,), counterexample=x, sides=found.sides, reason=reason)
         tried += finder.tried
     if search and (found_by_algebra := by_algebra(pair, deadline - time.monotonic(), seed)) is not None:
-        return replace(found_by_algebra, name="equivalent", statement=statement, conditions=_conditions(pair))
-    lead = (
-        f"None of {tried:,} inputs tells the networks apart" if tried else "Nothing tells the networks apart"
-    )
-    return proof(status="unknown", reason=f"{lead}, but {obstacle}.")
+        return replace(
+            found_by_algebra, name="equivalent", statement=statement, conditions=_assumptions(pair)
+        )
+    lead = f"None of {tried:,} inputs" if tried else "Nothing"
+    return proof(status="unknown", reason=f"{lead} tells the networks apart, but {obstacle}.")
 
 
 def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
@@ -93,14 +91,14 @@ def _short_of_proof(pair: Pair, forms: Forms, search: Search) -> str:
         )
     if pair.masks:
         return f"they are proved equal for only one value of {', '.join(pair.masks)}; exact.diff tries more"
-    if uneven := sorted({function for function, _ in forms.demands[0] ^ forms.demands[1]}):
+    if uneven := sorted({function for function, _ in forms.conditions[0] ^ forms.conditions[1]}):
         return f"one may be undefined where the other is not, through a {' or '.join(uneven)} step of its own"
     tests = {node.op for net in pair.nets for node in net.graph.nodes} & {"IsInf", "IsNaN"}
-    if forms.demands[0] and tests:  # a normal form takes every value to be finite
+    if forms.conditions[0] and tests:  # a normal form takes every value to be finite
         return f"{min(tests)} may see the result of a step that is undefined"
-    if forms.demands[0] and search.common_input() is None:
+    if forms.conditions[0] and search.common_input() is None:
         return "no input was found at which they are defined"
-    return search.uneven_domains() if forms.demands[0] else ""
+    return search.uneven_domains() if forms.conditions[0] else ""
 
 
 def _if_slight(pair: Pair, a: Value, b: Value) -> str:
@@ -136,9 +134,9 @@ def _steps(forms: Forms) -> tuple[ProofStep, ...]:
     )
 
 
-def _conditions(pair: Pair, forms: Forms | None = None) -> tuple[str, ...]:
+def _assumptions(pair: Pair, forms: Forms | None = None) -> tuple[str, ...]:
     applies = {
-        "both networks are defined at the input": forms and forms.demands[0],
+        "both networks are defined at the input": forms and forms.conditions[0],
         f"the input has shape {pair.shape_text}, though the networks take other sizes": pair.open,
         "each token has a row in the tables that it is looked up in": pair.integers,
         "a cast between float types changes no value": pair.casts,

@@ -56,7 +56,7 @@ def over_box(pair: Pair, lower: object, upper: object) -> BoxDifference:
     low, high = box(lower, upper, shape)
     centre, radius = (low + high) / 2, (high - low) / 2
     try:
-        a, b = affine_maps(pair, [pair.a, pair.b], centre, piecewise=False)
+        a, b = affine_maps(pair, pair.nets, centre, piecewise=False)
     except NotAffine as step:
         raise Nonlinear(
             f"the exact largest difference is for affine networks, and one has {step}; "

@@ -1,6 +1,5 @@
 """Small networks whose normal forms differ are handed to `prove`, which knows more identities."""
 
-import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,12 +19,12 @@ MOST_INPUTS, MOST_VALUES, MOST_SECONDS = 32, 2000, 10
 
 def by_algebra(pair: Pair, seconds: float, seed: int) -> Proof | None:
     """`proved` or `refuted`, if it is either."""
-    plain = not (pair.mixes or pair.integers or pair.a.graph.guarded or pair.b.graph.guarded)
-    if not plain or pair.size > MOST_INPUTS or pair.work > MOST_VALUES or seconds <= 0:
+    small = pair.size <= MOST_INPUTS and pair.work <= MOST_VALUES
+    if pair.mixes or pair.integers or pair.guarded or not small or seconds <= 0:
         return None
     from exact.verify.theorems import prove
 
-    left, right = (partial(_outputs, pair, net) for net in (pair.a, pair.b))
+    left, right = (partial(_outputs, pair, net) for net in pair.nets)
     with suppress(ExactError):
         proof = prove(
             left, right, {"x": (pair.size,)}, time_limit=min(seconds, MOST_SECONDS), floats=None, seed=seed
@@ -38,12 +37,8 @@ def by_algebra(pair: Pair, seconds: float, seed: int) -> Proof | None:
 
 def _outputs(pair: Pair, net: Net, x: Any) -> tuple[Any, ...]:
     """Each laid flat, in the first network's order."""
-    ends = np.cumsum([math.prod(shape) for shape in pair.shapes.values()])[:-1].tolist()
-    parts = in_order(dict(zip(pair.shapes, np.split(x, ends), strict=True)), list(net.graph.inputs))
-    shapes = {
-        name: y.shape[1:]
-        for name, y in net.samples(pair.fed(net, np.zeros((1, pair.size))), rationals).items()
-    }
-    found = call(net.graph, {name: part.reshape(shapes[name]) for name, part in parts.items()})
+    parts = in_order({name: x[span] for name, span in pair.spans.items()}, list(net.graph.inputs))
+    samples = net.samples(pair.fed(net, np.zeros((1, pair.size))), rationals)
+    found = call(net.graph, {name: part.reshape(samples[name].shape[1:]) for name, part in parts.items()})
     named = in_order(dict(zip(net.graph.outputs, found, strict=True)), list(pair.a.graph.outputs))
     return tuple(map(np.ravel, named.values()))

@@ -1,7 +1,7 @@
 """What a network needs of its values in order to be defined: a divisor that is not zero, and the like.
 
-A normal form forgets a value that is multiplied by zero, but a run still fails on it. Two networks that make
-the same demands are defined at the same inputs, unless one of them drops a value unread.
+A normal form forgets a value that is multiplied by zero, but a run still fails on it. Two networks that have
+the same conditions are defined at the same inputs, unless one of them drops a value unread.
 """
 
 from collections.abc import Iterable
@@ -16,12 +16,12 @@ from exact.verify.equivalence.forms import ONE
 from exact.verify.equivalence.indices import Ints, row_bytes
 from exact.verify.equivalence.tape import Call, Greatest, Linear
 
-Demands = set[tuple[str, bytes]]
+Conditions = set[tuple[str, bytes]]
 
 
-def demands(atoms: Atoms, calls: Iterable[tuple[str, Ints]]) -> Demands:
+def conditions(atoms: Atoms, calls: Iterable[tuple[str, Ints]]) -> Conditions:
     """Those that signs do not settle. Each call is a function and its operands' names[element, operand]."""
-    nonzero, found = _never_zero(atoms), Demands()
+    nonzero, found = _never_zero(atoms), Conditions()
     for function, members in calls:
         atom, side = members[:, 0, 0], np.sign(atoms.scalars.ranked(members[:, 0, 1]))
         never_negative = (atoms.signs[atom] * side > 0) | (side == 0)

@@ -8,7 +8,7 @@ for the weights and atoms of its block. A dense layer is one site; a convolution
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import getitem
 
@@ -42,11 +42,11 @@ class Cells:
     row: Ints
     site: Ints
     bias: Ints
-    names: Ints = field(init=False)
-    """A memo: the atom and the scale of each cell that has been named, and zeros for the others."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "names", np.zeros((len(self.block), 2), np.int64))
+    @cached_property
+    def names(self) -> Ints:
+        """A memo: the atom and the scale of each cell that has been named, and zeros for the others."""
+        return np.zeros((len(self.block), 2), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,14 +119,8 @@ def pieces(form: Form, coefficients: Arithmetic) -> Iterator[Piece]:
     block, row, site, _ = form.columns()
     for elements in groups(block[:, None]):
         if block[elements[0]] == NONE:
-            first = np.zeros(len(elements), np.int64)
-            yield Piece(
-                partial(coefficients.lift, np.zeros((1, 0))),
-                np.zeros((1, 0), np.int64),
-                elements,
-                first,
-                first,
-            )
+            first, no_weights = np.zeros_like(elements), partial(coefficients.lift, np.zeros((1, 0)))
+            yield Piece(no_weights, np.zeros((1, 0), np.int64), elements, first, first)
             continue
         own = form.cells.blocks[block[elements[0]]]
         sites, place = np.unique(site[elements], return_inverse=True)

@@ -17,6 +17,9 @@ from exact.verify.equivalence.tape import Greatest, Instruction
 STEPS = 40
 LEAK = 0.01
 
+Winners = tuple[Ints, Ints, Ints]
+"""Trials, for each a maximum's place in its step, and the member that should win it."""
+
 
 class GradientSearch:
     def __init__(self, atoms: Atoms, inputs: Ints, a: Ints, b: Ints) -> None:
@@ -29,15 +32,12 @@ class GradientSearch:
         shared = self._reach(a[:, 0]) & self._reach(b[:, 0])
         shared[: ONE + 1] = shared[inputs] = True
         matters = self._reach(self.roots)
-        self.suspects = [
-            (step, places)
-            for step in self.tape
-            if len(
-                places := np.flatnonzero(
-                    (matters & ~shared)[step.atoms] & shared[step.inputs].all(1)[step.site]
-                )
-            )
-        ]
+        self.suspects = []
+        """The first atoms that differ: each reaches a differing output, and reads only shared atoms."""
+        for step in self.tape:
+            first = (matters & ~shared)[step.atoms] & shared[step.inputs].all(axis=1)[step.site]
+            if first.any():
+                self.suspects.append((step, np.flatnonzero(first)))
         self.work = self.count + sum(step.inputs.size for step in self.tape)
         """The floats that one trial needs."""
         self.active = self.live = np.zeros((self.count, 0), bool)
@@ -103,9 +103,8 @@ class GradientSearch:
         cost = np.full(values.shape, np.inf)
         cost[targets, np.arange(len(targets))] = 0
         for step in self.tape:
-            cost[step.atoms] = np.fmin(
-                cost[step.atoms], self._costs(step, values, cost).min(axis=1)[step.site]
-            )
+            cheapest = self._costs(step, values, cost).min(axis=1)
+            cost[step.atoms] = np.fmin(cost[step.atoms], cheapest[step.site])
         path = self.roots[cost[self.roots].argmin(axis=0)]
         deficit, slopes = np.zeros(len(targets)), np.zeros_like(values)
         for step in reversed(self.tape):
@@ -122,22 +121,14 @@ class GradientSearch:
                 (trials,) = np.nonzero((first <= sources) & (sources <= last))
                 places = sources[trials] - first
                 varying = np.where(step.inputs[places] == ONE, -np.inf, operands[places, :, trials])
-                for trials_, places_, members in [*wanted, (trials, places, varying.argmax(axis=1))]:
-                    self._push(step, operands, trials_, places_, members, deficit, slopes)
+                for winners in [*wanted, (trials, places, varying.argmax(axis=1))]:
+                    self._push(step, operands, winners, deficit, slopes)
             step.backward(values, self.scalars, slopes, LEAK)
         return deficit, slopes[self.inputs]
 
-    def _push(
-        self,
-        step: Greatest,
-        operands: Reals,
-        trials: Ints,
-        places: Ints,
-        members: Ints,
-        deficit: Reals,
-        slopes: Reals,
-    ) -> None:
+    def _push(self, step: Greatest, operands: Reals, winners: Winners, deficit: Reals, slopes: Reals) -> None:
         """Count the gap from each member to its best rival, where it loses."""
+        trials, places, members = winners
         rivals = operands[places, :, trials]
         own = operands[places, members, trials]
         rivals[np.arange(len(trials)), members] = -np.inf

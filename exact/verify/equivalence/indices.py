@@ -30,7 +30,7 @@ class Lazy(ABC):
         """What `take` gives."""
 
 
-def afford(*sizes: int) -> None:
+def check_size(*sizes: int) -> None:
     if prod(sizes) > MOST_ENTRIES:
         raise Unsupported(
             f"a step needs a table of {prod(sizes):,} entries, past the limit of {MOST_ENTRIES:,}; "
@@ -38,9 +38,9 @@ def afford(*sizes: int) -> None:
         )
 
 
-def afford_rows(weights: Value, count: int) -> None:
+def check_rows(weights: Value, count: int) -> None:
     if not isinstance(weights, Lazy):
-        afford(count, weights.shape[1])
+        check_size(count, weights.shape[1])
 
 
 def run_or_list(positions: Ints) -> Ints | slice:
@@ -58,10 +58,8 @@ def distinct(rows: Ints) -> tuple[Ints, Ints]:
     if not rows.size or (rows == rows[0]).all():
         return np.zeros(min(len(rows), 1), np.int64), np.zeros(len(rows), np.int64)
     # Rows are grouped by a hash, which wraps round 2⁶⁴, and then compared in full.
-    mix: Any = (
-        np.random.default_rng(0).integers(1 << 62, size=rows.shape[1]) if rows.shape[1] > len(_MIX) else _MIX
-    )
-    _, first, kinds = np.unique(rows @ mix[: rows.shape[1]], return_index=True, return_inverse=True)
+    mix = _MIX[: rows.shape[1]] if rows.shape[1] <= len(_MIX) else np.resize(_MIX, rows.shape[1])
+    _, first, kinds = np.unique(rows @ mix, return_index=True, return_inverse=True)
     if len(first) < len(rows) and not np.array_equal(rows[first[kinds]], rows):
         _, first, kinds = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     order = np.argsort(first)

@@ -75,9 +75,7 @@ def with_free_lookups(graph: Graph, selectors: Callable[[int], Value]) -> Graph:
             continue
         table, index = node.inputs
         parts = ("selectors", "m", "index", "row", "product", "zero")
-        rows, count, reduced, row, product, zero = (
-            fresh(f"{node.outputs[0]} {part}", taken) for part in parts
-        )
+        rows, count, reduced, row, product, zero = (fresh(f"{node.outputs[0]} {n}", taken) for n in parts)
         free = selectors(constants[table].shape[0])
         constants |= {rows: free, count: np.array(free.shape[0]), zero: scalar(0)}
         nodes += [

@@ -9,8 +9,8 @@ from exact.rational import Array
 from exact.verify.equivalence.forms import ABSENT, NONE, Block, Form
 from exact.verify.equivalence.indices import (
     Ints,
-    afford,
-    afford_rows,
+    check_rows,
+    check_size,
     combinations,
     distinct,
     groups,
@@ -20,7 +20,7 @@ from exact.verify.equivalence.indices import (
 )
 
 
-class Costly(Exception):
+class TooManyTerms(Exception):
     """Multiplying out would lose the sharing of weights. The caller names the forms and tries again."""
 
 
@@ -54,7 +54,7 @@ def scale(form: Form, factors: Value, operation: Callable[[Value, Value], Value]
         if block[elements[0]] != NONE:
             own = form.cells.blocks[block[elements[0]]]
             first, kinds = combinations(row[elements], factor[elements])
-            afford_rows(own.weights, len(first))
+            check_rows(own.weights, len(first))
             rows, chosen = row[elements[first]], factor[elements[first], None]
             block[elements], row[elements] = len(blocks), kinds
             blocks.append(Block(operation(take(own.weights, rows, 0), take(factors, chosen)), own.atoms))
@@ -91,12 +91,12 @@ def _sum(
     """The sum of two blocks, each given with its elements' rows and sites."""
     (a, row_a, site_a), (b, row_b, site_b) = wide, narrow
     first, site = combinations(site_a, site_b)
-    afford(len(first), b.atoms.shape[1])
+    check_size(len(first), b.atoms.shape[1])
     places = _places(a.atoms, site_a[first], b.atoms[site_b[first]])
     if places is not None:  # b reads only atoms that a reads, so its weights add into a's columns
         layouts, layout = distinct(places)
         first, row = combinations(row_a, row_b, layout[site])
-        afford_rows(a.weights, len(first))
+        check_rows(a.weights, len(first))
         sources = np.full((len(layouts), a.atoms.shape[1] + 1), -1)  # the last column takes absent atoms
         np.put_along_axis(sources, places[layouts], np.arange(b.atoms.shape[1])[None], 1)
         if len(layouts) == 1:
@@ -107,11 +107,11 @@ def _sum(
         return Block(coefficients.add(take(a.weights, row_a[first], 0), spread), a.atoms), row, site_a
     width = a.atoms.shape[1] + b.atoms.shape[1]
     if len(first) * width > max(budget, 4 * (a.atoms.size + b.atoms.size)):
-        raise Costly
-    afford(len(first), width)
+        raise TooManyTerms
+    check_size(len(first), width)
     atoms = np.hstack([a.atoms[site_a[first]], b.atoms[site_b[first]]])
     first, row = combinations(row_a, row_b)
-    afford(len(first), width)
+    check_size(len(first), width)
     weights = coefficients.join([take(a.weights, row_a[first], 0), take(b.weights, row_b[first], 0)], 1)
     return Block(weights, atoms), row, site
 
@@ -134,7 +134,7 @@ def _places(atoms: Ints, sites: Ints, wanted: Ints) -> Ints | None:
 def dot(coefficients: Arithmetic, x: Form, w: Value, budget: float) -> Form:
     """x[m, k] against constant weights w[n, k]."""
     (m, k), n = x.shape, w.shape[0]
-    afford(m, k)
+    check_size(m, k)
     block, row, site, bias = (column.reshape(m, k) for column in x.columns())
     present = block != NONE
     widths = np.array([own.atoms.shape[1] for own in x.cells.blocks] + [0])
@@ -155,9 +155,8 @@ def dot(coefficients: Arithmetic, x: Form, w: Value, budget: float) -> Form:
             rows, own = np.divmod(kind[members[0]], len(widths))
             own[kind[members[0]] == NONE] = NONE
             new_block[members], new_site[members] = len(blocks), np.arange(len(members))
-            blocks.append(
-                _compose(coefficients, x.cells.blocks, w, own, rows, leader[members[0]], sites, budget)
-            )
+            leaders = leader[members[0]]
+            blocks.append(_compose(coefficients, x.cells.blocks, w, own, rows, leaders, sites, budget))
     first, kinds = distinct(bias)
     if (bias == NONE).all():
         biases, new_bias = coefficients.lift(np.zeros(0)), np.full((m, n), NONE)
@@ -183,10 +182,10 @@ def _compose(
     (live,) = np.nonzero(block != NONE)
     width = sum(blocks[own].atoms.shape[1] for own in block[live[ranks(leader[live]) == 0]].tolist())
     if len(sites) * width > max(budget, 4 * sites.size + 4 * sum(own.atoms.size for own in blocks)):
-        raise Costly
-    afford(len(sites), width)
+        raise TooManyTerms
+    check_size(len(sites), width)
     if not getattr(coefficients, "defers", False):  # one that does limits the tables that it makes
-        afford(w.shape[0], width)
+        check_size(w.shape[0], width)
     weights, atoms = [], []
     for chosen in groups(np.stack([block, np.where(alone, NONE, leader)], axis=1)[live]):
         inputs = live[chosen]

@@ -7,7 +7,7 @@ Every value is the same real function of the input as the step that made it, whe
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,17 @@ from exact.rational import Enclosure
 from exact.verify.equivalence import linear
 from exact.verify.equivalence.atoms import ZERO, Atoms
 from exact.verify.equivalence.forms import NONE, ONE, Block, Form
-from exact.verify.equivalence.indices import Ints, Unsupported, afford, numbered, take
+from exact.verify.equivalence.indices import Ints, Unsupported, check_size, numbered, take
 
 BUDGET = 1 << 21
 """Past this many terms that share no weights, a sum is named as it stands instead of being multiplied out."""
 
-
-class Namer(Protocol):
-    def __call__(self, form: Form) -> Ints:
-        """The name of each element of a one-dimensional form."""
+Namer = Callable[[Form], Ints]
+"""Gives the name of each element of a one-dimensional form."""
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Maxima:
     """Maxima that are kept open, so that a ReLU and a max pool give one atom in either order."""
 
     members: Ints
@@ -37,7 +35,7 @@ class Peak:
     index: Ints
 
     @classmethod
-    def of(cls, members: Ints) -> "Peak":
+    def of(cls, members: Ints) -> "Maxima":
         """From names as members[..., member]."""
         zero = np.broadcast_to([ONE, ZERO], (1, *members.shape[-2:]))
         flat = members.reshape(-1, *members.shape[-2:])
@@ -47,12 +45,12 @@ class Peak:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.index.shape)
 
-    def arrange(self, move: Move) -> "Peak":
+    def arrange(self, move: Move) -> "Maxima":
         return replace(self, index=np.asarray(move(self.index)))
 
 
 def _computed(*values: Value) -> bool:
-    return any(isinstance(value, Form | Peak) for value in values)
+    return any(isinstance(value, Form | Maxima) for value in values)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class NormalForms(Arithmetic):
 
     def names(self, x: Value) -> Ints:
         """The (atom, scalar) of each element, along a new last axis."""
-        if isinstance(x, Peak):
+        if isinstance(x, Maxima):
             used, places = np.unique(x.index, return_inverse=True)
             return self.atoms.greatest(x.members[used])[places.reshape(x.shape)]
         form = self.form(x)
@@ -84,16 +82,14 @@ class NormalForms(Arithmetic):
         scales = self.coefficients.lift([self.atoms.scalars.values[i] for i in used.tolist()])
         block, fixed = Block(reshape(scales, (len(used), 1)), atom[:, None]), atom == ONE
         bias = np.where(fixed & (scalar != ZERO), row, NONE)
-        form = Form.of(
-            names.shape[:-1], [block], scales, np.where(fixed, NONE, 0), row, np.arange(len(atom)), bias
-        )
+        columns = np.where(fixed, NONE, 0), row, np.arange(len(atom)), bias
+        form = Form.of(names.shape[:-1], [block], scales, *columns)
         form.cells.names[1:] = names.reshape(-1, 2)
         return form
 
     def form(self, x: Value) -> Form:
-        if isinstance(x, Peak):
-            used, places = np.unique(x.index, return_inverse=True)
-            return cast(Form, take(self.named(self.atoms.greatest(x.members[used])), places.reshape(x.shape)))
+        if isinstance(x, Maxima):
+            return self.as_atoms(x)
         return x if isinstance(x, Form) else linear.constant(self._constant(x))
 
     def lift(self, values: object) -> Value:
@@ -123,8 +119,8 @@ class NormalForms(Arithmetic):
         a, b = self.form(a), self.form(b)
         try:
             return linear.add(self.coefficients, a, b, BUDGET)
-        except linear.Costly:
-            return linear.add(self.coefficients, self.sealed(a), self.sealed(b), inf)
+        except linear.TooManyTerms:
+            return linear.add(self.coefficients, self.as_atoms(a), self.as_atoms(b), inf)
 
     def negate(self, x: Value) -> Value:
         return self.multiply(x, self.coefficients.lift(-1))
@@ -155,24 +151,23 @@ class NormalForms(Arithmetic):
             return self.coefficients.maximum(self._constant(a), self._constant(b))
         shape = np.broadcast_shapes(tuple(a.shape), tuple(b.shape))
         sides = [self._members(x) for x in (a, b)]
-        afford(*shape, sides[0].shape[-2] + sides[1].shape[-2])
-        return Peak.of(
-            np.concatenate([np.broadcast_to(side, (*shape, *side.shape[-2:])) for side in sides], -2)
-        )
+        check_size(*shape, sides[0].shape[-2] + sides[1].shape[-2])
+        members = [np.broadcast_to(side, (*shape, *side.shape[-2:])) for side in sides]
+        return Maxima.of(np.concatenate(members, -2))
 
     def select(self, condition: NDArray[np.bool_], a: Value, b: Value) -> Value:
         """A maximum stays open through it, so that a masked one has one form however it is taken."""
         if isinstance(a, Form) and isinstance(b, Form) and a.cells is b.cells:  # so that each is named once
             return Form(a.cells, np.where(condition, a.index, b.index))
-        if not (isinstance(a, Peak) or isinstance(b, Peak)):
+        if not (isinstance(a, Maxima) or isinstance(b, Maxima)):
             return super().select(condition, a, b)
         sides = [self._members(x) for x in (a, b)]
         count = max(side.shape[-2] for side in sides)
         repeated = [side.take(range(count), -2, mode="wrap") for side in sides]
-        return Peak.of(np.where(condition[..., None, None], *repeated))
+        return Maxima.of(np.where(condition[..., None, None], *repeated))
 
     def _members(self, x: Value) -> Ints:
-        return x.members[x.index] if isinstance(x, Peak) else self.names(x)[..., None, :]
+        return x.members[x.index] if isinstance(x, Maxima) else self.names(x)[..., None, :]
 
     def argmax(self, x: Value) -> Any:
         if not _computed(x):
@@ -207,16 +202,16 @@ class NormalForms(Arithmetic):
 
     def _call(self, function: str, *operands: Value) -> Form:
         shape = np.broadcast_shapes(*(tuple(x.shape) for x in operands))
-        afford(*shape, 8)
+        check_size(*shape, 8)
         names = [np.broadcast_to(self.names(x), (*shape, 2)).reshape(-1, 2) for x in operands]
         return self.named(self.atoms.call(function, *names).reshape(*shape, 2))
 
-    def sealed(self, form: Form, narrow: bool = False) -> Form:
+    def as_atoms(self, x: Form | Maxima, narrow: bool = False) -> Form:
         """The same values as multiples of single atoms. Unless `narrow`, one term is left as it is."""
-        if not narrow and all(block.atoms.shape[1] == 1 for block in form.cells.blocks):
-            return form
-        used, places = np.unique(form.index, return_inverse=True)
-        return cast(Form, take(self.named(self.names(Form(form.cells, used))), places.reshape(form.shape)))
+        if isinstance(x, Form) and not narrow and all(block.atoms.shape[1] == 1 for block in x.cells.blocks):
+            return x
+        used, places = np.unique(x.index, return_inverse=True)
+        return cast(Form, take(self.named(self.names(replace(x, index=used))), places.reshape(x.shape)))
 
     def _stacked(self, x: Form, w: Value) -> Value:
         """x against each matrix of the stack w in turn."""
@@ -225,8 +220,8 @@ class NormalForms(Arithmetic):
             rows = self.factor(reshape(x, (prod(x.shape[:-1]), k)))
             try:
                 products = linear.dot(self.coefficients, rows, w, BUDGET)
-            except linear.Costly:
-                products = linear.dot(self.coefficients, self.sealed(rows), w, inf)
+            except linear.TooManyTerms:
+                products = linear.dot(self.coefficients, self.as_atoms(rows), w, inf)
             return reshape(products, (*x.shape[:-1], n))
         lead = np.broadcast_shapes(x.shape[:-2], tuple(w.shape[:-2]))
         index = np.broadcast_to(x.index, (*lead, *x.shape[-2:])).reshape(prod(lead), *x.shape[-2:])

@@ -1,10 +1,10 @@
 """Two networks side by side, as functions from one flat vector to another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from math import prod
 from typing import Any
 
@@ -116,8 +116,7 @@ class Pair:
                 name: (rows, *shape) if None in graph.inputs[name][:1] else graph.inputs[name]
                 for name, shape in in_order(self.shapes, list(graph.inputs)).items()
             }
-            made = shapes_of(graph, filled(replace(graph, inputs=shapes), 32))
-            counts.append(sum(prod(shape) for name, shape in made.items() if name not in graph.constants))
+            counts.append(_computed(replace(graph, inputs=shapes)))
         return max(counts)
 
     @property
@@ -149,13 +148,13 @@ class Pair:
     @cached_property
     def work(self) -> int:
         """About how many values one input makes in the first network."""
-        shapes = shapes_of(self.a.graph, filled(self.a.graph, 32))
-        return self.size + sum(prod(s) for name, s in shapes.items() if name not in self.a.graph.constants)
+        return self.size + _computed(self.a.graph)
 
     @property
-    def _spans(self) -> dict[str, tuple[int, int]]:
+    def spans(self) -> dict[str, slice]:
+        """Where each input lies in one row of the flat vector."""
         ends = pairwise([0, *accumulate(prod(shape) for shape in self.shapes.values())])
-        return dict(zip(self.shapes, ends, strict=True))
+        return dict(zip(self.shapes, starmap(slice, ends), strict=True))
 
     def with_integers(self, x: Reals, rng: np.random.Generator) -> Reals:
         """x[trial, size], with integers drawn for the places that take them."""
@@ -163,17 +162,15 @@ class Pair:
             return x
         rows = x.astype(float).reshape(len(x) * self.rows, -1)
         for name, own in self.integers.items():
-            rows[:, slice(*self._spans[name])] = own.draw((len(rows), *self.shapes[name]), rng).reshape(
-                len(rows), -1
-            )
+            rows[:, self.spans[name]] = own.draw((len(rows), *self.shapes[name]), rng).reshape(len(rows), -1)
         return rows.reshape(x.shape)
 
     def fed(self, net: Net, x: Value, integers: Mapping[str, Value] | None = None) -> dict[str, Value]:
         """x[trial, size] as a batch for each of a network's inputs. `integers` stand in for parts of x."""
         rows = reshape(x, (x.shape[0] * self.rows, self.size // self.rows))
         parts = {
-            name: reshape(_columns(rows, *span), (rows.shape[0], *self.shapes[name]))
-            for name, span in self._spans.items()
+            name: reshape(_columns(rows, span), (rows.shape[0], *self.shapes[name]))
+            for name, span in self.spans.items()
         }
         return in_order({**parts, **(integers or {})}, list(net.graph.inputs))
 
@@ -189,6 +186,9 @@ class Pair:
     def run(self, net: Net, x: Value, arithmetic: Arithmetic) -> dict[str, Value]:
         """The outputs on x[trial, size], by name. Where rows mix, there is one trial."""
         return outputs_of(net, self.fed(net, x), arithmetic)
+
+    def run_both(self, x: Value, arithmetic: Arithmetic) -> tuple[dict[str, Value], dict[str, Value]]:
+        return self.run(self.a, x, arithmetic), self.run(self.b, x, arithmetic)
 
     def graph_at(self, net: Net, x: Value) -> Graph:
         """The one that `run` uses: code is captured again for a batch that takes another path."""
@@ -218,26 +218,22 @@ class Pair:
 
     def scores(self) -> "Pair":
         """Where both networks turn a value into a label by the same steps, that value instead."""
-        graphs = self.a.graph, self.b.graph
-        outputs = [list(graphs[0].outputs), list(graphs[1].outputs)]
-        if len(outputs[0]) != len(outputs[1]):
+        a, b = self.a.graph, self.b.graph
+        if len(a.outputs) != len(b.outputs):
             return self
-        outputs[1] = list(in_order({name: name for name in outputs[1]}, outputs[0]).values())
-        cuts = [
-            [label_steps(graph, name) for name in names] for graph, names in zip(graphs, outputs, strict=True)
-        ]
-        if not any(ours[1] and ours[1] == theirs[1] for ours, theirs in zip(*cuts, strict=True)):
+        names, outputs = list(paired(a.outputs, b.outputs).items()), []
+        for ours, theirs in names:
+            (score, steps), (other_score, other_steps) = label_steps(a, ours), label_steps(b, theirs)
+            outputs.append((score, other_score) if steps == other_steps else (ours, theirs))
+        if outputs == names:
             return self
-        for i, (ours, theirs) in enumerate(zip(*cuts, strict=True)):
-            if ours[1] == theirs[1]:
-                outputs[0][i], outputs[1][i] = ours[0], theirs[0]
-        a, b = (Net(with_outputs(graph, names)) for graph, names in zip(graphs, outputs, strict=True))
-        return replace(self, a=a, b=b)
+        first, second = zip(*outputs, strict=True)
+        return replace(self, a=Net(with_outputs(a, first)), b=Net(with_outputs(b, second)))
 
 
 def _integers(a: Net, b: Net, example: Mapping[str, Value] | None) -> dict[str, IntegerInput]:
     found = {}
-    for ours, theirs in in_order({name: name for name in b.graph.inputs}, list(a.graph.inputs)).items():
+    for ours, theirs in paired(a.graph.inputs, b.graph.inputs).items():
         uses = [(net.graph, name) for net, name in ((a, ours), (b, theirs))]
         uses = [(graph, name) for graph, name in uses if name in discrete_inputs(graph)]
         if len(uses) == 1:
@@ -260,8 +256,18 @@ def _sizes(shape: object) -> bool:
     return isinstance(shape, tuple | list) and all(isinstance(n, int | np.integer) and n > 0 for n in shape)
 
 
-def _columns(x: Value, start: int, stop: int) -> Value:
-    return x if stop - start == x.shape[1] else arrange(x, lambda a: a[:, start:stop])
+def _columns(x: Value, span: slice) -> Value:
+    return x if span == slice(0, x.shape[1]) else arrange(x, lambda a: a[:, span])
+
+
+def _computed(graph: Graph) -> int:
+    """How many values a run holds, apart from the constants."""
+    shapes = shapes_of(graph, filled(graph, 32))
+    return sum(prod(shape) for name, shape in shapes.items() if name not in graph.constants)
+
+
+def paired(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
+    return in_order({name: name for name in theirs}, list(ours))
 
 
 def in_order(values: Mapping[str, Any], names: list[str]) -> dict[str, Any]:

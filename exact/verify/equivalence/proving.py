@@ -11,7 +11,7 @@ from exact.errors import LimitError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import rationals
 from exact.verify.equivalence.atoms import Atoms
-from exact.verify.equivalence.domains import Demands, demands
+from exact.verify.equivalence.domains import Conditions, conditions
 from exact.verify.equivalence.forms import Form
 from exact.verify.equivalence.indices import Ints, Unsupported
 from exact.verify.equivalence.naming import ExactNames
@@ -27,7 +27,7 @@ class Forms:
     a: Ints
     b: Ints
     """The names of each network's outputs."""
-    demands: tuple[Demands, Demands]
+    conditions: tuple[Conditions, Conditions]
     """What each needs in order to be defined."""
 
     @property
@@ -37,7 +37,7 @@ class Forms:
 
 def normal_forms(pair: Pair, deadline: float = inf) -> Forms:
     """Raises Unsupported where there is no normal form, or no time for it."""
-    if pair.a.graph.guarded or pair.b.graph.guarded:
+    if pair.guarded:
         raise Unsupported("Python read a value or the batch size, so a graph holds for some inputs only")
     atoms = Atoms()
     exact_names = ExactNames(atoms)
@@ -55,7 +55,7 @@ def normal_forms(pair: Pair, deadline: float = inf) -> Forms:
         a, b = (np.concatenate([arithmetic.names(real(y))[0] for y in side]) for side in sides)
     except LimitError as error:
         raise Unsupported(str(error)) from None
-    needs = demands(atoms, atoms.calls[:calls]), demands(atoms, atoms.calls[calls:])
+    needs = conditions(atoms, atoms.calls[:calls]), conditions(atoms, atoms.calls[calls:])
     return Forms(atoms, variables.inputs, a, b, needs)
 
 

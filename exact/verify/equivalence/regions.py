@@ -6,7 +6,7 @@ the member that wins at that input. Nothing is rounded.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -23,7 +23,7 @@ from exact.rational import array, rationals
 from exact.verify.equivalence.indices import Ints, gathered, numbered, take
 from exact.verify.equivalence.pair import Pair, sample_shapes
 
-Pull = Callable[[Value], Value]
+Pullback = Callable[[Value], Value]
 """Takes slopes[output, element of a result] to slopes[output, element of an operand]."""
 
 
@@ -37,7 +37,7 @@ class Traced:
 
     value: Value
     tape: list["Traced"]
-    sources: Sequence[tuple["Traced", Pull]] = ()
+    sources: Sequence[tuple["Traced", Pullback]] = ()
 
     def __post_init__(self) -> None:
         self.tape.append(self)
@@ -54,12 +54,12 @@ def _plain(x: Value) -> Value:
     return x.value if isinstance(x, Traced) else x
 
 
-def _result(value: Value, *sources: tuple[Value, Pull]) -> Value:
+def _result(value: Value, *sources: tuple[Value, Pullback]) -> Value:
     traced = [source for source in sources if isinstance(source[0], Traced)]
     return Traced(value, traced[0][0].tape, traced) if traced else value
 
 
-def _moved(x: Value, places: Ints) -> Pull:
+def _moved(x: Value, places: Ints) -> Pullback:
     """For a result whose elements are those of x at these flat places, or zero at -1."""
     return lambda slopes: gathered(rationals, slopes, places.ravel(), prod(x.shape))
 
@@ -85,9 +85,8 @@ class Slopes(Arithmetic):
         y = rationals.dot(_plain(x), w)
 
         def pull(slopes: Value) -> Value:
-            back = rationals.dot(
-                reshape(slopes, (slopes.shape[0], *y.shape)), arrange(w, np.matrix_transpose)
-            )
+            stacked = reshape(slopes, (slopes.shape[0], *y.shape))
+            back = rationals.dot(stacked, arrange(w, np.matrix_transpose))
             return _moved(x, _spread(x, back.shape[1:]))(reshape(back, (back.shape[0], prod(back.shape[1:]))))
 
         return self._plus(_result(y, (x, pull)), bias)
@@ -133,7 +132,8 @@ class Slopes(Arithmetic):
     def join(self, parts: Sequence[Value], axis: int) -> Value:
         y = rationals.join([_plain(part) for part in parts], axis)
         places = np.split(numbered(y.shape), np.cumsum([part.shape[axis] for part in parts])[:-1], axis)
-        return _result(y, *((part, _taken(at)) for part, at in zip(parts, places, strict=True)))
+        pulls = [partial(take, index=at.ravel(), axis=1) for at in places]
+        return _result(y, *zip(parts, pulls, strict=True))
 
     def _plus(self, y: Value, bias: Value | None) -> Value:
         return y if bias is None else self.add(y, bias)
@@ -142,10 +142,6 @@ class Slopes(Arithmetic):
         if any(isinstance(x, Traced) for x in operands):
             raise NotAffine(step)
         return operands
-
-
-def _taken(places: Ints) -> Pull:
-    return lambda slopes: take(slopes, places.ravel(), 1)
 
 
 def affine_maps(pair: Pair, nets: Sequence[Net], x: Value, piecewise: bool) -> list[Layer]:
@@ -169,9 +165,9 @@ def affine_maps(pair: Pair, nets: Sequence[Net], x: Value, piecewise: bool) -> l
 
 def _derivative(y: Value, start: Traced) -> Value:
     count = prod(y.shape)
-    pending: dict[Traced, list[Value]] = (
-        {y: [array(np.eye(count, dtype=np.float32))]} if isinstance(y, Traced) else {}
-    )
+    pending: dict[Traced, list[Value]] = {}
+    if isinstance(y, Traced):
+        pending[y] = [array(np.eye(count, dtype=np.float32))]
     for node in reversed(start.tape[1:]):
         if node in pending:
             slopes = reduce(rationals.add, pending.pop(node))

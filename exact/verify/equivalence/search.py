@@ -47,14 +47,14 @@ class Search:
         for number, x in enumerate(self._candidates(None if self.pair.integers else forms)):
             x = self.pair.with_integers(x, self.rng)
             with suppress(ExactError):
-                x = x[self._rough_gaps(array(x)) > least] if least else x
+                x = x[self._float64_gaps(array(x)) > least] if least else x
             if len(x) and (found := self.confirm(x, FINE if number > ROUNDS // 2 else Rationals())):
                 return self._simplest(found) if number > 1 else found
             if time.monotonic() > self.deadline:
                 break
         return None
 
-    def glance(self) -> Witness | None:
+    def spot_check(self) -> Witness | None:
         """Two random batches, and no search."""
         batches = (self.rng.standard_normal((self.trials, self.pair.size)).round(2) for _ in range(2))
         found = (self.confirm(self.pair.with_integers(x, self.rng), Rationals()) for x in batches)
@@ -69,28 +69,20 @@ class Search:
             for values in (x, -x):
                 with suppress(ExactError):
                     point = array(pair.with_integers(values, self.rng))
-                    for net in (pair.a, pair.b):
-                        pair.run(net, point, Rationals())
+                    pair.run_both(point, Rationals())
                     return point
         return None
-
-    def simple(self, trials: int) -> Reals:
-        """Zeros, ones and small halves, which meet ties, steps and the edges of domains."""
-        x = self.rng.integers(-3, 4, (trials, self.pair.size)) / 2
-        x[1:4] = np.array([[0], [1], [-1]])[: trials - 1]
-        return x
 
     def uneven_domains(self, least: float = 2.0**-12) -> str:
         """Says so if they part where a step is undefined: Where drops the NaN that a product with 0 keeps."""
         pair = self.pair
-        for row in np.vstack([self.simple(8), self._random(8)]):
+        for row in np.vstack([simple_inputs(8, pair.size, self.rng), self._random(8)]):
             if time.monotonic() > self.deadline:
                 break
             point = array(pair.with_integers(row[None], self.rng))
             try:
-                if self._rough_gaps(point, undefined=np.inf)[0] > least:
-                    for net in (pair.a, pair.b):
-                        pair.run(net, point, Rationals())
+                if self._float64_gaps(point, undefined=np.inf)[0] > least:
+                    pair.run_both(point, Rationals())
             except DomainError:
                 return "they part at an input where a step is undefined"
             except ExactError:
@@ -98,10 +90,10 @@ class Search:
         return ""
 
     @np.errstate(all="ignore")
-    def _rough_gaps(self, x: Array, undefined: float = 0) -> Reals:
+    def _float64_gaps(self, x: Array, undefined: float = 0) -> Reals:
         """For each trial in float64, as a share of its largest output. A lone NaN counts as `undefined`."""
         pair, gaps = self.pair, np.zeros(len(x))
-        for a, b in pair.matched(pair.run(pair.a, x, Reference()), pair.run(pair.b, x, Reference()), len(x)):
+        for a, b in pair.matched(*pair.run_both(x, Reference()), len(x)):
             if is_discrete(a) or is_discrete(b):
                 shares = a != b
             else:
@@ -115,12 +107,12 @@ class Search:
         """The first of x[trial, input] on which the networks are defined and certainly differ."""
         values, pair = array(x), self.pair
         try:
-            outputs = [pair.run(net, values, arithmetic) for net in (pair.a, pair.b)]
+            outputs = pair.run_both(values, arithmetic)
         except ExactError:  # outside a domain, or past a limit: a few trials may still pass alone
             alone = (self.confirm(row[None], arithmetic) for row in x[: 8 if len(x) > 1 else 0])
             return next(filter(None, alone), None)
         self.tried += len(x)
-        for output, (a, b) in enumerate(pair.matched(outputs[0], outputs[1], len(x))):
+        for output, (a, b) in enumerate(pair.matched(*outputs, len(x))):
             if len(places := np.argwhere(apart(a, b))):
                 trial, element = places[0].tolist()
                 return Witness(values[trial], output, element, (a[trial], b[trial]))
@@ -130,7 +122,7 @@ class Search:
         size, rng = self.pair.size, self.rng
         yield np.ones((1, size))
         yield rng.integers(-2, 3, (min(self.trials, 8), size)).astype(float)
-        yield self.simple(min(self.trials, 8))
+        yield simple_inputs(min(self.trials, 8), size, rng)
         ascent = None
         for _ in range(ROUNDS):
             yield (x := self._random(self.trials))
@@ -161,6 +153,13 @@ class Search:
         if self.trials < len(shorter) or not np.isfinite(shorter).all():
             return found
         return self.confirm(np.array(shorter), Rationals()) or found
+
+
+def simple_inputs(trials: int, size: int, rng: np.random.Generator) -> Reals:
+    """Zeros, ones and small halves, which meet ties, steps and the edges of domains."""
+    x = rng.integers(-3, 4, (trials, size)) / 2
+    x[1:4] = np.array([[0], [1], [-1]])[: trials - 1]
+    return x
 
 
 def apart(a: Value, b: Value) -> np.ndarray:

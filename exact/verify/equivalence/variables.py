@@ -11,7 +11,7 @@ from exact.nets.graph import Graph
 from exact.nets.net import Net, outputs_of
 from exact.nets.shapes import discrete_inputs
 from exact.verify.equivalence.atoms import Atoms
-from exact.verify.equivalence.indices import Ints, Unsupported, afford, numbered
+from exact.verify.equivalence.indices import Ints, Unsupported, check_size, numbered
 from exact.verify.equivalence.integers import with_free_lookups
 from exact.verify.equivalence.normal import NormalForms
 from exact.verify.equivalence.pair import Pair
@@ -65,6 +65,6 @@ class Variables:
         """A free one-hot row for each place that a token can come from, and one for padding."""
         if width not in self._selectors:
             count = 1 + (sum(values.size for values in self.integers.values()) or SHARED)
-            afford(count, width, 8)
+            check_size(count, width, 8)
             self._selectors[width] = self.atoms.fresh(count * width).reshape(count, width)
         return self._selectors[width]

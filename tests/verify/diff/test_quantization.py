@@ -189,8 +189,9 @@ def test_dynamic_quantization_is_split(models, tmp_path, kind):
     result = exact.diff(original, path, X[:4])
     assert result.verdict == "quantization" and len(result.quantized) == 4, result
     assert "whole batch" in result.notes[0]
-    cost = abs(exact.load(path).forward(X[:4]) - exact.load(original).forward(X[:4])).round("float64").max()
-    assert (result.split.weight_rounding.largest, result.split.algebra.largest) == (cost, 0)
+    gaps = abs(exact.load(path).forward(X[:4]) - exact.load(original).forward(X[:4])).round("float64")
+    assert result.split.worst == np.unravel_index(gaps.argmax(), gaps.shape)
+    assert (result.split.weight_rounding.largest, result.split.algebra.largest) == (gaps.max(), 0)
 
 
 def test_swapped_arguments_get_a_hint(models):

@@ -12,7 +12,7 @@ from exact.rational import Array
 from exact.verify.diff.exports import HUGE
 from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.integers import reached
-from exact.verify.equivalence.pair import Pair, in_order
+from exact.verify.equivalence.pair import Pair, paired
 from exact.verify.reference import Reference
 
 
@@ -23,12 +23,12 @@ def first_without_partner(pair: Pair, x: Array, near: float, differ: bool) -> st
     If the outputs `differ`, only nodes count that reach an output with no partner on the way.
     """
     try:
-        graphs = [pair.graph_at(net, x) for net in (pair.a, pair.b)]
+        graphs = [pair.graph_at(net, x) for net in pair.nets]
         theirs, ours = (_values(pair, Net(graph), x) for graph in graphs)
     except ExactError:
         return ""
     graph = graphs[1]
-    outputs = in_order({name: name for name in graph.outputs}, list(graphs[0].outputs))
+    outputs = paired(graphs[0].outputs, graph.outputs)
     gaps = {name: _distance(ours[name], theirs[other]) for other, name in outputs.items()}
     near = min(near, max(gaps.values()) / 4 if differ else inf)
     by_size = defaultdict(list)

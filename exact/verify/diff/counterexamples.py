@@ -37,7 +37,7 @@ def beyond_noise(whole: Pair, noise: Noise, trials: Iterable[Trials], seed: int)
     return None
 
 
-def further(
+def further_trials(
     pair: Pair, repaired: Net | None, seed: int, weights_hold: bool, narrow: bool
 ) -> Iterator[Trials]:
     """Other inputs to try: what the comparison of weights cannot see, and what would show its findings."""

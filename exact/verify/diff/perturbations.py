@@ -20,7 +20,7 @@ from exact.verify.diff.tally import OffWeights
 ROUNDINGS = 4
 
 
-def leeway(weights: Value, format: Format, other: Array | None = None) -> Array:
+def step_sizes(weights: Value, format: Format, other: Array | None = None) -> Array:
     """How far a rewrite's roundings move each weight; or only those that differ from `other`."""
     typical = cache(partial(_root_mean_square, weights))  # a small weight may be what is left of such ones
 
@@ -50,7 +50,7 @@ def repair(weights: Value, off: OffWeights, format: Format) -> tuple[Array, Arra
 
     right = listed(off.expected, in_floats(weights))
     bounds = listed(np.abs(off.gap) / off.ratio, Array(np.broadcast_to(np.nan, weights.shape)))
-    allowances = bounds, leeway(right, format), leeway(weights, format)
+    allowances = bounds, step_sizes(right, format), step_sizes(weights, format)
     return right, _elementwise(lambda *each: np.nan_to_num(np.max(each, axis=0)), *allowances)
 
 
