@@ -22,7 +22,7 @@ NOT_FINITE = "it has an infinity or a NaN that the exact result lacks"
 OPEN = "rounding can change a comparison or a whole number here, and no run that was tried gives it"
 RANGE = "the reference overflows or cancels on the way, even in float64; write it in a stable form"
 UNSORTED = "it depends on the order of an unsorted top-k, which is open; sort it on both sides"
-CONSISTENT = "it is consistent with rounding"
+CONSISTENT = "these inputs show no fault"
 
 
 @dataclass(frozen=True)

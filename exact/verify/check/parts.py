@@ -30,7 +30,7 @@ from exact.verify.residuals import Places, drawn, greatest
 
 PART, PART_OUTPUTS, LEAST_ROWS = 2**16, 2**15, 8
 """A part has about this many elements in its widest value, and at most this many outputs."""
-BLOCK = 2**18
+BLOCK = 2**19
 """Likewise for a block of the float64 reference."""
 
 

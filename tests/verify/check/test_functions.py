@@ -155,3 +155,11 @@ def test_a_router_may_order_scores_that_round_to_one_value_in_any_way():
     x = normal(16, 64, dtype=torch.bfloat16)
     assert exact.check(route, x, route(x)) and exact.check(route, x, 63 - route(x.flip(1)))
     assert not exact.check(route, x, route(-x))
+
+
+def test_a_router_whose_top_k_is_unsorted_is_not_wrong():
+    def route(x):
+        return tuple(x.topk(20, sorted=False))
+
+    x = normal(4, 64)
+    assert exact.check(route, x, tuple(y.flip(1) for y in x.topk(20))).verdict == "inconclusive"
