@@ -53,6 +53,8 @@ def conclude(rows: Rows, outside: Mask, may_hide: bool, edits: Edits) -> tuple[C
     may_be_fused = (hidden or swamped) and allowance == Allowance.STORES
     if may_be_fused and not rows.anomaly(rows.observed, Allowance.NONE):
         hidden, swamped = _blind_spots(rows, allowance := Allowance.NONE, may_hide)
+    if allowance == Allowance.FLUSH and rows.observed.any():  # flushing gives zeros, not just any tiny result
+        hidden = _blind_spots(rows, allowance, may_hide)[0]
     replayable = rows.observed.size <= 64 and is_algebraic(rows.used) and rows.used
     found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)

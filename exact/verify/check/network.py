@@ -163,6 +163,8 @@ def _edits(
         nearest = all(mode.startswith("nearest") for mode in (floats.rounding, floats.cast_mode))
         if not (nearest and beyond.any()):
             return Diagnosis()
+    if allowance == Allowance.FLUSH:  # a flushed zero follows any edit that loses tiny values
+        use = use & (rows.observed != 0)
     plain = allowance not in (Allowance.FLUSH, Allowance.TRANSFORM)
     return diagnose(problem(), rows.observed, floats, use, off, plain)
 

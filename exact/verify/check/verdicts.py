@@ -52,8 +52,10 @@ def conclude(sample: Sample) -> Conclusion:
     transformed = bool(sample.strides) and _is_transformed(sample)
     if FLUSHED in causes or not any(fit.bits > thresholds.CONVINCING for fit in fits):
         normal = 2.0**sample.terms.floats.accumulate.emin
-        if flushing and off.any() and (share(sample.gaps, 1.5 * flushing.reach + 4 * normal) <= 1).all():
-            return flush
+        allowed = 1.5 * flushing.reach + 4 * normal if flushing else None
+        if allowed is not None and off.any() and (share(sample.gaps, allowed) <= 1).all():
+            hidden = sample.observed.any() and (np.abs(sample.terms.total) <= allowed).all()
+            return Conclusion("inconclusive", findings.HIDDEN) if hidden else flush
         if transformed:
             return findings.ROUNDING.with_cause("fast convolution", TRANSFORM)
     if outside.any() and not transformed:

@@ -120,3 +120,12 @@ def test_an_unsorted_top_k_is_not_wrong_for_its_order():
     total = top_five(Node("ReduceSum", ("top",), ("y",), {"keepdims": 0}), sorted=0)
     assert exact.check(total, x[0], top[0].sum())
     assert exact.check(total, x[0], top[0, 1:].sum()).verdict == "wrong"
+
+
+@pytest.mark.parametrize("steps", [[], ["relu"]])
+def test_flushing_accounts_for_zeros_and_not_for_any_subnormal_result(steps):
+    x, w, noise = np.random.default_rng(0).normal(size=(3, 16, 16)).astype(f32)
+    net, x = exact.Net([exact.Layer(w), *steps]), x * f32(1e-40)
+    true = net.forward(x).round(f32)
+    assert exact.check(net, x, true) and exact.check(net, x, true * 0).causes[0] == "flush to zero"
+    assert not exact.check(net, x, true * (1 + noise / 32))

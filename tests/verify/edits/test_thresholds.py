@@ -96,7 +96,11 @@ PINS = {
     "SIGMAS": (14, partial(product, partial(one, 4.5)), fails),
     "SUM_SPREAD": (5, partial(product, partial(signs, 1.9)), fails),
     "SUM_DRIFT": (2, partial(product, lambda true: 1.0), fails),
-    "CONVINCING": (1e6, partial(dense, "last term dropped", "bfloat16", 333, "tiny"), fails),
+    "CONVINCING": (
+        1e6,
+        partial(dense, "last term dropped", "bfloat16", 333, "tiny"),
+        lambda r: "missing term" in r.causes,
+    ),
     "FIT": (0.99, dropped_with_strays, names("missing term")),
     "SPREAD": (16, partial(product, partial(signs, 1.5), layers=2), fails),
     "SWAMPED": (1, tiny_tanh, fails),
