@@ -29,7 +29,7 @@ Rows: TypeAlias = NDArray[np.intp]
 Run: TypeAlias = Callable[[Batch, Arithmetic], dict[str, Any]]
 
 FEWEST_ROWS = 64
-"""A net's first large batch has one row run both ways, to see whether the pass is of use."""
+"""One row of each batch is run exactly all the same, since a rational result must come as an exact array."""
 MOST_WEIGHTS = 2**23
 """The pass holds a matrix three times in float64, and most larger networks are too deep for 53 bits."""
 
@@ -47,10 +47,13 @@ class FirstPass:
         """None if the exact run must be made now. It is the one to report any fault of the input."""
         if self._tries == [] or len(batch.lead) != 1 or batch.lead[0] < FEWEST_ROWS:
             return None
+        row = _some(batch, np.arange(1))
         with suppress(Declined, ExactError):
             if self._tries is None:
                 self._tries = []
-                self._tries = self._useful(_some(batch, np.arange(1)), run)
+                self._tries = self._useful(row, run)
+            elif not _irrational(row, run):
+                return None
             if self._tries and self._batching.independent(batch):
                 # The caller may overwrite its own arrays before the exact run.
                 held = {name: real(batch.values[name]) for name in batch.raw}
@@ -60,8 +63,7 @@ class FirstPass:
     def _useful(self, row: Batch, run: Run) -> list[FloatBalls]:
         if sum(math.prod(value.shape) for value in self._batching.graph.constants.values()) > MOST_WEIGHTS:
             return []
-        reals = {name: y for name, y in run(row, rationals).items() if not is_discrete(y)}
-        if not reals or not all(isinstance(y, Enclosure) and y.shape[:1] == (1,) for y in reals.values()):
+        if not (reals := _irrational(row, run)):
             return []
 
         def settles(arithmetic: FloatBalls) -> bool:
@@ -69,6 +71,13 @@ class FirstPass:
             return all(rounded_alike(outputs[name].rough, "float32")[1].mean() >= 0.9 for name in reals)
 
         return list(filter(settles, TRIES))
+
+
+def _irrational(row: Batch, run: Run) -> list[str]:
+    """The names of the real outputs, if the exact run of this row makes an enclosure of each."""
+    reals = {name: y for name, y in run(row, rationals).items() if not is_discrete(y)}
+    enclosed = all(isinstance(y, Enclosure) and y.shape[:1] == (1,) for y in reals.values())
+    return list(reals) if enclosed else []
 
 
 @np.errstate(all="ignore")

@@ -147,6 +147,21 @@ def test_rational_outputs_stay_exact():
     assert type(network("relu", "relu").forward(X)) is exact.Array
 
 
+def test_a_rational_batch_stays_exact_after_an_irrational_one():
+    net = exact.Net(Graph({"x": (None, 6)}, (Node("Sqrt", ("x",), ("y",)),), {}, ("y",)))
+    assert type(net.forward(abs(X))) is Estimate
+    assert net.forward(np.full(X.shape, 4.0)).tolist() == [[2] * 6] * len(X)
+    assert type(net.forward(abs(X))) is Estimate
+
+
+def test_bounds_that_overflow_on_both_sides_settle_nothing():
+    steps = Node("Sigmoid", ("x",), ("s",)), Node("Add", ("s", "x"), ("t",)), Node("Sub", ("t", "x"), ("y",))
+    net = exact.Net(Graph({"x": (None, 6)}, steps, {}, ("y",)))
+    x = X.copy()
+    x[7, 1] = 1e20
+    assert type(y := net.forward(x)) is Estimate and y.round("float8_e4m3fn")[7, 1] == 1
+
+
 def test_a_fault_in_a_later_row_is_reported_by_forward():
     net = exact.Net(Graph({"x": (None, 6)}, (Node("Log", ("x",), ("y",)),), {}, ("y",)))
     x = abs(X) + 2
