@@ -72,13 +72,14 @@ def read(constants: Collection[Fraction], kept: Collection[Fraction] = ()) -> di
     """A formula for each positive constant that has one. It may refer to another constant, or a kept one."""
     written = [c for c in constants if 1 < c.denominator <= _FINEST_WRITTEN]
     constants, kept = [c for c in constants if c not in written], [*kept, *written]
-    reach = {c: ULPS * (2 if c < 0.25 and (1 - c in constants or 1 - c in kept) else 1) for c in constants}
-    alone = {c: _best(c, reach[c], _formulas(float(c))) for c in constants}
+    alone = {c: _best(c, _formulas(float(c))) for c in constants}
+    # 1 − β is exact, so it has all of β's error, which is many of its own ulps.
+    alone |= {c: _complement(beta) for c in constants if c < 0.25 and (beta := alone.get(1 - c))}
     partners = [Guess(0, float(c), partial(_number, c)) for c in kept]
     found = {}
     for c, guess in sorted(alone.items(), key=lambda pair: (pair[1].bits if pair[1] else math.inf, pair[0])):
         if not guess or guess.bits > _PLAIN:
-            guess = _best(c, reach[c], [*filter(None, [guess]), *_multiples(float(c), partners)])
+            guess = _best(c, [*filter(None, [guess]), *_multiples(float(c), partners)])
         if guess and _distance(c, guess.rule):
             found[c] = guess.rule
         partners.append(guess or Guess(0, float(c), partial(_number, c)))
@@ -91,11 +92,11 @@ def described(c: Fraction, rule: Rule) -> Reading:
     return Reading(float(c), str(formula), _distance(c, rule), getattr(format_of(c), "name", ""))
 
 
-def _best(c: Fraction, ulps: int, guesses: Iterable[Guess]) -> Guess | None:
+def _best(c: Fraction, guesses: Iterable[Guess]) -> Guess | None:
     """A formula of as many bits as the constant would fit it by chance."""
-    most, near = 0.75 * getattr(format_of(c), "precision", 0), 2 * ulps * ulp(c)
+    most, near = 0.75 * getattr(format_of(c), "precision", 0), 2 * ULPS * ulp(c)
     close = [guess for guess in guesses if guess.bits <= most and abs(guess.estimate - float(c)) <= near]
-    return next((g for g in sorted(close, key=lambda g: g.bits) if _distance(c, g.rule) <= ulps), None)
+    return next((g for g in sorted(close, key=lambda g: g.bits) if _distance(c, g.rule) <= ULPS), None)
 
 
 def _distance(c: Fraction, rule: Rule) -> float:
@@ -161,6 +162,10 @@ def _rationals(x: float) -> Iterator[tuple[int, Fraction]]:
 
 def _times(a: Guess, b: Guess) -> Guess:
     return Guess(a.bits + b.bits, a.estimate * b.estimate, lambda x: a.rule(x) * b.rule(x))
+
+
+def _complement(a: Guess) -> Guess:
+    return Guess(0, 1 - a.estimate, lambda x: 1 - a.rule(x))
 
 
 def _raised(a: Guess, exponent: float | Fraction) -> Guess:

@@ -163,3 +163,12 @@ def test_a_reading_is_as_near_as_it_says(function, r, dtype, steps):
         with mpmath.workdps(40):
             ulps = abs(mpmath.mpf(real) - float(c)) / float(np.spacing(np.dtype(reading.format).type(c)))
         assert reading.ulps <= 4 and (ulps == pytest.approx(reading.ulps, abs=1e-6) or "." in reading.real)
+
+
+@pytest.mark.parametrize(
+    "decay, rate, status",
+    [(0.999, 1e-3, "rounding"), (0.9999, 1e-4, "rounding"), (0.9999, 1.001e-4, "refuted")],
+)
+def test_one_minus_a_decay_is_read_with_the_decay(decay, rate, status):
+    sides = lambda a, x: decay * a + (1 - decay) * x, lambda a, x: a + rate * (x - a)
+    assert exact.prove(*sides, {"a": (), "x": ()}, floats=None).status == status
