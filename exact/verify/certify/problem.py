@@ -111,12 +111,13 @@ class Problem:
     @classmethod
     def of(cls, model: object, given: object, input_shape: Sequence[int] | None = None) -> "Problem":
         """`given` is a Property, or the path of a VNN-LIB file."""
-        claim = Property.load(given) if isinstance(given, str | os.PathLike) else given
+        flat = FlatNet.of(model, input_shape)
+        is_text = isinstance(given, str) and "(declare-" in given
+        claim = Property.load(given) if isinstance(given, str | os.PathLike) and not is_text else given
         if not isinstance(claim, Property):
             raise ExactError(
                 f"the property is {given!r:.80}; give an exact.Property or a VNN-LIB file's path"
             )
-        flat = FlatNet.of(model, input_shape)
         cases = claim.cases(flat.shape, flat.outputs, flat.exactly)
         unsafe = list(dict.fromkeys(_words(each) for case in cases for each in case.unsafe[: MOST_WORDS + 1]))
         words = f"no input in the box gives {_some(unsafe, ', or ')}" if unsafe else "nothing is unsafe"

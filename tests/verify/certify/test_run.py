@@ -251,6 +251,9 @@ def test_bad_arguments_are_refused():
     ):
         with pytest.raises(exact.ExactError, match=words):
             exact.certify(net, claim, **options)
+    with pytest.raises(exact.ExactError, match="a VNN-LIB file's path") as error:
+        exact.certify(net, "(declare-const X_0 Real)\n" * 50)
+    assert len(str(error.value)) < 200
 
 
 @pytest.mark.parametrize("instance", [(1, 1), (2, 1), (2, 2), (3, 1), (3, 7), (4, 4), (5, 1), (7, 9)])
