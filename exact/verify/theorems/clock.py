@@ -2,6 +2,7 @@
 
 import contextvars
 import ctypes
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -38,12 +39,19 @@ class _Worker(threading.Thread):
 
     def stop(self) -> None:
         """A call that is blocked outside Python is left behind, and stops when it returns."""
-        for _ in range(4):
-            if not self.ended:
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Stop)
-                )
-                self.join(2 * _POLL)
+        if self.ended:
+            return
+        report = sys.unraisablehook  # Python prints and drops a stop that lands in a finalizer
+        sys.unraisablehook = lambda lost: lost.exc_type is _Stop or report(lost)
+        try:
+            for _ in range(4):
+                if not self.ended:
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Stop)
+                    )
+                    self.join(2 * _POLL)
+        finally:
+            sys.unraisablehook = report
 
 
 def timeout_reason(seconds: float) -> str:

@@ -1,4 +1,5 @@
 import math
+import sys
 import threading
 from fractions import Fraction
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 import exact
 from exact.errors import ExactError, LimitError
 from exact.report import loads, render
+from exact.verify.theorems import clock
 
 X, XY, XS = {"x": (3,)}, {"x": (3,), "y": (3,)}, {"x": (3,), "s": ()}
 
@@ -311,6 +313,21 @@ def test_the_time_limit_does_not_wait_for_a_blocked_function():
         assert "time limit" in prove(lambda x: release.wait() and x, relu, time_limit=0.2).reason
     finally:
         release.set()
+
+
+def test_a_stop_that_lands_in_a_finalizer_is_not_printed(monkeypatch):
+    class Slow:
+        def __del__(self):
+            while True:
+                pass
+
+    def job():
+        Slow()
+
+    monkeypatch.setattr(sys, "unraisablehook", hook := (lost := []).append)
+    with pytest.raises(clock.OutOfTime):
+        clock.within(0.05, job)
+    assert not lost and sys.unraisablehook is hook
 
 
 def test_a_claim_too_large_to_expand_is_still_refuted(monkeypatch):
