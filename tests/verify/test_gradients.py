@@ -190,3 +190,51 @@ def test_it_composes_within_a_side():
         return (slope(w, x[:1])[0] + 2 * slope(w, x[1:])[0]) / 3
 
     assert exact.prove(lambda w, x: slope(w, x)[0], accumulated, {"w": 2, "x": (3, 2)}, floats=None)
+
+
+def variance(x):
+    """PyTorch divides by n − 1, and NumPy by n."""
+    return x.var()
+
+
+def test_code_that_runs_under_either_library_goes_by_its_arguments():
+    def annotated(x: torch.Tensor):
+        return x.var()
+
+    x = np.array([0.0, 2.0])
+    assert exact.gradient(variance)(x).tolist() == [-1, 1]
+    assert exact.gradient(variance)(torch.tensor(x)).tolist() == [-2, 2]
+    assert exact.gradient(annotated)(x).tolist() == [-2, 2]
+    assert exact.gradient(lambda x: np.var(np.asarray(x)))(torch.tensor(x)).tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("xp, factor, words", [(np, 1, "NumPy's arrays"), (torch, 2, "PyTorch's tensors")])
+def test_a_function_is_read_as_its_backward_formula_is(xp, factor, words):
+    def prove(factor):
+        def backward(x):
+            return factor * (x - xp.mean(x))
+
+        return exact.prove(exact.gradient(variance), backward, {"x": 2}, floats=None)
+
+    assert (proof := prove(factor)).status == "proved" and f"the sides take {words}" in proof.conditions
+    assert prove(3 - factor).status == "refuted"
+
+
+def test_a_backward_formula_is_read_as_its_function_is():
+    def backward(x, s):
+        return 2 * s * (x - x.mean()), x.var()
+
+    slope = exact.gradient(lambda x, s: s * torch.var(x))
+    assert exact.prove(slope, backward, {"x": 2, "s": ()}, floats=None).status == "proved"
+
+
+def test_an_upstream_gradient_under_another_name_is_told_the_remedy():
+    with pytest.raises(exact.ExactError, match=r'gradient\(f, "dout"\)'):
+        exact.prove(
+            exact.gradient(lambda x: torch.exp(x)), lambda x, grad: grad * x.exp(), {"x": 2, "grad": 2}
+        )
+
+
+def test_named_sizes_are_told_the_cause():
+    proof = exact.prove(exact.gradient(lambda x: x * x), lambda x, dy: 2 * x * dy, {"x": "n", "dy": "n"})
+    assert proof.status == "unknown" and "takes a gradient, which is for fixed shapes" in proof.reason

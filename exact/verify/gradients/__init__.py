@@ -6,27 +6,27 @@ pass is itself traced, so its result is one more graph, which `prove` takes like
 
 import inspect
 import sys
+import warnings
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exact.capture.arguments import Arguments, required, signature_of, with_arrays
-from exact.capture.code import Capture, capture
+from exact.capture.code import Library, capture
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.capture.trees import leaves
 from exact.errors import ExactError, RunError
 from exact.nets.graph import Graph
+from exact.nets.operators.guard import CONDITION
 from exact.rational import as_numpy
 from exact.verify.bounds.interval import rounded
 from exact.verify.gradients.passes import OnNumbers, OnTraced, Recording
 
-__all__ = ["gradient"]
-
-KEPT: "ContextVar[dict[Any, tuple[Any, Arguments, Graph]] | None]" = ContextVar("kept", default=None)
-"""Set by a caller who knows that no function changes between calls, so that each is captured once."""
+__all__ = ["Gradient", "gradient"]
 
 
 def gradient(function: Callable[..., Any], upstream: str = "dy") -> Callable[..., Any]:
@@ -37,24 +37,41 @@ def gradient(function: Callable[..., Any], upstream: str = "dy") -> Callable[...
     """
     if not callable(function):
         raise ExactError(f"function is a {type(function).__name__}; give a function over arrays")
-    own = [p for p in signature_of(function).parameters.values() if p.kind is not p.VAR_KEYWORD]
-    if not str(upstream).isidentifier() or upstream in (p.name for p in own):
+    if not str(upstream).isidentifier() or upstream in (p.name for p in _parameters(function)):
         raise ExactError(f"upstream is {upstream!r}; give a name that the function's arguments do not have")
+    return Gradient(function, upstream, "PyTorch" if "Tensor" in str(signature_of(function)) else None)
 
-    def backward(*args: Any, **named: Any) -> Any:
-        dy = named.pop(upstream, None)
-        if dy is None and len(args) > len(set(required(function)) - named.keys()):
+
+@dataclass(frozen=True)
+class Gradient:
+    function: Callable[..., Any]
+    upstream: str
+    library: Library | None
+    """Whose code the function is. If that is open, one that runs under either goes by its arguments."""
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        dy = named.pop(self.upstream, None)
+        if dy is None and len(args) > len(set(required(self.function)) - named.keys()):
             *args, dy = args  # type: ignore[assignment]
-        named = {name: named[name] for name in (*(p.name for p in own), *named) if name in named}
-        return _gradients(function, Arguments.of_call(function, args, named), dy)
+        order = (*(p.name for p in _parameters(self.function)), *named)
+        named = {name: named[name] for name in order if name in named}
+        return _gradients(self.function, Arguments.of_call(self.function, args, named), dy, self.library)
 
-    last = inspect.Parameter(upstream, inspect.Parameter.KEYWORD_ONLY, default=None)
-    vars(backward)["__signature__"] = inspect.Signature([*(p.replace(annotation=p.empty) for p in own), last])
-    backward.__name__ = f"gradient_of_{getattr(function, '__name__', '').strip('<>') or 'f'}"
-    return backward
+    @property
+    def __signature__(self) -> inspect.Signature:
+        last = inspect.Parameter(self.upstream, inspect.Parameter.KEYWORD_ONLY, default=None)
+        return inspect.Signature([*(p.replace(annotation=p.empty) for p in _parameters(self.function)), last])
+
+    @property
+    def __name__(self) -> str:
+        return f"gradient_of_{getattr(self.function, '__name__', '').strip('<>') or 'f'}"
 
 
-def _gradients(function: Callable[..., Any], arguments: Arguments, dy: Any) -> Any:
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [p for p in signature_of(function).parameters.values() if p.kind is not p.VAR_KEYWORD]
+
+
+def _gradients(function: Callable[..., Any], arguments: Arguments, dy: Any, library: Library | None) -> Any:
     tensors = [x for x in arguments.inputs.values() if as_numpy(x) is not x]
     if tensors:
         from exact.capture.torch.dispatch import has_modes
@@ -64,7 +81,8 @@ def _gradients(function: Callable[..., Any], arguments: Arguments, dy: Any) -> A
     scalars = {path: np.asarray(x) for path, x in leaves(arguments.tree) if _is_numpy_scalar(x)}
     arguments = with_arrays(arguments.replacing(scalars))
     arrays = {name: _array(x) for name, x in arguments.inputs.items()}
-    graph = _graph(function, arguments.with_inputs(arrays))
+    arguments = arguments.with_inputs(arrays)
+    graph = (_as_torch(function, arguments) if tensors else None) or _graph(function, arguments, library)
     if not (varied := [name for name in graph.inputs if name not in graph.discrete]):
         raise ExactError("none of the arguments is an array of floats, so there is no gradient; pass one")
     recording = Recording(graph, {name: _example(x) for name, x in arrays.items()})
@@ -89,25 +107,22 @@ def _example(x: Any) -> NDArray[Any]:
     return np.asarray(x._example if is_traced(x) else x)
 
 
-def _graph(function: Callable[..., Any], arguments: Arguments) -> Graph:
-    if (kept := KEPT.get()) is None:
-        return _captured(function, arguments).graph.untyped()
-    key = id(function), *((x.shape, x.dtype) for x in arguments.inputs.values())
-    if key in kept and kept[key][1].inputs_in(arguments) is not None:
-        return kept[key][2]
-    graph = _captured(function, arguments).graph.untyped()
-    if not graph.guarded:
-        kept[key] = function, arguments, graph  # the function is held, so its id is not used again
-    return graph
+def _as_torch(function: Callable[..., Any], arguments: Arguments) -> Graph | None:
+    """None for NumPy code, which fails on tensors or reads their values."""
+    with suppress(ExactError), warnings.catch_warnings(action="ignore"):
+        graph = _graph(function, arguments, "PyTorch")
+        if all(node.attributes.get("reads") == CONDITION for node in graph.nodes if node.op == "Guard"):
+            return graph
+    return None
 
 
-def _captured(function: Callable[..., Any], arguments: Arguments) -> Capture:
+def _graph(function: Callable[..., Any], arguments: Arguments, library: Library | None) -> Graph:
     try:
         try:
-            return capture(function, arguments)
+            return capture(function, arguments, library).graph.untyped()
         except RunError:  # as for a module with float32 weights
             examples = {name: _example(x) for name, x in arguments.inputs.items()}
             narrow = {name: x.astype(np.float32) for name, x in examples.items() if x.dtype == np.float64}
-            return capture(function, arguments.with_inputs(examples | narrow))
+            return capture(function, arguments.with_inputs(examples | narrow), library).graph.untyped()
     except (RunError, Untraceable) as error:
         raise type(error)(f"differentiates a function that {error}") from error.__cause__

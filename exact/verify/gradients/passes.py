@@ -25,6 +25,8 @@ from exact.verify.edits.tape import PLAIN
 _SHIFTED = ("Softmax", "LogSoftmax", "ReduceLogSumExp", "Attention")
 """The maximum that each of these subtracts does not change its result."""
 _SIDE = Node("Sign", ("x",), ("y",), {"kink": 1})
+RESULT = Node("Identity", ("x",), ("y",), name="exact.gradient")
+"""The last step of each traced gradient, by which a graph shows that it holds one."""
 
 
 class Recording(Recorder):
@@ -109,7 +111,8 @@ class OnNumbers(Backward):
         if (wanted := [y.shape[1:] for y in outputs]) != (given := [tuple(dy.shape) for dy in seeds]):
             raise ExactError(
                 f"dy has shape {', '.join(map(str, given))} and the result {', '.join(map(str, wanted))}; "
-                "pass the gradient by each array of the result, after the arguments"
+                "pass the gradient by each array of the result after the arguments, or give its name, "
+                'as in gradient(f, "dout")'
             )
         waiting: dict[int, Any] = {}
         for y, dy in zip(outputs, seeds, strict=True):
@@ -167,7 +170,7 @@ class OnTraced(OnNumbers):
         """It waits for the function's own results, so it has a value only where they have."""
         for name in self.traced.keys() & self.recording.graph.outputs:
             y = np.where(np.isnan(self.traced[name]).any(), y, y)
-        return y
+        return _step(RESULT, y)
 
     def factor(self, x: Value) -> Any:
         return np.reshape(self.arithmetic.lift(x), np.shape(x)).astype(np.float64)
@@ -179,11 +182,14 @@ class OnTraced(OnNumbers):
             return self.traced[test].reshape(step.option.shape) if test in self.traced else step.option
         a, b = (self.factor(self.value(j)) for j in step.operands)
         infinite = np.isinf(a) | np.isinf(b) if self.recording.infinite else False
-        gap = np.where(infinite, 1, a - b)
-        (side,) = call(Graph({"x": gap.shape}, (_SIDE,), {}, ("y",)), {"x": gap})
+        side = _step(_SIDE, np.where(infinite, 1, a - b))
         return np.where(infinite, a > b, (1 + side) / 2) if self.recording.infinite else (1 + side) / 2
 
     def gathered(self, rows: Doubles, origins: NDArray[Any], size: int) -> Any:
         sums = self.factor(np.zeros(size))
         np.add.at(sums, origins, rows[0])
         return sums[None]
+
+
+def _step(node: Node, x: Any) -> Any:
+    return call(Graph({"x": x.shape}, (node,), {}, ("y",)), {"x": x})[0]

@@ -1,6 +1,7 @@
 """A search for float inputs on which two sides that are equal over the reals part widely.
 
-The functions run as NumPy or PyTorch runs them on this machine. The result is an example, and never a bound.
+The functions run as NumPy or PyTorch runs them on this machine. One that takes a gradient would be captured
+anew on each call, so its graph is run instead, in float64. The result is an example, and never a bound.
 """
 
 import math
@@ -13,6 +14,7 @@ from flint import arb, fmpq
 from numpy.typing import NDArray
 
 from exact.arithmetic import place_of_greatest
+from exact.capture.numpy.graphs import call
 from exact.errors import ExactError
 from exact.formats import Format
 from exact.rational.reading import is_float
@@ -22,7 +24,7 @@ from exact.symbolic.field import Stuck
 from exact.verify.theorems.claim import entry
 from exact.verify.theorems.domain import Domain, Point
 from exact.verify.theorems.search import Search
-from exact.verify.theorems.sides import paired
+from exact.verify.theorems.sides import Side, paired
 
 _TRIALS, _WORK = 240, 2_000_000
 
@@ -48,11 +50,8 @@ def numpy_format(name: Any) -> Format:
 
 def widest_gap(search: Search, format: Format, seed: int) -> FloatGap | None:
     """None if the functions do not run on floats."""
-    from exact.verify import gradients
-
     domain, rng = search.domain, np.random.default_rng(seed)
     count = min(max(_WORK // (search.work + 20 * len(domain.bounds) + 1), 12), _TRIALS)
-    gradients.KEPT.set({})  # in the proof's own context, which ends with it
     trials: list[_Trial] = []
     typical = math.nan
     for i, row in enumerate(_rows(domain, format, rng, count, trials)):
@@ -116,18 +115,26 @@ def point_of(row: NDArray[Any]) -> Point:
     return [fmpq(*x.as_integer_ratio()) for x in row.astype(np.float64).tolist()]
 
 
+def _results(side: Side, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    if not side.differentiates:
+        return side.on_floats(arrays)
+    doubles = {name: x.astype(np.float64) for name, x in arrays.items()}
+    return dict(zip(side.results, call(side.graph, doubles), strict=True))
+
+
 def _try(search: Search, row: NDArray[Any]) -> _Trial | None:
     if not np.isfinite(row).all():
         return None
+    sides = [paths[0] for paths in search.paths]
     try:
-        lefts, rights = (paths[0].on_floats(search.domain.cut(row)) for paths in search.paths)
-        pairs = paired(lefts, rights)
+        pairs = paired(*(_results(side, search.domain.cut(row)) for side in sides))
     except ExactError:
         return None
     found = []
     for name, pair in pairs.items():
+        dtypes = [y.dtype for y, side in zip(pair, sides, strict=True) if not side.differentiates]
         widest = max(
-            (y.dtype for y in pair if is_float(y.dtype)), key=lambda t: t.itemsize, default=row.dtype
+            filter(is_float, dtypes or [np.dtype(float)]), key=lambda t: t.itemsize, default=row.dtype
         )
         left, right = (y.astype(np.float64) for y in pair)
         a, b = np.isfinite(left), np.isfinite(right)

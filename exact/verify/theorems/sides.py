@@ -24,6 +24,8 @@ from exact.nets.infinities import Extended, special_of
 from exact.nets.operators.traits import is_real_type
 from exact.symbolic.arrays import Symbols
 from exact.symbolic.field import Field, Stuck
+from exact.verify.gradients import Gradient
+from exact.verify.gradients.passes import RESULT
 from exact.verify.theorems.claim import Callee, Claim, Function, parts
 from exact.verify.theorems.evaluation import run
 
@@ -104,6 +106,16 @@ class Side:
             return {path[0]: y for path, y in real_run(*_call(self.callee, arrays), self.library).items()}
 
     @property
+    def differentiates(self) -> bool:
+        return any(node.name == RESULT.name for node in self.graph.nodes)
+
+    @property
+    def written_for(self) -> Library:
+        """A gradient is traced by NumPy, whichever library its function is read under."""
+        function = self.callee.function
+        return (function.library if isinstance(function, Gradient) else None) or self.library
+
+    @property
     def reads_values(self) -> bool:
         """Whether Python may have been handed a number, which a guard then holds the graph to."""
         return self.graph.guarded and any(node.op == "Equal" for node in self.graph.nodes)
@@ -161,7 +173,9 @@ class Sides:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        kinds = [{"NumPy": "NumPy's arrays", "PyTorch": "PyTorch's tensors"}[side.library] for side in self]
+        kinds = [
+            {"NumPy": "NumPy's arrays", "PyTorch": "PyTorch's tensors"}[side.written_for] for side in self
+        ]
         taken = "the sides take {}" if kinds[0] == kinds[1] else "the left side takes {}, and the right {}"
         casts = " or ".join(sorted(self.left.casts | self.right.casts))
         ops = {(node.op, side.graph.dtypes[node.outputs[0]]) for side in self for node in side.graph.nodes}
@@ -191,6 +205,11 @@ def captured(
             by_torch = by_torch or _library(callee, example) == "PyTorch"
 
     def side(callee: Callee, library: Library) -> Side:
+        if isinstance(function := callee.function, Gradient):
+            with suppress(ExactError):  # the gradient's own capture says why
+                library = side(_forward(callee, function), library).library
+            callee = replace(callee, function=replace(function, library=library))
+            return Side.of(callee, example, "NumPy", sizes=sizes)
         if by_torch and library == "NumPy":
             with suppress(ExactError), warnings.catch_warnings(action="ignore"):
                 if not (found := Side.of(callee, example, "PyTorch")).graph.guarded:
@@ -221,7 +240,14 @@ class _BadResult(Exception):
     pass
 
 
+def _forward(callee: Callee, gradient: Gradient) -> Callee:
+    named = tuple(name for name in callee.named if name != gradient.upstream)
+    return replace(callee, function=gradient.function, named=named)
+
+
 def _library(callee: Callee, example: Arrays) -> Library:
+    if isinstance(callee.function, Gradient):
+        return _library(_forward(callee, callee.function), example)
     with suppress(ValueError):  # a built-in function has no signature
         if "torch" in sys.modules and "Tensor" in str(inspect.signature(callee.function)):
             return "PyTorch"

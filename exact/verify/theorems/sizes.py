@@ -150,6 +150,10 @@ class _Run:
             found = indexed.run(side.graph, self.sums, self.inputs, self._guard)
         except Stuck as stuck:
             raise Stuck(f"{side.callee.label} {stuck}") from None
+        except NotProved:
+            if side.differentiates:
+                raise Stuck(f"{side.callee.label} takes a gradient, which is for fixed shapes") from None
+            raise
         return dict(zip(side.results, found, strict=True))
 
     def _guard(self, condition: Condition, reads: str) -> None:

@@ -92,7 +92,21 @@ def test_the_float_search_does_not_capture_a_gradient_for_each_trial(monkeypatch
     monkeypatch.setattr(gradients, "capture", lambda *given: captures.update("n") or capture(*given))
     proof = exact.prove(exact.gradient(lambda x: x**3), lambda x, dy: 3 * dy * x * x, {"x": 2, "dy": 2})
     assert proof.floats.trials > 200 and proof.floats.typical < 1e-6 and captures["n"] < 20
-    assert gradients.KEPT.get() is None
+    assert not proof.floats.promoted
+
+
+def test_the_float_search_follows_a_function_that_changes_between_gradients():
+    def both(x, dy):
+        def power(x):
+            return x**k
+
+        k = 2
+        first = exact.gradient(power)(x, dy)
+        k = 3
+        return first + exact.gradient(power)(x, dy)
+
+    found = exact.prove(both, lambda x, dy: dy * (2 * x + 3 * x * x), {"x": 2, "dy": 2}).floats
+    assert found.typical < 1e-6 and found.left == pytest.approx(found.exact)
 
 
 def test_a_librarys_first_parameter_takes_the_shape_that_is_left():
