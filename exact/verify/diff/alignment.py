@@ -15,7 +15,7 @@ from exact.verify.diff.before import Before, Sums
 from exact.verify.diff.coefficients import block_of, row_blocks
 from exact.verify.diff.findings import Findings
 from exact.verify.diff.partners import Neurons, distances, factor
-from exact.verify.diff.routing import picked_weights
+from exact.verify.diff.routing import masks_on_every_route, picked_weights
 from exact.verify.diff.weight_origins import Whole
 from exact.verify.diff.weights import compare
 from exact.verify.equivalence.indices import (
@@ -68,9 +68,11 @@ class After:
     @cached_property
     def unearned(self) -> str:
         """Why it says too little that no weight is off."""
-        picked = picked_weights(self.before.pair.b.graph)
-        if (picked or self.before.atoms.ranked) and (unseen := self.findings.unseen(picked)):
-            return f"weights of {', '.join(unseen)} have changed, and lie off the route that was compared"
+        graph = self.before.pair.b.graph
+        if (picked := picked_weights(graph)) or self.before.atoms.ranked:
+            masks = masks_on_every_route(graph) - picked
+            if unseen := [name for name in self.findings.unseen(picked) if name not in masks]:
+                return f"weights of {', '.join(unseen)} have changed, and lie off the route that was compared"
         return self.findings.unearned
 
     def rescaled(self, by: float) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from exact.arithmetic import Value
 from exact.nets.graph import Graph
+from exact.nets.infinities import Extended
 from exact.verify.equivalence.forms import ONE, Form
 from exact.verify.equivalence.indices import Ints
 from exact.verify.equivalence.integers import is_lookup, reached
@@ -48,3 +49,19 @@ def picked_weights(graph: Graph) -> set[str]:
         if not is_lookup(node, graph)
     ]
     return set(replace(graph, outputs=tuple(tables)).pruned().constants)
+
+
+def masks_on_every_route(graph: Graph) -> set[str]:
+    """Those that feed a first choice. What it ranks is compared, though a mask leaves no weight to count."""
+    reals = reached(graph, graph.inputs) - graph.discrete
+    choices = [
+        node
+        for node in graph.nodes
+        if not (
+            node.operator.measures or reals.isdisjoint(node.inputs) or graph.discrete.isdisjoint(node.outputs)
+        )
+    ]
+    routed = reached(graph, (name for node in choices for name in node.outputs))
+    ranked = {name for node in choices for name in reals.intersection(node.inputs)} - routed
+    read = replace(graph, outputs=tuple(ranked)).pruned().constants
+    return {name for name, value in read.items() if isinstance(value, Extended)}

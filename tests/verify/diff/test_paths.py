@@ -145,6 +145,26 @@ def test_a_route_may_be_counted_in_floats(rng):
     assert diff(draft.net(), draft.net()).verdict == "rounding"
 
 
+def test_a_mask_that_only_after_stores_lies_on_the_route_if_it_feeds_the_choice():
+    torch = pytest.importorskip("torch")
+    router, experts = torch.linspace(-1, 2, 12).reshape(3, 4).sin(), torch.arange(24.0).reshape(4, 3, 2).cos()
+
+    def routed(mask):
+        def function(x):
+            h = (x @ x.mT + mask()).softmax(-1) @ x
+            return h[:, None] @ experts[(h @ router).argmax(-1)]
+
+        return function
+
+    def causal(masked=-torch.inf, diagonal=1):
+        return torch.full((4, 4), masked).triu(diagonal)
+
+    x = torch.linspace(-1, 1, 12).reshape(4, 3).cos()
+    right, wrong = (causal(torch.finfo(x.dtype).min, diagonal) for diagonal in (1, 2))
+    assert diff(routed(causal), routed(lambda: right), x).verdict == "rounding"
+    assert not diff(routed(causal), routed(lambda: wrong), x)
+
+
 def test_attention_under_a_mask_lines_up_with_its_spelled_out_form():
     torch = pytest.importorskip("torch")
     root = float(np.float32(2**-0.25))
