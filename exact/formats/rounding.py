@@ -46,7 +46,11 @@ def _widener(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
         )
     with np.errstate(invalid="ignore"):
         table = np.arange(256**dtype.itemsize, dtype=codes).view(dtype).astype(np.float32)
-    return lambda values: np.asarray(table[values.view(codes)])
+    return lambda values: np.asarray(  # `take` is faster, but would lay a transposed array out anew
+        table.take(values.view(codes), mode="wrap")
+        if values.flags.c_contiguous
+        else table[values.view(codes)]
+    )
 
 
 def round_floats(

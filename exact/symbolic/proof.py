@@ -79,7 +79,7 @@ class Proof(Record, subject="proof"):
     residual: str = ""
     """Left minus right, where that is not zero."""
     reason: str = ""
-    """When unknown: what stopped the proof, and what may help."""
+    """What stopped the proof, and what may help; or a remark on a refutation."""
     conditions: tuple[str, ...] = ()
     """What the statement assumes."""
     expected: Literal["proved", "refuted"] = "proved"
