@@ -32,6 +32,8 @@ LIBRARIES = (
     Convention("compressed-tensors", "int[2-8]", f"scale=range,zero_point=before,{_AFFINE}"),
     Convention("onnxruntime quantize_static", "int8"),
     Convention("onnxruntime quantize_static", "uint8", "scale_working=float64"),
+    Convention("onnxruntime reduce_range", "int8", "scale=reduced-range"),
+    Convention("onnxruntime reduce_range", "uint7", "scale_working=float64"),
     Convention("onnxruntime DynamicQuantizeLinear", "uint8"),
     Convention(
         "onnxruntime MatMulNBits",

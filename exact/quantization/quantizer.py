@@ -165,7 +165,8 @@ def _extent(
             extent[tied] = rule(both[np.arange(len(tied)), np.abs(both).argmax(1)])
         return extent, least
     amax = np.maximum(np.maximum(high, -low), rule(scheme.least_amax)) + 0.0
-    return amax, (largest - least) / 2 if scheme.scale == "half-range" else largest
+    steps = {"half-range": (largest - least) / 2, "reduced-range": -least / 2}
+    return amax, steps.get(scheme.scale, largest)
 
 
 def _global_scale(scheme: Settings, amax: float, given: object) -> Fraction:

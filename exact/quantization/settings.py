@@ -11,7 +11,7 @@ POWERS = ("floor", "even", "even-fp4", "rceil", "ceil")
 """The scale rules that give a power of two."""
 
 CHOICES = {
-    "scale": (*POWERS, "amax", "half-range", "signed", "signed-low", "range"),
+    "scale": (*POWERS, "amax", "half-range", "reduced-range", "signed", "signed-low", "range"),
     "rounding": ("nearest-even", "nearest-away", "nearest-zero", "add-half", "toward-zero", "down", "up"),
     "division": ("divide", "reciprocal", "inverse"),
     "codes_from": ("stored", "unrounded"),

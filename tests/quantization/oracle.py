@@ -66,6 +66,7 @@ def quantize_block(scheme, values, amax, dtype):
     size = max(high, -low, to(rule, scheme.least_amax))
     extent, steps = {
         "half-range": (size, (largest - least) / 2),
+        "reduced-range": (size, Fraction(-least, 2)),
         "range": (to(rule, high - low), largest - least),
         "signed": (to(rule, max(values, key=abs)) if high == -low else max(low, high, key=abs), least),
         "signed-low": (max(low, high, key=abs), least),

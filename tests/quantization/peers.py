@@ -99,13 +99,12 @@ def compressed_tensors(scheme, x):
 def onnxruntime(scheme, x, tool):
     library, onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
     x = x.astype(np.float32)
-    if tool == "quantize_static":
+    if tool in ("quantize_static", "reduce_range"):
         from onnxruntime.quantization.quant_utils import quantize_data
 
         signed = scheme.element.signed
-        zero, scale, codes = quantize_data(
-            x, onnx.TensorProto.INT8 if signed else onnx.TensorProto.UINT8, signed
-        )
+        dtype = onnx.TensorProto.INT8 if signed else onnx.TensorProto.UINT8
+        zero, scale, codes = quantize_data(x, dtype, signed, reduce_range=tool == "reduce_range")
         return Quantized(codes, scale, zero)
     if tool == "MatMulNBits":
         from onnxruntime.capi._pybind_state import quantize_matmul_4bits

@@ -17,6 +17,7 @@ NAMES = [
     *(name for name in SCHEMES if not name.startswith(("int", "uint"))),
     "int4",
     "int8",
+    "uint7",
     "uint4",
     "uint8",
 ]
@@ -56,7 +57,7 @@ def conventions():
     for row in LIBRARIES:
         for name in (name for name in NAMES if re.fullmatch(row.schemes, name)):
             scheme = Scheme(",".join(filter(None, [name, row.options])))
-            whole = row.library.endswith(("static", "Linear"))
+            whole = row.library.endswith(("static", "Linear", "range"))
             scheme = Scheme(scheme, block=32) if scheme.block == "tensor" and not whole else scheme
             yield pytest.param(row.library, scheme, id=f"{row.library} {scheme}")
 

@@ -113,6 +113,16 @@ def test_onnxruntime_s_graphs(models):
         assert exact.diff(original, scaled(static, "y_scale", factor), X).verdict == "inconclusive"
 
 
+def test_onnxruntime_s_reduced_range(models, tmp_path):
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(tmp_path / "a.onnx", tmp_path / "b.onnx", reduce_range=True)
+    reduced = onnx.load(tmp_path / "b.onnx")
+    assert exact.diff(models[0], reduced, X[:1]).verdict == "quantization"
+    assert not exact.diff(models[0], scaled(reduced, "v_scale", 1.02), X[:1])
+
+
 def test_a_quantizer_that_wraps_is_not_taken_for_one_that_saturates(models):
     original, static, _ = models
     graph = exact.load(static).graph
