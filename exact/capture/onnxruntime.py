@@ -186,16 +186,22 @@ def feeds(model: onnx.ModelProto, given: Any) -> Iterator[Values]:
         dtype, shape = helper.tensor_dtype_to_np_dtype(kind.elem_type), [d.dim_value for d in kind.shape.dim]
         if is_float(dtype) or not isinstance(array, np.ndarray):
             array = Floats(dtype.name if is_float(dtype) else "float64").lift(array)
-        size = math.prod(filter(None, shape))
-        if all(shape) and shape and array.size % size == 0:
-            array = array.reshape(-1, *shape)
-        elif shape and all(shape[1:]) and array.size % size == 0:
-            array = array.reshape(1, -1, *shape[1:])
-        else:
-            array = array[None]
-        runs[value.name] = array.astype(dtype)
+        runs[value.name] = _by_run(value.name, array, shape).astype(dtype)
     if len({len(array) for array in runs.values()}) > 1:
         raise ExactError("the inputs come in batches of different sizes; give the same number of each")
     return (
         dict(zip(runs, map(np.asarray, arrays), strict=True)) for arrays in zip(*runs.values(), strict=True)
     )
+
+
+def _by_run(name: str, array: NDArray[Any], shape: list[int]) -> NDArray[Any]:
+    """With a first axis for the runs. A size of 0 is open. Each input has its shape, or is laid flat."""
+    sample = shape if all(shape) else shape[1:]
+    if not shape or not all(sample):
+        return array[None]
+    given, wanted = ([n for n in sizes if n != 1] for sizes in (array.shape, sample))
+    if given[len(given) - len(wanted) :] != wanted and given[-1:] != [math.prod(sample)]:
+        raise ExactError(
+            f"input {name} has shape {array.shape}; give {tuple(sample)}, or a batch of that shape"
+        )
+    return array.reshape(-1, *shape) if all(shape) else array.reshape(1, -1, *sample)

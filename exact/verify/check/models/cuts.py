@@ -121,8 +121,7 @@ class Cutter:
                 why = f"its {name} is {described(value)}, and the reference's is {described(ours[name])}"
                 self.tally.miss(root.name, root.kind, why)
             self._cut(root, f"This is the model's {name}.", ours[name], value, True)
-        if not port.dumped and (not ours or next(iter(ours)) not in pairs):
-            self.tally.miss(root.name, root.kind, "the port does not return the reference's first tensor")
+        port.note_left_out(ours, self.tally)
 
     def _cut(self, visit: Visit, note: str, tensor: Tensor, value: NDArray[Any], leaving: bool) -> Tensor:
         """The tensor that the reference is to go on with."""

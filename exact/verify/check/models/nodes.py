@@ -136,8 +136,7 @@ def compare(reference: Any, x: object, port: Port, tally: Tally) -> None:
     parts.refuse_unknown(port.dumped.keys() - by_name.keys(), by_name, "node or value named")
     theirs = {by_name[key]: parts.array_of(value, key) for key, value in port.dumped.items()}
     theirs |= {name: value for name, value in port.inner.items() if name in made} | port.paired(outputs)
-    if not port.dumped and outputs[0] not in theirs:
-        tally.miss(outputs[0], "output", "the port does not return the reference's first output")
+    port.note_left_out(outputs, tally)
     for i, feed in enumerate(feeds):
         own = {
             name: np.array_split(value.ravel(), len(feeds))[i] if len(feeds) > 1 else value

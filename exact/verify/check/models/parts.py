@@ -1,6 +1,6 @@
 """What a port computed, and the parts into which its values cut the reference."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,16 @@ class Port:
         given, names = self.dumped or self.outputs, list(outputs)
         by_name = {name: array_of(given[name], name) for name in names if name in given}
         return by_name if by_name or self.dumped else dict(zip(names, given.values(), strict=False))
+
+    def note_left_out(self, outputs: Collection[str], tally: Tally) -> None:
+        """A port must return the reference's first output. Any others that it lacks are listed as skipped."""
+        if self.dumped:
+            return
+        returned = self.paired(outputs)
+        if next(iter(outputs), None) not in returned:
+            tally.miss("output", "output", "the port does not return the reference's first output")
+        elif lacking := [name for name in outputs if name not in returned]:
+            tally.skip("other outputs", "output", f"the port does not return {listed(lacking, 4)}")
 
 
 def array_of(value: object, name: str) -> NDArray[Any]:

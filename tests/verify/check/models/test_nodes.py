@@ -108,3 +108,10 @@ def test_an_export_against_its_module():
         original, normal(), reference=proto
     )
     assert not exact.check(network("Softsign(h)"), normal(), reference=original)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (4, 3)])
+def test_an_input_of_another_width_is_refused(tmp_path, shape):
+    exact.save(exact.Layer(np.ones((2, 4), np.float32)), tmp_path / "m.onnx")
+    with pytest.raises(exact.ExactError, match=r"give \(4,\), or a batch"):
+        exact.check(tmp_path / "m.onnx", np.ones(shape, np.float32))

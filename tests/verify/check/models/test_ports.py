@@ -154,6 +154,14 @@ def test_functions_and_what_they_return():
     assert not exact.check(torch.tanh, x, reference=lambda x: torch.from_numpy(np.tanh(x.numpy())))
 
 
+def test_outputs_that_the_port_leaves_out_are_listed():
+    x = torch.linspace(-1, 1, 12).reshape(3, 4)
+    result = exact.check(lambda x: x.sin(), x, reference=lambda x: (x.sin(), x.cos()))
+    assert result and "does not return" in result.skipped["other outputs"]
+    assert not exact.check(lambda x: (x.sin(), x.cos()), x, reference=lambda x: (x.sin(), x.cos())).skipped
+    assert not exact.check(lambda x: {"b": x.cos()}, x, reference=lambda x: {"a": x.sin(), "b": x.cos()})
+
+
 def test_compiled_code_is_judged_by_what_it_really_returns():
     def backend(graph, example):
         return lambda *args: [y * 1.001 for y in graph(*args)]
