@@ -7,14 +7,14 @@ open, or for all rows once an enclosure's own bounds are read. Which route is ta
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic
+from exact.arithmetic import Arithmetic, Value
 from exact.errors import ExactError, UndecidedError
 from exact.nets.batches import Batch, Batching, rows_of
 from exact.nets.float_balls import Declined, FloatBall, FloatBalls
@@ -29,7 +29,7 @@ Rows: TypeAlias = NDArray[np.intp]
 Run: TypeAlias = Callable[[Batch, Arithmetic], dict[str, Any]]
 
 FEWEST_ROWS = 64
-"""One row of each batch is run exactly all the same, since a rational result must come as an exact array."""
+"""A net's first large batch has one row run both ways, to see whether the pass is of use."""
 MOST_WEIGHTS = 2**23
 """The pass holds a matrix three times in float64, and most larger networks are too deep for 53 bits."""
 
@@ -37,11 +37,26 @@ TRIES = FloatBalls(), FloatBalls(splits=True)
 """Each runs the rows that the one before it left open."""
 
 
+@dataclass(frozen=True)
+class _Noting(FloatBalls):
+    noted: set[bytes] = field(default_factory=set)
+    """The arguments at which a function may be rational throughout: a root's, and zeros and ones."""
+
+    def apply(self, function: str, x: Value) -> FloatBall:
+        ball = FloatBall.of(x)
+        centres, radii = ball.centre.flat[:64], ball.radii.flat[:64]
+        if function == "sqrt" or (np.minimum(abs(centres), abs(centres - 1)) <= 2 * radii).all():
+            self.noted.add(ball.centre.tobytes())
+        return super().apply(function, ball)
+
+
 class FirstPass:
     def __init__(self, batching: Batching) -> None:
         self._batching = batching
         self._tries: list[FloatBalls] | None = None
         """Those that are of use on this network, once that is known."""
+        self._harmless: set[bytes] = set()
+        """What was noted on a row whose results were irrational anyway, such as a BatchNorm's variances."""
 
     def outputs(self, batch: Batch, run: Run) -> dict[str, Any] | None:
         """None if the exact run must be made now. It is the one to report any fault of the input."""
@@ -52,12 +67,15 @@ class FirstPass:
             if self._tries is None:
                 self._tries = []
                 self._tries = self._useful(row, run)
-            elif not _irrational(row, run):
-                return None
             if self._tries and self._batching.independent(batch):
                 # The caller may overwrite its own arrays before the exact run.
                 held = {name: real(batch.values[name]) for name in batch.raw}
-                return _estimates(replace(batch, values=batch.values | held), run, self._tries)
+                first, *others = self._tries
+                noting = _Noting(first.splits)
+                outputs = _estimates(replace(batch, values=batch.values | held), run, [noting, *others])
+                # A rational result must come as an exact array.
+                if noting.noted <= self._harmless or _irrational(row, run):
+                    return outputs
         return None
 
     def _useful(self, row: Batch, run: Run) -> list[FloatBalls]:
@@ -67,7 +85,7 @@ class FirstPass:
             return []
 
         def settles(arithmetic: FloatBalls) -> bool:
-            outputs = _estimates(row, run, [arithmetic])
+            outputs = _estimates(row, run, [_Noting(arithmetic.splits, self._harmless)])
             return all(rounded_alike(outputs[name].rough, "float32")[1].mean() >= 0.9 for name in reals)
 
         return list(filter(settles, TRIES))

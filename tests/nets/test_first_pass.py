@@ -154,6 +154,12 @@ def test_a_rational_batch_stays_exact_after_an_irrational_one():
     assert type(net.forward(abs(X))) is Estimate
 
 
+def test_so_does_a_logarithm_of_ones():
+    net = exact.Net(Graph({"x": (None, 6)}, (Node("Log", ("x",), ("y",)),), {}, ("y",)))
+    assert type(net.forward(abs(X) + 2)) is Estimate
+    assert net.forward(np.ones(X.shape)).tolist() == [[0] * 6] * len(X)
+
+
 def test_bounds_that_overflow_on_both_sides_settle_nothing():
     steps = Node("Sigmoid", ("x",), ("s",)), Node("Add", ("s", "x"), ("t",)), Node("Sub", ("t", "x"), ("y",))
     net = exact.Net(Graph({"x": (None, 6)}, steps, {}, ("y",)))
