@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +13,11 @@ from exact.capture.trees import flattened, mapped
 
 Operator = Any
 """One overload, such as torch.ops.aten.add.Tensor."""
-_PLAIN = {"mm", "bmm", "addmm", "_softmax", "sum", "mean", "amax"}
+_PLAIN = {
+    *("mm", "bmm", "addmm", "matmul", "_softmax", "_log_softmax", "logsumexp"),
+    *("sum", "mean", "amax", "argmax", "triu", "tril", "masked_fill", "native_layer_norm"),
+}
+"""Like the pointwise operators, these only pass their operands' sizes on."""
 
 
 class _Blank(torch.Tensor):  # type: ignore[misc]
@@ -77,20 +81,30 @@ def mutates(op: Operator) -> bool:
 def outline(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """The results, as tensors of which only the shapes and dtypes count."""
     with untraced():
-        # Meta kernels import the compiler, which takes seconds. So a small, plain step is run on ones.
-        small = all(x.numel() <= 1 << 15 for x in flattened(args, torch.Tensor))
-        if small and not kwargs and (torch.Tag.pointwise in op.tags or op._opname in _PLAIN):
+        # Many meta kernels import the compiler, which takes seconds. So a plain step is run on a few ones.
+        if not kwargs and (torch.Tag.pointwise in op.tags or op._opname in _PLAIN):
             with suppress(RuntimeError):  # the CPU lacks it for this dtype
-                return op(*mapped(partial(_ones, "cpu"), args, torch.Tensor))
-        args, kwargs = mapped(partial(_ones, "meta"), (args, kwargs), torch.Tensor)
+                if (result := _in_miniature(op, args)) is not None:
+                    return result
+        args, kwargs = mapped(lambda x: _meta(x.shape, x.dtype), (args, kwargs), torch.Tensor)
         if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
             kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
         return op(*args, **kwargs)
 
 
-def _ones(device: str, like: Any) -> Any:
-    made = torch.empty(like.shape, dtype=like.dtype, device=device)
-    return made if made.is_meta else made.fill_(1)
+def _in_miniature(op: Operator, args: Any) -> Any:
+    """The outline, from a run in which each size stands for one of the real ones. None if there are many."""
+    sizes = sorted({0, 1, *(n for x in flattened(args, torch.Tensor) for n in x.shape)})
+    if len(sizes) > 8 or any(len(sizes) ** x.ndim > 2**18 for x in flattened(args, torch.Tensor)):
+        return None
+    small = mapped(lambda x: torch.ones([*map(sizes.index, x.shape)], dtype=x.dtype), args, torch.Tensor)
+    if op._opname == "native_layer_norm":
+        small = small[0], [*map(sizes.index, small[1])], *small[2:]
+    return mapped(lambda y: _meta([sizes[n] for n in y.shape], y.dtype), op(*small), torch.Tensor)
+
+
+def _meta(shape: Sequence[int], dtype: torch.dtype) -> Any:
+    return torch.empty(shape, dtype=dtype, device="meta")
 
 
 def decomposition(op: Operator) -> Callable[..., Any] | None:
