@@ -220,6 +220,9 @@ def _origins(
         return {0: (attributes["perm"] or range(rank)[::-1])[axis] % rank}
     if node.op == "Dense":
         return {0: axis} if axis < rank - 1 else None
+    if node.op == "GatherElements":
+        lined_up = axis != attributes["axis"] % rank and first[axis] == shapes[name][axis]
+        return aligned if lined_up else None
     if node.op in ("MatMul", "Gemm"):
         if min(ranks[0], ranks[1]) < 2 or attributes.get("transA") or attributes.get("transB"):
             return None

@@ -24,6 +24,7 @@ FUNCTIONS = {
     "along a row axis": lambda x: x.softmax(1).cumsum(2).flip(0),
     "joins": lambda x: torch.cat([-x[..., 4:], x[..., :4]], -1) + torch.cat(x.chunk(2, 2)[::-1], 2),
     "sorts": lambda x: x.gather(-1, x.cos().topk(3).indices) + x.topk(3).values,
+    "fewer indices than rows": lambda x: x.exp().gather(-1, x[:, 1:, :4, :3].argsort(-1)),
     "images": lambda x: F.max_pool2d(F.conv2d(x, x[:, :, :3, :3], padding=1), 2).tril(),
 }
 
@@ -54,3 +55,11 @@ def test_one_query_needs_one_row_of_scores():
     part = restricted(graph, shapes_of(graph, graph.inputs), ((0, (1,)), (1, (2,)), (2, (3,))))
     shapes = shapes_of(part, part.inputs)
     assert [shapes[node.outputs[0]] for node in part.nodes if node.op == "Softmax"] == [(1, 1, 1, 6)]
+
+
+def test_one_row_of_a_loss_needs_one_row_of_logits():
+    args = torch.randn(6, 8), torch.arange(6)
+    graph = exact.load(lambda x, t: F.cross_entropy(x, t, reduction="none"), example=args).graph
+    part = restricted(graph, shapes_of(graph, graph.inputs), ((0, (4,)),))
+    shapes = shapes_of(part, part.inputs)
+    assert [shapes[node.outputs[0]] for node in part.nodes if node.op == "LogSoftmax"] == [(1, 8)]
