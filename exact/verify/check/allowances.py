@@ -20,6 +20,8 @@ from exact.verify.edits.search import Diagnosis
 from exact.verify.residuals import Mask, gaps, same, share
 
 Edits = Callable[[Allowance | None], Diagnosis]
+REPLAYED = 2**16
+"""With more inputs than this, a recipe is sought only where the verdict depends on finding one."""
 ALLOWED_CAUSES = {
     Allowance.STEPS: (
         "narrow intermediates",
@@ -55,7 +57,8 @@ def conclude(rows: Rows, outside: Mask, may_hide: bool, edits: Edits) -> tuple[C
         hidden, swamped = _blind_spots(rows, allowance := Allowance.NONE, may_hide)
     if allowance == Allowance.FLUSH and rows.observed.any():  # flushing gives zeros, not just any tiny result
         hidden = _blind_spots(rows, allowance, may_hide)[0]
-    replayable = rows.observed.size <= 64 and is_algebraic(rows.used) and rows.used
+    small = rows.observed.size <= 64 and rows.given <= REPLAYED
+    replayable = small and is_algebraic(rows.used) and rows.used
     found = list(islice(_reproducing(rows), 1)) if hidden or swamped or replayable else []
     correct = rounded(rows.reference, rows.floats.output, rows.floats.cast_mode)
     if hidden and not found and not same(rows.observed, correct).all():

@@ -21,26 +21,29 @@ from exact.verify.check.records import Check
 
 FEW, MANY = 2**10, 2**21
 """With at most FEW elements given, no value on the way is large. Past MANY, given or on the way, the full
-measurement is the leaner one, as it works on some rows at a time."""
+measurement is the leaner one, as it works on some rows at a time. That is no help with a loss, which is one
+number."""
 PART = 2**17
 """Samples are screened in parts, each with about so many elements in its widest value."""
 
 
 def quickly(net: Net, x: object, observed: object, declaration: Declaration) -> Check | None:
     """None leaves the question to `measure`."""
-    values, graph = as_numpy(observed), net.graph
+    values = np.asarray(observed) if isinstance(observed, np.floating) else as_numpy(observed)
+    graph = net.graph
     given = [values, *arrays_of(x)]
     if not all(type(each) is np.ndarray for each in given) or not is_float(values.dtype):
         return None
     size = sum(math.prod(each.shape) for each in (*given, *graph.constants.values()))
-    if size > MANY or (floats := screen_recipe(net, x, values, declaration, "observed")) is None:
+    most = MANY if values.size > 1 else math.inf
+    if size > most or (floats := screen_recipe(net, x, values, declaration, "observed")) is None:
         return None
     # The details come later from `measure`, which may refuse a quantizing recipe or leave a decision open.
     if floats.quantizes or decided_values(graph):
         return None
     parts = [(x, values)]
     if size > FEW:
-        if (width := Whole(net, x, main_recipe(graph, floats)).width) > MANY:
+        if (width := Whole(net, x, main_recipe(graph, floats)).width) > most:
             return None
         if width > PART and _is_by_rows(net, x, values):
             parts = [

@@ -1,5 +1,6 @@
 """A few of a network's inputs, and the errors of imitated kernels on them."""
 
+import math
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from exact.verify import residuals
 from exact.verify.bounds.honest import step_recipes
 from exact.verify.bounds.interval import Doubles
 from exact.verify.check import findings
+from exact.verify.check.arguments import arrays_of
 from exact.verify.check.decisions import Decider, Decisions
 from exact.verify.check.imitation import Allowance, Imitation
 from exact.verify.check.products import PRODUCTS, has_convolution
@@ -50,6 +52,11 @@ class Rows:
         """Those of the inputs `x`, whose outputs have these places."""
         arrays = ("observed", "reference", "scale", "level", "choice")
         return replace(self, x=x, **{name: getattr(self, name)[places] for name in arrays})
+
+    @property
+    def given(self) -> int:
+        """The elements in the inputs."""
+        return sum(math.prod(x.shape) for x in arrays_of(self.x))
 
     @cached_property
     def spoiled(self) -> Mask:
@@ -92,7 +99,8 @@ class Rows:
         if allowance not in self._imitated:
             runs = range(6 if distinct(self.reference).sum() >= 64 else 24)
             kernels = [Imitation(self.main, allowance, i, self.allowances) for i in runs]
-            large = len(self.observed) >= 2**11  # in small runs threads only wait for the GIL
+            # In small runs threads only wait for the GIL.
+            large = len(self.observed) >= 2**11 or self.given >= 2**17
             results = np.array(spread(self.run, kernels) if large else list(map(self.run, kernels)))
             errors = np.where(same(results, self.reference), 0, results - self.reference)
             self._imitated[allowance] = errors, reach_of(errors, [self.scale, self.level])

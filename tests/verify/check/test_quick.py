@@ -42,3 +42,15 @@ def test_rows_that_depend_on_each_other_are_not_screened_apart():
     net = exact.load(torch.nn.Softmax(0), input_shape=(512,))
     assert exact.check(net, x, x.softmax(0))
     assert not exact.check(net, x, torch.cat([half.softmax(0) for half in x.chunk(2)]))
+
+
+def test_a_loss_of_any_size_is_screened(monkeypatch):
+    monkeypatch.setattr("exact.verify.check.quick.MANY", 100)
+    x = np.random.default_rng(0).normal(size=(40, 50)).astype(np.float32)
+
+    def loss(x):
+        return (x * x).mean()
+
+    assert "worst" not in vars(result := exact.check(loss, x, loss(x)))
+    assert result.worst.exact == exact.array(x * x.astype(float)).sum() / x.size
+    assert exact.check(loss, x, (x * x).sum() / np.float32(x.size - 1)).verdict == "wrong"
