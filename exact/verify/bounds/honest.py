@@ -9,6 +9,7 @@ difference out; take a variance in one pass; and miss a function by its limit.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.functions.record import LIBM
+from exact.nets.operators.operands import along
 from exact.verify.bounds import functions, interval
 from exact.verify.bounds.interval import Doubles, Interval, corners, floats_of
 from exact.verify.bounds.recipe import TF32, Bounds, quietly
-from exact.verify.bounds.sums import with_bias
+from exact.verify.bounds.sums import Add, total_of, with_bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,10 @@ def _from_sums(x: Interval, *values: Value, gain: Doubles | float = 1.0) -> _Fus
         return _Fusable(x.lower, x.upper)
     mass = np.broadcast_to(sum(np.asarray(s.mass) for s in sums) * gain, x.shape)
     return _Fusable(x.lower, x.upper, max(s.terms for s in sums), mass, sum(s.inputs for s in sums))
+
+
+def _running(start: int, terms: Doubles) -> Doubles:
+    return terms.cumsum(-1)[..., start:]
 
 
 def typed_kernel(floats: Floats, dtype: str) -> Floats:
@@ -134,7 +140,7 @@ class Honest(Bounds):
         return _Fusable(result.lower, result.upper, n, np.broadcast_to(size, result.shape), inputs)
 
     @quietly
-    def sum(self, x: Value) -> Interval:
+    def sum(self, x: Value, add: Add = total_of) -> Interval:
         """Four more roundings cover a running mean.
 
         A softmax that rescales as it goes gives each term up to n more factors, in its numerator too. The
@@ -143,14 +149,23 @@ class Honest(Bounds):
         terms = self._operand(x)
         rescaling = functions.RESCALING * functions.library_unit(self.floats.accumulate) * x.shape[-1]
         relative = 4 * self.summation.unit + self.rescales * math.expm1(min(rescaling, 700))
-        spare = relative * terms.magnitude.sum(-1)
+        total, spare = self.summation.sum(terms, add), relative * add(terms.magnitude)
         if isinstance(x, _Fusable) and x.squared and x.operands is not None:
             # Σ(x − μ)² taken as Σx² − nμ² errs by a multiple of Σ(|x| + |μ|)², and may be ∞ − ∞.
             squares = self._step(Interval.of(np.square(x.operands))).upper
-            most = self.summation.sum(Interval.of(squares)).upper
+            most = self.summation.sum(Interval.of(squares), add).upper
             spare = spare + (self.summation.growth(x.shape[-1] + 4) + 4 * self.unit) * most
-            terms = terms.unknown_where(np.isinf(most)[..., None])
-        return self._step(self.summation.sum(terms).widen(0.0, spare))
+            total = total.unknown_where(np.isinf(most))
+        return self._step(total.widen(0.0, spare))
+
+    def prefix_sums(self, x: Value) -> Value:
+        """Those of nearly the same length share a bound, since a sum is one of more terms that are zero."""
+        parts, start, (*lead, count) = [], 0, x.shape
+        while start < count:
+            stop = min(start + start // 16 + 1, count)
+            parts.append(self.sum(along(x, len(lead), slice(stop)), partial(_running, start)))
+            start = stop
+        return self.join(parts, len(lead))
 
     @quietly
     def add(self, a: Value, b: Value) -> Interval:

@@ -6,12 +6,20 @@ P(1 − u)^d − N(1 + u)^d and P(1 + u)^d − N(1 − u)^d, underflow aside. Th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from exact.formats import Format
 from exact.verify.bounds.interval import EPSILON, TINY, Doubles, Interval, rising
+
+Add: TypeAlias = Callable[[Doubles], Doubles]
+
+
+def total_of(terms: Doubles) -> Doubles:
+    return np.asarray(terms.sum(-1))
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,9 @@ class Summation:
             return total, size
         return with_bias(total, size, bias)
 
-    def sum(self, x: Interval) -> Interval:
-        return self.enclose(x.map(lambda end: end.sum(-1)), self._size(x).sum(-1), x.shape[-1])
+    def sum(self, x: Interval, add: Add = total_of) -> Interval:
+        """`add` may give several sums, each of some of the terms."""
+        return self.enclose(x.map(add), add(self._size(x)), x.shape[-1])
 
     def enclose(self, total: Interval, size: Doubles, n: int, spare: Doubles | float = 0.0) -> Interval:
         """From y = P − N and S = P + N: the ends are y·a ∓ S·b, which rise with y."""

@@ -18,7 +18,7 @@ from exact.formats import Format
 from exact.functions import FUNCTIONS, function_named
 from exact.verify.bounds import functions
 from exact.verify.bounds.honest import typed_kernel
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import TINY, Doubles, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
 from exact.verify.reference import Reference, narrowest
@@ -40,6 +40,8 @@ class Allowance(IntEnum):
 
 
 ORDERS = ("sequential", "reversed", "lanes:2", "sequential", "lanes:8", "lanes:3")
+OWN_SUMS = 64
+"""At most so many of a row's running sums go through the engine."""
 
 
 def is_algebraic(used: set[str]) -> bool:
@@ -48,8 +50,6 @@ def is_algebraic(used: set[str]) -> bool:
 
 
 class Imitation(Reference):
-    prefix_sums = None  # type: ignore[assignment]
-
     def __init__(
         self, floats: Floats, allowance: Allowance, seed: int, allowances: bool = True, gain: int = 1
     ) -> None:
@@ -127,6 +127,25 @@ class Imitation(Reference):
         scale, terms = self._scale(), self._operand(x)
         total = rounded(self.adder.sum(terms * scale), "float64") / scale
         return self._step(self._amplified(total, lambda: terms.sum(-1)))
+
+    def prefix_sums(self, x: Value) -> Doubles:
+        """Evenly spaced ones are sums of their own, in this kernel's order. The others are a loop's, and take
+        a share of the error of the next such sum."""
+        terms = self._operand(x)
+        finite, places = np.where(np.isfinite(terms), terms, 0), np.arange(terms.shape[-1])
+        ends = places[:: -(len(places) // OWN_SUMS + 1)][::-1]
+        scales = rounded(self.random.uniform(0.5, 1, len(ends)), "float32")
+        own = rounded(self.adder.dot(finite, (places <= ends[:, None]) * scales[:, None]), "float64") / scales
+        running, mass = self._running(finite), np.abs(finite).cumsum(-1) + TINY
+        rates = (own - running[..., ends]) / mass[..., ends]
+        totals = running + mass * rates[..., np.searchsorted(ends, places)] + (terms - finite).cumsum(-1)
+        return self._step(self._amplified(totals, lambda: terms.cumsum(-1)))
+
+    def _running(self, terms: Doubles) -> Doubles:
+        """A loop's sums, with each addition's error taken as if those before had made none."""
+        scale, totals = self._scale(), terms.cumsum(-1)
+        added = rounded((totals - terms) * scale, self.wide, self.mode) + terms * scale
+        return np.asarray(totals + (rounded(added, self.wide, self.mode) - added).cumsum(-1) / scale)
 
     def add(self, a: Value, b: Value) -> Doubles:
         """Its operands are rounded too, as when a kernel multiplies (a + b)·c out."""

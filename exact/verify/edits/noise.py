@@ -111,7 +111,22 @@ class Noise:
         n = x.shape[-1]
         # Equal terms round alike, and pile up an error of n·u/4. A tensor core cuts any terms toward zero.
         evenness = 4 if alignment_bits(step.floats) else finite(np.square(size) / (n * self._squares(i))) ** 2
-        return np.asarray(size * wide.unit_roundoff * (2 + n / 4 * np.minimum(evenness, 4)))
+        piled = size * wide.unit_roundoff * (2 + n / 4 * np.minimum(evenness, 4))
+        return np.asarray(piled + self._absorbed(i))
+
+    def _absorbed(self, i: int) -> Doubles:
+        """A loop loses each term that is too small for its total, as in the tail of sorted probabilities."""
+        step = self.tape.steps[i]
+        factors = [finite(self.tape.values[j]) for j in step.operands[:2]]
+
+        def tiny(terms: Doubles) -> Doubles:
+            totals = terms.cumsum(-1) if step.op == "prefix_sums" else terms.sum(-1, keepdims=True)
+            return np.where(np.abs(terms) < np.abs(totals) * step.floats.accumulate.unit_roundoff, terms, 0)
+
+        if step.op != "dot":
+            return np.abs(step.run(tiny(*factors)))
+        x, w = factors
+        return np.asarray(np.abs(contract(tiny(x), w)) + np.abs(contract(x, tiny(w))))
 
     def _cancelled(self, i: int) -> Doubles | float:
         """What cancels where Σ(x − μ)² is taken as Σx² − nμ²."""

@@ -121,12 +121,18 @@ class Spreads(Arithmetic):
         variance = self._summed(_squares(x.value).sum(-1), total, terms, terms / 32)
         return Spread(total, variance if x.variance is None else variance + x.variance.sum(-1))
 
-    def _summed(self, squares: Any, total: Doubles, terms: int, factor: float) -> Singles:
+    def prefix_sums(self, x: Value) -> Spread:
+        x = self.lift(x)
+        totals, terms = x.value.cumsum(-1), np.arange(1, x.shape[-1] + 1)
+        variance = self._summed(_squares(x.value).cumsum(-1), totals, terms, terms / 32)
+        return Spread(totals, variance if x.variance is None else variance + x.variance.cumsum(-1))
+
+    def _summed(self, squares: Any, total: Doubles, terms: Any, factor: Any) -> Singles:
         """`HonestErrors` takes σ² to be at least u²·n/8·max(Σt², (Σt)²), and `factor` is at most n/8."""
-        self.has_margin |= terms >= LONG
+        self.has_margin |= bool(np.any(terms >= LONG))
         variance: Singles = _squares(total)
         np.maximum(variance, squares, out=variance)
-        variance *= factor if terms >= LONG else STEP
+        variance *= np.where(terms >= LONG, factor, STEP).astype(np.float32)
         return variance
 
     def add(self, a: Value, b: Value) -> Spread:
