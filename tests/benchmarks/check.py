@@ -99,6 +99,14 @@ def attention(reference, dtype, fault=False):
     )
 
 
+def function(name, reference, *args):
+    def theirs():
+        compare(y, reference(*(x.double() if x.is_floating_point() else x for x in args)))
+
+    y = reference(*args)
+    return Case(name, lambda: exact.check(reference, args, y), PEER, theirs, COST, main=True)
+
+
 def cases():
     torch.manual_seed(0)
     yield dense(512, 768, 3072, torch.float32)
@@ -114,6 +122,8 @@ def cases():
         nn.Sequential(nn.Linear(784, 256), nn.GELU(), nn.Linear(256, 10)),
         (512, 784),
     )
+    logits, labels = torch.randn(256, 32000), torch.randint(32000, (256,))
+    yield function("Cross-entropy, 256×32,000", nn.functional.cross_entropy, logits, labels)
 
     if find_spec("transformers"):
         yield language_model()
