@@ -60,7 +60,7 @@ class FloatBall:
 
     @property
     def radii(self) -> Doubles:
-        return np.broadcast_to(self.radius, self.shape)
+        return self.radius if isinstance(self.radius, np.ndarray) else np.broadcast_to(0.0, self.shape)
 
     def arrange(self, move: Move) -> "FloatBall":
         centre = np.asarray(move(self.centre))
@@ -185,7 +185,9 @@ class FloatBalls(Arithmetic):
         """Where one is certainly the greater it keeps its own radius, so that a ReLU's zero is exact."""
         a, b = FloatBall.of(a), FloatBall.of(b)
         lead, reach = a.centre - b.centre, (a.radius + b.radius) * SLACK
-        radius = np.maximum(a.radius * (lead >= -reach), b.radius * (lead <= reach))
+        radius = a.radius * (lead >= -reach)
+        if not b.is_exact:
+            radius = np.maximum(radius, b.radius * (lead <= reach))
         return FloatBall(np.asarray(np.maximum(a.centre, b.centre)), np.asarray(radius))
 
     def apply(self, function: str, x: Value) -> FloatBall:

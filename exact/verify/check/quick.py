@@ -23,7 +23,7 @@ FEW, MANY = 2**10, 2**21
 """With at most FEW elements given, no value on the way is large. Past MANY, given or on the way, the full
 measurement is the leaner one, as it works on some rows at a time. That is no help with a loss, which is one
 number."""
-PART = 2**17
+PART = 2**18
 """Samples are screened in parts, each with about so many elements in its widest value."""
 
 
@@ -57,6 +57,6 @@ def quickly(net: Net, x: object, observed: object, declaration: Declaration) -> 
 
 def _is_by_rows(net: Net, x: object, observed: NDArray[Any]) -> bool:
     """Whether each row of the result comes from the same row of the one input."""
-    if not isinstance(x, np.ndarray) or net.batch(x).shape != x.shape:
+    if not isinstance(x, np.ndarray) or (batch := net.batch(x)).shape != x.shape:
         return False
-    return observed.shape[:1] == x.shape[:1] and net.separates(x)
+    return observed.shape[:1] == x.shape[:1] and net.separates(batch)

@@ -63,7 +63,7 @@ def _weightiest(x: Doubles, w: Doubles) -> tuple[Doubles, Doubles]:
     return x.take(kept, -1), w.take(kept, -1) if w.flags.c_contiguous else w.T[kept].T
 
 
-def _rounded(value: Doubles, *carried: Any, own: float = STEP) -> Spread:
+def _rounded(value: Doubles, *carried: Any, own: Any = STEP) -> Spread:
     """With the variance of its own rounding, and that which each operand passes on."""
     variance = _squares(value)
     variance *= own
@@ -149,11 +149,10 @@ class Spreads(Arithmetic):
 
     def divide(self, a: Value, b: Value) -> Spread:
         a, b = self.lift(a), self.lift(b)
-        quotient = a.value / b.value
-        through_b = _passed(b, 1 / b.value)
-        return _rounded(
-            quotient, _passed(a, 1 / b.value), None if through_b is None else through_b * _squares(quotient)
-        )
+        reciprocal = 1 / b.value
+        through_b = _passed(b, reciprocal)  # as a share of the quotient's square, like its own rounding
+        own = STEP if through_b is None else STEP + through_b
+        return _rounded(a.value / b.value, _passed(a, reciprocal), own=own)
 
     def power(self, base: Value, exponent: Value) -> Spread:
         base, exponent = self.lift(base), self.lift(exponent)
