@@ -1,6 +1,7 @@
 """Layers are rows × terms × outputs. The NumPy loop adds one outer product at a time, from operands that
 were rounded and transposed beforehand, and in ml_dtypes' arrays for narrow formats. Its bits must equal ours.
 Another order of addition may cost 3× the plain one. Tensor cores have a peer only if `mmasim` is installed.
+The cast of ml_dtypes rounds a float64 twice, so it does not always give our bits.
 """
 
 import importlib.util

@@ -1,5 +1,5 @@
-"""Exact runs of published models, from float32 inputs to outputs rounded to float32. The peer is python-
-flint, with its weights converted beforehand: `fmpq_mat`, or `arb_mat` at 128 bits for an irrational model.
+"""Exact runs of published models, from float32 inputs to outputs rounded to float32. The peer is
+python-flint, with its weights converted beforehand: `fmpq_mat`, or `arb_mat` at 128 bits if irrational.
 An irrational run keeps a copy of a NumPy input, and none of an exact array. Exact numbers lengthen with
 each layer, so ten times the depth may cost a hundred times as much."""
 
