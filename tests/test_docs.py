@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "reports" / "README.md"])
-OPTIONAL = {"dask", "distributed", "ortools", "sklearn", "skl2onnx", "torch"}
+OPTIONAL = {"dask", "distributed", "ortools", "scipy", "sklearn", "skl2onnx", "torch"}
 
 
 def examples(page):

@@ -9,9 +9,10 @@ import pytest
 
 import exact
 from exact.capture.arguments import Arguments
-from exact.capture.torch.observer import Observer
-from exact.capture.torch.runs import Code
 from tests.capture.real import Custom, assert_same, captured, normal, torch
+
+from exact.capture.torch.observer import Observer  # isort: skip
+from exact.capture.torch.runs import Code  # isort: skip
 
 nn, F = torch.nn, torch.nn.functional
 
