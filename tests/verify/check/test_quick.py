@@ -28,20 +28,26 @@ def test_details_are_those_of_the_arrays_as_they_were_given(use):
     assert result.assumptions and not hasattr(result, "first")
 
 
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr("exact.verify.check.quick.PART", 2**17)
+
+
 @pytest.mark.parametrize("row", [0, 5000, 11999])
-def test_one_output_that_is_off_in_any_part_does_not_hold(row):
+def test_one_output_that_is_off_in_any_part_does_not_hold(row, small_parts):
     net, x, y = problem(12000)
     assert "worst" not in vars(exact.check(net, x, y))
     y[row, 3] += 1e-3
     assert exact.check(net, x, y).verdict == "wrong"
 
 
-def test_rows_that_depend_on_each_other_are_not_screened_apart():
+def test_rows_that_depend_on_each_other_are_not_screened_apart(small_parts):
     torch = pytest.importorskip("torch")
     x = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
     net = exact.load(torch.nn.Softmax(0), input_shape=(512,))
     assert exact.check(net, x, x.softmax(0))
     assert not exact.check(net, x, torch.cat([half.softmax(0) for half in x.chunk(2)]))
+    assert not exact.check(net, x, torch.cat([half.double().softmax(0).float() for half in x.chunk(2)]))
 
 
 def test_a_loss_of_any_size_is_screened(monkeypatch):
