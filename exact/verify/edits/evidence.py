@@ -213,7 +213,7 @@ class _Null:
                     few.append(np.abs(pieces[pieces != 0]))
                 else:
                     scatter += total
-            if (most := noise.drift(i)) is not None:
+            if (most := noise.drift[i]) is not None:
                 drift += finite(np.abs(gradient) * most).sum()
             if not against and _may_mimic(tape, i, run):
                 limit = tape.steps[i].format.unit_roundoff * np.abs(tape.values[i])

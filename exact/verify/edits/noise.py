@@ -45,6 +45,11 @@ class Noise:
         return [self._scatter(i) if live else None for i, live in enumerate(self.tape.live)]
 
     @cached_property
+    def drift(self) -> list[Doubles | None]:
+        """For each step, how far it may move all its results the same way."""
+        return [self._drift(i) for i in range(len(self.tape.steps))]
+
+    @cached_property
     def deviations(self) -> Doubles:
         """Of each output."""
         return np.sqrt(variances(self.tape, self.scatter.__getitem__))
@@ -97,8 +102,7 @@ class Noise:
         scales = any(tape.steps[j].op in ("multiply", "divide") for j in readers)
         return np.asarray(np.abs(value) * (format.unit_roundoff / 2) if scales else error / 2)
 
-    def drift(self, i: int) -> Doubles | None:
-        """How far the step may move all its results the same way."""
+    def _drift(self, i: int) -> Doubles | None:
         tape, step = self.tape, self.tape.steps[i]
         if step.op not in ROUNDING:
             return None
