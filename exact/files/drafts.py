@@ -115,7 +115,7 @@ class Draft:
             for k, v in graph.constants.items()
             if not is_discrete(v)
         }
-        return replace(graph, constants={**graph.constants, **reals})
+        return graph.with_constants(reals)
 
     def _graph(self, outputs: Iterable[str], given: dict[str, Any]) -> Graph:
         """With these constants in place of the nodes that make them."""

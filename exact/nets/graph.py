@@ -148,6 +148,10 @@ class Graph:
     def names(self) -> set[str]:
         return {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
 
+    def with_constants(self, constants: Mapping[str, Value]) -> "Graph":
+        """These are added, or take the place of those with their names."""
+        return replace(self, constants={**self.constants, **constants})
+
     def pruned(self) -> "Graph":
         """Without the nodes and constants that no output needs."""
         needed, kept = set(self.outputs), []

@@ -321,7 +321,7 @@ def in_tiles(net: Net) -> Net:
     large = {name: Tiled(w.floats, w.stored) for name, w in held.items() if w.floats is not None}
     if not large or type(net) is not Net or net.origin:
         return net
-    return Net(replace(net.graph, constants={**net.graph.constants, **large}))
+    return Net(net.graph.with_constants(large))
 
 
 def outputs_of(net: Net, x: object, arithmetic: Arithmetic | None = None) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def tightened(net: Net, x: object, floats: Floats, plain: Interval, honest: bool
         return plain
     both, least = np.concatenate([np.eye(len(outputs)), -np.eye(len(outputs))]), []
     entries = stages.size + len(outputs) * (len(outputs) + flat.size)  # for each row
-    for part in spans(len(rows), max(MOST_ENTRIES // entries, 1)):
+    for part in spans(len(rows), MOST_ENTRIES // entries):
         found = relax(stages, whole_range(stages, inputs.lower[part], inputs.upper[part]))
         least.append(found.lowest(outputs, both)[0])
     lower, negated = (side[:, places].ravel() for side in np.split(np.concatenate(least), 2, axis=1))

@@ -117,7 +117,7 @@ def _weights(net: Net, node: Node, floats: Floats, scheme: Scheme | None) -> Ite
     name, graph = node.inputs[1], net.graph
 
     def having(weights: Value) -> Net:
-        return Net(replace(graph, constants={**graph.constants, name: weights}))
+        return Net(graph.with_constants({name: weights}))
 
     if scheme is not None:
         if node.op != "Dense":

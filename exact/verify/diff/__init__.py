@@ -26,7 +26,7 @@ from exact.verify.diff.attempts import align
 from exact.verify.diff.counterexamples import SLIGHT, beyond_noise, further_trials, off_the_path
 from exact.verify.diff.first_difference import first_without_partner
 from exact.verify.diff.inputs import Trials, drawn, given
-from exact.verify.diff.noise import Noise, with_constants
+from exact.verify.diff.noise import Noise
 from exact.verify.diff.outputs import split
 from exact.verify.diff.reasons import ELSEWHERE, notes_on, verdict_on
 from exact.verify.diff.records import Diff
@@ -141,6 +141,6 @@ def _noise(pair: Pair, found: After | None, storage: Storage) -> tuple[Noise, Ne
     clean = bool(found and found.clean)
     if found and not clean and (off := found.findings.repairs()):
         noise = Noise.of_repairs(off, storage)
-        return noise, with_constants(pair.b.graph, noise.repairs)
+        return noise, Net(pair.b.graph.with_constants(noise.repairs))
     folded = clean or len(real_constants(pair.a)) > len(storage.weights)
     return Noise.of_changes(pair.a, pair.b, storage, folded), pair.b if clean else None

@@ -22,7 +22,7 @@ def with_infinite_masks(net: Net) -> Net:
         if any((part <= least).any() for part in float_tiles(value)):
             floats = floats_of(value)
             masks[name] = extended(np.where(floats <= least, -np.inf, floats).astype(floats.dtype))
-    return Net(replace(net.graph, constants={**net.graph.constants, **masks})) if masks else net
+    return Net(net.graph.with_constants(masks)) if masks else net
 
 
 def with_scales_last(net: Net) -> Net:

@@ -8,7 +8,7 @@ For formats narrower than float64 those runs are in float64, and only the input 
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -113,7 +113,7 @@ class Noise:
         before, after = (_outputs(pair, net, x, arithmetic) for net in pair.nets)
         references = [before]
         if self.repairs:
-            repaired = with_constants(pair.graph_at(pair.b, x), self.repairs)
+            repaired = Net(pair.graph_at(pair.b, x).with_constants(self.repairs))
             references.append(_outputs(pair, repaired, x, arithmetic))
         return _distances(after, *references), [before, after]
 
@@ -147,10 +147,6 @@ def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
     return np.array([each.max(axis=1, initial=0) for each in nearest])
 
 
-def with_constants(graph: Graph, constants: Mapping[str, Value]) -> Net:
-    return Net(replace(graph, constants={**graph.constants, **constants}))
-
-
 def _moved(graph: Graph, moves: Mapping[str, Array], rng: np.random.Generator) -> Iterator[Net]:
     """A graph that was captured for another path may lack some of the weights."""
     constants = real_constants(Net(graph))
@@ -158,4 +154,4 @@ def _moved(graph: Graph, moves: Mapping[str, Array], rng: np.random.Generator) -
     for _ in range(DRAWS):
         sides = {name: moved_both_ways(constants[name], moves[name], rng) for name in shared}
         for side in (0, 1):
-            yield with_constants(graph, {name: both[side] for name, both in sides.items()})
+            yield Net(graph.with_constants({name: both[side] for name, both in sides.items()}))

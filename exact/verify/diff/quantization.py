@@ -23,7 +23,6 @@ from exact.rational import Array
 from exact.threads import tiles
 from exact.verify.diff import quantizers
 from exact.verify.diff.inputs import drawn, given
-from exact.verify.diff.noise import with_constants
 from exact.verify.diff.outputs import split
 from exact.verify.diff.records import Diff, QuantizedTensor, Verdict
 from exact.verify.diff.storage import real_constants, recipe_for
@@ -94,7 +93,7 @@ def compare(
     def scored(net: Net) -> Net:
         return replace(whole, b=_in_tiles(net)).scores().b
 
-    repaired = scored(with_constants(after, repairs)) if repairs else pair.b
+    repaired = scored(Net(after.with_constants(repairs))) if repairs else pair.b
     off = {tensor.name for tensor in judged if tensor.status == "off"}
     repairable = not obstacle and not (off if dynamic else off - repairs.keys())
     parts = None
@@ -109,7 +108,7 @@ def compare(
 def _in_tiles(net: Net) -> Net:
     constants = net.graph.constants.items()
     large = {name: q.tiled() for name, q in constants if isinstance(q, Quantized) and tiles(q.shape)[1:]}
-    return in_tiles(with_constants(net.graph, large) if large and type(net) is Net else net)
+    return in_tiles(Net(net.graph.with_constants(large)) if large and type(net) is Net else net)
 
 
 def _verdict(

@@ -103,7 +103,7 @@ class Problem:
 
     def _with_constant(self, value: NDArray[Any]) -> tuple["Problem", str]:
         name, value = fresh("edit", self.graph.names), np.asarray(value)
-        graph = replace(self.graph, constants={**self.graph.constants, name: value})
+        graph = self.graph.with_constants({name: value})
         shapes, leaves = {**self.shapes, name: value.shape}, {**self.leaves, name: value}
         return replace(self, graph=graph, leaves=leaves, shapes=shapes), name
 

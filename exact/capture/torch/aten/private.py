@@ -94,8 +94,9 @@ def outline(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _in_miniature(op: Operator, args: Any) -> Any:
     """The outline, from a run in which each size stands for one of the real ones. None if there are many."""
-    sizes = sorted({0, 1, *(n for x in flattened(args, torch.Tensor) for n in x.shape)})
-    if len(sizes) > 8 or any(len(sizes) ** x.ndim > 2**18 for x in flattened(args, torch.Tensor)):
+    tensors = flattened(args, torch.Tensor)
+    sizes = sorted({0, 1, *(n for x in tensors for n in x.shape)})
+    if len(sizes) > 8 or any(len(sizes) ** x.ndim > 2**18 for x in tensors):
         return None
     small = mapped(lambda x: torch.ones([*map(sizes.index, x.shape)], dtype=x.dtype), args, torch.Tensor)
     if op._opname == "native_layer_norm":
