@@ -68,6 +68,11 @@ class Arguments:
     def with_inputs(self, inputs: Mapping[str, Any]) -> "Arguments":
         return self.replacing({self.paths[name]: value for name, value in inputs.items()})
 
+    def in_float32(self) -> "Arguments":
+        """For code that refuses NumPy inputs in float64, as a module with float32 weights does."""
+        wide = {name: x for name, x in self.inputs.items() if x.dtype == np.float64}
+        return self.with_inputs({name: x.astype(np.float32) for name, x in wide.items()})
+
     def replacing(self, values: Mapping[Path, Any]) -> "Arguments":
         return Arguments(replaced(self.tree, values), self.positional)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from exact.capture.arguments import Arguments
+from exact.capture.arguments import Arguments, signature_of
 from exact.capture.inspection import Findings, inspected
 from exact.capture.numpy import runs
 from exact.capture.numpy.stand_ins import standing_in
@@ -55,6 +55,11 @@ def capture(
     return Capture(graph, dict(zip(paths, graph.outputs, strict=True)), library, found)
 
 
+def annotated_library(function: Function) -> Library | None:
+    """PyTorch, if the function's signature speaks of tensors."""
+    return "PyTorch" if "torch" in sys.modules and "Tensor" in str(signature_of(function)) else None
+
+
 def library_of(function: Function, arguments: Arguments) -> Library:
     """NumPy, unless the function returns tensors, or runs on tensors alone."""
     try:
@@ -66,8 +71,7 @@ def library_of(function: Function, arguments: Arguments) -> Library:
 
 
 def _takes_tensors(function: Function, arguments: Arguments) -> bool:
-    narrow = {name: x.astype(np.float32) for name, x in arguments.inputs.items() if x.dtype == np.float64}
-    for given in arguments, arguments.with_inputs(narrow):
+    for given in arguments, arguments.in_float32():
         with suppress(RunError):
             _run_on_tensors(function, given)
             return True

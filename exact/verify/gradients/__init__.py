@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.capture.arguments import Arguments, required, signature_of, with_arrays
-from exact.capture.code import Library, capture
+from exact.capture.code import Library, annotated_library, capture
 from exact.capture.numpy.trace import Untraceable, is_traced
 from exact.capture.trees import leaves
 from exact.errors import ExactError, RunError
@@ -39,7 +39,7 @@ def gradient(function: Callable[..., Any], upstream: str = "dy") -> Callable[...
         raise ExactError(f"function is a {type(function).__name__}; give a function over arrays")
     if not str(upstream).isidentifier() or upstream in (p.name for p in _parameters(function)):
         raise ExactError(f"upstream is {upstream!r}; give a name that the function's arguments do not have")
-    return Gradient(function, upstream, "PyTorch" if "Tensor" in str(signature_of(function)) else None)
+    return Gradient(function, upstream, annotated_library(function))
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,8 @@ def _graph(function: Callable[..., Any], arguments: Arguments, library: Library 
     try:
         try:
             return capture(function, arguments, library).graph.untyped()
-        except RunError:  # as for a module with float32 weights
-            examples = {name: _example(x) for name, x in arguments.inputs.items()}
-            narrow = {name: x.astype(np.float32) for name, x in examples.items() if x.dtype == np.float64}
-            return capture(function, arguments.with_inputs(examples | narrow), library).graph.untyped()
+        except RunError:
+            examples = arguments.with_inputs({name: _example(x) for name, x in arguments.inputs.items()})
+            return capture(function, examples.in_float32(), library).graph.untyped()
     except (RunError, Untraceable) as error:
         raise type(error)(f"differentiates a function that {error}") from error.__cause__

@@ -1,6 +1,5 @@
 """The functions of a claim as graphs, each captured from a real run in NumPy or in PyTorch."""
 
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.capture.arguments import Arguments
-from exact.capture.code import Library, capture, library_of, real_run
+from exact.capture.code import Library, annotated_library, capture, library_of, real_run
 from exact.capture.inspection import Findings
 from exact.capture.numpy.graphs import is_same_graph
 from exact.capture.numpy.trace import Untraceable, is_traced
@@ -248,11 +247,8 @@ def _forward(callee: Callee, gradient: Gradient) -> Callee:
 def _library(callee: Callee, example: Arrays) -> Library:
     if isinstance(callee.function, Gradient):
         return _library(_forward(callee, callee.function), example)
-    with suppress(ValueError):  # a built-in function has no signature
-        if "torch" in sys.modules and "Tensor" in str(inspect.signature(callee.function)):
-            return "PyTorch"
     try:
-        return library_of(*_call(callee, example, "float64"))
+        return annotated_library(callee.function) or library_of(*_call(callee, example, "float64"))
     except Untraceable as obstacle:  # from a gradient that it takes
         raise Stuck(f"{callee.label} {obstacle}") from None
 
