@@ -12,6 +12,8 @@ from exact.errors import ExactError
 Value: TypeAlias = Any
 """An N-dimensional array of some arithmetic: a NumPy array, or an object with `shape` and `arrange`."""
 
+Doubles: TypeAlias = NDArray[np.float64]
+
 Move: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 """Picks, repeats and reorders elements, and may pad with zeros. It never looks at their values."""
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.formats import Format, round_floats, widen
 from exact.rational import as_numpy
 from exact.rational.reading import is_float
 
-Doubles = NDArray[np.float64]
 Shaping = Callable[[Doubles, np.random.Generator], Doubles]
 
 MASKED = -1e4

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.compiled import kernel
-from exact.functions.record import Doubles
 
 
 @kernel

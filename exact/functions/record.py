@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Doubles: TypeAlias = NDArray[np.float64]
+from exact.arithmetic import Doubles
 
 Rule: TypeAlias = Callable[[Any], Any]
 """A formula in x, which has operator signs, `apply(name)`, `constant(number)` and `pi()`."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from exact.functions.record import Doubles, Error, ScalarFunction, Span, least_between, monotone, periodic
+from exact.arithmetic import Doubles
+from exact.functions.record import Error, ScalarFunction, Span, least_between, monotone, periodic
 
 RELATIVE = 64
 """In unit roundoffs. Vectorised exponentials are built to 20 ulps, which is 40 of them."""

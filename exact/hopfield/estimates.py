@@ -1,18 +1,17 @@
 """Fields in floats, with a rigorous bound on their error. No size of F overflows them."""
 
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.hopfield import rule
 from exact.hopfield.cells import Signs
 from exact.hopfield.functions import Function, Power
 from exact.hopfield.numbers import split
 from exact.hopfield.patterns import Overlaps, Patterns
-
-Doubles: TypeAlias = NDArray[np.float64]
 
 _NO_EXPONENT = -(2**60)
 

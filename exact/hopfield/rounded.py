@@ -12,13 +12,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.floats.cores import CORES
 from exact.formats import Format
 from exact.hopfield import rule
 from exact.hopfield.cells import Signs
 from exact.hopfield.core import Core
-from exact.hopfield.estimates import Doubles
 from exact.hopfield.functions import Exponential, Function, Power
 from exact.hopfield.layout import Neuron
 from exact.hopfield.numbers import Number

@@ -12,9 +12,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Move, Value, reshape
+from exact.arithmetic import Arithmetic, Doubles, Move, Value, reshape
 from exact.functions import function_named
-from exact.functions.record import Doubles
 from exact.nets.operators.formulas import Formula
 from exact.rational import Array, bounds
 from exact.rational.enclosure import Bounds

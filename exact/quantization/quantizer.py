@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError, located
 from exact.formats import FORMATS, Format, round_floats, widen
 from exact.formats.format import dtype_named
@@ -21,7 +22,6 @@ from exact.rational import Enclosure, array, as_numpy
 from exact.rational.reading import read
 from exact.threads import spans, spread
 
-Doubles: TypeAlias = NDArray[np.float64]
 Rounder: TypeAlias = Callable[[Any], Doubles]
 
 _SPAN = 1 << 19

@@ -13,10 +13,11 @@ import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.report import numbers, pictures, scales
 from exact.report.cells import visible
 from exact.report.page import Chart, Heatmap
-from exact.report.scales import Scale, Values
+from exact.report.scales import Scale
 
 POINTS = 1000
 """A longer series keeps the least and greatest of each run of points."""
@@ -76,7 +77,7 @@ class _Axes:
     def point(self, x: float, y: float) -> str:
         return f"{self.column(y)} {self.row(x)}" if self.sideways else f"{self.column(x)} {self.row(y)}"
 
-    def line(self, xs: Values | list[float], ys: Values | list[float]) -> str:
+    def line(self, xs: Doubles | list[float], ys: Doubles | list[float]) -> str:
         """Path data, with a gap at each NaN."""
         path, command = "", "M"
         for x, y in zip(xs, ys, strict=True):
@@ -154,7 +155,7 @@ def heatmap(picture: Heatmap) -> Plot:
     return Plot(axes.svg(image), picture.x_label, picture.y_label, ramp=bar, note=" ".join(notes))
 
 
-def _axes(picture: Chart, names: list[str], xs: Values, ys: Values, step: float) -> _Axes:
+def _axes(picture: Chart, names: list[str], xs: Doubles, ys: Doubles, step: float) -> _Axes:
     """Bars lie sideways where their names would not fit beneath them."""
     bars = picture.kind == "bars"
     sideways = bars and 0 < len(names) <= 40 and sum(len(name) + 1 for name in names) * _LETTER > _WIDTH - 70
@@ -174,14 +175,14 @@ def _indices(count: int) -> Scale:
     return Scale((-0.5, count - 0.5), {float(i): label for i, label in places.items() if i < count})
 
 
-def _spacing(places: Values) -> float:
+def _spacing(places: Doubles) -> float:
     distinct = np.unique(places[np.isfinite(places)])
     if len(distinct) > 1:
         return min(float(np.diff(distinct / 2).min()) * 2, 1e308)
     return float(np.abs(distinct).max(initial=0)) / 8 or 1.0
 
 
-def _thinned(x: Values, y: Values) -> tuple[Values, Values]:
+def _thinned(x: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:
     if len(x) <= POINTS:
         return x, y
     runs = np.array_split(np.flatnonzero(~np.isnan(y)), POINTS // 2)
@@ -193,7 +194,7 @@ def _path(style: str, data: str) -> str:
     return f'<path class="{style}" d="{data}"/>' if data else ""
 
 
-def _bars(axes: _Axes, lefts: Values, width: float, tops: Values) -> str:
+def _bars(axes: _Axes, lefts: Doubles, width: float, tops: Doubles) -> str:
     base = axes.y.limits[0] if axes.y.log else 0
     return "".join(
         axes.line([left, left, left + width, left + width], [base, top, top, base])
@@ -202,7 +203,9 @@ def _bars(axes: _Axes, lefts: Values, width: float, tops: Values) -> str:
     )
 
 
-def _curve(axes: _Axes, x: Values, y: Values, style: str, joined: bool, marker: int | None) -> Iterator[str]:
+def _curve(
+    axes: _Axes, x: Doubles, y: Doubles, style: str, joined: bool, marker: int | None
+) -> Iterator[str]:
     """A line from theory has no markers, and nor has a long one."""
     if joined or marker is None:
         yield _path(style, axes.line(x, y))

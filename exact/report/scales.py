@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.report import numbers
-
-Values = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Scale:
     unit: float = 1
     log: bool = False
 
-    def place(self, values: Values) -> Values:
+    def place(self, values: Doubles) -> Doubles:
         """NaN for a value that the axis cannot show."""
         with np.errstate(all="ignore"):
             places = np.log10(values) if self.log else (values - self.origin) / self.unit
@@ -35,7 +33,7 @@ class Scale:
         return f"{label} (log scale)" if self.log else label
 
 
-def linear(values: Values, zero: bool = False, bar: float = 0) -> Scale:
+def linear(values: Doubles, zero: bool = False, bar: float = 0) -> Scale:
     """`zero` keeps zero on the axis, and `bar` is the width of a bar that stands on each value."""
     finite = np.append(values[np.isfinite(values)], [0.0] * zero)
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
@@ -61,7 +59,7 @@ def _round_numbers(low: float, high: float, whole: bool) -> list[Fraction]:
     return [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def logarithmic(values: Values) -> Scale:
+def logarithmic(values: Doubles) -> Scale:
     powers = np.log10(values[np.isfinite(values) & (values > 0)])
     if not powers.size:
         return linear(values, zero=True)

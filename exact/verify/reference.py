@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value
+from exact.arithmetic import Doubles, Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.nets.by_numpy import ByNumPy
 from exact.threads import tiles
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.bounds.sums import contract
 
 

@@ -8,11 +8,12 @@ from collections.abc import Collection
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.formats import Format
 from exact.functions import FUNCTIONS, ScalarFunction
 from exact.functions.record import LIBM, LIBM_UNDERFLOW
 from exact.functions.table import RELATIVE
-from exact.verify.bounds.interval import Doubles, Interval
+from exact.verify.bounds.interval import Interval
 
 POWER_LIMIT = f"({RELATIVE} + 8·|p|·(1 + |log x|))·u·|y|, for the exponent p"
 RESCALING = 16

@@ -13,14 +13,14 @@ from functools import partial
 
 import numpy as np
 
-from exact.arithmetic import Move, Value
+from exact.arithmetic import Doubles, Move, Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import function_named
 from exact.functions.record import LIBM
 from exact.nets.operators.operands import along
 from exact.verify.bounds import functions, interval
-from exact.verify.bounds.interval import Doubles, Interval, corners, floats_of
+from exact.verify.bounds.interval import Interval, corners, floats_of
 from exact.verify.bounds.recipe import TF32, Bounds, quietly
 from exact.verify.bounds.sums import Add, total_of, with_bias
 

@@ -7,17 +7,15 @@ and nothing at all is claimed. Callers silence NumPy's warnings, since overflow 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Move, Value
+from exact.arithmetic import Doubles, Move, Value
 from exact.errors import UndecidedError
 from exact.formats import Format, round_floats, widen
 from exact.rational import array
-
-Doubles: TypeAlias = NDArray[np.float64]
 
 EPSILON = 2.0**-52
 TINY = 2.0**-1074

@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.formats import Format
-from exact.verify.bounds.interval import EPSILON, TINY, Doubles, Interval, rising
+from exact.verify.bounds.interval import EPSILON, TINY, Interval, rising
 
 Add: TypeAlias = Callable[[Doubles], Doubles]
 

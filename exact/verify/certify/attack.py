@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from exact.arithmetic import Doubles
 from exact.compiled import bare
-from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.kernels import add_row

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.compiled import bare, bare_step, spliced
-from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify import kernels
 from exact.verify.certify.goal import Goal

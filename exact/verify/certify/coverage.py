@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.nets.properties import Case
-from exact.verify.bounds.interval import Doubles
 from exact.verify.certify.records import Coverage
 
 CELLS, MOST_INPUTS = 16, 6

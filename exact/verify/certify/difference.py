@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.threads import spans
 from exact.verify.bounds import Interval
-from exact.verify.bounds.interval import EPSILON, Doubles
+from exact.verify.bounds.interval import EPSILON
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.kernels import UNDERFLOW
 from exact.verify.certify.relaxation import PAUSE, Relaxation, derivative, opening, relax, whole_range

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.nets.properties import Case
 from exact.rational import Array, array, rationals
 from exact.verify.bounds import Interval
-from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.bounds.sums import ball
 from exact.verify.certify.stages import LARGEST, Affine, Indices, Stages

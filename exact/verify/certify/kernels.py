@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
+from exact.arithmetic import Doubles
 from exact.compiled import bare, bare_call, bare_step, spliced
 from exact.formats.bits import fma
-from exact.verify.bounds.interval import Doubles
 from exact.verify.certify.stages import (
     AFFINE,
     BIAS,

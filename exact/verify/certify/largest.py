@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from exact.arguments import checked_seed, checked_time_limit
+from exact.arithmetic import Doubles
 from exact.errors import located
 from exact.floats import Floats
 from exact.nets.net import Layer, Net
 from exact.nets.properties import Case, Property, box
 from exact.rational import array
-from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.difference import Difference

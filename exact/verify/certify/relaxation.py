@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.float_mode import check_float_mode
 from exact.floats import Floats
 from exact.functions import ScalarFunction
 from exact.nets.operators.formulas import Formula
 from exact.verify.bounds import Interval, functions
-from exact.verify.bounds.interval import EPSILON, Doubles
+from exact.verify.bounds.interval import EPSILON
 from exact.verify.bounds.recipe import quietly, summation_of
 from exact.verify.certify import kernels
 from exact.verify.certify.kernels import BOUNDED, UNBOUNDED, UNDERFLOW

@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from exact.arguments import checked_seed, checked_time_limit
+from exact.arithmetic import Doubles
 from exact.errors import UndecidedError
 from exact.floats import Floats
 from exact.nets.net import Layer
 from exact.nets.properties import Case, Property
 from exact.rational import Array, array, rationals
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.certify.coverage import Tally
 from exact.verify.certify.goal import Goal
 from exact.verify.certify.problem import Problem

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify import attack
 from exact.verify.certify.branching import Boxes, bound, split

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from exact.arithmetic import Doubles
 from exact.compiled import bare
-from exact.verify.bounds.interval import Doubles
 from exact.verify.certify.kernels import UNDERFLOW, add_row, fill
 from exact.verify.certify.relaxation import Relaxation, opening
 from exact.verify.certify.stages import CURVE, RELU, Indices, Tables

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.functions import ScalarFunction
 from exact.verify.bounds import functions
-from exact.verify.bounds.interval import Doubles
 
 Indices: TypeAlias = NDArray[np.intp]
 

@@ -6,11 +6,11 @@ from fractions import Fraction
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.nets.net import Net
 from exact.nets.properties import Case
 from exact.rational import Array, array, bounds
-from exact.verify.bounds.interval import Doubles
 from exact.verify.bounds.recipe import quietly
 from exact.verify.certify.attack import samples
 from exact.verify.certify.problem import DOUBLES, FlatNet

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.edits import thresholds
 from exact.verify.edits.sums import Guess
 from exact.verify.residuals import Mask

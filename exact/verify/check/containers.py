@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.formats import FORMATS, Format
-from exact.verify.bounds.interval import Doubles, doubles, rounded
+from exact.verify.bounds.interval import doubles, rounded
 from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Conclusion, Finding
 from exact.verify.residuals import Mask, spacing

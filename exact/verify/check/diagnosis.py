@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.check.causes import Fit, SumEvidence
 from exact.verify.check.sample import Sample
 from exact.verify.check.terms import Terms

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from exact.arithmetic import arrange
+from exact.arithmetic import Doubles, arrange
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.rational import Enclosure, array
 from exact.verify.bounds import Bounds
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.check import findings
 from exact.verify.check.findings import Conclusion, Finding, Worst
 from exact.verify.check.parts import Whole

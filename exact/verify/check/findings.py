@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.rational import Enclosure
-from exact.verify.bounds.interval import Doubles
 from exact.verify.check.records import Verdict
 
 OUTSIDE = "no order of operations in the declared formats gives it"

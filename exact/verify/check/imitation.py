@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Value
+from exact.arithmetic import Doubles, Value
 from exact.floats import Floats
 from exact.formats import Format
 from exact.functions import FUNCTIONS, function_named
 from exact.verify.bounds import functions
 from exact.verify.bounds.honest import typed_kernel
-from exact.verify.bounds.interval import TINY, Doubles, rounded
+from exact.verify.bounds.interval import TINY, rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
 from exact.verify.reference import Reference, narrowest

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value, arrange
+from exact.arithmetic import Doubles, Value, arrange
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.graph import Node
@@ -23,7 +23,7 @@ from exact.rational import Enclosure, array, rationals
 from exact.threads import spans
 from exact.verify import residuals
 from exact.verify.bounds import Honest
-from exact.verify.bounds.interval import Doubles, Interval, doubles, floats_of
+from exact.verify.bounds.interval import Interval, doubles, floats_of
 from exact.verify.bounds.recipe import TF32
 from exact.verify.check.declaration import fits
 from exact.verify.check.findings import Conclusion, Finding, Worst

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.nets.batches import batch_size, rows_of
 from exact.nets.graph import Graph
@@ -21,7 +22,7 @@ from exact.threads import spans, spread
 from exact.verify import residuals
 from exact.verify.bounds import Interval
 from exact.verify.bounds.functions import assumptions
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.check import findings
 from exact.verify.check.allowances import Edits, conclude
 from exact.verify.check.decisions import (

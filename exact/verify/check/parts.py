@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 
-from exact.arithmetic import Value, arrange
+from exact.arithmetic import Doubles, Value, arrange
 from exact.floats import Floats
 from exact.nets.batches import rows_of
 from exact.nets.evaluate import evaluate
@@ -23,7 +23,7 @@ from exact.nets.parts import Picks, pregathered, restricted, with_plain_attentio
 from exact.nets.shapes import shapes_of
 from exact.rational import array
 from exact.threads import spans, spread
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.edits.edit import Problem
 from exact.verify.reference import Reference
 from exact.verify.residuals import Places, drawn, greatest

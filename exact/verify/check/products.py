@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Move, Value, arrange
+from exact.arithmetic import Arithmetic, Doubles, Move, Value, arrange
 from exact.formats import Format, round_floats, widen
 from exact.nets.graph import Node
 from exact.nets.net import Net
@@ -20,7 +20,7 @@ from exact.nets.operators.operands import BLANK
 from exact.quantization import Quantized
 from exact.rational import array, rationals
 from exact.threads import tiles
-from exact.verify.bounds.interval import Doubles, doubles, floats_of, rounded
+from exact.verify.bounds.interval import doubles, floats_of, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.residuals import Places
 

@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.nets.net import Net
 from exact.threads import spread
 from exact.verify import residuals
 from exact.verify.bounds.honest import step_recipes
-from exact.verify.bounds.interval import Doubles
 from exact.verify.check import findings
 from exact.verify.check.arguments import arrays_of
 from exact.verify.check.decisions import Decider, Decisions

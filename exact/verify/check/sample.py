@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.verify import residuals
 from exact.verify.bounds import Interval
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.bounds.recipe import summation_of
 from exact.verify.check import findings
 from exact.verify.check.products import Operands

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format
@@ -15,7 +16,7 @@ from exact.nets.graph import Shape
 from exact.nets.net import Net
 from exact.rational import array, bounds, rationals
 from exact.threads import spans
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.check.findings import Conclusion, Finding
 from exact.verify.check.records import Check, Distance, Element, Tolerance
 from exact.verify.reference import Reference

@@ -9,10 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats, Order
 from exact.formats import Format
 from exact.rational import array
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.check.products import Operands, Reading, read
 from exact.verify.edits import thresholds

@@ -6,9 +6,10 @@ from itertools import islice
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.verify.bounds.functions import transform_allowance
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.check import findings, recipes
 from exact.verify.check.diagnosis import diagnose
 from exact.verify.check.findings import Conclusion

@@ -11,6 +11,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.verify.diff.before import Before, Sums
 from exact.verify.diff.coefficients import block_of, row_blocks
 from exact.verify.diff.findings import Findings
@@ -18,16 +19,7 @@ from exact.verify.diff.partners import Neurons, distances, factor
 from exact.verify.diff.routing import masks_on_every_route, picked_weights
 from exact.verify.diff.weight_origins import Whole
 from exact.verify.diff.weights import compare
-from exact.verify.equivalence.indices import (
-    Ints,
-    Reals,
-    Unsupported,
-    check_size,
-    combinations,
-    groups,
-    ranks,
-    take,
-)
+from exact.verify.equivalence.indices import Ints, Unsupported, check_size, combinations, groups, ranks, take
 
 PARALLEL = 2e-4
 """Neurons at less than this distance are multiples of each other."""
@@ -97,7 +89,7 @@ class After:
         return np.stack([before.atom[before.start[support] + rank], scalars[which]], axis=1)
 
     def _compare(
-        self, sums: Sums, rank: Ints, scale: Reals, keep: Callable[..., None] | None = None
+        self, sums: Sums, rank: Ints, scale: Doubles, keep: Callable[..., None] | None = None
     ) -> np.ndarray:
         """Which elements fit their partners. Each distinct pairing of rows or of biases is compared once."""
         before, partner = self.before, self.before.start[sums.support] + rank
@@ -122,7 +114,7 @@ class After:
                 fits[chosen] &= np.concatenate(rows_fit)[kinds]
         return fits
 
-    def _seek(self, sums: Sums, rank: Ints, scale: Reals, fits: np.ndarray) -> None:
+    def _seek(self, sums: Sums, rank: Ints, scale: Doubles, fits: np.ndarray) -> None:
         """Gives each neuron that does not fit the free partner that is most nearly parallel to it."""
         before, (misfits,) = self.before, np.nonzero(~fits)
         first, kinds = combinations(sums.row[misfits], rank[misfits])

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from exact.arithmetic import Value
+from exact.arithmetic import Doubles, Value
 from exact.formats import round_floats
 from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended
@@ -19,7 +19,7 @@ from exact.verify.diff.tolerance import approximately
 from exact.verify.equivalence.atoms import UNIT, Atoms
 from exact.verify.equivalence.domains import Conditions, conditions
 from exact.verify.equivalence.forms import NONE, ONE, Form, Piece, pieces
-from exact.verify.equivalence.indices import Ints, Reals, Unsupported, groups, take
+from exact.verify.equivalence.indices import Ints, Unsupported, groups, take
 from exact.verify.equivalence.normal import Namer
 from exact.verify.equivalence.pair import Pair
 from exact.verify.equivalence.proving import real
@@ -38,7 +38,7 @@ class Sums:
     bias: Ints
     support: Ints
 
-    def vectors(self, chosen: Ints) -> Reals:
+    def vectors(self, chosen: Ints) -> Doubles:
         """Weights, and last the bias."""
         rows = take(self.weights(), self.row[chosen], 0)
         weights = np.vstack([approximately(block_of(rows, index).value) for index in row_blocks(rows.shape)])
@@ -101,7 +101,7 @@ class Before:
         names = {name: arithmetic.names(real(y)) @ np.array([1 << 32, 1]) for name, y in outputs.items()}
         return names, conditions(self.atoms, self.atoms.calls)
 
-    def vectors(self, chosen: Ints) -> Reals:
+    def vectors(self, chosen: Ints) -> Doubles:
         """Of these sums, which read the same values."""
         parts = list(groups(self.piece[chosen, None]))
         found = [self.sums[self.piece[chosen[part[0]]]].vectors(self.place[chosen[part]]) for part in parts]

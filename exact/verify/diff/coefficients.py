@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact import threads
-from exact.arithmetic import Move, Value, arrange
+from exact.arithmetic import Doubles, Move, Value, arrange
 from exact.verify.diff.tolerance import Tracked
-from exact.verify.equivalence.indices import Ints, Lazy, Reals, check_size, run_or_list, take
+from exact.verify.equivalence.indices import Ints, Lazy, check_size, run_or_list, take
 
 Index: TypeAlias = Sequence[Ints]
 """A block of an array, as the positions that it takes along each axis."""
@@ -33,7 +33,7 @@ class Coefficients:
         return self.each[0].value
 
     @property
-    def size(self) -> Reals:
+    def size(self) -> Doubles:
         return self.each[0].size
 
     @property

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.nets.graph import Graph
 from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.records import OffWeight, TensorDiff
@@ -14,7 +15,6 @@ from exact.verify.diff.storage import floats_of
 from exact.verify.diff.tally import OffWeights, Tally
 from exact.verify.diff.weight_origins import NOWHERE, Tensor
 from exact.verify.diff.weights import WeightComparison
-from exact.verify.equivalence.indices import Reals
 
 SHOWN = 5
 """The weights that a result lists for each tensor."""
@@ -30,7 +30,7 @@ class Findings:
         """They stand for terms that AFTER does not have."""
         self._factors: set[Tensor] = set()
         """The weights proper, as against biases."""
-        self._squares: dict[tuple[str, ...], Reals] = {}
+        self._squares: dict[tuple[str, ...], Doubles] = {}
         """For sums of products, by their sources: the sums of the squared errors and allowances."""
         last_first = reversed(list(enumerate(graph.nodes)))
         self._readers = {name: (i, node.label) for i, node in last_first for name in node.inputs}

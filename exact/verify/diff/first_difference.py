@@ -5,12 +5,12 @@ from math import inf
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError
 from exact.nets.net import Net
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array
 from exact.verify.diff.exports import HUGE
-from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.integers import reached
 from exact.verify.equivalence.pair import Pair, paired
 from exact.verify.reference import Reference
@@ -55,7 +55,7 @@ def first_without_partner(pair: Pair, x: Array, near: float, differ: bool) -> st
     return first
 
 
-def _values(pair: Pair, net: Net, x: Array) -> dict[str, Reals]:
+def _values(pair: Pair, net: Net, x: Array) -> dict[str, Doubles]:
     """With labels that are no numbers as their ranks, and with the ends of float32 as infinities."""
     found = {}
     for name, y in net.trace(pair.fed(net, x), Reference()).items():
@@ -65,7 +65,7 @@ def _values(pair: Pair, net: Net, x: Array) -> dict[str, Reals]:
     return found
 
 
-def _distance(a: Reals, b: Reals) -> float:
+def _distance(a: Doubles, b: Doubles) -> float:
     """As a share of the largest finite value."""
     a, b = a.ravel(), b.ravel()
     same = (a == b) | (np.isnan(a) & np.isnan(b))

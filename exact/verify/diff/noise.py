@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Value, place_of_greatest, reshape
+from exact.arithmetic import Arithmetic, Doubles, Value, place_of_greatest, reshape
 from exact.errors import ExactError
 from exact.nets.graph import Graph
 from exact.nets.net import Net
@@ -23,7 +23,6 @@ from exact.verify.diff.outputs import chunks
 from exact.verify.diff.perturbations import ROUNDINGS, moved_both_ways, repair, step_sizes
 from exact.verify.diff.storage import Storage, changed_tensors, floats_of, real_constants, working
 from exact.verify.diff.tally import OffWeights
-from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import Pair, in_order
 from exact.verify.equivalence.search import difference
 from exact.verify.reference import Reference
@@ -108,7 +107,7 @@ class Noise:
 
     def _gaps(
         self, pair: Pair, x: Array, arithmetic: Arithmetic = rationals
-    ) -> tuple[Reals, list[list[Value]]]:
+    ) -> tuple[Doubles, list[list[Value]]]:
         """AFTER's distances from the nearer of BEFORE and REPAIRED; and the outputs of BEFORE and AFTER."""
         before, after = (_outputs(pair, net, x, arithmetic) for net in pair.nets)
         references = [before]
@@ -130,14 +129,14 @@ def _outputs(pair: Pair, net: Net, x: Array, arithmetic: Arithmetic) -> list[Val
     return [reshape(y, (len(x), prod(y.shape) // len(x))) for y in ordered]
 
 
-def _floats(y: Value) -> Reals:
+def _floats(y: Value) -> Doubles:
     return y if isinstance(y, np.ndarray) else floats_of(y)
 
 
-def _distances(outputs: list[Value], *references: list[Value]) -> Reals:
+def _distances(outputs: list[Value], *references: list[Value]) -> Doubles:
     """The largest as [output, trial], each from its nearest reference. Unequal labels are 1 apart."""
 
-    def distance(a: Value, b: Value) -> Reals:
+    def distance(a: Value, b: Value) -> Doubles:
         if is_discrete(a) and is_discrete(b):
             return np.asarray(a != b, float)
         return np.abs(a - b if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else difference(a, b))

@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from exact.arithmetic import Value, place_of_greatest
+from exact.arithmetic import Doubles, Value, place_of_greatest
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.batches import with_progress
@@ -21,7 +21,6 @@ from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, array, bounds, rationals
 from exact.threads import spans
 from exact.verify.diff.records import Part, Split
-from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.search import apart, difference
 
@@ -64,7 +63,7 @@ def split(
 
 def _measure(
     pair: Pair, x: Array, repaired: Net | None, recipes: tuple[Floats, Floats], base: Net | None
-) -> tuple[list[Reals], list[Reals], np.ndarray]:
+) -> tuple[list[Doubles], list[Doubles], np.ndarray]:
     """The three parts and the total; the exact and float outputs; where the exact ones certainly differ."""
     exact, rows = pair.run(pair.a, x, rationals), len(x) * pair.rows
     if any(y.shape[:1] != (rows,) for y in exact.values()):  # outputs of the batch as a whole

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.arithmetic import Move, arrange
-from exact.verify.equivalence.indices import Reals
+from exact.arithmetic import Doubles, Move, arrange
 
 SAFETY = 4
 """Each rounding counts as this many times u: at least seven of its standard deviations."""
@@ -23,12 +22,12 @@ RMS_SHARE = 0.3
 class Spread:
     """Both are squares."""
 
-    terms: Reals
+    terms: Doubles
     """The sum of the squares of a coefficient's terms."""
-    allowance: Reals
+    allowance: Doubles
 
     @classmethod
-    def of(cls, size: Reals, error: Reals, u: float) -> "Spread":
+    def of(cls, size: Doubles, error: Doubles, u: float) -> "Spread":
         """For a single product, whose worst-case error n·u·size stands for n roundings, or for underflow."""
         allowance = np.maximum(SAFETY**2 * u * error * size, (2 * error) ** 2)
         return cls(np.asarray(size**2), np.asarray(allowance))
@@ -44,11 +43,11 @@ class Spread:
     def plus(self, other: "Spread") -> "Spread":
         return Spread(np.asarray(self.terms + other.terms), np.asarray(self.allowance + other.allowance))
 
-    def times(self, other: "Spread", product: Callable[[Reals, Reals], Reals]) -> "Spread":
+    def times(self, other: "Spread", product: Callable[[Doubles, Doubles], Doubles]) -> "Spread":
         inherited = product(self.allowance, other.terms) + product(self.terms, other.allowance)
         return Spread(np.asarray(product(self.terms, other.terms)), np.asarray(inherited))
 
-    def rounded(self, value: Reals, relative: Reals | float, underflow: float) -> "Spread":
+    def rounded(self, value: Doubles, relative: Doubles | float, underflow: float) -> "Spread":
         """After a step that gave `value`, and may have erred by that share of it.
 
         Terms that agree in sign make the values larger than their root sum of squares. The errors that they
@@ -60,6 +59,6 @@ class Spread:
         own = relative**2 * np.maximum(terms, squares) + (2 * underflow) ** 2 * (terms > 0)
         return Spread(np.asarray(terms), np.asarray(gain * self.allowance + own))
 
-    def narrowed(self, bound: Reals) -> Reals:
+    def narrowed(self, bound: Doubles) -> Doubles:
         """Where the squares left float64's range, the worst case stands."""
         return np.where(self.allowance > 2.0**-1000, np.fmin(bound, np.sqrt(self.allowance)), bound)

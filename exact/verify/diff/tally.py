@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.verify.diff.records import Update
 from exact.verify.diff.weight_origins import Tensor
 from exact.verify.diff.weights import WeightComparison
-from exact.verify.equivalence.indices import Ints, Reals, run_or_list
+from exact.verify.equivalence.indices import Ints, run_or_list
 
 _LARGEST = Fraction(1e308)
 
 
 class OffWeights(NamedTuple):
     places: Ints
-    ratio: Reals
-    expected: Reals
-    gap: Reals
+    ratio: Doubles
+    expected: Doubles
+    gap: Doubles
 
 
 class Tally:
@@ -77,11 +78,11 @@ class Tally:
         return Update(sqrt(lost), self._changed, self._erased, 1 + excess)
 
 
-def _largest(values: Reals) -> float:
+def _largest(values: Doubles) -> float:
     return float(max(values.max(), -values.min()))
 
 
-def _dot(a: Reals, b: Reals) -> Fraction:
+def _dot(a: Doubles, b: Doubles) -> Fraction:
     """Near a·b, whether or not that is in float64's range."""
     if 2.0**-900 < abs(plain := float(a @ b)) < inf:
         return Fraction(plain)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Move, Value, arrange
+from exact.arithmetic import Doubles, Move, Value, arrange
 from exact.formats import Format, round_floats
 from exact.rational import Array, Enclosure, Rationals, array, bounds, rationals
 from exact.verify.diff.spread import SAFETY, Spread
 from exact.verify.diff.storage import working
 from exact.verify.diff.weight_origins import NOWHERE, WeightOrigins
-from exact.verify.equivalence.indices import Ints, Reals, Unsupported
+from exact.verify.equivalence.indices import Ints, Unsupported
 from exact.verify.equivalence.tape import IN_FLOAT64
 
 FINE = Rationals(128)
@@ -30,8 +30,8 @@ MARGIN = 1 + 2.0**-10
 class Tracked:
     value: Value
     """float64 where that is far finer than the format, and otherwise exact but for roots and quotients."""
-    size: Reals
-    error: Reals
+    size: Doubles
+    error: Doubles
     origin: Ints
     additions: int = 0
     base: Value | None = None
@@ -51,20 +51,20 @@ class Tracked:
         return Tracked(value, size, error, origin, self.additions, base, spread)
 
 
-def approximately(value: Value) -> Reals:
+def approximately(value: Value) -> Doubles:
     return np.asarray(value.round("float64") if isinstance(value, Array) else value)
 
 
-def _rows_by_rows(a: Reals, b: Reals) -> Reals:
+def _rows_by_rows(a: Doubles, b: Doubles) -> Doubles:
     return a @ np.matrix_transpose(b)
 
 
-def _zeros(shape: tuple[int, ...]) -> Reals:
+def _zeros(shape: tuple[int, ...]) -> Doubles:
     """They take no memory."""
     return np.broadcast_to(0.0, shape)
 
 
-def _any(error: Reals) -> bool:
+def _any(error: Doubles) -> bool:
     return bool(error.any() if any(error.strides) else error.size and error.flat[0])
 
 
@@ -79,7 +79,7 @@ class Tolerances:
         self.summing = min(self.u, 2.0**-24) * long_sums
         """The unit roundoff of each term of a matrix product."""
 
-    def bound(self, x: Tracked) -> Reals:
+    def bound(self, x: Tracked) -> Doubles:
         """On |computed − x|, for any order of the additions."""
         error = x.spread.narrowed(self._settled(x)) if x.spread else self._settled(x)
         if self.working != self.format:
@@ -195,7 +195,7 @@ class Tolerances:
     def spread(self, x: Tracked) -> Spread:
         return x.spread or Spread.of(x.size, x.error, self.u)
 
-    def _settled(self, x: Tracked) -> Reals:
+    def _settled(self, x: Tracked) -> Doubles:
         if not x.additions:
             return x.error
         return np.asarray(x.error + np.expm1(x.additions * np.log1p(self.u)) * (x.size + x.error))
@@ -212,14 +212,14 @@ class Tolerances:
         return self._free(x) & (approximately(x.value) == 1)
 
     def _inherited(
-        self, product: Callable[[Reals, Reals], Reals], a: Tracked, b: Tracked
-    ) -> tuple[Reals, Reals]:
+        self, product: Callable[[Doubles, Doubles], Doubles], a: Tracked, b: Tracked
+    ) -> tuple[Doubles, Doubles]:
         """The size of a product, and the error that it inherits: (s + e)(t + f) − st = e·(t + f) + s·f."""
         size = np.asarray(product(a.size, b.size))
         error = product(a.error, b.size + b.error) if _any(a.error) else _zeros(size.shape)
         return size, np.asarray(error + product(a.size, b.error)) if _any(b.error) else error
 
-    def _through(self, x: Tracked, result: Value, function: Callable[[Reals], Reals]) -> Tracked:
+    def _through(self, x: Tracked, result: Value, function: Callable[[Doubles], Doubles]) -> Tracked:
         """A function's value, allowed one ulp, with the error that its steeper side passes on."""
         y, at, doubt = self.lift(bounds(result)[0]), approximately(x.value), self._settled(x)
         step = np.maximum(doubt, 1e-6 * np.abs(at))

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.verify.diff.coefficients import Coefficients
 from exact.verify.diff.per_format import PerFormat
 from exact.verify.diff.tolerance import Tolerances, Tracked, approximately
-from exact.verify.equivalence.indices import Ints, Reals, Unsupported
+from exact.verify.equivalence.indices import Ints, Unsupported
 
 RESCALING = 8
 """The further roundings allowed where neurons were rescaled, since each factor is itself estimated."""
@@ -16,13 +17,13 @@ RESCALING = 8
 @dataclass(frozen=True, eq=False)
 class WeightComparison:
     origin: Ints
-    ratio: Reals
+    ratio: Doubles
     """|gap| / bound. A weight is off where this is above 1."""
-    expected: Reals
-    gap: Reals
-    update: Reals | None
+    expected: Doubles
+    gap: Doubles
+    update: Doubles | None
     """expected − the stored weight that a branch was merged into."""
-    allowance: Reals
+    allowance: Doubles
     """The square of what `Spread` allows, and 0 where that does not apply."""
 
     def where(self, chosen: np.ndarray) -> "WeightComparison":
@@ -32,7 +33,7 @@ class WeightComparison:
 
 
 def compare(
-    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Reals, rescaled: bool
+    tolerances: PerFormat, before: Coefficients, after: Coefficients, scale: Doubles, rescaled: bool
 ) -> WeightComparison:
     """Each weight under the bound of its own format."""
     first, *others = zip(tolerances.each, before.each, after.each, strict=True)
@@ -46,7 +47,7 @@ def compare(
 
 
 def _compare(
-    tolerances: Tolerances, before: Tracked, after: Tracked, scale: Reals, rescaled: bool
+    tolerances: Tolerances, before: Tracked, after: Tracked, scale: Doubles, rescaled: bool
 ) -> WeightComparison:
     # Either network may be the folded one, so the bound is that of the side with more arithmetic.
     expected, bound = before.value, tolerances.bound(before)

@@ -7,11 +7,12 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.floats.cores import CORES
 from exact.floats.order import KERNEL_ORDERS
 from exact.formats import Format
-from exact.verify.bounds.interval import Doubles, doubles, rounded
+from exact.verify.bounds.interval import doubles, rounded
 from exact.verify.edits.sum_edits import narrower
 from exact.verify.edits.sums import Guess, Predictor, Site, Sums, lanes
 from exact.verify.residuals import Places, distinct, rms, same, spacing

@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Edit
 from exact.verify.edits.noise import Noise, emulated

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value, reshape
+from exact.arithmetic import Doubles, Value, reshape
 from exact.formats import Format
 from exact.quantization import Quantized, Scheme
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.residuals import Places
 
 

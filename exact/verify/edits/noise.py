@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.functions import FUNCTIONS
 from exact.functions.table import RELATIVE
 from exact.verify.bounds import functions
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.bounds.recipe import alignment_bits
 from exact.verify.bounds.sums import contract
 from exact.verify.edits.slopes import finite, variances

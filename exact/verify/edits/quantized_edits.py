@@ -15,11 +15,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value
+from exact.arithmetic import Doubles, Value
 from exact.errors import ExactError
 from exact.formats.integers import Integers
 from exact.quantization import Quantized, Scheme
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits.factors import Factor
 from exact.verify.edits.sums import Guess, Predictor, Site, Sums
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Move, Value
+from exact.arithmetic import Arithmetic, Doubles, Move, Value
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.nets.evaluate import apply
 from exact.nets.graph import Graph, Node
 from exact.nets.operators.operands import is_discrete
 from exact.verify.bounds.honest import typed_kernel
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits.tape import PLAIN, Step, Tape, ancestors
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.edits.edit import Edit
 from exact.verify.edits.slopes import finite
 

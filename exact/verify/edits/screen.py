@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.edits import catalogue, sum_edits, sum_steps
 from exact.verify.edits.edit import Edit
 from exact.verify.edits.evidence import Evidence

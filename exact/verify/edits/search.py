@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError
 from exact.floats import Floats
-from exact.verify.bounds.interval import Doubles
 from exact.verify.edits import catalogue, thresholds
 from exact.verify.edits.edit import Edit, Fitted, Problem
 from exact.verify.edits.evidence import Evidence, TriedEdit

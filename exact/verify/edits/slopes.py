@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Value
+from exact.arithmetic import Arithmetic, Doubles, Value
 from exact.nets.slopes import slope
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.edits.tape import PLAIN, Step, Tape
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.formats import Format
 from exact.functions import FUNCTIONS
 from exact.functions.table import CUBIC
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Edit, Fitted
 from exact.verify.edits.noise import has_complement, is_count

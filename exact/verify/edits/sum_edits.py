@@ -7,9 +7,10 @@ from itertools import product
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.formats import FORMATS, Format
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits.sums import Biases, Guess, Predictor, Seen, Site, Sums, lanes
 from exact.verify.residuals import cast_error, nearest_column
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from exact.verify.bounds.interval import Doubles
+from exact.arithmetic import Doubles
 from exact.verify.edits import thresholds
 from exact.verify.edits.edit import Edit
 from exact.verify.edits.scores import Scored, effects_of, scores

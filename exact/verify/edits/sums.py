@@ -8,9 +8,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.floats import Floats
 from exact.formats import Format
-from exact.verify.bounds.interval import Doubles, doubles, rounded
+from exact.verify.bounds.interval import doubles, rounded
 from exact.verify.bounds.sums import contract
 from exact.verify.edits.factors import Factor
 from exact.verify.residuals import Mask, Places, gaps, same

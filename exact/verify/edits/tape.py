@@ -11,11 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Value, arrange
+from exact.arithmetic import Arithmetic, Doubles, Value, arrange
 from exact.floats import Floats
 from exact.formats import Format
 from exact.nets.graph import Node
-from exact.verify.bounds.interval import Doubles
 from exact.verify.reference import Reference, narrowest
 
 PLAIN = Reference()

@@ -9,9 +9,10 @@ import time
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.verify.equivalence.atoms import Atoms
 from exact.verify.equivalence.forms import ONE
-from exact.verify.equivalence.indices import Ints, Reals
+from exact.verify.equivalence.indices import Ints
 from exact.verify.equivalence.tape import Greatest, Instruction
 
 STEPS = 40
@@ -42,7 +43,7 @@ class GradientSearch:
         """The floats that one trial needs."""
         self.active = self.live = np.zeros((self.count, 0), bool)
 
-    def note(self, x: Reals, rng: np.random.Generator) -> None:
+    def note(self, x: Doubles, rng: np.random.Generator) -> None:
         """Remember which neurons were active, and which reached an output, on inputs that refuted nothing."""
         values = self._forward(x)
         slopes = np.zeros_like(values)
@@ -51,7 +52,7 @@ class GradientSearch:
             step.backward(values, self.scalars, slopes, 0)
         self.active, self.live = np.hstack([self.active, values != 0]), np.hstack([self.live, slopes != 0])
 
-    def improve(self, x: Reals, rng: np.random.Generator, deadline: float) -> Reals:
+    def improve(self, x: Doubles, rng: np.random.Generator, deadline: float) -> Doubles:
         """From starting points x[trial, input]."""
         targets, sources = np.array([self._pick(rng) for _ in x]).T
         # Steps go past the root: far, to meet many conditions at once, or barely, to land in a narrow window.
@@ -84,21 +85,21 @@ class GradientSearch:
             reached[step.inputs[np.unique(step.site[reached[step.atoms]])]] = True
         return reached
 
-    def _forward(self, x: Reals) -> Reals:
+    def _forward(self, x: Doubles) -> Doubles:
         values = np.zeros((self.count, len(x)))
         values[ONE], values[self.inputs] = 1, x.T
         for step in self.tape:
             values[step.atoms] = step.forward(values, self.scalars)
         return values
 
-    def _costs(self, step: Instruction, values: Reals, cost: Reals) -> Reals:
+    def _costs(self, step: Instruction, values: Doubles, cost: Doubles) -> Doubles:
         """For each input of a step, the least total deficit of a path from the target through it."""
         through = cost[step.inputs]
         if isinstance(step, Greatest):
             through += values[step.atoms, None] - step.operands(values, self.scalars)
         return through
 
-    def _deficit(self, values: Reals, targets: Ints, sources: Ints) -> tuple[Reals, Reals]:
+    def _deficit(self, values: Doubles, targets: Ints, sources: Ints) -> tuple[Doubles, Doubles]:
         """How far each trial is from its conditions, and the direction in the inputs that lessens it."""
         cost = np.full(values.shape, np.inf)
         cost[targets, np.arange(len(targets))] = 0
@@ -126,7 +127,9 @@ class GradientSearch:
             step.backward(values, self.scalars, slopes, LEAK)
         return deficit, slopes[self.inputs]
 
-    def _push(self, step: Greatest, operands: Reals, winners: Winners, deficit: Reals, slopes: Reals) -> None:
+    def _push(
+        self, step: Greatest, operands: Doubles, winners: Winners, deficit: Doubles, slopes: Doubles
+    ) -> None:
         """Count the gap from each member to its best rival, where it loses."""
         trials, places, members = winners
         rivals = operands[places, :, trials]

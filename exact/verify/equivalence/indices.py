@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from exact.arithmetic import Arithmetic, Value, arrange
 
 Ints: TypeAlias = NDArray[np.int64]
-Reals: TypeAlias = NDArray[np.float64]
 
 MOST_ENTRIES = 1 << 27
 """The size of any one table of weights or atoms."""

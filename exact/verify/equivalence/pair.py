@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Doubles, Value, arrange, reshape
 from exact.capture.sources import as_pair, is_code
 from exact.errors import ExactError, LimitError
 from exact.nets.batches import batch_size
@@ -18,7 +18,6 @@ from exact.nets.graph import Graph, Shape
 from exact.nets.net import Net, alone, by_name, outputs_of
 from exact.nets.operators.operands import is_discrete
 from exact.nets.shapes import discrete_inputs, filled, shapes_of
-from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.integers import IntegerInput
 from exact.verify.equivalence.labels import label_steps, with_outputs
 
@@ -156,7 +155,7 @@ class Pair:
         ends = pairwise([0, *accumulate(prod(shape) for shape in self.shapes.values())])
         return dict(zip(self.shapes, starmap(slice, ends), strict=True))
 
-    def with_integers(self, x: Reals, rng: np.random.Generator) -> Reals:
+    def with_integers(self, x: Doubles, rng: np.random.Generator) -> Doubles:
         """x[trial, size], with integers drawn for the places that take them."""
         if not self.integers:
             return x

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from exact.arithmetic import Value
+from exact.arithmetic import Doubles, Value
 from exact.errors import DomainError, ExactError
 from exact.nets.operators.operands import is_discrete
 from exact.rational import Array, Rationals, array, bounds
 from exact.verify.equivalence.gradient_search import GradientSearch
-from exact.verify.equivalence.indices import Reals
 from exact.verify.equivalence.pair import VALUES, Pair
 from exact.verify.equivalence.proving import Forms
 from exact.verify.reference import Reference
@@ -90,7 +89,7 @@ class Search:
         return ""
 
     @np.errstate(all="ignore")
-    def _float64_gaps(self, x: Array, undefined: float = 0) -> Reals:
+    def _float64_gaps(self, x: Array, undefined: float = 0) -> Doubles:
         """For each trial in float64, as a share of its largest output. A lone NaN counts as `undefined`."""
         pair, gaps = self.pair, np.zeros(len(x))
         for a, b in pair.matched(*pair.run_both(x, Reference()), len(x)):
@@ -103,7 +102,7 @@ class Search:
             gaps = np.maximum(gaps, shares.max(axis=1, initial=0))
         return gaps
 
-    def confirm(self, x: Reals, arithmetic: Rationals) -> Witness | None:
+    def confirm(self, x: Doubles, arithmetic: Rationals) -> Witness | None:
         """The first of x[trial, input] on which the networks are defined and certainly differ."""
         values, pair = array(x), self.pair
         try:
@@ -118,7 +117,7 @@ class Search:
                 return Witness(values[trial], output, element, (a[trial], b[trial]))
         return None
 
-    def _candidates(self, forms: Forms | None) -> Iterator[Reals]:
+    def _candidates(self, forms: Forms | None) -> Iterator[Doubles]:
         size, rng = self.pair.size, self.rng
         yield np.ones((1, size))
         yield rng.integers(-2, 3, (min(self.trials, 8), size)).astype(float)
@@ -137,7 +136,7 @@ class Search:
         for exponent in (20, 60):  # past a clamp that keeps values within a format's range
             yield self._random(min(self.trials, 8)) * 2.0**exponent
 
-    def _random(self, trials: int) -> Reals:
+    def _random(self, trials: int) -> Doubles:
         """Signed or positive, dense or sparse, mostly of ordinary size. Each fits float32."""
         rng, shape = self.rng, (trials, self.pair.size)
         x = np.where(rng.random((trials, 1)) < 0.6, rng.standard_normal(shape), rng.random(shape))
@@ -155,7 +154,7 @@ class Search:
         return self.confirm(np.array(shorter), Rationals()) or found
 
 
-def simple_inputs(trials: int, size: int, rng: np.random.Generator) -> Reals:
+def simple_inputs(trials: int, size: int, rng: np.random.Generator) -> Doubles:
     """Zeros, ones and small halves, which meet ties, steps and the edges of domains."""
     x = rng.integers(-3, 4, (trials, size)) / 2
     x[1:4] = np.array([[0], [1], [-1]])[: trials - 1]
@@ -169,6 +168,6 @@ def apart(a: Value, b: Value) -> np.ndarray:
     return np.asarray((a_high < b_low) | (b_high < a_low))
 
 
-def difference(a: Value, b: Value) -> Reals:
+def difference(a: Value, b: Value) -> Doubles:
     """a − b to float64, and 0 where their enclosures overlap."""
     return np.where(apart(a, b), (bounds(a)[0] - bounds(b)[0]).round("float64"), 0)

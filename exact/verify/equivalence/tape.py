@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from exact.arithmetic import Doubles
 from exact.functions import FUNCTIONS
 from exact.nets.slopes import slope
 from exact.rational import Array
-from exact.verify.equivalence.indices import Ints, Reals
+from exact.verify.equivalence.indices import Ints
 from exact.verify.reference import Reference
 
 _PLAIN = Reference()
@@ -39,21 +40,21 @@ class Linear:
     bias: Ints
 
     @cached_property
-    def _floats(self) -> Reals:
+    def _floats(self) -> Doubles:
         return self.weights.round("float64")
 
     @property
     def _sparse(self) -> bool:
         return len(self.inputs) * len(self.weights) > len(self.atoms) * int(self.inputs.shape[1])
 
-    def forward(self, values: Reals, scalars: Reals) -> Reals:
+    def forward(self, values: Doubles, scalars: Doubles) -> Doubles:
         if self._sparse:
             sums = np.einsum("ek,ekt->et", self._floats[self.row], values[self.inputs[self.site]])
         else:
             sums = (self._floats @ values[self.inputs])[self.site, self.row]
         return np.asarray(sums + scalars[self.bias, None])
 
-    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+    def backward(self, values: Doubles, scalars: Doubles, slopes: Doubles, leak: float) -> None:
         own = slopes[self.atoms]
         if self._sparse:
             np.add.at(slopes, self.inputs[self.site], self._floats[self.row][..., None] * own[:, None])
@@ -76,15 +77,15 @@ class _OnNames:
     def site(self) -> Ints:
         return np.arange(len(self.atoms))
 
-    def operands(self, values: Reals, scalars: Reals) -> Reals:
+    def operands(self, values: Doubles, scalars: Doubles) -> Doubles:
         return values[self.inputs] * scalars[self.members[..., 1:]]
 
 
 class Greatest(_OnNames):
-    def forward(self, values: Reals, scalars: Reals) -> Reals:
+    def forward(self, values: Doubles, scalars: Doubles) -> Doubles:
         return np.asarray(self.operands(values, scalars).max(axis=1))
 
-    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+    def backward(self, values: Doubles, scalars: Doubles, slopes: Doubles, leak: float) -> None:
         """A member that loses still gets the share `leak`, so that a search can leave a flat region."""
         share = np.where(self.operands(values, scalars) == values[self.atoms, None], 1, leak)
         np.add.at(slopes, self.inputs, share * scalars[self.members[..., 1:]] * slopes[self.atoms, None])
@@ -94,10 +95,10 @@ class Greatest(_OnNames):
 class Call(_OnNames):
     function: str
 
-    def forward(self, values: Reals, scalars: Reals) -> Reals:
+    def forward(self, values: Doubles, scalars: Doubles) -> Doubles:
         return np.asarray(IN_FLOAT64[self.function](*self.operands(values, scalars).swapaxes(0, 1)))
 
-    def backward(self, values: Reals, scalars: Reals, slopes: Reals, leak: float) -> None:
+    def backward(self, values: Doubles, scalars: Doubles, slopes: Doubles, leak: float) -> None:
         operands = list(self.operands(values, scalars).swapaxes(0, 1))
         for i in range(len(operands)):
             own = np.nan_to_num(_PLAIN.lower(slope(_PLAIN, self.function, i, operands, values[self.atoms])))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Value
+from exact.arithmetic import Arithmetic, Doubles, Value
 from exact.capture.numpy.graphs import call
 from exact.capture.numpy.trace import Untraceable
 from exact.errors import ExactError
@@ -17,7 +17,7 @@ from exact.nets.graph import Graph, Node
 from exact.nets.infinities import Extended
 from exact.nets.operators.guard import CONDITION
 from exact.nets.operators.operands import is_discrete
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.edits.recording import Recorded, Recorder, plain_value
 from exact.verify.edits.slopes import Backward
 from exact.verify.edits.tape import PLAIN

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError, UndecidedError, located
 from exact.formats import Format
 from exact.rational import array, bounds
@@ -20,7 +21,6 @@ from exact.verify.ulps import spacing_at
 
 Marks: TypeAlias = tuple[NDArray[np.bool_], NDArray[np.bool_]]
 """Where a test surely fails, and where it may."""
-Doubles: TypeAlias = NDArray[np.float64]
 
 
 def demands(shape: tuple[int, ...], decide: Rule | None, same: bool, **limits: object) -> Demands:

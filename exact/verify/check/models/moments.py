@@ -2,8 +2,8 @@
 
 import math
 
+from exact.arithmetic import Doubles
 from exact.compiled import lazy
-from exact.verify.bounds.interval import Doubles
 from exact.verify.check.models.spread import Singles
 
 

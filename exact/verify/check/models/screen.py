@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import Doubles
 from exact.errors import ExactError
 from exact.floats import Floats
 from exact.formats import Format, round_floats, widen
@@ -19,7 +20,7 @@ from exact.nets.net import Net
 from exact.rational.reading import is_float
 from exact.threads import spans
 from exact.verify.bounds.honest import step_recipes
-from exact.verify.bounds.interval import Doubles, doubles
+from exact.verify.bounds.interval import doubles
 from exact.verify.check import discrete
 from exact.verify.check.arguments import arrays_of, is_finite, only, same_shape
 from exact.verify.check.decisions import Decider

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Arithmetic, Move, Value
+from exact.arithmetic import Arithmetic, Doubles, Move, Value
 from exact.functions import function_named
-from exact.verify.bounds.interval import Doubles, rounded
+from exact.verify.bounds.interval import rounded
 from exact.verify.bounds.sums import contract
 
 Singles: TypeAlias = NDArray[np.float32]
