@@ -123,6 +123,11 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(x.shape) == tuple(shape) else arrange(x, lambda a: a.reshape(shape))
 
 
+def squeezed(shape: Sequence[int]) -> list[int]:
+    """Without its axes of size 1."""
+    return [size for size in shape if size != 1]
+
+
 def place_of_greatest(values: NDArray[Any]) -> tuple[int, ...]:
     """The index of the first greatest element, in plain integers."""
     return tuple(map(int, np.unravel_index(values.argmax(), values.shape)))

@@ -16,6 +16,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from exact.arithmetic import squeezed
 from exact.errors import ExactError
 from exact.files.paths import reading
 from exact.floats import Floats
@@ -199,7 +200,7 @@ def _by_run(name: str, array: NDArray[Any], shape: list[int]) -> NDArray[Any]:
     sample = shape if all(shape) else shape[1:]
     if not shape or not all(sample):
         return array[None]
-    given, wanted = ([n for n in sizes if n != 1] for sizes in (array.shape, sample))
+    given, wanted = map(squeezed, (array.shape, sample))
     if given[len(given) - len(wanted) :] != wanted and given[-1:] != [math.prod(sample)]:
         raise ExactError(
             f"input {name} has shape {array.shape}; give {tuple(sample)}, or a batch of that shape"

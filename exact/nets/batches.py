@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Value, arrange, reshape
+from exact.arithmetic import Value, arrange, reshape, squeezed
 from exact.errors import ExactError
 from exact.nets.graph import Graph, Shape
 from exact.nets.operators.operands import broadcast, known
@@ -182,7 +182,7 @@ def _same_elements(shape: Shape, wanted: Shape) -> bool:
     """Whether the shapes differ only by axes of size 1, or because one of them is the other laid flat."""
     if not all(isinstance(size, int) for size in (*shape, *wanted)) or math.prod(shape) != math.prod(wanted):
         return False
-    ours, theirs = ([size for size in sizes if size != 1] for sizes in (shape, wanted))
+    ours, theirs = map(squeezed, (shape, wanted))
     return ours == theirs or len(shape) == 1 or len(wanted) == 1
 
 

@@ -4,7 +4,6 @@ Its bounds settle nearly every rounding to float32 or less. The exact run is mad
 open, or for all rows once an enclosure's own bounds are read. Which route is taken changes no result.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -79,7 +78,7 @@ class FirstPass:
         return None
 
     def _useful(self, row: Batch, run: Run) -> list[FloatBalls]:
-        if sum(math.prod(value.shape) for value in self._batching.graph.constants.values()) > MOST_WEIGHTS:
+        if self._batching.graph.constant_size > MOST_WEIGHTS:
             return []
         if not (reals := _irrational(row, run)):
             return []

@@ -1,5 +1,6 @@
 """A network as data: operators joined by the names of their values."""
 
+import math
 from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
@@ -147,6 +148,11 @@ class Graph:
     @property
     def names(self) -> set[str]:
         return {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+
+    @property
+    def constant_size(self) -> int:
+        """The elements in all its constants."""
+        return sum(math.prod(value.shape) for value in self.constants.values())
 
     def with_constants(self, constants: Mapping[str, Value]) -> "Graph":
         """These are added, or take the place of those with their names."""

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arguments import whole_number
+from exact.arithmetic import squeezed
 from exact.errors import ExactError, LimitError, located
 from exact.frozen import Frozen
 from exact.nets.graph import Shape
@@ -199,7 +200,7 @@ def _finite(values: object, name: str, side: int) -> tuple[Array, NDArray[np.boo
 
 def spread(values: Array, name: str, shape: Shape) -> Array:
     """Laid flat. The right count is not enough: an image with its channels last would be scrambled."""
-    given, wanted = ([n for n in own if n != 1] for own in (values.shape, shape))
+    given, wanted = map(squeezed, (values.shape, shape))
     if values.size == math.prod(shape) and (given == wanted or min(len(given), len(wanted)) <= 1):
         return values.reshape(-1)
     try:

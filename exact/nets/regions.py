@@ -105,7 +105,7 @@ def as_one_layer(graph: Graph, region: Region, ar: Arithmetic) -> Graph | str:
         return "their shapes do not fit"
     n, m = math.prod(one), math.prod(result)
     widest = max(math.prod(s) for name, s in shapes.items() if name not in part.constants)
-    had = sum(math.prod(value.shape) for value in part.constants.values())
+    had = part.constant_size
     if not 0 < n * m <= max(MOST_WEIGHTS, had) or n * widest > MOST_WORK:
         return f"their matrix, of {m:,}×{n:,}, is not worth working out"
     weights, bias = _matrix(part, one, m, widest, ar)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact.arguments import checked_path
+from exact.arithmetic import squeezed
 from exact.errors import ExactError, located
 from exact.float_mode import check_float_mode
 from exact.formats import Format, round_floats, widen
@@ -265,7 +266,7 @@ def each_block(name: str, given: object, shape: blocks.Shape, block: blocks.Shap
         if values.size == 1:
             return np.broadcast_to(values.reshape(()), grid)
         flat = values.ndim == 1 and values.size == math.prod(grid)
-        if not flat and [n for n in values.shape if n != 1] != [n for n in grid if n != 1]:
+        if not flat and squeezed(values.shape) != squeezed(grid):
             raise ExactError(
                 f"their shape is {values.shape}, but codes of shape {shape} make {grid} blocks of {block}; "
                 "give one for each block"

@@ -277,9 +277,8 @@ class Ring:
     def _merged_form(self, m: Monomial) -> Polynomial:
         factors = [self.exponential(*term) for term in self.exponents(m).items()]
         sinusoids = [g for g in m if abs(g) not in self._rates]
-        if (
-            len(sinusoids) > 1 and sinusoids[-2] > 0
-        ):  # 2·cos a·cos b = cos(a + b) + cos(a − b), and sin lags by π/2
+        if len(sinusoids) > 1 and sinusoids[-2] > 0:
+            # 2·cos a·cos b = cos(a + b) + cos(a − b), and sin lags by π/2
             first, second = self.generators[sinusoids.pop()], self.generators[sinusoids.pop()]
             (a, i), (b, j) = ((f.argument, -(f.kind == "sin")) for f in (first, second))
             both = self.cosine(poly.total([a, b]), i + j), self.cosine(poly.minus(a, b), i - j)

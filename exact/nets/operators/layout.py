@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exact import arithmetic
-from exact.arithmetic import Arithmetic, Value, arrange
+from exact.arithmetic import Arithmetic, Value, arrange, squeezed
 from exact.errors import ExactError
 from exact.nets.operators.operands import (
     Integers,
@@ -53,7 +53,7 @@ def flatten(ar: Arithmetic, x: Value, *, axis: int = 1) -> Value:
 
 def squeeze(ar: Arithmetic, x: Value, axes: Integers | None = None) -> Value:
     if axes is None:
-        return _shaped(x, [size for size in x.shape[1:] if size != 1])
+        return _shaped(x, squeezed(x.shape[1:]))
     gone = tuple(position(axis, len(x.shape)) for axis in axes.ravel())
     return arrange(x, lambda a: a.squeeze(gone))
 

@@ -4,7 +4,6 @@ Intervals forget that errors cancel, so they grow by Σ|w| in each layer. Carrie
 rounding counts only by its effect on the output. docs/bounds.md has the allowances.
 """
 
-import math
 from dataclasses import replace
 from typing import NoReturn
 
@@ -32,7 +31,7 @@ def tightened(net: Net, x: object, floats: Floats, plain: Interval, honest: bool
 
     It stays as it is for a network of one product, or with steps that have no such bound, or past the limits.
     """
-    weights = sum(math.prod(value.shape) for value in net.graph.constants.values())
+    weights = net.graph.constant_size
     if sum(bool(node.operator.factors) for node in net.graph.nodes) < 2 or weights > MOST_WEIGHTS:
         return plain
     try:

@@ -1,6 +1,5 @@
 """From some rows of a network's result to a verdict, under the fewest allowances that account for it."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -91,7 +90,7 @@ def _is_swamped(rows: Rows, allowance: Allowance) -> bool:
 
 
 def _reproducing(rows: Rows) -> Iterator[Floats]:
-    weights = sum(math.prod(value.shape) for value in rows.net.graph.constants.values())
+    weights = rows.net.graph.constant_size
     for recipe in recipes.candidates(rows.main, recipes.TINY_SUM + 1, "dot" in rows.used, weights < 2**12):
         with suppress(ExactError):  # it may take a decision that the graph does not hold for
             result = doubles(rows.net.forward(rows.x, recipe)).ravel()

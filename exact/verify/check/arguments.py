@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import squeezed
 from exact.capture.trees import is_array, leaves, result_name
 from exact.errors import ExactError, listed
 from exact.nets.graph import Graph, Node
@@ -69,7 +70,7 @@ def by_output(net: Net, observed: object, name: str) -> dict[str, object]:
 
 def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
     """Axes of size 1 do not count."""
-    return [n for n in first if n != 1] == [n for n in second if n != 1]
+    return squeezed(first) == squeezed(second)
 
 
 def whole_values(observed: object, name: str) -> NDArray[Any]:

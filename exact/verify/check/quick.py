@@ -34,7 +34,7 @@ def quickly(net: Net, x: object, observed: object, declaration: Declaration) -> 
     given = [values, *arrays_of(x)]
     if not all(type(each) is np.ndarray for each in given) or not is_float(values.dtype):
         return None
-    size = sum(math.prod(each.shape) for each in (*given, *graph.constants.values()))
+    size = graph.constant_size + sum(each.size for each in given)
     most = MANY if values.size > 1 else math.inf
     if size > most or (floats := screen_recipe(net, x, values, declaration, "observed")) is None:
         return None

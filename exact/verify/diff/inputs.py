@@ -33,7 +33,7 @@ def edges(pair: Pair, seed: int) -> Iterator[Trials]:
 
 
 def _count(pair: Pair) -> int:
-    weights = sum(prod(value.shape) for value in pair.a.graph.constants.values())
+    weights = pair.a.graph.constant_size
     return int(np.clip(min(VALUES // (4 * pair.work), 64 * VALUES // (weights + 1)), 1, DRAWN))
 
 

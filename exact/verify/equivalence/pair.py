@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exact.arithmetic import Arithmetic, Doubles, Value, arrange, reshape
+from exact.arithmetic import Arithmetic, Doubles, Value, arrange, reshape, squeezed
 from exact.capture.sources import as_pair, is_code
 from exact.errors import ExactError, LimitError
 from exact.nets.batches import batch_size
@@ -204,7 +204,7 @@ class Pair:
             )
         pairs = []
         for ours, theirs in zip(a.values(), in_order(b, list(a)).values(), strict=True):
-            sizes = [[n for n in y.shape if n != 1] for y in (ours, theirs)]
+            sizes = [squeezed(y.shape) for y in (ours, theirs)]
             flat = min(map(len, sizes)) <= 1 + (trials * self.rows > 1)
             if prod(ours.shape) != prod(theirs.shape) or (sizes[0] != sizes[1] and not flat):
                 raise ExactError(

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from exact.arithmetic import Doubles
+from exact.arithmetic import Doubles, squeezed
 from exact.errors import ExactError, UndecidedError, located
 from exact.formats import Format
 from exact.rational import array, bounds
@@ -43,7 +43,7 @@ def _limit(value: object, name: str) -> Fraction:
 
 
 def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[:1], *(size for size in shape[1:] if size != 1))
+    return (*shape[:1], *squeezed(shape[1:]))
 
 
 def tallies(

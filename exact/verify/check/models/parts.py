@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exact.arithmetic import squeezed
 from exact.errors import ExactError, listed
 from exact.formats import Format
 from exact.nets.net import Net
@@ -52,7 +53,7 @@ def array_of(value: object, name: str) -> NDArray[Any]:
 
 def shaped(value: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any] | None:
     """In the reference's shape, if it differs only by axes of size 1, or by leading axes being merged."""
-    ours, theirs = sorted(([n for n in sizes if n != 1] for sizes in (shape, value.shape)), key=len)
+    ours, theirs = sorted(map(squeezed, (shape, value.shape)), key=len)
     kept = len(ours) - 1
     merged = len(ours) < len(theirs) and kept >= 0 and ours[1:] == theirs[len(theirs) - kept :]
     return value.reshape(shape) if value.size == np.prod(shape) and (ours == theirs or merged) else None
