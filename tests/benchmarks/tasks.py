@@ -94,7 +94,8 @@ def boxes(folder):
     yield Case(
         "`certify` in float32, ACAS Xu 1_2, property 3", asserting(exact.certify, model, prop, "float32")
     )
-    yield Case("`exact certify`, the same", command("certify", model, prop, "--floats", "float32"), main=True)
+    job = command("certify", model, prop, "--floats", "float32")
+    yield Case("`exact certify` in float32, ACAS Xu 1_2, property 3", job, main=True)
 
 
 def cases():
