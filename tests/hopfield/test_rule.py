@@ -17,7 +17,7 @@ from exact.rational import bounds
 from tests.hopfield.published import FUNCTIONS, Published, bumpy, cases, same
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(cases())
 def test_step_update_ties_and_energy(case):
     oracle, state = case

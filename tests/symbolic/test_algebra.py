@@ -151,7 +151,7 @@ def in_its_case(ring, p, point):
     return branch.ring, branch.ring.reduce(branch.rebuilt([p], values)[0])
 
 
-@settings(max_examples=6 * settings().max_examples)
+@settings(max_examples=8 * settings().max_examples)
 @given(st.lists(programs, min_size=1, max_size=3), st.lists(points, min_size=3, max_size=3))
 def test_normal_forms_keep_the_value_and_the_sign(sources, some_points):
     algebra = Algebra()

@@ -39,9 +39,9 @@ def test_rational_models_equal_a_plain_evaluation(data, name):
         assert net.forward(x).tolist() == want.tolist()
 
 
-@pytest.mark.parametrize("name", IRRATIONAL[1:])  # DroNet takes seconds in arb
+@pytest.mark.parametrize("name", IRRATIONAL)
 def test_irrational_models_enclose_a_high_precision_evaluation(data, name):
-    path, net, inputs = loaded(data, name, 3)
+    path, net, inputs = loaded(data, name, 1 if name == "dronet" else 3)
     for x in inputs:
         y = net.forward(x)
         with ctx.workprec(320):

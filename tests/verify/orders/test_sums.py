@@ -47,7 +47,7 @@ def same(a, b):
     return a == b or (math.isnan(a) and math.isnan(b))
 
 
-@settings(max_examples=max(settings().max_examples, 200))
+@settings(max_examples=max(settings().max_examples, 300))
 @given(sums())
 def test_the_recursion_equals_brute_force(case):
     floats, x, w, bias = case

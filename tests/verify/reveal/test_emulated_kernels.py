@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import exact
@@ -30,7 +30,6 @@ def mixed_tree(n, random, wide):
     return Order.from_steps(steps, n)
 
 
-@settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from(["float32", "float64"]), *map(st.integers, (1, 1, 1, 0), (3, 4, 24, 2**32)))
 def test_random_recipes_are_found_output_by_output(format, batch, rows, n, seed):
     random = np.random.default_rng(seed)

@@ -67,7 +67,7 @@ def test_named_recipes(format, settings, n):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_mixed_trees_output_by_output(format, seed):
     random, n = np.random.default_rng(seed), 12
 
@@ -82,7 +82,7 @@ def test_random_mixed_trees_output_by_output(format, seed):
 
     hidden = Floats(format, order=Order.per_output([tree(), tree()], random.integers(2, size=(2, 3))))
     x, w = kernels.operands(2, 3, n, format, seed)
-    assert replays(exact.reveal(hidden.dot, x, w), hidden.dot, x, w, 20)
+    assert replays(exact.reveal(hidden.dot, x, w), hidden.dot, x, w, 40)
 
 
 @pytest.mark.parametrize("format", FORMATS)
